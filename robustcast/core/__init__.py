@@ -1,0 +1,1 @@
+"""The mathematics: arrays and moments in, results out."""

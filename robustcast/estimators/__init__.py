@@ -1,0 +1,1 @@
+"""scikit-learn and river faces of the core."""

@@ -1,0 +1,1 @@
+"""Features, candidate selection, intervals, the forecaster and its backtest."""

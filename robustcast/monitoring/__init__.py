@@ -1,0 +1,1 @@
+"""Conditional risk, detectors, diagnosis and incident rules."""

@@ -1,0 +1,1 @@
+"""Users' files and frames as one tidy table on a time grid."""

@@ -1,0 +1,1 @@
+"""The running parts of robustcast, thin over the library."""

@@ -1,0 +1,1 @@
+"""Pulls sources and appends their rows to the store."""

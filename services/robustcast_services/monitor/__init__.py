@@ -1,0 +1,1 @@
+"""Turns forward scores into stored risk, incidents and notifications."""

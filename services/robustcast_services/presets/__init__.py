@@ -1,0 +1,1 @@
+"""Ready configurations for public data sets."""

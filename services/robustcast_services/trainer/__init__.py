@@ -1,0 +1,1 @@
+"""Learns new blocks, stores model versions and publishes forecasts."""
