@@ -1,0 +1,143 @@
+"""Which columns of a table mean what, and how their cells are to be read."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import ClassVar, Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from robustcast.core.errors import InputError
+
+Unit = Literal["second", "day", "weekday", "month"]
+Repeats = Literal["refuse", "mean", "sum", "min", "max", "count"]
+RepeatedHour = Literal["refuse", "order", "earlier", "later"]
+Gaps = Literal["missing", "zero"]
+Decimal = Literal[".", ","]
+
+FREQUENCIES: dict[str, tuple[Unit, int]] = {
+    "minutely": ("second", 60),
+    "half-hourly": ("second", 1800),
+    "hourly": ("second", 3600),
+    "daily": ("day", 1),
+    "business-daily": ("weekday", 1),
+    "weekly": ("day", 7),
+    "fortnightly": ("day", 14),
+    "monthly": ("month", 1),
+    "quarterly": ("month", 3),
+    "half-yearly": ("month", 6),
+    "yearly": ("month", 12),
+}
+# No bare "m": some tools read it as minutes and others as months.
+_STEPS: dict[str, tuple[Unit, int]] = {
+    "s|sec|second": ("second", 1),
+    "min|minute": ("second", 60),
+    "h|hr|hour": ("second", 3600),
+    "d|day": ("day", 1),
+    "b|weekday|business|business day": ("weekday", 1),
+    "w|week": ("day", 7),
+    "mo|month": ("month", 1),
+    "q|quarter": ("month", 3),
+    "y|year|annual": ("month", 12),
+}
+
+
+def parse_frequency(text: str) -> tuple[Unit, int]:
+    """The unit and the number of units meant by `hourly`, `15min`, `2 weeks` and the like."""
+    spelling = text.strip().lower()
+    if spelling in FREQUENCIES:
+        return FREQUENCIES[spelling]
+    for names, (unit, size) in _STEPS.items():
+        if match := re.fullmatch(rf"([1-9]\d{{0,4}})?[ -]?(?:{names})s?", spelling):
+            count = int(match[1] or 1) * size
+            if unit == "second" and count % 86400 == 0:
+                return "day", count // 86400
+            return unit, count
+    raise InputError(
+        f"The frequency {text!r} is not known. Use one of {', '.join(FREQUENCIES)}, "
+        "or a step such as 15min, 6h, 2d, 4w or 2mo."
+    )
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The roles of a table's columns. Columns that are not named are ignored."""
+
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+    time: tuple[str, ...]
+    """One column, or its parts from the largest to the smallest."""
+    target: str
+    series: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    """Covariates that are known ahead."""
+    past: tuple[str, ...] = ()
+    """Covariates that are only ever used lagged."""
+    missing: tuple[str, ...] = ()
+    """Cells that mean "no value", beyond the usual markers."""
+    dayfirst: bool | None = None
+    """Whether 01/02/2024 is in February. None: the column must settle it."""
+    timezone: str | None = None
+    frequency: str | None = None
+    """Put each row in the period that holds it, instead of inferring the frequency."""
+    repeats: Repeats = "refuse"
+    """How different targets for one series and period are combined."""
+    known_at: str | None = None
+    """The column that says when each value became known."""
+    gaps: Gaps = "missing"
+    """Whether a period with no row has an unknown target, or a target of zero."""
+    repeated_hour: RepeatedHour = "refuse"
+    """Which instant a local time means when the clocks go back and two rows bear it."""
+    decimal: Decimal | None = None
+    """The decimal mark. None: the file must settle it."""
+    categorical: tuple[str, ...] = ()
+    """Covariates whose values are labels, even where they look like numbers."""
+    wide: tuple[str, ...] = ()
+    """Columns that each hold the target of one series; `*` means all that have no other role."""
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        for role in ("time", "series", "known", "past", "missing", "categorical", "wide"):
+            given = getattr(self, role)
+            values = (given,) if isinstance(given, str) else given
+            object.__setattr__(self, role, tuple(str(value) for value in values))
+        if not self.time or not self.target:
+            raise InputError("Name a time column (--time) and a target column (--target).")
+        self._check_roles()
+        rules = {"repeats": Repeats, "gaps": Gaps, "repeated_hour": RepeatedHour}
+        for setting, choices in rules.items():
+            if getattr(self, setting) not in get_args(choices):
+                raise InputError(
+                    f"{setting} is {getattr(self, setting)!r}. "
+                    f"Use one of: {', '.join(get_args(choices))}."
+                )
+        if self.decimal not in (None, *get_args(Decimal)):
+            raise InputError(f"decimal is {self.decimal!r}. Use '.' or ','.")
+        if self.frequency is not None:
+            parse_frequency(self.frequency)
+        if self.timezone is not None:
+            try:
+                ZoneInfo(self.timezone)
+            except (ZoneInfoNotFoundError, ValueError, OSError):
+                raise InputError(
+                    f"The time zone {self.timezone!r} is not known. "
+                    "Use a name such as Europe/Berlin, America/New_York or UTC."
+                ) from None
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return self.known + self.past
+
+    def _check_roles(self) -> None:
+        # A part of the time or a series key may also be a covariate; these may not overlap.
+        for names in (
+            (self.target, *self.covariates),
+            (self.target, *self.time, *self.series, *self.wide),
+        ):
+            for name, uses in Counter(name.strip().casefold() for name in names).items():
+                if uses > 1:
+                    raise InputError(f"The column {name!r} is named twice. Give it one role.")
+        for name in self.categorical:
+            if name not in self.covariates:
+                raise InputError(
+                    f"The categorical column {name!r} is no covariate. Add it to --known or --past."
+                )

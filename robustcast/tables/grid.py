@@ -1,0 +1,161 @@
+"""A regular time grid: every period has a number, the same in every load."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from robustcast.tables.columns import FREQUENCIES, Unit
+
+DAY = 86_400
+MICROSECONDS = 1_000_000
+_EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday.
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Period p begins `p * count + phase` units after the start of 1970.
+
+    Days, weekdays and months follow the wall clock. Seconds are elapsed time, so that the day on
+    which the clocks go back has 25 hours, unless `wall_clock` is set. On a grid of weekdays, a
+    weekend goes with the Monday after it.
+    """
+
+    unit: Unit
+    count: int = 1
+    phase: int = 0
+    month_end: bool = False
+    """Periods are labelled by their last day."""
+    timezone: str | None = None
+    label_months: int = 0
+    """Months from a period's start to its label: 2 for quarters dated by their last month."""
+    label_seconds: int = 0
+    """Further seconds to the label: the 15th of the month, or 09:00 each day."""
+    wall_clock: bool = False
+    """Periods of several hours keep their local times through clock changes."""
+
+    @property
+    def name(self) -> str:
+        for name, step in FREQUENCIES.items():
+            if step == (self.unit, self.count):
+                return name
+        larger = {"second": {"hour": 3600, "minute": 60}, "day": {"week": 7}, "month": {"year": 12}}
+        for word, size in larger.get(self.unit, {}).items():
+            if self.count % size == 0:
+                return f"{self.count // size}-{word}"
+        return f"{self.count}-{self.unit}"
+
+    @property
+    def seconds(self) -> float:
+        """The average length of a period."""
+        lengths = {"second": 1, "day": DAY, "weekday": DAY * 7 / 5, "month": DAY * 365.2425 / 12}
+        return self.count * lengths[self.unit]
+
+    @property
+    def dtype(self) -> pl.Datetime:
+        """The type of a column of times on this grid."""
+        return pl.Datetime("us", self.timezone)
+
+    def periods(self, times: pl.Series) -> Integers:
+        """The period that holds each time."""
+        times = self.conform(times)
+        if not self._elapsed:
+            times = times.dt.replace_time_zone(None)
+        units = times.to_physical().to_numpy() // MICROSECONDS
+        if self.unit != "second":
+            units = units // DAY
+        if self.unit == "weekday":
+            weeks, weekday = np.divmod(units + _EPOCH_WEEKDAY, 7)
+            units = weeks * 5 + np.minimum(weekday, 5)
+        elif self.unit == "month":
+            units = units.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+        return np.asarray((units - self.phase) // self.count, dtype=np.int64)
+
+    def times(self, periods: ArrayLike) -> pl.Series:
+        """Each period's label, as the user's data has it."""
+        numbers = np.atleast_1d(np.asarray(periods, dtype=np.int64))
+        if self.month_end:
+            seconds = self._start_seconds(numbers + 1) - DAY
+        else:
+            seconds = self._start_seconds(numbers, self.label_months)
+        return self._as_times(seconds + self.label_seconds)
+
+    def starts(self, periods: ArrayLike) -> pl.Series:
+        """The time at which each period begins, and so at which the one before it ends."""
+        return self._as_times(self._start_seconds(np.atleast_1d(np.asarray(periods, np.int64))))
+
+    def time(self, period: int) -> datetime:
+        """One period's label."""
+        label: datetime = self.times(period).item()
+        return label
+
+    def local(self, periods: ArrayLike) -> NDArray[np.datetime64]:
+        """The wall-clock start of each period, in the shape of `periods`."""
+        numbers = np.asarray(periods, dtype=np.int64)
+        if self._elapsed and self.timezone:
+            wall = self.starts(numbers.ravel()).dt.replace_time_zone(None)
+            return wall.to_numpy().astype("datetime64[s]").reshape(numbers.shape)
+        return self._start_seconds(numbers).astype("datetime64[s]")
+
+    def instant(self, when: str | date, dayfirst: bool | None = None) -> datetime:
+        """A time, in any spelling that a time column takes, in this grid's convention."""
+        if isinstance(when, str):
+            from robustcast.tables.times import parse_time
+
+            when = parse_time(when, dayfirst)
+        if not isinstance(when, datetime):
+            when = datetime(when.year, when.month, when.day)
+        if self.timezone is None:
+            when = when.replace(tzinfo=None)
+        conformed: datetime = self.conform(pl.Series([when])).item()
+        return conformed
+
+    def period_of(self, when: str | date, dayfirst: bool | None = None) -> int:
+        """The period that holds one time."""
+        return int(self.periods(pl.Series([self.instant(when, dayfirst)]))[0])
+
+    def conform(self, times: pl.Series) -> pl.Series:
+        """Times in this grid's convention. Those with no zone are taken to be local."""
+        if times.dtype == self.dtype:
+            return times
+        if not isinstance(times.dtype, pl.Datetime):
+            times = times.cast(pl.Datetime("us"))
+        times = times.dt.cast_time_unit("us")
+        if self.timezone is None:
+            return times.dt.replace_time_zone(None)
+        if times.dtype != pl.Datetime("us"):
+            return times.dt.convert_time_zone(self.timezone)
+        local = times.dt.replace_time_zone(self.timezone, ambiguous="earliest", non_existent="null")
+        if local.null_count() > times.null_count():
+            # A time that the clocks skipped stands for the hour after it.
+            later = times.dt.offset_by("1h").dt.replace_time_zone(
+                self.timezone, ambiguous="earliest", non_existent="null"
+            )
+            local = local.zip_with(local.is_not_null(), later)
+        return local
+
+    @property
+    def _elapsed(self) -> bool:
+        return self.unit == "second" and not self.wall_clock
+
+    def _start_seconds(self, periods: Integers, months_later: int = 0) -> Integers:
+        units = periods * self.count + self.phase
+        if self.unit == "second":
+            return units
+        if self.unit == "weekday":
+            weeks, weekday = np.divmod(units, 5)
+            units = weeks * 7 + weekday - _EPOCH_WEEKDAY
+        elif self.unit == "month":
+            months = (units + months_later).astype("datetime64[M]")
+            units = months.astype("datetime64[D]").astype(np.int64)
+        return units * DAY
+
+    def _as_times(self, seconds: Integers) -> pl.Series:
+        times = pl.Series("time", seconds * MICROSECONDS).cast(pl.Datetime("us"))
+        if self._elapsed and self.timezone:
+            times = times.dt.replace_time_zone("UTC")
+        return self.conform(times)
