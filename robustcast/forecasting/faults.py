@@ -1,0 +1,206 @@
+"""Values that a sensor or a feed got wrong: stuck runs, sentinels and jumps of unit.
+
+A value is judged against its own series' recent past, and only what that past makes absurd is
+flagged: a wrongly distrusted value costs the forecast more than a missed one. A cheap pass finds
+the few cells where a fault could begin, and only those are compared with their reference.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.forecasting.scores import Fault
+
+Faults = NDArray[np.int8]
+
+_NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999990, 999999)
+_CODES = np.array([*_NINES, 8888, 9999999, 32767, 32768, 65535, 2**31 - 1, 2**31])
+_LEAST_REFERENCE = 20
+_STUCK_CHANCE = 1e-9
+_SHORTEST_RUN = 5
+_CELLS_AT_ONCE = 2_000_000
+
+
+def _spans(periods_per_block: int) -> tuple[int, int]:
+    """The length of a reference, and how long a fault lasts before it counts as the new level."""
+    return max(28 * periods_per_block, 100), max(7 * periods_per_block, 10)
+
+
+def fault_reach(periods_per_block: int) -> int:
+    """How many earlier columns a verdict can depend on."""
+    return sum(_spans(periods_per_block)) + 1
+
+
+def find_faults(
+    values: Floats, edges: Integers, first_column: int, *, target: bool, periods_per_block: int
+) -> tuple[Faults, Faults]:
+    """The `Fault` of each (series, period) from `first_column` on: `online` and `settled`.
+
+    `online` uses nothing later than the value itself. `settled` also uses the rest of the value's
+    block, whose `edges` are column positions, so it marks a stuck run from its start.
+    """
+    search = _Search(values, first_column, periods_per_block, target)
+    online = np.zeros(values.shape, np.int8)
+    settled = np.zeros(values.shape, np.int8)
+    ends = np.append(edges, values.shape[1])
+    for fault, findings in (
+        (Fault.UNIT_JUMP, search.jumps_up()),
+        (Fault.UNIT_JUMP, search.jumps_down()),
+        (Fault.STUCK, search.stuck_runs()),
+        (Fault.SENTINEL, search.sentinels()),
+    ):
+        for series, onsets, wrong, proof in findings:
+            event, offset = np.nonzero(wrong & proof.any(axis=1, keepdims=True))
+            rows, columns = series[event], onsets[event] + offset
+            proven_at = (onsets + proof.argmax(axis=1))[event]
+            block_end = ends[np.searchsorted(edges, columns, side="right")]
+            for marks, known in ((online, proven_at <= columns), (settled, proven_at < block_end)):
+                marks[rows[known], columns[known]] = fault
+    return online[:, first_column:], settled[:, first_column:]
+
+
+# Each event's series and first column; then, by offset from that column, the cells that are wrong
+# if it is a fault, and the cells that prove it one.
+_Findings = Iterator[tuple[Integers, Integers, Flags, Flags]]
+
+
+@dataclass
+class _Search:
+    values: Floats
+    first_column: int
+    periods_per_block: int
+    target: bool
+
+    def __post_init__(self) -> None:
+        self.reference, self.hold = _spans(self.periods_per_block)
+        self.size = np.abs(self.values)
+        self.repeats = np.zeros(self.values.shape, bool)
+        self.repeats[:, 1:] = self.values[:, 1:] == self.values[:, :-1]
+        self.recent = np.full(self.values.shape, np.nan)
+        for lag in range(1, 5):
+            np.fmax(self.recent[:, lag:], self.size[:, :-lag], out=self.recent[:, lag:])
+        self.present_count = _running_count(~np.isnan(self.values))
+        self.repeat_count = _running_count(self.repeats)
+
+    def sentinels(self) -> _Findings:
+        """Codes such as -9999, and zeros, that lie far outside everything else."""
+        coded = (self.size >= _CODES.min()) & (self.size <= _CODES.max())
+        coded[coded] = np.isin(self.size[coded], _CODES)
+        for series, onsets, past, ahead in self._events(coded, 1, varied=False):
+            code = ahead[:, 0]
+            past[np.isin(np.abs(past), _CODES)] = np.nan
+            low, high, count = _extent(past)
+            beyond = np.maximum(low - code, code - high)
+            # 99 and 999 are also honest readings, at the top of a spike or of a price list.
+            margin = np.where(code < 0, 2, 10) * (high - low)
+            far = (beyond > margin) & (beyond > np.abs(code) * np.where(code < 0, 0.5, 0.9))
+            wrong = np.where(count >= _LEAST_REFERENCE, far, (code <= -999) & (far | (count == 0)))
+            yield series, onsets, wrong[:, None], wrong[:, None]
+
+        for series, onsets, past, ahead in self._events((self.size == 0) & ~self.repeats):
+            rare = (past == 0).mean(axis=1) < 0.05
+            past[(past == 0) | np.isin(np.abs(past), _CODES)] = np.nan
+            low, high, _ = _extent(past)
+            # A target may well be zero for a day: shops close.
+            far = rare & (high > low) & (low > (6 if self.target else 4) * (high - low))
+            wrong = _leading(ahead == 0) & far[:, None]
+            yield series, onsets, wrong, wrong
+
+    def stuck_runs(self) -> _Findings:
+        """Runs of one value, far longer than the series' own repeats could explain."""
+        begins = ~self.repeats
+        for step in range(1, _SHORTEST_RUN):
+            begins[:, :-step] &= self.repeats[:, step:]
+        begins[:, 1 - _SHORTEST_RUN :] = False
+        for series, onsets, past, ahead in self._events(begins):
+            value = ahead[:, :1]
+            low, high, count = _extent(past)
+            same = past[:, 1:] == past[:, :-1]
+            seen = (past == value).sum(axis=1)
+            chance = (np.maximum(same.sum(axis=1), seen) + 1) / (count + 2)
+            needed = np.maximum(1 + np.log(_STUCK_CHANCE) / np.log(chance), 2 * _long_run(same) + 2)
+            # Calm, saturated and coarse readings rest for hours, but they do not jump there.
+            dropped = (value[:, 0] == 0) & (seen == 0) & (low > (high - low) / 2)
+            needed[dropped] = _SHORTEST_RUN
+            patient = ~dropped & (not self.target)
+            needed = np.maximum(needed, self.periods_per_block * np.where(patient, 1, 1 / 3))
+            ceiling = (value[:, 0] == high) & (seen > 2)
+            usual = (seen > 0.1 * count) | ceiling
+            wrong = _leading(ahead == value) & ~usual[:, None]
+            length = np.arange(1, self.hold + 1)
+            yield series, onsets, wrong, wrong & (length >= needed.clip(_SHORTEST_RUN)[:, None])
+
+    def jumps_up(self) -> _Findings:
+        """Values a hundred times the largest usual ones."""
+        begins = (self.size > 0) & ~(self.size <= 10 * self.recent)
+        for series, onsets, past, ahead in self._events(begins):
+            # The third largest, so that one earlier fault does not hide the next.
+            top = np.partition(np.nan_to_num(np.abs(past)), -3, axis=1)[:, -3, None]
+            wrong = (np.abs(ahead) > 3 * top) & (top > 0) & (np.abs(ahead[:, :1]) > top)
+            yield series, onsets, wrong, np.abs(ahead) > 100 * top
+
+    def jumps_down(self) -> _Findings:
+        """Values of a positive series that shrink hundreds of times, to below any seen before."""
+        begins = (self.values > 0) & (self.size * 100 < self.recent)
+        begins[:, 1:] &= ~(self.values[:, :-1] < 0)
+        for series, onsets, past, ahead in self._events(begins):
+            past[past == 0] = np.nan
+            low, high, _ = (bound[:, None] for bound in _extent(past))
+            small = (ahead < low) & (ahead < high / 200)
+            wrong = _leading(small | np.isnan(ahead)) & (ahead > 0)
+            plain = (ahead < low / 100) & (low > high / 30)
+            yield series, onsets, wrong, wrong & (plain | (wrong.cumsum(axis=1) >= _SHORTEST_RUN))
+
+    def _events(
+        self, begins: Flags, length: int | None = None, *, varied: bool = True
+    ) -> Iterator[tuple[Integers, Integers, Floats, Floats]]:
+        """The series and column of each beginning, the values before it, and those from it on."""
+        length = length or self.hold
+        skipped = max(self.first_column - length + 1, 0)
+        series, onsets = np.nonzero(begins[:, skipped:])
+        onsets = onsets + skipped
+        if varied:
+            # In a binary, mostly-zero or step-like column, nothing is absurd.
+            starts = np.maximum(onsets - self.reference, 0)
+            present = self.present_count[series, onsets] - self.present_count[series, starts]
+            repeats = self.repeat_count[series, onsets] - self.repeat_count[series, starts + 1]
+            enough = present >= max(_LEAST_REFERENCE, 7 * self.periods_per_block)
+            kept = enough & (repeats < 0.6 * present)
+            series, onsets = series[kept], onsets[kept]
+        offsets = np.arange(-self.reference, length)
+        step = max(_CELLS_AT_ONCE // len(offsets), 1)
+        for start in range(0, len(series), step):
+            rows, firsts = series[start : start + step], onsets[start : start + step]
+            columns = firsts[:, None] + offsets
+            inside = columns.clip(0, self.values.shape[1] - 1)
+            window = np.where(columns == inside, self.values[rows[:, None], inside], np.nan)
+            yield rows, firsts, window[:, : self.reference], window[:, self.reference :]
+
+
+def _running_count(flags: Flags) -> NDArray[np.int32]:
+    """Column `t` counts the flags before `t`."""
+    counts = np.zeros((len(flags), flags.shape[1] + 1), np.int32)
+    np.cumsum(flags, axis=1, out=counts[:, 1:])
+    return counts
+
+
+def _extent(past: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each row's least and greatest value, and its number of values."""
+    count = (~np.isnan(past)).sum(axis=1, dtype=float)
+    return np.fmin.reduce(past, axis=1), np.fmax.reduce(past, axis=1), count
+
+
+def _leading(flags: Flags) -> Flags:
+    return np.logical_and.accumulate(flags, axis=1)
+
+
+def _long_run(same: Flags) -> Integers:
+    """The length of each row's second longest run: the longest may have been a fault."""
+    position = np.arange(same.shape[1])
+    lengths = position - np.maximum.accumulate(np.where(same, -1, position), axis=1)
+    lengths[:, :-1][same[:, 1:]] = 0
+    second: Integers = np.partition(lengths, -2, axis=1)[:, -2] + 1
+    return second

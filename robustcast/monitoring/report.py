@@ -1,0 +1,113 @@
+"""What the monitor hands back: incidents, their diagnosis, and the tracked figures."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import polars as pl
+
+from robustcast.monitoring.settings import Kind
+
+
+class State(StrEnum):
+    """Whether the relation between the inputs and the target holds."""
+
+    INSUFFICIENT_EVIDENCE = "insufficient_evidence"
+    HOLDS = "holds"
+    NEVER_INVARIANT = "never_invariant"
+    """The errors have leant on an input all along. That is not new, so it pages nobody."""
+    BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class Invariance:
+    """Invariant causal prediction on the rolling moments."""
+
+    environments: tuple[str, ...]
+    """The time segments or the series that were compared."""
+    variables: tuple[str, ...]
+    """The variables that were searched."""
+    rejected: bool
+    """No set of them gives one relation in every environment."""
+    causes: tuple[str, ...]
+    accepted_sets: tuple[tuple[str, ...], ...]
+    """The smallest sets that still hold."""
+    summary: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """How far one variable's effect has moved."""
+
+    variable: str
+    slope: float
+    """The change in the target's units per unit of the variable."""
+    before: float
+    """The model's own slope, in the same units."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """The figures behind a message. Errors are in the target's units."""
+
+    reference_blocks: int = 0
+    """The blocks with data that the judgement rests on."""
+    error: float | None = None
+    """The root mean squared error since the incident began."""
+    usual_error: float | None = None
+    bias: float | None = None
+    """The mean of actual minus forecast since the incident began."""
+    changes: tuple[Change, ...] = ()
+    icp: Invariance | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One event, from its first alarm to its end. Times are the starts of blocks."""
+
+    key: str
+    """The same in every update, restart and replay; unique within a stream."""
+    kind: Kind
+    """Fixed, except that `risk_high` becomes `invariance_rejected` once the cause shows."""
+    series: tuple[str, ...]
+    opened: datetime
+    """The block at which the alert was raised."""
+    since: datetime
+    """The block at which the change most likely began."""
+    closed: datetime | None
+    variables: tuple[str, ...]
+    """Ordered by evidence."""
+    pages: bool
+    """Whether it notifies someone when it happens live."""
+    message: str
+    details: Details = Details()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The incident, ready for `json.dumps`."""
+        return asdict(self) | {
+            "kind": self.kind.value,
+            "series": list(self.series),
+            "opened": self.opened.isoformat(),
+            "since": self.since.isoformat(),
+            "closed": self.closed and self.closed.isoformat(),
+            "variables": list(self.variables),
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one batch of scores showed."""
+
+    risk: pl.DataFrame
+    """A row per series and block with data, and one per block for the stream (`series` is null).
+
+    `series`, `time`, `rows`, `risk` (mean squared error), its rolling quantiles `q50`, `q90`,
+    `q95`, `q99`, the same at gamma = 1 as `unanchored_risk`, `unanchored_q50`..., the rolling
+    `coverage_80` and `coverage_95`, and `shift`, to be read beside `gamma`.
+    """
+    evidence: pl.DataFrame
+    """A row per variable and block: `time`, `variable` (null for the level), `evidence` (1 is the
+    threshold) and the `series` where it is strongest (null for all of them together)."""
+    incidents: tuple[Incident, ...]
+    """Those opened, updated or closed in the batch, each once, as it stood at the batch's end."""
