@@ -1,0 +1,50 @@
+"""The `robustcast` command. Commands import what they need when called, so it starts quickly."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from robustcast.core.errors import InputError
+from robustcast_services.failures import describe, is_expected
+
+
+class Commands(TyperGroup):
+    """Ends on a message instead of a traceback: 2 for bad input, 1 for a failure outside."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(error, BrokenPipeError) or not is_expected(error):
+                raise
+            print(f"Error: {describe(error)}", file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"robustcast {version('robustcast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def robustcast(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Forecasts that hold up when the world shifts."""
+
+
+def main() -> None:
+    app()

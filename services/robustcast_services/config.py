@@ -1,0 +1,141 @@
+"""robustcast.toml, checked. An unknown setting is refused: a misspelt one would do nothing."""
+
+import os
+from dataclasses import fields, is_dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args, get_type_hints
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from robustcast.forecasting.settings import ModelSettings
+
+from robustcast.core.errors import InputError
+from robustcast.monitoring.settings import MonitorSettings
+from robustcast.tables.columns import Columns
+from robustcast_services.config_file import DEFAULT_PATH, DEFAULT_STORE, read_settings, store_url
+from robustcast_services.ingestor.settings import Source
+from robustcast_services.monitor.settings import Notifier, check_notifiers
+from robustcast_services.schedule import Schedule
+
+MAX_HORIZON = 20_000
+_NAME_LISTS = ("time", "series", "known", "past", "missing", "categorical", "wide")
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class StreamConfig(_Settings):
+    """One table of series with one target, forecast by one model."""
+
+    name: str
+    horizon: Annotated[int, Field(ge=1, le=MAX_HORIZON, strict=True)]
+    columns: Columns
+    sources: tuple[Source, ...] = ()
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    monitor: MonitorSettings = Field(default_factory=MonitorSettings)
+    schedule: Schedule = Field(default_factory=Schedule)
+    stale_hours: float | None = Field(default=None, gt=0)
+    """How long the feed may bring nothing new. None: learnt from its arrivals."""
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_an_address(cls, name: str) -> str:
+        if not (name.strip(". ") and name.isprintable()) or len(name) > 100 or set(name) & {*"/\\"}:
+            raise ValueError("a stream's name takes 1 to 100 characters and no slash")
+        return name
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _allow_single_names(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return columns
+        lists = {role: columns[role] for role in _NAME_LISTS if role in columns}
+        return columns | {
+            role: [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+            for role, names in lists.items()
+        }
+
+
+def _secret(variable: str) -> SecretStr | None:
+    return SecretStr(value) if (value := os.environ.get(variable)) else None
+
+
+class WebConfig(_Settings):
+    host: str = "127.0.0.1"
+    port: int = Field(default=8080, ge=0, le=65535)
+    read_token: SecretStr | None = Field(default_factory=lambda: _secret("ROBUSTCAST_READ_TOKEN"))
+    write_token: SecretStr | None = Field(default_factory=lambda: _secret("ROBUSTCAST_WRITE_TOKEN"))
+
+
+class Config(_Settings):
+    store: str = Field(default=DEFAULT_STORE, repr=False)
+    retention_days: int | None = Field(default=None, ge=1, le=36_500)
+    """`serve` prunes what is older once a day. None keeps everything."""
+    streams: dict[str, StreamConfig] = Field(min_length=1)
+    notifiers: tuple[Notifier, ...] = ()
+    web: WebConfig = Field(default_factory=WebConfig)
+
+    @field_validator("streams", mode="before")
+    @classmethod
+    def _name_streams(cls, streams: Any) -> Any:
+        if not isinstance(streams, dict):
+            return streams
+        return {
+            name: {**stream, "name": name} if isinstance(stream, dict) else stream
+            for name, stream in streams.items()
+        }
+
+    @model_validator(mode="after")
+    def _check_notifiers(self) -> Self:
+        check_notifiers(self.notifiers, set(self.streams))
+        return self
+
+
+def load_config(path: Path = DEFAULT_PATH) -> Config:
+    return parse_config(read_settings(path), path)
+
+
+def parse_config(settings: dict[str, Any], path: Path = DEFAULT_PATH) -> Config:
+    """Check settings as if they stood in the file at `path`, where relative paths start."""
+    try:
+        return Config.model_validate(
+            {**settings, "store": store_url(path, settings)},
+            context={"folder": path.absolute().parent},
+        )
+    except ValidationError as error:
+        faults = "\n".join(f"  {_describe(fault)}" for fault in error.errors()[:10])
+        raise InputError(f"{path} cannot be used:\n{faults}") from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    # A fault's input is never quoted: it may be a secret.
+    place = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in fault["loc"])
+    if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        names = _setting_names(Config) - {fault["loc"][-1]}
+        similar = get_close_matches(str(fault["loc"][-1]), names, n=1, cutoff=0.75)
+        remedy = f"Did you mean {similar[0]!r}?" if similar else "Remove it, or move it."
+        return f"{place[1:]} is not a known setting. {remedy}"
+    if fault["type"] == "missing":
+        return f"{place[1:]} is missing. Add it."
+    message = fault["msg"].removeprefix("Value error, ").replace("tuple", "list")
+    return f"{place[1:]}: {message}" if place else message
+
+
+def _setting_names(kind: Any) -> set[str]:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        members = {name: field.annotation for name, field in kind.model_fields.items()}
+    elif isinstance(kind, type) and is_dataclass(kind):
+        members = {field.name: get_type_hints(kind)[field.name] for field in fields(kind)}
+    else:
+        return set().union(*map(_setting_names, get_args(kind)))
+    return set(members).union(*map(_setting_names, members.values()))

@@ -1,0 +1,159 @@
+"""Connections, transactions and locks, with the same meaning on SQLite and PostgreSQL."""
+
+import hashlib
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError
+
+from robustcast.core.errors import InputError
+from robustcast_services.store.migrate import is_current, upgrade
+
+# SQLite has one writer at a time, and a first load of a large file is one transaction.
+_BUSY_SECONDS = 600
+_URL_FORMS = "Write sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
+
+
+def parse_url(url: str, folder: Path = Path()) -> URL:
+    """Check a store's URL. A relative SQLite file is taken to lie in `folder`."""
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        raise InputError(f"The setting 'store' is not a database URL. {_URL_FORMS}") from None
+    if parsed.get_backend_name() in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
+        raise InputError(f"The setting 'store' names no SQLite file or PostgreSQL. {_URL_FORMS}")
+    return parsed.set(database=str((folder / Path(str(parsed.database)).expanduser()).resolve()))
+
+
+class Store:
+    """A database with robustcast's tables, which are made or upgraded on opening."""
+
+    def __init__(self, url: str) -> None:
+        self.url = parse_url(url)
+        self.file = Path(str(self.url.database)) if self.url.drivername == "sqlite" else None
+        self.engine = _sqlite_engine(self.file) if self.file else _postgres_engine(self.url)
+        with self.read() as connection:
+            current = is_current(connection)
+        if not current:
+            with self.write("migrations") as connection:
+                upgrade(connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A transaction that sees one snapshot and waits for nobody."""
+        with self.engine.connect() as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(
+                    isolation_level="REPEATABLE READ", postgresql_readonly=True
+                )
+            yield connection
+
+    @contextmanager
+    def write(self, turn: str = "") -> Iterator[Connection]:
+        """A transaction that commits whole or not at all. Never open one inside another.
+
+        Writers that give the same `turn` go one at a time, so each may read, decide and write.
+        """
+        with self.engine.begin() as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(select(func.pg_advisory_xact_lock(_key(f"turn {turn}"))))
+            yield connection
+
+    def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        """Keep other threads and processes from the same long work; gives whether it is held.
+
+        The lock ends with its process or connection, so a crash leaves nothing to wait for. For
+        the same reason it only saves work: a write must check for itself that it is the first.
+        """
+        key = _key(f"lock {name}")
+        if self.file:
+            return _file_lock(Path(f"{self.file}-locks") / f"{key:x}", wait)
+        return _advisory_lock(self.engine, key, wait)
+
+
+def _key(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
+
+
+@contextmanager
+def _file_lock(path: Path, wait: bool) -> Iterator[bool]:
+    from filelock import FileLock, Timeout
+
+    path.parent.mkdir(exist_ok=True)
+    try:
+        held = FileLock(path).acquire(blocking=wait)
+    except Timeout:
+        yield False
+    else:
+        with held:
+            yield True
+
+
+@contextmanager
+def _advisory_lock(engine: Engine, key: int, wait: bool) -> Iterator[bool]:
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        # Returned to the pool, the connection would pass the lock on to its next borrower.
+        connection.detach()
+        take = func.pg_advisory_lock if wait else func.pg_try_advisory_lock
+        yield connection.scalar(select(take(key))) is not False
+        # The server notices a closed connection a moment too late for whoever asks next.
+        connection.execute(select(func.pg_advisory_unlock_all()))
+
+
+def _sqlite_engine(file: Path) -> Engine:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        max_overflow=-1,
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    # Two processes that turn a new file to WAL together are refused without the busy timeout.
+    for attempts_left in reversed(range(100)):
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not attempts_left:
+                raise
+            time.sleep(0.05)
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+
+
+def _postgres_engine(url: URL) -> Engine:
+    try:
+        return create_engine(
+            url.update_query_dict({"connect_timeout": "10", **url.query}),
+            pool_pre_ping=True,
+            max_overflow=40,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise InputError("PostgreSQL needs its driver: install 'robustcast[postgres]'.") from None

@@ -1,0 +1,109 @@
+"""The ledger: one row for each stream, job and slot."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    Table,
+    Text,
+    UniqueConstraint,
+    select,
+)
+
+from robustcast_services.store.schema import RowId, UtcTime, metadata
+
+JOBS = ("ingest", "refit", "forecast", "monitor")
+SUCCEEDED, FAILED = "succeeded", "failed"
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("stream", Text, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("slot", UtcTime, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("started_at", UtcTime, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("error", Text),
+    Column("details", JSON, nullable=False),
+    UniqueConstraint("stream", "job", "slot", name="runs_slot"),
+    Index("runs_latest", "stream", "job", "status", "started_at"),
+    sqlite_autoincrement=True,
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    stream: str
+    job: str
+    slot: datetime
+    """When the schedule called for it, or when `robustcast run` began."""
+    status: str
+    attempts: int
+    started_at: datetime
+    seconds: float
+    error: str | None
+    details: dict[str, Any]
+
+
+def find(connection: Connection, stream: str, job: str, slot: datetime) -> Run | None:
+    row = connection.execute(select(runs).filter_by(stream=stream, job=job, slot=slot)).first()
+    return None if row is None else Run(*row)
+
+
+def latest(connection: Connection, stream: str, job: str, status: str | None = None) -> Run | None:
+    """The job's newest run, or its newest with this status."""
+    if status is None:
+        ends = (latest(connection, stream, job, end) for end in (SUCCEEDED, FAILED))
+        return max(filter(None, ends), key=lambda run: (run.started_at, run.id), default=None)
+    query = select(runs).filter_by(stream=stream, job=job, status=status)
+    row = connection.execute(query.order_by(runs.c.started_at.desc()).limit(1)).first()
+    return None if row is None else Run(*row)
+
+
+def history(
+    connection: Connection, stream: str | None = None, *, limit: int = 100, offset: int = 0
+) -> list[Run]:
+    """Newest first."""
+    query = select(runs) if stream is None else select(runs).filter_by(stream=stream)
+    query = query.order_by(runs.c.id.desc()).limit(limit).offset(offset)
+    return [Run(*row) for row in connection.execute(query)]
+
+
+def record(
+    connection: Connection,
+    stream: str,
+    job: str,
+    slot: datetime,
+    *,
+    started_at: datetime,
+    seconds: float,
+    details: dict[str, Any] | None = None,
+    error: str | None = None,
+) -> None:
+    """Enter an attempt's outcome. A slot that has succeeded stays as it is."""
+    outcome = {
+        "status": SUCCEEDED if error is None else FAILED,
+        "started_at": started_at,
+        "seconds": seconds,
+        "error": error,
+        "details": details or {},
+    }
+    earlier = find(connection, stream, job, slot)
+    if earlier is None:
+        connection.execute(
+            runs.insert().values(stream=stream, job=job, slot=slot, attempts=1, **outcome)
+        )
+    elif earlier.status == FAILED:
+        retried = runs.update().filter_by(id=earlier.id)
+        connection.execute(retried.values(attempts=earlier.attempts + 1, **outcome))

@@ -1,0 +1,39 @@
+import os
+from importlib.util import find_spec
+
+import pytest
+
+from robustcast_services.store.database import Store
+from tests.services.postgres import Postgres, find_binaries
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (find_binaries() and find_spec("psycopg")):
+        reason = "needs PostgreSQL's server (Debian: postgresql) and the `postgres` extra"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request, tmp_path):
+    """The address of an empty database, once for each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/robustcast.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def store(store_url):
+    with Store(store_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    """For tests in which the kind of database does not matter."""
+    with Store(f"sqlite:///{tmp_path}/robustcast.db") as opened:
+        yield opened
