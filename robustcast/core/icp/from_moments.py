@@ -1,0 +1,51 @@
+"""ICP with no rows: from the moments of environments, or of blocks within them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robustcast.core.errors import InputError
+from robustcast.core.icp.base import InvarianceTest
+from robustcast.core.icp.blocks import BlockTest
+from robustcast.core.icp.fits import select_columns
+from robustcast.core.icp.gaussian import ChowTest, ResidualTest
+from robustcast.core.icp.result import ICPResult
+from robustcast.core.icp.subsets import try_all_subsets
+from robustcast.core.icp.terms import Terms
+from robustcast.core.moments import GroupedMoments
+
+
+def icp_from_moments(
+    blocks: GroupedMoments,
+    env: ArrayLike | None = None,
+    *,
+    terms: Terms | None = None,
+    test: str = "auto",
+    alpha: float = 0.05,
+    gof: float | None = None,
+) -> ICPResult:
+    """`env` labels each block's environment; without it each block is an environment.
+
+    The target is the last column. Moments do not show the shape of the noise, so `auto` means the
+    block test when `env` is given, and otherwise Chow's.
+    """
+    width = blocks.means.shape[1] - 1
+    terms = Terms.each(range(width)) if terms is None else terms
+    if len(terms.labels) != width:
+        raise InputError(f"The moments have {width} covariates, but {len(terms.labels)} are named.")
+    labels = np.arange(len(blocks)) if env is None else np.asarray(env)
+    if labels.shape != (len(blocks),):
+        raise InputError(f"Give one environment for each of the {len(blocks)} blocks.")
+    filled = blocks.counts > 0
+    codes = np.unique(labels[filled], return_inverse=True)[1]
+    if not codes.any():
+        raise InputError("ICP compares environments. Give rows from at least two.")
+    blocks = select_columns(blocks[filled], terms.order)
+    if test == "auto":
+        test = "chow" if env is None else "block"
+    chosen: InvarianceTest
+    if test == "block":
+        chosen = BlockTest(blocks, codes)
+    else:
+        parts = (blocks[codes == code].pooled() for code in range(codes.max() + 1))
+        chosen = {"chow": ChowTest, "residual": ResidualTest}[test](GroupedMoments.stack(parts))
+    return try_all_subsets(chosen, terms, alpha, max(alpha, gof or 0))

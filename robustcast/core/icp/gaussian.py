@@ -1,0 +1,65 @@
+"""The two tests for independent Gaussian noise. Both need only each environment's moments."""
+
+import numpy as np
+from scipy import special
+
+from robustcast.core.arrays import Flags, Floats
+from robustcast.core.icp.base import (
+    InvarianceTest,
+    Sample,
+    bonferroni,
+    variance_p_values,
+    welch_p_values,
+)
+from robustcast.core.icp.fits import fit_sets, leave_one_out
+from robustcast.core.moments import GroupedMoments
+
+
+class ChowTest(InvarianceTest):
+    """Chow's exact test of whether the other environments' fit predicts each environment.
+
+    Its numerator, D'V⁻¹D in the prediction errors D, equals RSS(all) − RSS(others).
+    """
+
+    name = "chow"
+    reach = 20
+
+    def __init__(self, environments: GroupedMoments) -> None:
+        super().__init__(environments)
+        self.others = leave_one_out(environments)
+        self.scatters = np.concatenate([self.pooled.scatter[None], self.others.scatters])
+
+    def p_values(self, members: Flags) -> Floats:
+        fits = fit_sets(self.scatters, members, coefficients=False)
+        rss = np.maximum(fits.rss, self.exact)
+        above = self.environments.counts - np.maximum(fits.rank[:, :1] - fits.rank[:, 1:], 0)
+        below = self.others.counts - fits.rank[:, 1:] - 1
+        statistic = np.maximum(rss[:, :1] / rss[:, 1:] - 1, 0) * below / above
+        statistic[(above < 1) | (below < 1)] = np.nan
+        smallest = np.fmin.reduce(special.fdtrc(above, below, statistic), axis=1)
+        return np.asarray(np.minimum(smallest * len(self.environments), 1.0))
+
+
+class ResidualTest(InvarianceTest):
+    """Welch's t test and the F test on the pooled fit's residuals, each environment v. the rest."""
+
+    name = "residual"
+    reach = 20
+
+    def __init__(self, environments: GroupedMoments) -> None:
+        super().__init__(environments)
+        self.inside = environments[self.compared]
+        self.outside = leave_one_out(environments)[self.compared]
+
+    def p_values(self, members: Flags) -> Floats:
+        fits = fit_sets(self.pooled.scatter[None], members)
+        contrasts = fits.contrasts[:, 0]
+        inside, outside = (self._sample(side, contrasts) for side in (self.inside, self.outside))
+        both = np.hstack([welch_p_values(inside, outside), variance_p_values(inside, outside)])
+        return np.where(fits.rank[:, 0] < self.pooled.count - 2, bonferroni(both), np.nan)
+
+    def _sample(self, groups: GroupedMoments, contrasts: Floats) -> Sample:
+        squares = np.einsum("ksi,si->sk", contrasts @ groups.scatters, contrasts)
+        floor = self.exact * (groups.counts - 1) / self.pooled.count
+        means = contrasts @ (groups.means - self.pooled.mean).T
+        return Sample(groups.counts, means, np.maximum(squares, floor))
