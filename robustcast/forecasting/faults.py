@@ -21,6 +21,7 @@ _CODES = np.array([*_NINES, 8888, 9999999, 32767, 32768, 65535, 2**31 - 1, 2**31
 _LEAST_REFERENCE = 20
 _STUCK_CHANCE = 1e-9
 _SHORTEST_RUN = 5
+_SHORTEST_DROP = 3
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -97,6 +98,7 @@ class _Search:
             # 99 and 999 are also honest readings, at the top of a spike or of a price list.
             margin = np.where(code < 0, 2, 10) * (high - low)
             far = (beyond > margin) & (beyond > np.abs(code) * np.where(code < 0, 0.5, 0.9))
+            far &= (high > low) | (code < 0) | (code >= 9999)
             wrong = np.where(count >= _LEAST_REFERENCE, far, (code <= -999) & (far | (count == 0)))
             yield series, onsets, wrong[:, None], wrong[:, None]
 
@@ -111,27 +113,47 @@ class _Search:
 
     def stuck_runs(self) -> _Findings:
         """Runs of one value, far longer than the series' own repeats could explain."""
-        begins = ~self.repeats
-        for step in range(1, _SHORTEST_RUN):
-            begins[:, :-step] &= self.repeats[:, step:]
-        begins[:, 1 - _SHORTEST_RUN :] = False
-        for series, onsets, past, ahead in self._events(begins):
+        for series, onsets, past, ahead in self._events(self._run_starts()):
             value = ahead[:, :1]
             low, high, count = _extent(past)
             same = past[:, 1:] == past[:, :-1]
             seen = (past == value).sum(axis=1)
             chance = (np.maximum(same.sum(axis=1), seen) + 1) / (count + 2)
-            needed = np.maximum(1 + np.log(_STUCK_CHANCE) / np.log(chance), 2 * _long_run(same) + 2)
-            # Calm, saturated and coarse readings rest for hours, but they do not jump there.
-            dropped = (value[:, 0] == 0) & (seen == 0) & (low > (high - low) / 2)
-            needed[dropped] = _SHORTEST_RUN
-            patient = ~dropped & (not self.target)
-            needed = np.maximum(needed, self.periods_per_block * np.where(patient, 1, 1 / 3))
+            needed = np.maximum(_improbable_length(chance), 2 * _long_run(same) + 2)
+            if not self.target:
+                # Calm, saturated and coarse readings rest for hours on end.
+                needed = np.maximum(needed, np.where(chance > 0.02, self.periods_per_block, 0))
+            # A drop to a zero that was never seen before needs less proof.
+            new_zero = (value[:, 0] == 0) & (seen == 0)
+            abrupt = np.abs(past[:, -1]) > (high - low) / 5
+            needed[new_zero & (low > 0) & (abrupt | self.target)] = _SHORTEST_RUN
+            needed[new_zero & (low > (high - low) / 2)] = _SHORTEST_DROP
+            needed = np.maximum(needed, self.periods_per_block / 3)
             ceiling = (value[:, 0] == high) & (seen > 2)
             usual = (seen > 0.1 * count) | ceiling
             wrong = _leading(ahead == value) & ~usual[:, None]
-            length = np.arange(1, self.hold + 1)
-            yield series, onsets, wrong, wrong & (length >= needed.clip(_SHORTEST_RUN)[:, None])
+            yield series, onsets, wrong, wrong & (np.arange(self.hold) + 1 >= needed[:, None])
+
+    def _run_starts(self) -> Flags:
+        """The starts of the runs that could be long enough."""
+        begins = np.zeros_like(self.repeats)
+        begins[:, :-2] = ~self.repeats[:, :-2] & self.repeats[:, 1:-1] & self.repeats[:, 2:]
+        series, onsets = np.nonzero(begins)
+        repeats = self._count_before(self.repeat_count, series, onsets, skip=1)
+        present = self._count_before(self.present_count, series, onsets)
+        needed = _improbable_length((repeats + 1) / (present + 2)).astype(int)
+        ends = np.minimum(onsets + needed, begins.shape[1])
+        long = self.repeat_count[series, ends] - self.repeat_count[series, onsets] >= needed - 1
+        zeros = self._count_before(_running_count(self.size == 0), series, onsets)
+        begins[series, onsets] = long | ((self.size[series, onsets] == 0) & (zeros == 0))
+        return begins
+
+    def _count_before(
+        self, counts: NDArray[np.int32], series: Integers, onsets: Integers, skip: int = 0
+    ) -> NDArray[np.int32]:
+        """A running count's rise over each onset's reference, less its first `skip` columns."""
+        starts = np.minimum(np.maximum(onsets - self.reference, 0) + skip, onsets)
+        return counts[series, onsets] - counts[series, starts]
 
     def jumps_up(self) -> _Findings:
         """Values a hundred times the largest usual ones."""
@@ -149,9 +171,10 @@ class _Search:
         for series, onsets, past, ahead in self._events(begins):
             past[past == 0] = np.nan
             low, high, _ = (bound[:, None] for bound in _extent(past))
-            small = (ahead < low) & (ahead < high / 200)
+            small = (ahead < low) & (ahead < high / 500)
             wrong = _leading(small | np.isnan(ahead)) & (ahead > 0)
-            plain = (ahead < low / 100) & (low > high / 30)
+            # A count can truly collapse for a day, but not to a fraction.
+            plain = (ahead < low / 100) & (low > high / 30) & (ahead != np.round(ahead))
             yield series, onsets, wrong, wrong & (plain | (wrong.cumsum(axis=1) >= _SHORTEST_RUN))
 
     def _events(
@@ -164,9 +187,8 @@ class _Search:
         onsets = onsets + skipped
         if varied:
             # In a binary, mostly-zero or step-like column, nothing is absurd.
-            starts = np.maximum(onsets - self.reference, 0)
-            present = self.present_count[series, onsets] - self.present_count[series, starts]
-            repeats = self.repeat_count[series, onsets] - self.repeat_count[series, starts + 1]
+            present = self._count_before(self.present_count, series, onsets)
+            repeats = self._count_before(self.repeat_count, series, onsets, skip=1)
             enough = present >= max(_LEAST_REFERENCE, 7 * self.periods_per_block)
             kept = enough & (repeats < 0.6 * present)
             series, onsets = series[kept], onsets[kept]
@@ -191,6 +213,11 @@ def _extent(past: Floats) -> tuple[Floats, Floats, Floats]:
     """Each row's least and greatest value, and its number of values."""
     count = (~np.isnan(past)).sum(axis=1, dtype=float)
     return np.fmin.reduce(past, axis=1), np.fmax.reduce(past, axis=1), count
+
+
+def _improbable_length(chance: Floats) -> Floats:
+    """The length of a run that is out of the question, given the chance of one repeat."""
+    return np.maximum(1 + np.log(_STUCK_CHANCE) / np.log(chance), _SHORTEST_RUN)
 
 
 def _leading(flags: Flags) -> Flags:
