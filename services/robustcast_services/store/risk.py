@@ -1,0 +1,337 @@
+"""What the monitor has measured, and its own state. Times are the starts of blocks."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Select,
+    Table,
+    Text,
+    func,
+    select,
+)
+
+from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label
+
+if TYPE_CHECKING:
+    import polars as pl
+
+QUANTILES = {"q50": 0.5, "q90": 0.9, "q95": 0.95, "q99": 0.99}
+_RISKS = ("risk", *QUANTILES)
+FIGURES = (
+    *_RISKS,
+    *(f"unanchored_{name}" for name in _RISKS),
+    "coverage_80",
+    "coverage_95",
+    "shift",
+    "gamma",
+)
+
+stream_risk = Table(
+    "stream_risk",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("time", UtcTime, primary_key=True),
+    Column("row_count", Integer, nullable=False),
+    *(Column(name, Double) for name in FIGURES),
+    sqlite_with_rowid=False,
+)
+
+# Keyed by time before series, so that a new block appends and an old one drops off the front.
+series_risk = Table(
+    "series_risk",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("time", UtcTime, primary_key=True),
+    Column("series", Text, primary_key=True),
+    Column("row_count", Integer, nullable=False),
+    *(Column(name, Double) for name in FIGURES),
+    sqlite_with_rowid=False,
+)
+
+SCORED = ("actual", "forecast", "lo_80", "hi_80", "lo_95", "hi_95")
+
+scored_forecasts = Table(
+    "scored_forecasts",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("time", UtcTime, primary_key=True),
+    Column("series", Text, primary_key=True),
+    *(Column(name, Double) for name in SCORED),
+    sqlite_with_rowid=False,
+)
+
+invariance_evidence = Table(
+    "invariance_evidence",
+    metadata,
+    Column("stream", Text, nullable=False),
+    Column("time", UtcTime, nullable=False),
+    Column("variable", Text),
+    Column("evidence", Double),
+    Column("series", Text),
+    Index("invariance_evidence_time", "stream", "time"),
+)
+
+icp_results = Table(
+    "icp_results",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("stream", Text, nullable=False),
+    Column("time", UtcTime, nullable=False),
+    Column("timezone", Text),
+    Column("incident_id", RowId),
+    Column("rejected", Boolean, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("result", JSON, nullable=False),
+    Index("icp_results_time", "stream", "time"),
+    sqlite_autoincrement=True,
+)
+
+TIMED_TABLES = (stream_risk, series_risk, scored_forecasts, invariance_evidence, icp_results)
+
+monitors = Table(
+    "monitors",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("verdict", Text, nullable=False),
+    Column("timezone", Text),
+    Column("updated_at", UtcTime, nullable=False),
+    Column("end_period", BigInteger, nullable=False),
+    Column("history_end", BigInteger, nullable=False),
+    Column("layout", Text, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+)
+
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("last_period", BigInteger, nullable=False),
+    Column("first_seen_at", UtcTime, nullable=False),
+    Column("advanced_at", UtcTime, nullable=False),
+    Column("checked_at", UtcTime, nullable=False),
+    Column("longest_gap", Double, nullable=False),
+    Column("allowance", Double, nullable=False),
+)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a stream's monitor stands."""
+
+    stream: str
+    verdict: str
+    """A `robustcast.monitoring.report.State`."""
+    timezone: str | None
+    updated_at: datetime
+    end_period: int
+    """It has seen every block before this period."""
+    history_end: int
+    """Blocks that end by this period came with the first load."""
+    layout: str
+    """A digest of what it watches. When that changes, it starts afresh."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """When a stream's targets arrive. Spans are in seconds."""
+
+    stream: str
+    last_period: int
+    first_seen_at: datetime
+    advanced_at: datetime
+    checked_at: datetime
+    longest_gap: float
+    allowance: float
+    """The feed is stale this long after `advanced_at`."""
+
+
+@dataclass(frozen=True)
+class IcpResult:
+    id: int
+    stream: str
+    time: datetime
+    timezone: str | None
+    incident_id: int | None
+    """The incident that called for it, or None for a routine one."""
+    rejected: bool
+    summary: str
+    result: dict[str, Any]
+    """The fields of `robustcast.monitoring.report.Invariance`."""
+
+
+def standing(connection: Connection, stream: str) -> Standing | None:
+    query = select(*(monitors.c[field.name] for field in fields(Standing)))
+    row = connection.execute(query.filter_by(stream=stream)).first()
+    return None if row is None else Standing(*row)
+
+
+def monitor_state(connection: Connection, stream: str) -> bytes:
+    """The packed `Monitor`."""
+    query = select(monitors.c.state).filter_by(stream=stream)
+    return bytes(connection.execute(query).scalar_one())
+
+
+def save_monitor(connection: Connection, place: Standing, state: bytes) -> None:
+    connection.execute(monitors.delete().filter_by(stream=place.stream))
+    connection.execute(monitors.insert().values(**vars(place), state=state))
+
+
+def feed(connection: Connection, stream: str) -> Feed | None:
+    row = connection.execute(select(feeds).filter_by(stream=stream)).first()
+    return None if row is None else Feed(*row)
+
+
+def save_feed(connection: Connection, arrivals: Feed) -> None:
+    connection.execute(feeds.delete().filter_by(stream=arrivals.stream))
+    connection.execute(feeds.insert().values(**vars(arrivals)))
+
+
+def add_blocks(
+    connection: Connection, stream: str, risk: "pl.DataFrame", evidence: "pl.DataFrame"
+) -> None:
+    """Append a `Report`'s frames."""
+    import polars as pl
+
+    from robustcast_services.store.bulk import insert_frame
+
+    risk = risk.rename({"rows": "row_count"})
+    whole = pl.col("series").is_null()
+    for table, frame in (
+        (stream_risk, risk.filter(whole)),
+        (series_risk, risk.filter(~whole).sort("time", "series")),
+        (invariance_evidence, evidence),
+    ):
+        named = frame.with_columns(stream=pl.lit(stream)).select(table.columns.keys())
+        insert_frame(connection, table, named)
+
+
+def drop_before(connection: Connection, table: Table, stream: str, time: datetime) -> None:
+    connection.execute(table.delete().filter_by(stream=stream).where(table.c.time < time))
+
+
+def forget(connection: Connection, stream: str) -> None:
+    """Drop a stream's monitor and its figures. Its incidents stay."""
+    for table in (monitors, *TIMED_TABLES):
+        connection.execute(table.delete().filter_by(stream=stream))
+
+
+def latest(connection: Connection, stream: str) -> dict[str, Any] | None:
+    """The stream's figures for its newest block, with the time as stored."""
+    query = select(stream_risk).filter_by(stream=stream).order_by(stream_risk.c.time.desc())
+    row = connection.execute(query.limit(1)).first()
+    return None if row is None else dict(row._mapping)
+
+
+def latest_evidence(connection: Connection, stream: str) -> dict[str | None, float]:
+    """The newest block's evidence by variable (None for the level), strongest first."""
+    table = invariance_evidence
+    query = select(table.c.variable, table.c.evidence).where(
+        table.c.stream == stream, table.c.time == _newest(table, stream), table.c.evidence >= 0
+    )
+    rows = connection.execute(query.order_by(table.c.evidence.desc(), table.c.variable))
+    return {variable: evidence for variable, evidence in rows}
+
+
+def blocks(
+    connection: Connection,
+    stream: str,
+    *,
+    series: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> "pl.DataFrame":
+    """The risk of a stream or of one series, in time order. `offset` counts from the newest."""
+    table = stream_risk if series is None else series_risk
+    query = _without_stream(table, stream)
+    if series is not None:
+        # Naming the blocks turns a scan of every series into one look-up a block.
+        times = select(stream_risk.c.time).filter_by(stream=stream)
+        query = query.filter_by(series=series).where(table.c.time.in_(times))
+    query = query.order_by(table.c.time.desc()).limit(limit).offset(offset)
+    return _labelled(connection, stream, query).reverse()
+
+
+def newest_by_series(connection: Connection, stream: str) -> "pl.DataFrame":
+    """A row for each series that has data in the newest block."""
+    query = _without_stream(series_risk, stream)
+    return _labelled(
+        connection, stream, query.where(series_risk.c.time == _newest(series_risk, stream))
+    )
+
+
+def scored(connection: Connection, stream: str, series: str) -> "pl.DataFrame":
+    """The recent forecasts that the monitor judged, beside what happened, in time order."""
+    query = _without_stream(scored_forecasts, stream).filter_by(series=series)
+    return _labelled(connection, stream, query.order_by(scored_forecasts.c.time))
+
+
+def evidence(
+    connection: Connection, stream: str, *, since: datetime | None = None
+) -> "pl.DataFrame":
+    """Evidence against invariance by block and variable, in time order."""
+    query = _without_stream(invariance_evidence, stream)
+    if since is not None:
+        query = query.where(invariance_evidence.c.time >= since)
+    return _labelled(connection, stream, query).sort("time", "variable")
+
+
+def add_icp(
+    connection: Connection,
+    place: Standing,
+    time: datetime,
+    result: dict[str, Any],
+    incident_id: int | None = None,
+) -> None:
+    connection.execute(
+        icp_results.insert().values(
+            stream=place.stream,
+            time=time,
+            timezone=place.timezone,
+            incident_id=incident_id,
+            rejected=result["rejected"],
+            summary=result["summary"],
+            result=result,
+        )
+    )
+
+
+def icp_history(
+    connection: Connection, stream: str, *, limit: int = 100, offset: int = 0
+) -> list[IcpResult]:
+    """Newest first."""
+    query = select(icp_results).filter_by(stream=stream)
+    query = query.order_by(icp_results.c.time.desc(), icp_results.c.id.desc())
+    return [
+        IcpResult(**{**row._mapping, "time": to_label(row.time, row.timezone)})
+        for row in connection.execute(query.limit(limit).offset(offset))
+    ]
+
+
+def _newest(table: Table, stream: str) -> Any:
+    inner = table.alias()
+    return select(func.max(inner.c.time)).where(inner.c.stream == stream).scalar_subquery()
+
+
+def _without_stream(table: Table, stream: str) -> Select[*tuple[Any, ...]]:
+    columns = (column for column in table.columns if column.name != "stream")
+    return select(*columns).where(table.c.stream == stream)
+
+
+def _labelled(
+    connection: Connection, stream: str, query: Select[*tuple[Any, ...]]
+) -> "pl.DataFrame":
+    from robustcast_services.store.bulk import select_frame, with_labels
+
+    place = standing(connection, stream)
+    return with_labels(select_frame(connection, query), place.timezone if place else None)
