@@ -35,10 +35,10 @@ def upgrade() -> None:
         sa.Column("cutoff", TIME, nullable=False),
         sa.Column("timezone", sa.Text),
         sa.Column("gamma", sa.Double),
-        sa.Column("recipe", sa.Text, nullable=False),
         sa.Column("digest", sa.Text, nullable=False),
         sa.Column("explanation", sa.JSON, nullable=False),
         sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.UniqueConstraint("stream", "digest", name="model_versions_digest"),
     )
     op.create_table(
         "model_events",
@@ -58,6 +58,7 @@ def upgrade() -> None:
         sa.Column("slot", TIME, nullable=False),
         sa.Column("issued_at", TIME, nullable=False),
         sa.Column("as_of", TIME),
+        sa.Column("replay", sa.Boolean, nullable=False),
         sa.Column("origin", TIME, nullable=False),
         sa.Column("timezone", sa.Text),
         sa.Column("model_version", sa.Integer, nullable=False),
@@ -67,6 +68,7 @@ def upgrade() -> None:
         sa.Column("notes", sa.JSON, nullable=False),
         sa.UniqueConstraint("stream", "slot", name="forecast_issues_slot"),
         sa.Index("forecast_issues_origin", "stream", "origin", "id"),
+        sa.Index("forecast_issues_latest", "stream", "replay", "id"),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -86,7 +88,7 @@ def upgrade() -> None:
         sa.Column("stream", sa.Text, primary_key=True),
         sa.Column("frontier", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("recipe", sa.Text, nullable=False),
-        sa.Column("mark", sa.BigInteger, nullable=False),
+        sa.Column("sequence", sa.BigInteger, nullable=False),
         sa.Column("as_of", TIME),
         sa.Column("state", sa.LargeBinary, nullable=False),
     )

@@ -1,6 +1,5 @@
 """robustcast.toml, checked. An unknown setting is refused: a misspelt one would do nothing."""
 
-import os
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,21 +9,21 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
-from robustcast.forecasting.settings import ModelSettings
 
 from robustcast.core.errors import InputError
+from robustcast.forecasting.settings import ModelSettings
 from robustcast.monitoring.settings import MonitorSettings
 from robustcast.tables.columns import Columns
 from robustcast_services.config_file import DEFAULT_PATH, DEFAULT_STORE, read_settings, store_url
 from robustcast_services.ingestor.settings import Source
 from robustcast_services.monitor.settings import Notifier, check_notifiers
 from robustcast_services.schedule import Schedule
+from robustcast_services.web.settings import WebSettings
 
 MAX_HORIZON = 20_000
 _NAME_LISTS = ("time", "series", "known", "past", "missing", "categorical", "wide")
@@ -66,24 +65,13 @@ class StreamConfig(_Settings):
         }
 
 
-def _secret(variable: str) -> SecretStr | None:
-    return SecretStr(value) if (value := os.environ.get(variable)) else None
-
-
-class WebConfig(_Settings):
-    host: str = "127.0.0.1"
-    port: int = Field(default=8080, ge=0, le=65535)
-    read_token: SecretStr | None = Field(default_factory=lambda: _secret("ROBUSTCAST_READ_TOKEN"))
-    write_token: SecretStr | None = Field(default_factory=lambda: _secret("ROBUSTCAST_WRITE_TOKEN"))
-
-
 class Config(_Settings):
     store: str = Field(default=DEFAULT_STORE, repr=False)
     retention_days: int | None = Field(default=None, ge=1, le=36_500)
     """`serve` prunes what is older once a day. None keeps everything."""
     streams: dict[str, StreamConfig] = Field(min_length=1)
     notifiers: tuple[Notifier, ...] = ()
-    web: WebConfig = Field(default_factory=WebConfig)
+    web: WebSettings = Field(default_factory=WebSettings)
 
     @field_validator("streams", mode="before")
     @classmethod

@@ -47,7 +47,11 @@ class Schedule:
     def last_slot(self, job: str, now: datetime) -> datetime:
         """The newest slot at or before `now`, in UTC."""
         just_after = now.astimezone(UTC).replace(microsecond=0) + timedelta(seconds=1)
-        return next(slot for slot in self._slots(job, just_after, reverse=True) if slot <= now)
+        last = next(slot for slot in self._slots(job, just_after, reverse=True) if slot <= now)
+        # Looking back from within the repeated hour misses the slots of its first pass.
+        while (following := self.next_slot(job, last)) <= now:
+            last = following
+        return last
 
     def next_slot(self, job: str, now: datetime) -> datetime:
         """The first slot after `now`, in UTC."""

@@ -135,8 +135,8 @@ def test_a_forecast_is_issued_once_and_keeps_its_labels(store, zone):
     with store.write() as connection:
         first = forecasts.publish(connection, "a", rows, slot=NOW, **facts)
         again = forecasts.publish(connection, "a", rows, slot=NOW + timedelta(1), **facts)
-    with pytest.raises(sa.exc.IntegrityError), store.write() as connection:
-        forecasts.publish(connection, "a", rows.with_columns(forecast=2.0), slot=NOW, **facts)
+        other = rows.with_columns(forecast=2.0)
+        assert forecasts.publish(connection, "a", other, slot=NOW, **facts) == first
     with store.read() as connection:
         assert forecasts.history(connection, "a") == [first] == [again]
         assert first.origin == times[0]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     JSON,
+    Boolean,
     Column,
     Connection,
     Double,
@@ -35,6 +36,7 @@ forecast_issues = Table(
     Column("slot", UtcTime, nullable=False),
     Column("issued_at", UtcTime, nullable=False),
     Column("as_of", UtcTime),
+    Column("replay", Boolean, nullable=False),
     Column("origin", UtcTime, nullable=False),
     Column("timezone", Text),
     Column("model_version", Integer, nullable=False),
@@ -44,6 +46,7 @@ forecast_issues = Table(
     Column("notes", JSON, nullable=False),
     UniqueConstraint("stream", "slot", name="forecast_issues_slot"),
     Index("forecast_issues_origin", "stream", "origin", "id"),
+    Index("forecast_issues_latest", "stream", "replay", "id"),
     sqlite_autoincrement=True,
 )
 
@@ -69,6 +72,8 @@ class Issue:
     slot: datetime
     issued_at: datetime
     as_of: datetime | None
+    replay: bool
+    """Made as of a time before the forecast then in force, which it did not displace."""
     origin: datetime
     """The first time forecast. Like `as_of`, it is labelled as the data is."""
     timezone: str | None
@@ -106,8 +111,10 @@ def history(
 
 
 def latest(connection: Connection, stream: str) -> Issue | None:
-    """The forecast in force. Replaying an earlier time does not displace it."""
-    return next(iter(history(connection, stream, limit=1)), None)
+    """The forecast in force."""
+    query = select(forecast_issues).filter_by(stream=stream, replay=False)
+    row = connection.execute(query.order_by(forecast_issues.c.id.desc()).limit(1)).first()
+    return None if row is None else _issue(row)
 
 
 def frame(
@@ -140,24 +147,32 @@ def publish(
     model_version: int,
     notes: list[str],
 ) -> Issue:
-    """Issue a forecast, unless it repeats the last one from its origin: then give that one."""
+    """Issue a forecast. If the slot has one already, or it repeats the last, give that instead."""
     from hashlib import sha256
 
     import polars as pl
 
     from robustcast_services.store.bulk import insert_frame
 
+    taken = connection.execute(select(forecast_issues).filter_by(stream=stream, slot=slot)).first()
+    if taken is not None:
+        return _issue(taken)
     rows = rows.select(COLUMNS).sort("series", "step")
     origin = rows.select(pl.max("origin")).item()
     digest = sha256(rows.write_csv().encode()).hexdigest()
-    for last in history(connection, stream, origin=origin, limit=1):
-        if (last.digest, last.model_version) == (digest, model_version):
+    current = latest(connection, stream)
+    replay = bool(
+        as_of and current and (origin < current.origin or as_of < (current.as_of or as_of))
+    )
+    for last in history(connection, stream, origin=origin) if replay else [current]:
+        if last and (last.digest, last.model_version) == (digest, model_version):
             return last
     entry = forecast_issues.insert().values(
         stream=stream,
         slot=slot,
         issued_at=now,
         as_of=as_of,
+        replay=replay,
         origin=origin,
         timezone=timezone,
         model_version=model_version,

@@ -15,13 +15,18 @@ from sqlalchemy import (
     Row,
     Table,
     Text,
+    UniqueConstraint,
     func,
     select,
 )
 
+from robustcast.core.errors import InputError
 from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label
 
-PROMOTED, REFUSED, PINNED, RELEASED = "promoted", "refused", "pinned", "released"
+# These make their version the live one.
+PROMOTED, PINNED, RELEASED = "promoted", "pinned", "released"
+# These do not: it did badly, another is pinned, or it was fitted as of an earlier time.
+REFUSED, HELD, REPLAYED = "refused", "held", "replayed"
 
 model_versions = Table(
     "model_versions",
@@ -32,10 +37,10 @@ model_versions = Table(
     Column("cutoff", UtcTime, nullable=False),
     Column("timezone", Text),
     Column("gamma", Double),
-    Column("recipe", Text, nullable=False),
     Column("digest", Text, nullable=False),
     Column("explanation", JSON, nullable=False),
     Column("state", LargeBinary, nullable=False),
+    UniqueConstraint("stream", "digest", name="model_versions_digest"),
 )
 
 model_events = Table(
@@ -62,8 +67,6 @@ class ModelVersion:
     timezone: str | None
     gamma: float | None
     """None stands for infinity, which JSON cannot hold."""
-    recipe: str
-    """A digest of the columns, horizon and model settings."""
     digest: str
 
 
@@ -92,6 +95,11 @@ def _version(row: Row[*tuple[Any, ...]]) -> ModelVersion:
 
 def find(connection: Connection, stream: str, version: int) -> ModelVersion | None:
     row = connection.execute(_SUMMARY.filter_by(stream=stream, version=version)).first()
+    return None if row is None else _version(row)
+
+
+def with_digest(connection: Connection, stream: str, digest: str) -> ModelVersion | None:
+    row = connection.execute(_SUMMARY.filter_by(stream=stream, digest=digest)).first()
     return None if row is None else _version(row)
 
 
@@ -152,7 +160,35 @@ def events(connection: Connection, stream: str, *, since_version: int = 0) -> li
 
 def live(connection: Connection, stream: str) -> Live | None:
     """The version that forecasts come from."""
-    query = select(model_events).filter_by(stream=stream).where(model_events.c.action != REFUSED)
+    query = select(model_events).filter_by(stream=stream)
+    query = query.where(model_events.c.action.in_((PROMOTED, PINNED, RELEASED)))
     event = connection.execute(query.order_by(model_events.c.id.desc()).limit(1)).first()
     model = None if event is None else find(connection, stream, event.version)
     return None if event is None or model is None else Live(model, event.action == PINNED)
+
+
+def roll_back(
+    connection: Connection, stream: str, version: int | None, now: datetime
+) -> ModelVersion:
+    """Pin a version through later refits: by default, the one that was live before this one."""
+    current = live(connection, stream)
+    if current is None:
+        raise InputError(f"{stream!r} has no model yet. Fit one with `robustcast run`.")
+    if version is None:
+        earlier = select(func.max(model_events.c.version)).filter_by(stream=stream, action=PROMOTED)
+        version = connection.scalar(earlier.where(model_events.c.version < current.model.version))
+    model = find(connection, stream, version) if version and 0 < version < 2**31 else None
+    if model is None:
+        wanted = "earlier version" if version is None else f"version {version}"
+        raise InputError(f"{stream!r} has no {wanted}. `robustcast models` lists them.")
+    log(connection, model, PINNED, f"Rolled back from version {current.model.version}.", now)
+    return model
+
+
+def release(connection: Connection, stream: str, now: datetime) -> ModelVersion:
+    """End a pin, so that the next refit may replace the version."""
+    current = live(connection, stream)
+    if current is None or not current.pinned:
+        raise InputError(f"{stream!r} has no pinned version to release.")
+    log(connection, current.model, RELEASED, "The next refit may replace it.", now)
+    return current.model
