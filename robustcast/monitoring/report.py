@@ -1,6 +1,6 @@
 """What the monitor hands back: incidents, their diagnosis, and the tracked figures."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -33,6 +33,9 @@ class Invariance:
     causes: tuple[str, ...]
     accepted_sets: tuple[tuple[str, ...], ...]
     """The smallest sets that still hold."""
+    p_values: dict[str, float]
+    intervals: dict[str, tuple[float | None, float | None]]
+    """Effects in the target's units per unit of the variable. None is unbounded."""
     summary: str
 
 
@@ -60,6 +63,8 @@ class Details:
     """The mean of actual minus forecast since the incident began."""
     changes: tuple[Change, ...] = ()
     icp: Invariance | None = None
+    faults: dict[str, str] = field(default_factory=dict)
+    """What is wrong with each faulty column."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Incident:
     pages: bool
     """Whether it notifies someone when it happens live."""
     message: str
-    details: Details = Details()
+    details: Details = field(default_factory=Details)
 
     def as_dict(self) -> dict[str, Any]:
         """The incident, ready for `json.dumps`."""

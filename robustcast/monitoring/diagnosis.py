@@ -1,0 +1,207 @@
+"""What changed, from the rolling moments: which slopes, by how much, and which sets still hold."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.core.moments import GroupedMoments
+from robustcast.monitoring.report import Change, Invariance
+from robustcast.monitoring.rolling import WINDOW, blank, grown
+
+# The columns: the level, the inputs, and then these.
+_RESIDUAL, _EXPLAINED = -2, -1
+_MOST_NAMED = 5
+_MOST_SEARCHED = 6
+_SETS_SHOWN = 5
+_F_TO_ENTER = 12.0
+_FEWEST_BLOCKS = 3
+
+
+@dataclass(frozen=True)
+class RollingMoments:
+    """Moments of the whitened rows, by (series, block). Single precision keeps the state small."""
+
+    counts: NDArray[np.int32] = blank(np.int32)
+    means: NDArray[np.float32] = blank(np.float32)
+    scatters: NDArray[np.float32] = blank(np.float32)
+    """Empty where a block is one row, which has none."""
+    scales: NDArray[np.float32] = blank(np.float32)
+    """The mean error in the user's units, and the user's units per unit of residual."""
+
+    def extended(
+        self, whitened: Floats, usable: Flags, scales: Floats, *, single_rows: bool
+    ) -> "RollingMoments":
+        """The last `WINDOW` blocks, followed by those of these (column, series, block, row)."""
+        counts = usable.sum(axis=-1)
+        rows = np.moveaxis(whitened, 0, 2)
+        if single_rows:
+            means, scatters = rows[..., 0], np.zeros((*counts.shape, 0, 0))
+        else:
+            means = rows.sum(axis=-1) / np.maximum(counts, 1)[..., None]
+            centred = (rows - means[..., None]) * usable[:, :, None]
+            scatters = centred @ centred.mT
+        parts = zip(self._arrays(), (counts, means, scatters, scales), strict=True)
+        return RollingMoments(
+            *(
+                np.concatenate(
+                    [grown(old, (len(new), WINDOW, *new.shape[2:])), new], axis=1, dtype=old.dtype
+                )
+                for old, new in parts
+            )
+        )
+
+    def window(self, end: int, series: Integers | slice = slice(None)) -> "RollingMoments":
+        """The `WINDOW` blocks that end with new block number `end`."""
+        return RollingMoments(
+            *(part[series, end + 1 : end + 1 + WINDOW] for part in self._arrays())
+        )
+
+    def _arrays(self) -> tuple[NDArray, ...]:  # type: ignore[type-arg]
+        return self.counts, self.means, self.scatters, self.scales
+
+    def mean_scale(self, which: int, blocks: slice) -> float:
+        counts = self.counts[:, blocks]
+        total = np.where(counts, self.scales[:, blocks, which], 0) * counts
+        return float(total.sum() / max(counts.sum(), 1))
+
+    def gram(self, blocks: slice) -> Floats:
+        """Sums of products over every series and these blocks."""
+        means = self.means[:, blocks].reshape(-1, self.means.shape[-1]).astype(float)
+        gram: Floats = (means.T * self.counts[:, blocks].ravel()) @ means
+        if self.scatters.size:
+            gram += self.scatters[:, blocks].sum(axis=(0, 1), dtype=float)
+        return gram
+
+
+def find_changes(
+    moments: RollingMoments, length: int, evidence: Floats, variables: tuple[str, ...]
+) -> tuple[Change, ...]:
+    """The slopes that explain the errors of the last `length` blocks, the strongest first.
+
+    An input that merely moves with the culprit also gathers `evidence`, so the errors are
+    regressed on the inputs one at a time, each adjusted for those already chosen.
+    """
+    since = slice(WINDOW - length, None)
+    gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
+    # With few rows for many inputs, one of them would fit by chance.
+    allowed = (evidence >= min(0.5, evidence.max())) | (rows >= 10 * len(evidence))
+    chosen: list[int] = []
+    rest = gram.copy()
+    while len(chosen) < _MOST_NAMED:
+        power = rest.diagonal()[:_RESIDUAL]
+        free = allowed & (power > 1e-5 * gram.diagonal()[:_RESIDUAL])
+        gains = np.where(free, rest[:_RESIDUAL, _RESIDUAL] ** 2 / power, 0)
+        best = int(gains.argmax())
+        noise = (rest[_RESIDUAL, _RESIDUAL] - gains[best]) / max(rows - len(chosen) - 1, 1)
+        # With many rows a trifle is significant, so it must also explain a fair share.
+        bar = max(_F_TO_ENTER * noise, 0.02 * rest[_RESIDUAL, _RESIDUAL])
+        if not gains[best] > (bar if chosen else 0):
+            break
+        chosen.append(best)
+        rest -= np.outer(rest[best], rest[best]) / rest[best, best]
+    if not chosen:
+        return ()
+    slopes = np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, _RESIDUAL])
+    earlier = moments.gram(slice(WINDOW - length))[:_RESIDUAL]
+    wide = moments.counts[:, : WINDOW - length].sum() < 2 * len(evidence)
+    fitted = sorted({0, *chosen}) if wide else list(range(len(evidence)))
+    before = np.zeros(len(evidence))
+    before[fitted] = _solve(earlier[np.ix_(fitted, fitted)], earlier[fitted, _EXPLAINED])
+    unit = moments.mean_scale(1, since)
+    return tuple(
+        Change(variables[column - 1], float(slope * unit), float(before[column] * unit))
+        for column, slope in zip(chosen, slopes, strict=True)
+        if column
+    )
+
+
+def _solve(gram: Floats, products: Floats) -> Floats:
+    scale = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
+    fit = np.linalg.lstsq(gram / np.outer(scale, scale), products / scale, rcond=1e-6)[0]
+    return np.asarray(fit / scale)
+
+
+def find_invariance(
+    moments: RollingMoments,
+    environments: dict[str, tuple[Integers | slice, slice]],
+    variables: tuple[str, ...],
+    suspects: tuple[str, ...] = (),
+) -> Invariance | None:
+    """ICP with the block test. An environment is some series over some blocks.
+
+    The target is the residual plus the inputs' part of the forecast: the real target, net of its
+    season and its own past. None means that there is too little to compare.
+    """
+    from robustcast.core.icp.from_moments import icp_from_moments
+    from robustcast.core.icp.terms import Terms
+
+    searched = _screen(moments, variables, suspects)
+    picker = np.zeros((moments.means.shape[-1], len(searched) + 1))
+    picker[np.add(searched, 1, dtype=int), np.arange(len(searched))] = 1
+    picker[[_RESIDUAL, _EXPLAINED], -1] = moments.mean_scale(1, slice(None))
+    parts = {name: _pool_series(moments, *where, picker) for name, where in environments.items()}
+    parts = {name: part for name, part in parts.items() if len(part) >= _FEWEST_BLOCKS}
+    if len(parts) < 2:
+        return None
+    blocks = GroupedMoments(
+        np.concatenate([part.counts for part in parts.values()]),
+        np.concatenate([part.means for part in parts.values()]),
+        np.concatenate([part.scatters for part in parts.values()]),
+    )
+    names = tuple(variables[column] for column in searched)
+    labels = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
+    found = icp_from_moments(blocks, labels, terms=Terms.each(names))
+    summary = found.verdict
+    if len(names) < len(variables):
+        summary += f" Only the {len(names)} likeliest of {len(variables)} variables were searched."
+    return Invariance(
+        environments=tuple(parts),
+        variables=names,
+        rejected=found.rejected,
+        causes=tuple(map(str, found.causes)),
+        accepted_sets=tuple(
+            tuple(map(str, accepted)) for accepted in (found.minimal_sets or [])[:_SETS_SHOWN]
+        )
+        if found.status != "too_little_data"
+        else (),
+        p_values={str(name): float(p) for name, p in (found.p_values or {}).items()},
+        intervals={
+            str(name): (_finite(low), _finite(high))
+            for name, (low, high) in (found.intervals or {}).items()
+        },
+        summary=summary,
+    )
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _screen(
+    moments: RollingMoments, variables: tuple[str, ...], suspects: tuple[str, ...]
+) -> list[int]:
+    """The suspects, and then the variables that go most closely with the target."""
+    gram = moments.gram(slice(None))[1:]
+    power = gram[:, 1:].diagonal()[:_RESIDUAL]
+    closeness = (gram[:_RESIDUAL, _RESIDUAL] + gram[:_RESIDUAL, _EXPLAINED]) ** 2 / power
+    closeness[[variables.index(name) for name in suspects]] = np.inf
+    ranked = [int(column) for column in np.argsort(-closeness, kind="stable") if power[column] > 0]
+    return sorted(ranked[:_MOST_SEARCHED])
+
+
+def _pool_series(
+    moments: RollingMoments, series: Integers | slice, blocks: slice, picker: Floats
+) -> GroupedMoments:
+    """One group for each block with data, in the columns that `picker` makes."""
+    counts = moments.counts[series, blocks].astype(np.int64)
+    means = moments.means[series, blocks] @ picker
+    totals = counts.sum(axis=0)
+    centres = np.einsum("sb,sbi->bi", counts, means) / np.maximum(totals, 1)[:, None]
+    gaps = ((means - centres) * np.sqrt(counts)[..., None]).transpose(1, 0, 2)
+    scatters = gaps.mT @ gaps
+    if moments.scatters.size:
+        scatters += picker.T @ moments.scatters[series, blocks].sum(axis=0, dtype=float) @ picker
+    return GroupedMoments(totals, centres, scatters)[totals > 0]

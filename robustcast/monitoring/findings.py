@@ -1,0 +1,160 @@
+"""Everything that the tests found in a run of blocks, and the incidents that it describes."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.monitoring import messages
+from robustcast.monitoring.cusum import Alarms
+from robustcast.monitoring.diagnosis import RollingMoments, find_changes, find_invariance
+from robustcast.monitoring.feeds import STALE, STALE_AFTER
+from robustcast.monitoring.report import Details, Incident
+from robustcast.monitoring.rolling import WINDOW
+from robustcast.monitoring.settings import Kind, MonitorSettings
+from robustcast.tables.grid import Grid
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Arrays end in (series, block). `block` arguments count from the first of these blocks."""
+
+    grid: Grid
+    settings: MonitorSettings
+    series: tuple[str, ...]
+    columns: tuple[str, ...]
+    """The target, and then the variables."""
+    first_block: int
+    """How many blocks the monitor had seen before."""
+    starts: Integers
+    """The first period of each block, with the `WINDOW` blocks before these."""
+    relation: Alarms
+    rise: Alarms
+    shift: Alarms
+    shocks: Flags
+    over_limit: Flags
+    faults: NDArray[np.int8]
+    planned: Flags
+    reporting: Integers
+    """(block,): the number of series with data."""
+    risk: NDArray[np.float32]
+    """With the `WINDOW` blocks before these."""
+    moments: RollingMoments
+
+    def time(self, block: int) -> datetime:
+        return self.grid.time(int(self.starts[WINDOW + block]))
+
+    def onset(self, kind: Kind, rows: Integers, block: int) -> int:
+        """The block at which the trouble that these rows' tests show most likely began."""
+        if kind is Kind.DATA_FAULT:
+            return block - (STALE_AFTER - 1) * bool((self.faults[:, rows, block] == STALE).any())
+        alarms = {Kind.COVARIATE_SHIFT: self.shift, Kind.INVARIANCE_REJECTED: self.relation}
+        if kind is Kind.SHOCK:
+            return block
+        tests = alarms.get(kind, self.rise)
+        runs = tests.run[:, rows, block][tests.active[:, rows, block]]
+        return block + 1 - (int(np.median(runs)) if runs.size else 1)
+
+    def led_by(self, alarms: tuple[Alarms, ...], block: int) -> Flags:
+        """The series whose own evidence backs the stream's alarm."""
+        support = np.zeros(len(self.series))
+        for tests in alarms:
+            raised = tests.evidence[tests.active[:, -1, block], :, block]
+            backing = raised[:, :-1] * np.sign(raised[:, -1:])
+            support = np.maximum(support, backing.max(axis=0, initial=0))
+        return support >= min(0.3, support.max() / 2)
+
+    def describe(
+        self, incident: Incident, members: Integers, block: int, length: int, *, diagnose: bool
+    ) -> Incident:
+        """The incident as of a block, `length` blocks after its onset.
+
+        The diagnosis is costly, and only tells while the model has not yet learnt the change.
+        """
+        length = min(length, WINDOW * 2 // 3)
+        risk = self.risk[members, block + 1 : block + 1 + WINDOW].astype(float)
+        details = incident.details
+        if details.usual_error is None:
+            reference = int((~np.isnan(risk[:, :-length])).any(axis=0).sum())
+            details = Details(reference, usual_error=_root_mean(risk[:, :-length]))
+        incident = replace(
+            incident,
+            series=tuple(self.series[member] for member in members),
+            details=replace(details, error=_root_mean(risk[:, -length:])),
+        )
+        if incident.kind is Kind.DATA_FAULT:
+            return self._describe_fault(incident, members, block)
+        if incident.kind is Kind.COVARIATE_SHIFT:
+            return self._describe_shift(incident, members, block)
+        moments = self.moments.window(block, members)
+        bias = moments.mean_scale(0, slice(WINDOW - length, None))
+        incident = replace(incident, details=replace(incident.details, bias=bias))
+        if incident.kind is Kind.SHOCK:
+            planned = bool(self.planned[members, block].any())
+            return replace(incident, message=messages.shock(incident, planned=planned))
+        if diagnose and incident.kind is Kind.INVARIANCE_REJECTED:
+            incident = self._diagnose(incident, moments, members, block, length)
+        moved = self._moved(members, block)
+        limit = self.settings.risk_limit if incident.key.startswith("limit") else None
+        message = messages.model(incident, moved, limit, self.settings.risk_quantile)
+        return replace(incident, message=message)
+
+    def closed(self, incident: Incident, members: Integers, block: int, quiet: int) -> Incident:
+        """The incident once its tests have been `quiet` for some blocks."""
+        end = WINDOW + block + 1
+        error = _root_mean(self.risk[members, end - 2 * quiet : end].astype(float))
+        incident = replace(incident, closed=self.time(block))
+        return replace(incident, message=messages.resolved(incident, error))
+
+    def _diagnose(
+        self, incident: Incident, moments: RollingMoments, rows: Integers, block: int, length: int
+    ) -> Incident:
+        evidence: Floats = np.abs(self.relation.evidence[:, :, block]).astype(float)
+        evidence = np.maximum(evidence[:, rows].mean(axis=1), evidence[:, -1] * (len(rows) > 1))
+        variables = self.columns[1:]
+        changes = find_changes(moments, length, evidence, variables)
+        if len(rows) > 1 and not changes:
+            # Slopes that moved in opposite directions cancel out in the pool.
+            worst = np.abs(self.relation.evidence[:, rows, block]).max(axis=0).argmax()
+            alarms = self.relation.active[:, rows, block].sum(axis=1)
+            if alarms[1:].max(initial=0) > max(alarms[0], len(rows) / 2):
+                own = self.moments.window(block, rows[[worst]])
+                changes = find_changes(own, length, evidence, variables)
+        named = tuple(change.variable for change in changes)
+        since, every = messages.date(incident.since), slice(None)
+        environments: dict[str, tuple[Integers | slice, slice]] = {
+            f"before {since}": (every, slice(WINDOW - length)),
+            f"since {since}": (every, slice(WINDOW - length, None)),
+        }
+        icp = find_invariance(moments, environments, variables, named)
+        details = replace(incident.details, changes=changes, icp=icp)
+        return replace(incident, variables=named, details=details)
+
+    def _moved(self, members: Integers, block: int) -> tuple[str, ...]:
+        """The inputs that are outside their usual range, the most widely so first."""
+        active = self.shift.active[:, :, block]
+        counts = active[:, members].sum(axis=1) + active[:, -1]
+        order = np.argsort(-counts, kind="stable")
+        return tuple(self.columns[1 + column] for column in order if counts[column])
+
+    def _describe_shift(self, incident: Incident, members: Integers, block: int) -> Incident:
+        moved = tuple(dict.fromkeys(incident.variables + self._moved(members, block)))
+        incident = replace(incident, variables=moved)
+        return replace(incident, message=messages.shift(incident))
+
+    def _describe_fault(self, incident: Incident, members: Integers, block: int) -> Incident:
+        codes = self.faults[:, members, block].max(axis=1)
+        found = {self.columns[column]: int(codes[column]) for column in np.flatnonzero(codes)}
+        faults = incident.details.faults | {
+            name: messages.FAULTS[code] for name, code in found.items()
+        }
+        details = Details(faults=faults)
+        incident = replace(incident, variables=tuple(faults), details=details)
+        return replace(incident, message=messages.fault(incident))
+
+
+def _root_mean(risks: Floats) -> float | None:
+    known = risks[np.isfinite(risks)]
+    return float(np.sqrt(known.mean())) if known.size else None

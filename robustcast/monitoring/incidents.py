@@ -1,0 +1,204 @@
+"""The incident rules: one event is one incident, however many tests and series it sets off."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+import numpy as np
+
+from robustcast.core.arrays import Flags, Integers
+from robustcast.monitoring.cusum import Alarms
+from robustcast.monitoring.findings import Findings
+from robustcast.monitoring.report import Incident
+from robustcast.monitoring.settings import Kind
+
+# Alarms within this many blocks of each other are taken to have one cause.
+_SAME_EVENT = 14
+_REVIEWS = (7, 14)
+_WIDE_SHARE = 0.2
+_MOST_SEPARATE = 20
+_LASTING_FAULT = 3
+
+
+class Family(StrEnum):
+    """A series is in at most one open incident of each family."""
+
+    FAULT = "fault"
+    MODEL = "model"
+    LIMIT = "limit"
+    SHIFT = "shift"
+    SHOCK = "shock"
+
+
+_KINDS = {
+    Family.FAULT: Kind.DATA_FAULT,
+    Family.MODEL: Kind.RISK_HIGH,
+    Family.LIMIT: Kind.RISK_HIGH,
+    Family.SHIFT: Kind.COVARIATE_SHIFT,
+    Family.SHOCK: Kind.SHOCK,
+}
+# The quiet blocks after which an incident closes.
+_PATIENCE = {Family.FAULT: 3, Family.MODEL: 7, Family.LIMIT: 7, Family.SHIFT: 7, Family.SHOCK: 1}
+
+
+@dataclass
+class Case:
+    """An incident, and what the rules need to follow it. Blocks are numbered from the first."""
+
+    incident: Incident
+    family: Family
+    members: Integers
+    onset: int
+    opened: int
+    last_active: int
+    wide: bool
+    """It concerns the stream as a whole, and takes in any series that follows."""
+
+
+@dataclass
+class Incidents:
+    """The open incidents, and the recent faults that still bear on new ones."""
+
+    open: list[Case] = field(default_factory=list)
+    past_faults: list[Case] = field(default_factory=list)
+
+    def follow(self, found: Findings) -> list[Incident]:
+        """Apply the rules to each block, and return every change in order."""
+        stream = np.zeros((1, len(found.reporting)), bool)
+        signals = {
+            Family.FAULT: np.vstack([found.faults.any(axis=0), stream]),
+            Family.MODEL: found.relation.active.any(axis=0) | found.rise.active[0],
+            Family.LIMIT: np.vstack([found.over_limit, stream]),
+            Family.SHIFT: found.shift.active.any(axis=0),
+            Family.SHOCK: np.vstack([found.shocks, stream]),
+        }
+        raised = {family: signal.any(axis=0).tolist() for family, signal in signals.items()}
+        changes: list[Incident] = []
+        for block in range(len(found.reporting)):
+            for family, signal in signals.items():
+                if raised[family][block]:
+                    changes += self._raise(found, family, signal[:, block], block)
+            if self.open:
+                changes += self._review(found, block)
+        return changes
+
+    def _raise(self, found: Findings, family: Family, active: Flags, block: int) -> list[Incident]:
+        now = found.first_block + block
+        cases = [case for case in self.open if case.family is family]
+        fresh, common = active[:-1].copy(), bool(active[-1])
+        for case in cases:
+            if active[case.members].any() or (case.wide and common):
+                case.last_active = now
+            fresh[case.members] = False
+        if family is Family.SHOCK:
+            for case in self.open:
+                if case.family is Family.MODEL and now - case.opened <= _SAME_EVENT:
+                    fresh[case.members] = False
+        if common and not any(case.wide for case in cases):
+            fresh |= found.led_by(_alarms(found, family), block)
+            for case in cases:
+                fresh[case.members] = False
+        rows = np.flatnonzero(fresh)
+        if not rows.size:
+            return []
+
+        recent = [case for case in cases if now - case.opened <= _SAME_EVENT]
+        together = len(rows) + sum(len(case.members) for case in recent)
+        wide = (
+            common
+            or family in (Family.SHIFT, Family.SHOCK)
+            or together > _MOST_SEPARATE
+            or together >= max(2, _WIDE_SHARE * found.reporting[block])
+        )
+        hosts = [case for case in cases if case.wide] or (recent if wide else [])
+        if hosts:
+            host = hosts[0]
+            host.members, host.wide, host.last_active = np.union1d(host.members, rows), True, now
+            return [_describe(found, host, block, diagnose=False)]
+        groups = [rows] if wide else np.split(rows, len(rows))
+        return [self._open(found, family, group, block, common=common) for group in groups]
+
+    def _open(
+        self, found: Findings, family: Family, rows: Integers, block: int, *, common: bool
+    ) -> Incident:
+        now = found.first_block + block
+        tested = np.append(rows, len(found.series)) if common else rows
+        kind = _KINDS[family]
+        if family is Family.MODEL and found.relation.active[:, tested, block].any():
+            kind = Kind.INVARIANCE_REJECTED
+        onset = block if family is Family.LIMIT else found.onset(kind, tested, block)
+        wide = common or len(rows) > 1 or family in (Family.SHIFT, Family.SHOCK)
+        opened = found.time(block)
+        key = f"{family}:{opened.date()}:{'*' if wide else found.series[rows[0]]}"
+        incident = Incident(key, kind, (), opened, found.time(onset), None, (), False, "")
+        case = Case(incident, family, rows, found.first_block + onset, now, now, wide)
+        _describe(found, case, block, diagnose=True)
+        pages = kind in found.settings.pages and not self._already_told(case)
+        case.incident = replace(case.incident, pages=pages)
+        self.open.append(case)
+        return case.incident
+
+    def _already_told(self, new: Case) -> bool:
+        """Whether every series of a new incident is explained by one that came just before."""
+        told = [np.zeros(0, np.int64)]
+        for case in [*self.open, *self.past_faults]:
+            if case.family is not Family.FAULT:
+                explains = case.incident.pages and new.opened - case.opened <= _SAME_EVENT
+            elif new.family is Family.FAULT:
+                recurs = new.incident.details.faults.items() <= case.incident.details.faults.items()
+                explains = recurs and new.opened - case.last_active <= 2 * _SAME_EVENT
+            else:
+                # A brief fault is simply left out. One that lasts ends up being believed.
+                lasted = case.last_active - case.opened + 1 >= _LASTING_FAULT
+                explains = lasted and new.onset - case.last_active <= _LASTING_FAULT
+            if explains:
+                told.append(case.members)
+        known = np.isin(new.members, np.concatenate(told))
+        return bool(known.mean() > 0.5)
+
+    def _review(self, found: Findings, block: int) -> list[Incident]:
+        now = found.first_block + block
+        changes = []
+        for case in list(self.open):
+            quiet = now - case.last_active
+            if quiet >= _PATIENCE[case.family]:
+                case.incident = found.closed(case.incident, case.members, block, quiet)
+                changes.append(case.incident)
+                self.open = [other for other in self.open if other is not case]
+                if case.family is Family.FAULT:
+                    kept = [old for old in self.past_faults if now - old.last_active <= 60]
+                    self.past_faults = [*kept, case]
+            elif case.family is Family.MODEL:
+                explained = case.incident.kind is Kind.RISK_HIGH and _leaning(found, case, block)
+                if explained:
+                    case.incident = replace(case.incident, kind=Kind.INVARIANCE_REJECTED)
+                if explained or now - case.opened in _REVIEWS:
+                    changes.append(_describe(found, case, block, diagnose=True))
+            elif not quiet and now > case.opened and _spreading(found, case, block):
+                changes.append(_describe(found, case, block, diagnose=False))
+        return changes
+
+
+def _alarms(found: Findings, family: Family) -> tuple[Alarms, ...]:
+    return (found.relation, found.rise) if family is Family.MODEL else (found.shift,)
+
+
+def _leaning(found: Findings, case: Case, block: int) -> bool:
+    active = found.relation.active[:, :, block]
+    return bool(active[:, case.members].any() or (case.wide and active[:, -1].any()))
+
+
+def _spreading(found: Findings, case: Case, block: int) -> bool:
+    """Whether a fault or a shift has reached another column, or a shock another block."""
+    if case.family is Family.FAULT:
+        columns = np.flatnonzero(found.faults[:, case.members, block].any(axis=1))
+    elif case.family is Family.SHIFT:
+        columns = 1 + np.flatnonzero(found.shift.active[:, case.members, block].any(axis=1))
+    else:
+        return case.family is Family.SHOCK
+    return not {found.columns[column] for column in columns} <= set(case.incident.variables)
+
+
+def _describe(found: Findings, case: Case, block: int, *, diagnose: bool) -> Incident:
+    length = found.first_block + block - case.onset + 1
+    case.incident = found.describe(case.incident, case.members, block, length, diagnose=diagnose)
+    return case.incident

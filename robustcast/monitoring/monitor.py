@@ -1,0 +1,206 @@
+"""The monitor: forward scores in; risk, evidence and incidents out."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.core.errors import InputError
+from robustcast.forecasting.scores import Scores
+from robustcast.monitoring import frames, messages
+from robustcast.monitoring.diagnosis import RollingMoments, find_invariance
+from robustcast.monitoring.feeds import Feeds
+from robustcast.monitoring.findings import Findings
+from robustcast.monitoring.incidents import Incidents
+from robustcast.monitoring.relation import Relation
+from robustcast.monitoring.report import Incident, Invariance, Report, State
+from robustcast.monitoring.risk import RiskTests, RiskTracker
+from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, by_block, grown
+from robustcast.monitoring.settings import Kind, MonitorSettings
+from robustcast.tables.grid import DAY, Grid
+
+# Shares of the false-page budget. The rest is a margin for what the theory leaves out.
+_RELATION_SHARE, _RISK_SHARE = 0.5, 0.15
+_CELLS_AT_ONCE = 1_000_000
+_MOST_ENVIRONMENTS = 12
+
+
+@dataclass
+class Monitor:
+    """Watches one stream. The result is the same however the scores are cut into batches."""
+
+    grid: Grid
+    settings: MonitorSettings = field(default_factory=MonitorSettings)
+    target: str = "the target"
+    """What messages call the target's column."""
+    frontier: int | None = None
+    """The first period not yet seen."""
+    series: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    blocks_seen: int = 0
+    starts: Integers = blank(np.int64)
+    planned_share: Running = field(default_factory=Running, repr=False)
+    feeds: Feeds = field(default_factory=Feeds, repr=False)
+    relation: Relation = field(default_factory=Relation, repr=False)
+    risk_tests: RiskTests = field(default_factory=RiskTests, repr=False)
+    tracker: RiskTracker = field(default_factory=RiskTracker, repr=False)
+    moments: RollingMoments = field(default_factory=RollingMoments, repr=False)
+    cases: Incidents = field(default_factory=Incidents, repr=False)
+
+    def __post_init__(self) -> None:
+        self.relation.rows_per_block = int(np.ceil(DAY / self.grid.seconds))
+
+    @property
+    def incidents(self) -> tuple[Incident, ...]:
+        """The open ones, oldest first."""
+        return tuple(case.incident for case in self.cases.open)
+
+    @property
+    def state(self) -> State:
+        if any(incident.kind is Kind.INVARIANCE_REJECTED for incident in self.incidents):
+            return State.BROKEN
+        if not self.blocks_seen:
+            return State.INSUFFICIENT_EVIDENCE
+        with_data = self.moments.counts.any(axis=0)
+        needed = 60 if self.grid.seconds < 2 * DAY else 24
+        if self.relation.relation.reference() < needed or not with_data[-7:].any():
+            return State.INSUFFICIENT_EVIDENCE
+        return State.NEVER_INVARIANT if self.relation.relation.leaning().any() else State.HOLDS
+
+    def update(self, scores: Scores) -> Report:
+        """Test each new block. Those already seen are skipped: a revision is not new evidence."""
+        if self.blocks_seen and scores.variables != self.variables:
+            raise InputError(
+                f"The monitor follows {list(self.variables)}, but the scores are for "
+                f"{list(scores.variables)}. Start a new monitor when the covariates change."
+            )
+        self.variables = scores.variables
+        order = self._admit(scores.series)
+        first = 0 if self.frontier is None else int(np.searchsorted(scores.edges, self.frontier))
+        cells = len(self.series) * (len(self.variables) + 3) * self.relation.rows_per_block
+        last = len(scores.edges) - 1
+        cuts = [*range(first, last, max(_CELLS_AT_ONCE // max(cells, 1), 1)), last]
+        risk, evidence = frames.no_rows(self.grid)
+        changed: dict[str, Incident] = {}
+        # A block with no data, or a column that never varies, is 0 / 0: NaN, which says nothing.
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            for start, end in pairwise(cuts if self.series else []):
+                found, figures = self._test(scores, order, start, end)
+                changed |= {incident.key: incident for incident in self.cases.follow(found)}
+                times = self.grid.times(scores.edges[start:end])
+                risk.append(frames.risk(self.series, times, figures, scores.gamma[start:end]))
+                evidence.append(frames.evidence(self.series, self.variables, times, found.relation))
+        return Report(pl.concat(risk), pl.concat(evidence), tuple(changed.values()))
+
+    def invariance(self, across: Literal["time", "series"] | None = None) -> Invariance | None:
+        """ICP on the rolling moments, or None while there is too little to compare.
+
+        The environments are the series if there are a few, and otherwise three spans of time.
+        """
+        if not self.blocks_seen:
+            return None
+        every = slice(None)
+        reporting = np.flatnonzero(self.moments.counts.any(axis=1))
+        few = 2 <= len(reporting) <= _MOST_ENVIRONMENTS
+        environments: dict[str, tuple[Integers | slice, slice]]
+        if across == "series" or (across is None and few):
+            environments = {self.series[row]: (np.array([row]), every) for row in reporting}
+        else:
+            cuts = np.linspace(max(WINDOW - self.blocks_seen, 0), WINDOW, 4).astype(int).tolist()
+            environments = {
+                f"from {messages.date(self.grid.time(self.starts[start]))}": (
+                    every,
+                    slice(start, end),
+                )
+                for start, end in pairwise(cuts)
+            }
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return find_invariance(self.moments, environments, self.variables)
+
+    def _admit(self, series: tuple[str, ...]) -> Integers | None:
+        """Each known series' row in the scores (-1 if absent), unless they are in that order."""
+        if series[: len(self.series)] == self.series:
+            self.series = series
+            return None
+        self.series = tuple(dict.fromkeys(self.series + series))
+        rows = {name: row for row, name in enumerate(series)}
+        return np.array([rows.get(name, -1) for name in self.series])
+
+    def _test(
+        self, scores: Scores, order: Integers | None, start: int, end: int
+    ) -> tuple[Findings, dict[str, Floats]]:
+        edges = scores.edges[start : end + 1]
+
+        def blocks(values: np.ndarray, fill: float = np.nan) -> np.ndarray:  # type: ignore[type-arg]
+            cut = by_block(values, edges - scores.edges[0], fill)
+            if order is not None:
+                cut = cut[..., order, :, :]
+                cut[..., order < 0, :, :] = fill
+            return cut
+
+        actual, inputs, unit = blocks(scores.actual), blocks(scores.inputs), blocks(scores.unit)
+        planned = self._planned(blocks(scores.planned, False))
+        faults = blocks(scores.faults, 0)
+        present = ~np.isnan(np.concatenate([actual[None], inputs])).all(axis=-1)
+        # A closure on a planned day looks like a dead sensor.
+        feeds = self.feeds.update(
+            np.where(planned & (actual == 0), 0, faults), present, self.blocks_seen
+        )
+
+        actual = np.where(faults[0] > 0, np.nan, actual)
+        errors = actual - np.stack([blocks(scores.forecast), blocks(scores.unanchored)])
+        bounds = blocks(scores.bounds)
+        covered = np.where(
+            np.isnan(errors[0] + bounds[::2]),
+            np.nan,
+            (bounds[::2] <= actual) & (actual <= bounds[1::2]),
+        )
+        residual = np.where(
+            faults.any(axis=0) | np.isnan(errors[0]), np.nan, blocks(scores.residual)
+        )
+        # The rounding error of a perfect forecast is no error.
+        residual[np.abs(residual * unit) < 1e-9 * np.abs(actual)] = 0
+        residual[feeds.shaken] = np.nan
+        tracked = self.tracker.update(errors, covered, residual, self.settings)
+
+        budget = self.settings.false_page_every
+        excused = planned.any(axis=-1)
+        rise, shocks = self.risk_tests.update(residual, excused, budget / _RISK_SHARE)
+        residual[planned] = np.nan
+        explained = np.nansum(blocks(scores.effects), axis=0)
+        tested = self.relation.update(residual, inputs, explained, budget / _RELATION_SHARE)
+        usable = ~np.isnan(residual)
+        scales = np.stack([block_mean(errors[0]), block_mean(unit)], axis=-1)
+        single_rows = self.relation.rows_per_block == 1
+        moments = self.moments.extended(tested.whitened, usable, scales, single_rows=single_rows)
+
+        found = Findings(
+            grid=self.grid,
+            settings=self.settings,
+            series=self.series,
+            columns=(self.target, *self.variables),
+            first_block=self.blocks_seen,
+            starts=np.append(grown(self.starts, (WINDOW,), edges[0]), edges[:-1]),
+            relation=tested.relation,
+            rise=rise,
+            shift=tested.shift,
+            shocks=shocks,
+            over_limit=tracked.over_limit,
+            faults=feeds.codes,
+            planned=excused,
+            reporting=present[0].sum(axis=0),
+            risk=tracked.history,
+            moments=moments,
+        )
+        self.moments, self.starts = moments.window(end - start - 1), found.starts[-WINDOW:]
+        self.blocks_seen, self.frontier = self.blocks_seen + end - start, int(edges[-1])
+        return found, tracked.columns
+
+    def _planned(self, planned: Flags) -> Flags:
+        """Most months hold a holiday. What is usual excuses nothing."""
+        usual = self.planned_share.before(planned.any(axis=-1).astype(float)) > 0.3
+        unusual: Flags = planned & ~usual[..., None]
+        return unusual

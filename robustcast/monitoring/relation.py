@@ -1,0 +1,103 @@
+"""The score test: under invariance, out-of-sample errors are uncorrelated with every input."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from robustcast.core.arrays import Floats
+from robustcast.monitoring.cusum import Alarms, Cusum, Rule
+from robustcast.monitoring.rolling import Running, block_mean
+
+# A change matters when it adds this share of the usual root mean squared error: 10% of the risk.
+_LEAST_CHANGE = 0.32
+_LEAST_SHIFT = 1.25
+
+
+@dataclass(frozen=True)
+class Tested:
+    """Channel 0 is the level, and the others are the inputs."""
+
+    relation: Alarms
+    shift: Alarms
+    """Inputs that have left their usual range. There is no level channel."""
+    whitened: Floats
+    """(column, series, block, row): the level, the inputs, the residual and the explained part."""
+
+
+@dataclass
+class Relation:
+    """Tests, block by block, whether errors have begun to lean on an input or on the level."""
+
+    rows_per_block: int = 1
+    autocorrelation: Running = field(default_factory=Running)
+    centres: Running = field(default_factory=lambda: Running(20))
+    powers: Running = field(default_factory=lambda: Running(cap=10))
+    usual_inputs: Running = field(default_factory=lambda: Running(365))
+    variances: Running = field(default_factory=lambda: Running(365, cap=10))
+    relation: Cusum = field(default_factory=Cusum)
+    shift: Cusum = field(default_factory=Cusum)
+
+    def update(
+        self, residual: Floats, inputs: Floats, explained: Floats, run_length: float
+    ) -> Tested:
+        """`residual` and `explained` are (series, block, row); `inputs` has channels first."""
+        usable = ~np.isnan(residual)
+        rows = usable.sum(axis=-1)
+        columns = np.where(usable, np.concatenate([inputs, explained[None]]), np.nan)
+        means = block_mean(columns)
+        # A recent centre keeps a change of level from being blamed on an input.
+        centred = _departures(columns, self.centres.before(means))
+        level = np.where(usable, 1.0, np.nan)
+        raw = np.concatenate([level[None], centred[:-1], residual[None], centred[-1:]])
+        whitened = self._whiten(raw)
+
+        tested = whitened[:-1]
+        power = np.einsum("csbr,csbr->csb", tested, tested) / rows
+        products = np.einsum("csbr,sbr->csb", tested[:-1], tested[-1]) / rows
+        usual_power = self.powers.before(power)
+        # A long block is scaled by its own volatility, and a short one mostly by the usual.
+        own = rows / (rows + 8 / np.sqrt(self.rows_per_block))
+        scale = np.sqrt(own * power + (1 - own) * usual_power)
+        scores = products * np.sqrt(rows) / (scale[:-1] * scale[-1])
+
+        away = _departures(columns[:-1], self.usual_inputs.before(means[:-1]))
+        spread = np.sqrt(self.variances.before(block_mean(np.vstack([away, residual[None]]) ** 2)))
+        shifts = block_mean(away) / spread[:-1]
+        sizes = np.empty_like(scores)
+        sizes[0] = block_mean(residual)
+        sizes[1:] = products[1:] / usual_power[1:-1] * spread[:-1]
+        sizes = _bounded(sizes / spread[-1], 3)
+
+        # One row says little, so its evidence has to be gathered over more blocks.
+        drift = 0.75 if self.rows_per_block >= 4 else 0.5
+        return Tested(
+            self.relation.update(scores, sizes, Rule(run_length, drift, _LEAST_CHANGE, 0.7)),
+            self.shift.update(shifts, _bounded(shifts, 4), Rule(200, 0.5, _LEAST_SHIFT, 0.2)),
+            whitened,
+        )
+
+    def _whiten(self, columns: Floats) -> Floats:
+        """Remove the residual's first-order autocorrelation from every column. NaN becomes 0."""
+        if self.rows_per_block > 1:
+            residual = columns[-2]
+            earlier, later = residual[..., :-1], residual[..., 1:]
+            correlation = 2 * np.nansum(earlier * later, -1) / np.nansum(earlier**2 + later**2, -1)
+            factor = np.nan_to_num(self.autocorrelation.before(correlation)).clip(0, 0.99)
+            factor = factor[..., None]
+            steps = columns[..., 1:] - factor * columns[..., :-1]
+            # A row with none before it is shrunk to the same variance (Prais and Winsten).
+            columns *= np.sqrt(1 - factor**2)
+            np.copyto(columns[..., 1:], steps, where=~np.isnan(steps))
+        np.copyto(columns, 0, where=np.isnan(columns))
+        return columns
+
+
+def _departures(values: Floats, centres: Floats) -> Floats:
+    """Values less their block's centre; rounding error in a constant column counts as none."""
+    departures = values - centres[..., None]
+    np.copyto(departures, 0, where=np.abs(departures) <= 1e-10 * np.abs(centres[..., None]))
+    return departures
+
+
+def _bounded(values: Floats, bound: float) -> Floats:
+    return np.where(np.isnan(values), 0, values.clip(-bound, bound))
