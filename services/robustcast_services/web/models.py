@@ -1,0 +1,108 @@
+"""Model versions and the history of runs."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter
+from sqlalchemy import Connection
+
+from robustcast_services.store import models, runs
+from robustcast_services.web.service import (
+    Label,
+    Limit,
+    Number,
+    Offset,
+    Page,
+    Reply,
+    Service,
+    Text,
+    not_found,
+)
+
+
+class ModelEvent(Reply):
+    happened_at: datetime
+    action: str
+    reason: str
+
+
+class ModelVersion(Reply):
+    version: int
+    created_at: datetime
+    cutoff: Label
+    """It has learnt only targets from before this time."""
+    gamma: float | None
+    """Null stands for infinity."""
+    live: bool
+    pinned: bool
+    events: list[ModelEvent]
+
+
+class ExplainedModel(ModelVersion):
+    explanation: dict[str, Any]
+
+
+class Run(Reply):
+    id: int
+    stream: str
+    job: str
+    slot: datetime
+    status: str
+    attempts: int
+    started_at: datetime
+    seconds: float
+    error: str | None
+    details: dict[str, Any]
+
+
+def _with_standing(
+    connection: Connection, stream: str, versions: list[models.ModelVersion]
+) -> list[dict[str, Any]]:
+    if not versions:
+        return []
+    events = defaultdict(list)
+    for event in models.events(connection, stream, since_version=versions[-1].version):
+        events[event.version].append(event)
+    live = models.live(connection, stream)
+    return [
+        vars(model)
+        | {
+            "live": live is not None and live.model == model,
+            "pinned": live is not None and live.model == model and live.pinned,
+            "events": events[model.version],
+        }
+        for model in versions
+    ]
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["models and runs"])
+
+    @router.get("/streams/{stream}/models")
+    def list_models(stream: str, limit: Limit = 100, offset: Offset = 0) -> Page[ModelVersion]:
+        """Model versions, newest first, with why each was promoted, refused or pinned."""
+        with service.store.read() as connection:
+            name = service.stream(stream).name
+            found = models.history(connection, name, limit=limit + 1, offset=offset)
+            return Page[ModelVersion].of(_with_standing(connection, name, found), limit, offset)
+
+    @router.get("/streams/{stream}/models/{version}")
+    def explain_model(stream: str, version: Number) -> ExplainedModel:
+        """One version, with its weights and the trade-off behind its gamma."""
+        with service.store.read() as connection:
+            model = models.find(connection, service.stream(stream).name, version)
+            if model is None:
+                raise not_found(f"{stream!r} has no model version {version}.")
+            [standing] = _with_standing(connection, stream, [model])
+            return ExplainedModel(**standing, explanation=models.explanation(connection, model))
+
+    @router.get("/runs")
+    def list_runs(stream: Text = None, limit: Limit = 100, offset: Offset = 0) -> Page[Run]:
+        """The jobs that have run, newest first."""
+        name = None if stream is None else service.stream(stream).name
+        with service.store.read() as connection:
+            found = runs.history(connection, name, limit=limit + 1, offset=offset)
+        return Page[Run].of(found, limit, offset)
+
+    return router
