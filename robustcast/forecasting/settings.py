@@ -1,0 +1,65 @@
+"""What a user may say about the model. Whatever is left unsaid is chosen from forward scores."""
+
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, get_args
+
+from robustcast.core.errors import InputError
+
+Method = Literal["linear", "forest", "boost"]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The periods from `start` through `end` (default: that one), for some series or all."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    name: str
+    start: str
+    end: str | None = None
+    series: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Lengths are in blocks: days for data finer than daily, and periods otherwise."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    gamma: float | None = None
+    """The anchor penalty itself, not its square root."""
+    quantile: float = 0.9
+    """The quantile of block risk that gamma and the penalties are chosen for."""
+    half_life: float | None = None
+    window: int | None = None
+    """Learn evenly from at most this many recent blocks, in place of a half-life."""
+    method: Method = "linear"
+    """Trees join the average of candidates; the linear ones stay."""
+    country: str | None = None
+    """Whose public holidays apply: `US`, or `US-MN` for a region."""
+    countries: dict[str, str] = field(default_factory=dict)
+    """The same, for single series."""
+    events: tuple[Span, ...] = ()
+    """Planned events. Those of one name share an effect, and none of them pages."""
+    exclude: tuple[Span, ...] = ()
+    """Targets to treat as missing; the name is the reason."""
+    delays: dict[str, int] = field(default_factory=dict)
+    """The periods between the end of a period and the publication of a column's value for it."""
+
+    def __post_init__(self) -> None:
+        if self.gamma is not None and not 0 <= self.gamma <= 1e6:
+            raise InputError(f"gamma is {self.gamma}. Use 0 to 1000000, or leave it to be chosen.")
+        if not 0 < self.quantile < 1:
+            raise InputError(f"quantile is {self.quantile}. Use a value between 0 and 1.")
+        if self.half_life is not None and not 1 <= self.half_life < math.inf:
+            raise InputError(f"half_life is {self.half_life}. Use 1 block or more.")
+        if self.window is not None and self.window < 8:
+            raise InputError(f"window is {self.window}. Use 8 blocks or more.")
+        if self.window is not None and self.half_life is not None:
+            raise InputError("Both window and half_life are set. Keep one of them.")
+        if self.method not in get_args(Method):
+            raise InputError(f"method is {self.method!r}. Use {', '.join(get_args(Method))}.")
+        for column, delay in self.delays.items():
+            if delay < 0:
+                raise InputError(f"The delay of {column!r} is {delay}. Use 0 periods or more.")
