@@ -1,0 +1,84 @@
+"""Linear anchor regression for scikit-learn."""
+
+from copy import deepcopy
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from robustcast.core.anchor import AnchorPath, checked_gammas
+from robustcast.core.anchor_summary import AnchorRows, AnchorSummary, Penalty
+from robustcast.core.arrays import Floats
+from robustcast.estimators.anchors import AnchorCoder
+from robustcast.estimators.base import AnchorEstimator
+
+
+class LinearAnchorEstimator(AnchorEstimator):
+    """A linear fit that keeps enough of its data to give the fit at any other gamma."""
+
+    alpha: float
+    l1_ratio: float
+    coef_: Floats
+    intercept_: float
+    _seen: AnchorRows | AnchorSummary
+
+    def path(self, gammas: ArrayLike) -> AnchorPath:
+        """The fits to the same data at these gammas, without reading it again."""
+        check_is_fitted(self)
+        return self._seen.path(checked_gammas(gammas), Penalty(self.alpha, self.l1_ratio))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _solve(self, seen: AnchorRows | AnchorSummary, gamma: float) -> None:
+        fit = seen.path(checked_gammas([gamma]), Penalty(self.alpha, self.l1_ratio))[0]
+        self._seen, self.coef_, self.intercept_ = seen, fit.coef, fit.intercept
+
+    def _predict(self, inputs: Floats) -> Floats:
+        return inputs @ self.coef_ + self.intercept_
+
+
+class AnchorRegression(LinearAnchorEstimator):
+    """Linear regression that guards against shifts like those between the anchor's levels.
+
+    With r = y - intercept - X b, and P the projection on the centred anchors, it minimises
+
+        (|r - Pr|² + gamma |Pr|²) / (2 n) + alpha (l1_ratio |b|_1 + (1 - l1_ratio) |b|² / 2)
+
+    (Rothenhäusler, Meinshausen, Bühlmann and Peters, 2021). Gamma scales the squared term itself:
+    0 adjusts for the anchor, 1 is least squares and infinity is two-stage least squares. The
+    intercept makes the mean residual zero. Columns are not standardised.
+
+    Fitting sets `coef_` and `intercept_`, and `feature_names_in_` if X is a data frame.
+    """
+
+    __metadata_request__partial_fit = {"anchor": True}  # noqa: RUF012
+
+    def __init__(self, gamma: float = 5.0, alpha: float = 0.0, l1_ratio: float = 1.0) -> None:
+        self.gamma = gamma
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+
+    def fit(self, X: Any, y: Any, anchor: Any = None, sample_weight: Any = None) -> Self:
+        """Fit afresh. `anchor` is a vector of labels, a numeric matrix or a data frame.
+
+        In a frame, float columns are numeric anchors and all others are labels.
+        """
+        coder = AnchorCoder()
+        rows = self._training_rows(X, y, anchor, sample_weight, coder, anchored=self.gamma != 1)
+        self._solve(deepcopy(rows) if rows.wide else rows.summary(), self.gamma)
+        self._coder = coder
+        return self
+
+    def partial_fit(self, X: Any, y: Any, anchor: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows; the result is that of one `fit` to them all. Levels may span batches."""
+        first = not self.__sklearn_is_fitted__()
+        coder = AnchorCoder() if first else self._coder
+        seen = self._rows(X, y, anchor, sample_weight, coder, reset=first).summary()
+        if not first:
+            seen = (
+                self._seen.summary() if isinstance(self._seen, AnchorRows) else self._seen
+            ) + seen
+        self._solve(seen, self.gamma)
+        self._coder = coder
+        return self
