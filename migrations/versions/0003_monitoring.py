@@ -85,7 +85,7 @@ def _create_state() -> None:
         sa.Column("timezone", sa.Text),
         sa.Column("updated_at", TIME, nullable=False),
         sa.Column("end_period", sa.BigInteger, nullable=False),
-        sa.Column("history_end", sa.BigInteger, nullable=False),
+        sa.Column("history_end", sa.BigInteger),
         sa.Column("layout", sa.Text, nullable=False),
         sa.Column("state", sa.LargeBinary, nullable=False),
     )
@@ -117,6 +117,7 @@ def _create_incidents() -> None:
         sa.Column("updated_at", TIME, nullable=False),
         sa.Column("resolved_at", TIME),
         sa.Column("paged_at", TIME),
+        sa.Column("paged_kind", sa.Text),
         sa.Column("paged_series", sa.Integer),
         sa.Column("acknowledged_at", TIME),
         sa.Column("acknowledged_by", sa.Text),

@@ -17,6 +17,8 @@ class _Notifier(BaseModel):
     """Tells notifiers apart in the outbox. The kind, unless given."""
     streams: tuple[str, ...] = ()
     """The streams that it is told about. Empty means all."""
+    dashboard_url: PlainUrl | None = None
+    """Where its readers reach the dashboard, for a link to the incident."""
 
     @model_validator(mode="before")
     @classmethod

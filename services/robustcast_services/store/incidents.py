@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any
 
 from sqlalchemy import (
@@ -25,6 +25,8 @@ from robustcast.core.errors import InputError
 from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label
 
 OPEN, ACKNOWLEDGED, SILENCED, RESOLVED = "open", "acknowledged", "silenced", "resolved"
+TURN = "incidents"
+"""The turn that every writer of incidents and of the outbox takes."""
 LONGEST_SILENCE = timedelta(days=366)
 LONGEST_NAME = 100
 
@@ -44,6 +46,7 @@ incidents = Table(
     Column("updated_at", UtcTime, nullable=False),
     Column("resolved_at", UtcTime),
     Column("paged_at", UtcTime),
+    Column("paged_kind", Text),
     Column("paged_series", Integer),
     Column("acknowledged_at", UtcTime),
     Column("acknowledged_by", Text),
@@ -77,6 +80,8 @@ class StoredIncident:
     resolved_at: datetime | None
     paged_at: datetime | None
     """When the notifiers were told. None for what was only recorded, and for history."""
+    paged_kind: str | None
+    """Its kind when they were first told."""
     paged_series: int | None
     """How many series it had when they were last told."""
     acknowledged_at: datetime | None
@@ -99,15 +104,26 @@ class StoredIncident:
         return {"status": self.status(now)} | {
             name: value.isoformat() if isinstance(value, datetime) else value
             for name, value in asdict(self).items()
-            if name not in ("key", "paged_series")
+            if name not in ("key", "paged_kind", "paged_series")
         }
+
+
+def some(names: list[str], shown: int = 10) -> str:
+    """The first few of an incident's series or variables, on one line."""
+    first = ", ".join(" ".join(name[:LONGEST_NAME].split()) for name in names[:shown])
+    return first if len(names) <= shown else f"{first} and {len(names) - shown:,} more"
+
+
+def when(moment: datetime) -> str:
+    """One of an incident's times, for people."""
+    return moment.strftime("%Y-%m-%d" if moment.time() == time() else "%Y-%m-%d %H:%M %Z").strip()
 
 
 def _incident(row: Row[*tuple[Any, ...]]) -> StoredIncident:
     labels = {
-        name: to_label(time, row.timezone)
+        name: to_label(moment, row.timezone)
         for name in ("since", "opened", "closed")
-        if (time := getattr(row, name))
+        if (moment := getattr(row, name))
     }
     return StoredIncident(**{**row._mapping, **labels})
 
@@ -168,6 +184,15 @@ def unresolved(connection: Connection, stream: str | None = None) -> list[Stored
     return history(connection, stream, resolved=False, limit=None)
 
 
+def paged(connection: Connection, resolved_since: datetime) -> list[StoredIncident]:
+    """Those that notifiers were told of, and that are open or only just resolved."""
+    ended = incidents.c.resolved_at
+    query = select(incidents).where(
+        incidents.c.paged_at.is_not(None), ended.is_(None) | (ended >= resolved_since)
+    )
+    return sorted(map(_incident, connection.execute(query)), key=lambda incident: incident.id)
+
+
 def add(connection: Connection, now: datetime, **values: Any) -> StoredIncident:
     entry = incidents.insert().values(created_at=now, updated_at=now, **values)
     return _incident(connection.execute(entry.returning(incidents)).one())
@@ -204,10 +229,15 @@ def silence(
     return change(connection, incident, silenced_until=until or now)
 
 
-def _still_open(connection: Connection, incident_id: int) -> StoredIncident:
+def require(connection: Connection, incident_id: int) -> StoredIncident:
     incident = find(connection, incident_id)
     if incident is None:
         raise InputError(f"There is no incident {incident_id}. `robustcast alerts` lists them.")
+    return incident
+
+
+def _still_open(connection: Connection, incident_id: int) -> StoredIncident:
+    incident = require(connection, incident_id)
     if incident.resolved_at:
         raise InputError(f"Incident {incident_id} is already resolved.")
     return incident

@@ -12,7 +12,6 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
-    func,
     select,
 )
 
@@ -76,6 +75,11 @@ def change(connection: Connection, message: Message, **values: Any) -> None:
     connection.execute(outbox.update().filter_by(id=message.id).values(**values))
 
 
+def postpone(connection: Connection, notifier: str, until: datetime) -> None:
+    early = outbox.update().filter_by(status=PENDING, notifier=notifier)
+    connection.execute(early.where(outbox.c.due_at < until).values(due_at=until))
+
+
 def about(connection: Connection, incident_id: int) -> list[Message]:
     """An incident's messages, oldest first."""
     query = select(outbox).filter_by(incident_id=incident_id).order_by(outbox.c.id)
@@ -91,13 +95,6 @@ def pending(connection: Connection, notifier: str) -> list[Message]:
     """Oldest first."""
     query = select(outbox).filter_by(status=PENDING, notifier=notifier).order_by(outbox.c.id)
     return [Message(*row) for row in connection.execute(query)]
-
-
-def oldest_pending(connection: Connection, notifier: str) -> tuple[int, datetime | None]:
-    """How many messages wait, and since when."""
-    query = select(func.count(), func.min(outbox.c.queued_at))
-    waiting, since = connection.execute(query.filter_by(status=PENDING, notifier=notifier)).one()
-    return waiting, since
 
 
 def last_tried(connection: Connection, notifier: str) -> Message | None:

@@ -107,7 +107,7 @@ monitors = Table(
     Column("timezone", Text),
     Column("updated_at", UtcTime, nullable=False),
     Column("end_period", BigInteger, nullable=False),
-    Column("history_end", BigInteger, nullable=False),
+    Column("history_end", BigInteger),
     Column("layout", Text, nullable=False),
     Column("state", LargeBinary, nullable=False),
 )
@@ -136,8 +136,8 @@ class Standing:
     updated_at: datetime
     end_period: int
     """It has seen every block before this period."""
-    history_end: int
-    """Blocks that end by this period came with the first load."""
+    history_end: int | None
+    """Where the first load ended. None while that is still being read."""
     layout: str
     """A digest of what it watches. When that changes, it starts afresh."""
 
@@ -216,6 +216,15 @@ def add_blocks(
         insert_frame(connection, table, named)
 
 
+def add_scored(connection: Connection, stream: str, rows: "pl.DataFrame") -> None:
+    import polars as pl
+
+    from robustcast_services.store.bulk import insert_frame
+
+    named = rows.sort("time", "series").with_columns(stream=pl.lit(stream))
+    insert_frame(connection, scored_forecasts, named)
+
+
 def drop_before(connection: Connection, table: Table, stream: str, time: datetime) -> None:
     connection.execute(table.delete().filter_by(stream=stream).where(table.c.time < time))
 
@@ -240,7 +249,7 @@ def latest_evidence(connection: Connection, stream: str) -> dict[str | None, flo
         table.c.stream == stream, table.c.time == _newest(table, stream), table.c.evidence >= 0
     )
     rows = connection.execute(query.order_by(table.c.evidence.desc(), table.c.variable))
-    return {variable: evidence for variable, evidence in rows}
+    return {row.variable: row.evidence for row in rows}
 
 
 def blocks(
@@ -304,6 +313,11 @@ def add_icp(
             result=result,
         )
     )
+
+
+def has_icp(connection: Connection, incident_id: int, stream: str) -> bool:
+    query = select(icp_results.c.id).filter_by(stream=stream, incident_id=incident_id)
+    return connection.scalar(query.limit(1)) is not None
 
 
 def icp_history(

@@ -1,0 +1,113 @@
+"""The monitor role: turn queued scores, a silent feed and failed jobs into stored incidents."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from robustcast.monitoring.report import Incident
+from robustcast.monitoring.settings import Kind
+from robustcast.tables.grid import Grid
+from robustcast_services.config import Config, StreamConfig
+from robustcast_services.monitor import feeds, lifecycle
+from robustcast_services.store import incidents, observations, scores
+from robustcast_services.store.database import Store
+from robustcast_services.store.incidents import StoredIncident
+
+_LONGEST_ERROR = 1000
+
+
+@dataclass(frozen=True)
+class WatchResult:
+    blocks: int
+    """Blocks seen for the first time."""
+    opened: int
+    resolved: int
+
+
+def watch(store: Store, config: Config, stream: StreamConfig, now: datetime) -> WatchResult:
+    """Judge whatever the trainer has scored, and check that the feed is alive."""
+    with store.lock(f"monitor {stream.name}"):
+        with store.read() as connection:
+            data = observations.describe(connection, stream.name)
+            queued = scores.waiting(connection, stream.name)
+            before = _tally(connection, stream.name)
+        if data is None:
+            return WatchResult(0, 0, 0)
+        blocks = 0
+        if queued:
+            # Only now, as most looks find nothing and the detectors are slow to import.
+            from robustcast_services.monitor.backlog import consume
+
+            blocks = consume(store, config, stream, data.grid, queued, now)
+        with store.write(incidents.TURN) as connection:
+            _check_feed(connection, config, stream, data.grid, data.last_period, now)
+            after = _tally(connection, stream.name)
+    return WatchResult(blocks, after[0] - before[0], after[1] - before[1])
+
+
+def job_failed(
+    store: Store, config: Config, stream: str, job: str, error: str, now: datetime
+) -> None:
+    """Open an incident for a job, or update the one that its earlier failures opened."""
+    with store.write(incidents.TURN) as connection:
+        earlier = _find_open(connection, stream, _job_key(job))
+        since = earlier.since if earlier else now
+        incident = Incident(
+            key=earlier.key if earlier else f"{_job_key(job)}{now.isoformat()}",
+            kind=Kind.JOB_FAILED,
+            series=(),
+            opened=since,
+            since=since,
+            closed=None,
+            variables=(),
+            pages=Kind.JOB_FAILED in config.streams[stream].monitor.pages,
+            message=(
+                f"The {job} job has been failing since {since:%Y-%m-%d %H:%M} UTC: "
+                f"{error[:_LONGEST_ERROR].rstrip('. ')}. Nothing stored is lost. Fix the cause, "
+                "then wait for the next slot or use `robustcast run`."
+            ),
+        )
+        stored = lifecycle.record(connection, stream, incident, "UTC", now)
+        lifecycle.page(connection, config.notifiers, stored, now)
+
+
+def job_succeeded(store: Store, config: Config, stream: str, job: str, now: datetime) -> None:
+    """Resolve the job's incident, if it has one."""
+    with store.read() as connection:
+        if _find_open(connection, stream, _job_key(job)) is None:
+            return
+    with store.write(incidents.TURN) as connection:
+        if failure := _find_open(connection, stream, _job_key(job)):
+            lifecycle.resolve(connection, failure, now, now)
+
+
+def _check_feed(
+    connection: Connection,
+    config: Config,
+    stream: StreamConfig,
+    grid: Grid,
+    last_period: int,
+    now: datetime,
+) -> None:
+    stale = feeds.track(connection, stream, grid, last_period, now)
+    known = _find_open(connection, stream.name, feeds.STALE_KEY)
+    if known and (stale is None or stale.key != known.key):
+        lifecycle.resolve(connection, known, now, now)
+    # A failing ingest job explains a silent feed, and has paged already.
+    elif stale and not known and not _find_open(connection, stream.name, _job_key("ingest")):
+        stored = lifecycle.record(connection, stream.name, stale, "UTC", now)
+        lifecycle.page(connection, config.notifiers, stored, now)
+
+
+def _job_key(job: str) -> str:
+    return f"{lifecycle.OWN_KEY}{job}:"
+
+
+def _find_open(connection: Connection, stream: str, key_start: str) -> StoredIncident | None:
+    still_open = incidents.unresolved(connection, stream)
+    return next((each for each in still_open if each.key.startswith(key_start)), None)
+
+
+def _tally(connection: Connection, stream: str) -> tuple[int, int]:
+    return incidents.count(connection, stream), incidents.count(connection, stream, resolved=True)
