@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from robustcast.core.errors import InputError
+from robustcast_services.cli import alerts
 from robustcast_services.failures import describe, is_expected
 
 
@@ -44,6 +45,9 @@ def robustcast(
     ] = False,
 ) -> None:
     """Forecasts that hold up when the world shifts."""
+
+
+app.add_typer(alerts.app, name="alerts")
 
 
 def main() -> None:
