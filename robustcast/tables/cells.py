@@ -1,0 +1,226 @@
+"""Cells to numbers or labels."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from robustcast.tables.limits import MAX_LABEL
+from robustcast.tables.raw import Raw, counted, fold, listed, quoted
+
+_ABSENT = [
+    *("", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", ".", "..", "...", "-", "--"),
+    *("–", "—", "?", "#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+]
+# These are labels in a column of text: a holiday of "None" is information.
+_ABSENT_NUMBERS = [*_ABSENT, "none", "missing", "nil"]
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_SPELLING = {
+    mark: rf"^[+-]?(\d*|[1-9]\d{{0,2}}([{group} '’]\d{{2,3}})*[{group} '’]\d{{3}})"
+    rf"([{mark}]\d*)?(e[+-]?\d+)?$"
+    for mark, group in (".,", ",.")
+}
+_MANY_LABELS = 50
+_FIRST_CELLS = 200
+
+
+def per_distinct(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert each distinct value once."""
+    distinct = cells.unique().drop_nulls()
+    converted = convert(distinct)
+    if distinct.is_empty():
+        return cells.cast(converted.dtype)
+    if converted.dtype == distinct.dtype and converted.equals(distinct):
+        return cells
+    return cells.replace_strict(distinct, converted, default=None, return_dtype=converted.dtype)
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Cells as they would be typed: the number 7.0 is "7"."""
+    if cells.dtype.is_float():
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if cells.dtype == pl.Duration:
+        return cells.dt.to_string("iso")
+    return cells.cast(pl.String)
+
+
+def clean_labels(raw: Raw, cells: pl.Series, absent: Sequence[str] = ()) -> pl.Series:
+    """Text without padding or control characters. Empty and `absent` cells become null."""
+    markers = ["", *(marker.strip().lower() for marker in absent)]
+
+    def clean(text: pl.Series) -> pl.Series:
+        text = text.str.normalize("NFC").str.replace_all(r"\x1b\[[\d;]*m|[\ufeff\u200b]", "")
+        text = text.str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars()
+        return text.set(text.str.to_lowercase().is_in(markers), None)
+
+    labels = per_distinct(as_text(cells), clean)
+    if (labels.str.len_bytes() > MAX_LABEL).any():
+        problem = f"is longer than {MAX_LABEL} characters"
+        raw.refuse(cells, labels.str.len_chars() > MAX_LABEL, problem, "Use a shorter label.")
+    return labels
+
+
+def merge_spellings(
+    labels: pl.Series, title: str, notes: list[str], times: pl.Series | None = None
+) -> pl.Series:
+    """Read a rare "london" or "London." as the usual "London", unless both share one of `times`."""
+    alike = defaultdict(list)
+    for label in labels.unique().drop_nulls().sort():
+        alike[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
+    groups = [group for group in alike.values() if len(group) > 1]
+    if not groups:
+        return labels
+    counts = dict(labels.alias("label").value_counts().iter_rows())
+    usual = {}
+    for group in groups:
+        commonest = max(group, key=counts.__getitem__)
+        for label in group:
+            if counts[label] * 4 <= counts[commonest] and not (
+                times is not None
+                and times.filter(labels == label)
+                .is_in(times.filter(labels == commonest).implode())
+                .any()
+            ):
+                usual[label] = commonest
+    if usual:
+        changes = (f"{quoted(rare)} as {quoted(common)}" for rare, common in usual.items())
+        notes.append(f"In {title}, read {listed(changes, 3)}.")
+    return labels.replace(usual) if usual else labels
+
+
+@dataclass(frozen=True)
+class CellReader:
+    """Reads the columns of one raw table, which share a way of writing numbers."""
+
+    raw: Raw
+    missing: Sequence[str] = ()
+    decimal: str | None = None
+    ignore: Sequence[str] = ()
+    """Columns that say nothing about the decimal mark, such as times written 10.30."""
+
+    def numbers(self, cells: pl.Series, remedy: str = "") -> pl.Series:
+        """Finite numbers and nulls."""
+        values, bad = self._parse(cells)
+        remedy = f"Correct it, or list it in --missing if it means no value{remedy}."
+        self.raw.refuse(cells, bad, "is not a number", remedy)
+        return values
+
+    def labels(self, cells: pl.Series) -> pl.Series:
+        return clean_labels(self.raw, cells, [*_ABSENT, *self.missing])
+
+    def numbers_or_labels(self, cells: pl.Series) -> pl.Series:
+        """Labels if the column is mostly words. A stray word among numbers is refused."""
+        if cells.dtype.is_temporal():
+            return self.labels(cells)
+        values, bad = self._parse(cells)
+        if not bad.any():
+            return values
+        words = as_text(cells.filter(bad).unique())
+        with_units = len(words) > _MANY_LABELS and words.str.contains(r"^-?[\d.,]+ ?\D+$").all()
+        if len(words) >= values.drop_nulls().n_unique() and not with_units:
+            return self.labels(cells)
+        return self.numbers(cells, ", or name the column in --categorical if it holds labels")
+
+    def _parse(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The numbers, and which cells hold something else."""
+        bad = pl.Series([False])
+        if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+            values = cells.cast(pl.Float64)
+            mark = "."
+        else:
+            text = as_text(cells)
+            values = text.cast(pl.Float64, strict=False)
+            odd = values.is_null() & text.is_not_null()
+            mark = self._mark(text, _plain(text.filter(odd).unique()))
+            if mark == "," or odd.any():
+                redo = odd if mark == "." else text.is_not_null()
+                again = per_distinct(text.filter(redo), lambda cells: self._spelt(cells, mark))
+                values = values.scatter(redo.arg_true(), again)
+                bad = values.is_null() & redo
+        if not values.is_finite().all():
+            if infinite := values.is_infinite().sum():
+                self.raw.notes.append(
+                    f"{self.raw.name}, column {quoted(cells.name)}: "
+                    f"read {counted(int(infinite), 'infinite value')} as missing."
+                )
+            values = values.set(~values.is_finite().fill_null(True), None)
+        if self.missing:
+            sentinels = _to_floats(_plain(pl.Series(self.missing)), ".").drop_nulls()
+            values = values.set(values.is_in(sentinels.implode()).fill_null(False), None)
+        return values, bad
+
+    def _spelt(self, cells: pl.Series, mark: str) -> pl.Series:
+        """Numbers as people write them: NaN where absent, and null where unreadable."""
+        lower = cells.str.strip_chars().str.to_lowercase()
+        absent = lower.is_in([*_ABSENT_NUMBERS, *(word.strip().lower() for word in self.missing)])
+        plain = _plain(cells)
+        values = _to_floats(plain, mark)
+        if (lower.is_in(list(_TRUTHS)) | absent).all():
+            values = lower.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+        return values.set(absent | (plain == "-"), float("nan"))
+
+    def _mark(self, text: pl.Series, odd: pl.Series) -> str:
+        """The decimal mark. In 1,234 and 1.234 it could also be a thousands separator."""
+        if self.decimal:
+            return self.decimal
+        regional = self.raw.separator not in (",", None)
+        commas = odd.str.contains(r"^[+-]?\d[\d ]*[.,][\d.,]*\d").any()
+        if not commas and not regional:
+            return "."
+        # The first cells nearly always settle it, which spares a pass over the rest.
+        if not commas and _shown_marks(text.head(_FIRST_CELLS)) == {"."}:
+            return "."
+        distinct = _plain(text.unique())
+        points, decimal_commas = (_shows(distinct, mark).sum() for mark in ".,")
+        if points or decimal_commas:
+            return "." if points >= decimal_commas else ","
+        doubtful = distinct.str.contains(_EITHER_MARK)
+        if not doubtful.any():
+            return "."
+        elsewhere = _shown_marks(_plain(pl.Series(list(self._other_cells()), dtype=pl.String)))
+        if len(elsewhere) == 1:
+            return elsewhere.pop()
+        if not regional and distinct.str.contains(r"^[+-]?[1-9]\d{0,2}$").any():
+            return "."
+        self.raw.refuse(
+            text,
+            _plain(text).str.contains(_EITHER_MARK),
+            "could have a decimal mark or a thousands separator",
+            "Say which mark is the decimal one: --decimal . or --decimal ,",
+        )
+        return "."
+
+    def _other_cells(self) -> Iterable[str]:
+        ignored = {fold(name) for name in self.ignore}
+        used = [i for i, name in enumerate(self.raw.header) if fold(name) not in ignored]
+        return (row[i] for row in self.raw.sample for i in used if i < len(row))
+
+
+def _plain(text: pl.Series) -> pl.Series:
+    """Without currency, per cent, padding and the accountant's ways of writing a minus."""
+    text = text.str.normalize("NFKC").str.to_lowercase().str.replace_all("[−–]", "-")
+    text = text.str.replace_all(r"[\p{Sc}%\x00]|^'", "").str.strip_chars()
+    text = text.str.replace(r"^\(\s*(.*\d)\s*\)$", "-$1").str.replace(r"^(.*\d)-$", "-$1")
+    return text.str.replace(r"^-\s+", "-")
+
+
+def _to_floats(plain: pl.Series, mark: str) -> pl.Series:
+    group = re.escape("," if mark == "." else ".")
+    digits = plain.str.replace_all(f"[{group} '’]", "").str.replace(",", ".", literal=True)
+    valid = plain.str.contains(_SPELLING[mark]) | plain.str.contains(r"^[+-]?inf(inity)?$")
+    return digits.cast(pl.Float64, strict=False).set(~valid, None)
+
+
+def _shows(plain: pl.Series, mark: str) -> pl.Series:
+    """Which cells are numbers only if `mark` is the decimal mark."""
+    other = "," if mark == "." else "."
+    number = plain.str.contains(_SPELLING[mark]) & plain.str.contains(r"\d")
+    return number & ~plain.str.contains(_SPELLING[other])
+
+
+def _shown_marks(plain: pl.Series) -> set[str]:
+    return {mark for mark in ".," if _shows(plain, mark).any()}

@@ -1,0 +1,195 @@
+"""Files, patterns and uploads to tables."""
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from robustcast.core.errors import InputError
+from robustcast.tables.cells import CellReader, as_text
+from robustcast.tables.columns import Columns
+from robustcast.tables.formats import Upload, from_frame, read_raw, table_files
+from robustcast.tables.grid import Grid
+from robustcast.tables.limits import MAX_FILES, check_limit
+from robustcast.tables.naming import names_from_files
+from robustcast.tables.raw import Raw, Wanted, fold, listed, quoted
+from robustcast.tables.rows import drop_blank_rows, wanted_for
+from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
+from robustcast.tables.tidy import assemble
+
+__all__ = ["Sources", "Upload", "expand", "read_frame", "read_future", "read_raws", "read_table"]
+
+Source = str | os.PathLike[str] | Upload | bytes
+Sources = Source | Sequence[Source]
+
+
+def read_table(
+    sources: Sources, columns: Columns, grid: Grid | None = None, *, partial: bool = False
+) -> Table:
+    """Read files, folders, patterns or uploads as one Table. The rest is as for `tidy`."""
+    raws = read_raws(sources, wanted_for(columns))
+    pattern = any(_is_pattern(source) for source in _each(sources))
+    return assemble(raws, columns, grid, partial=partial, from_pattern=pattern)
+
+
+def read_future(sources: Sources | Any, table: Table) -> Table:
+    """`table` with future values of its known covariates, from files or a frame.
+
+    Rows that name no series serve them all. Targets, and periods that have one, are left alone.
+    """
+    frame = table.frame
+    known = [name for name in table.columns.known if name in frame.columns]
+    if not known:
+        raise InputError("--future gives values of known covariates. Name them with --known.")
+    labelled = tuple(name for name in known if frame.schema[name] == pl.String)
+    columns = replace(
+        table.columns,
+        # The series of a wide table or of several files are named as in the forecast.
+        series=table.columns.series or ("series",),
+        known=tuple(known),
+        past=(),
+        categorical=labelled,
+        wide=(),
+        known_at=None,
+        gaps="missing",
+        repeats="refuse" if table.columns.repeats == "refuse" else "mean",
+    )
+    wanted = wanted_for(columns)
+    is_frame = hasattr(sources, "columns")
+    raws = [from_frame("the future", sources, wanted)] if is_frame else read_raws(sources, wanted)
+    place = listed(raw.name for raw in raws)
+    if not any(raw.find(name) for raw in raws for name in known):
+        raws[0].column(known[0], "--known")
+    future = assemble(raws, columns, table.grid, partial=True)
+    rows = future.frame.drop(TARGET)
+    for name in set(rows.columns) & set(known) - set(labelled):
+        if rows.schema[name] == pl.String:
+            raise InputError(
+                f"{place}: column {quoted(name)} holds {quoted(rows[name].drop_nulls()[0])}, "
+                "but numbers in the history. Correct it, or list it in --missing."
+            )
+
+    last = pl.col(TIME).filter(pl.col(TARGET).is_not_null()).max().alias("__last__")
+    ends = frame.group_by(SERIES).agg(last)
+    if (rows[SERIES] == columns.target).all() or rows[SERIES].n_unique() == ends.height == 1:
+        rows = rows.drop(SERIES).join(ends, how="cross")
+    else:
+        rows = rows.join(ends, on=SERIES)
+    rows = rows.filter((pl.col(TIME) > pl.col("__last__")).fill_null(True)).drop("__last__")
+    if rows.is_empty():
+        raise InputError(
+            f"{place} has no row after the last target of any series of the history, such as "
+            f"{quoted(frame[SERIES][0])}. Check its times and series names."
+        )
+    given = [name for name in known if name in rows.columns]
+    joined = table.latest().frame.join(
+        rows, on=[SERIES, TIME], how="full", coalesce=True, suffix="__new__"
+    )
+    joined = joined.with_columns(
+        joined[f"{name}__new__"].fill_null(joined[name]).alias(name) for name in given
+    )
+    kept = pl.DataFrame([joined[name] for name in frame.columns if name != KNOWN_AT])
+    return replace(table, frame=kept.sort(SERIES, TIME), notes=(*table.notes, *future.notes))
+
+
+def read_frame(
+    sources: Sources,
+    *,
+    missing: Sequence[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+    file_column: str | None = None,
+) -> pl.DataFrame:
+    """Read any table, with no time column needed. Text columns become Float64 or String.
+
+    `file_column`, if no file has it, is added with each file's name.
+    """
+    raws = read_raws(sources, Wanted(sheet=sheet))
+    frames = []
+    for raw in raws:
+        drop_blank_rows(raw)
+        if raw.frame.is_empty():
+            raise InputError(f"{raw.name} has a header but no rows. Export it again.")
+        _drop_units_and_totals(raw)
+        reader = CellReader(raw, missing, decimal)
+        cells = [raw.frame[name] for name in raw.names]
+        typed = [
+            reader.numbers_or_labels(column)
+            if column.dtype == pl.String or (column.dtype.is_numeric() and missing)
+            else column
+            for column in cells
+            if column.count() or column.name in raw.header
+        ]
+        frames.append(pl.DataFrame(typed))
+    spellings = {fold(name): name for frame in reversed(frames) for name in frame.columns}
+    if len(frames) > 1 and all(len(set(map(fold, f.columns))) == f.width for f in frames):
+        frames = [frame.rename(lambda name: spellings[fold(name)]) for frame in frames]
+    if file_column and fold(file_column) not in spellings:
+        names = names_from_files([raw.name for raw in raws], asked=True)
+        frames = [
+            frame.with_columns(pl.lit(name).alias(file_column))
+            for frame, name in zip(frames, names, strict=True)
+        ]
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
+def read_raws(sources: Sources, wanted: Wanted) -> list[Raw]:
+    raws = [raw for file in expand(sources) for raw in read_raw(file, wanted)]
+    check_limit("The data", len(raws), MAX_FILES, "files", "Join them into fewer.")
+    return raws
+
+
+def expand(sources: Sources) -> list[Path | Upload]:
+    """Every file meant, once."""
+    files: dict[object, Path | Upload] = {}
+    for source in _each(sources):
+        if isinstance(source, bytes | Upload):
+            files[len(files)] = (
+                Upload("the upload", source) if isinstance(source, bytes) else source
+            )
+            continue
+        path = Path(source).expanduser()
+        if path.is_dir():
+            inside = [p.relative_to(path).as_posix() for p in path.iterdir() if p.is_file()]
+            found = [path / name for name in table_files(inside)]
+        elif _is_pattern(source):
+            matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+            found = [match for match in matches if match.is_file() and match.name[:2] != "~$"]
+        else:
+            found = [path]
+        if not found:
+            raise InputError(f"No table was found at {source}. Check the path.")
+        for file in found:
+            files.setdefault(file.absolute(), file)
+    if not files:
+        raise InputError("No data was given. Name at least one file.")
+    check_limit("The data", len(files), MAX_FILES, "files", "Join them into fewer.")
+    return list(files.values())
+
+
+def _each(sources: Sources) -> Sequence[Source]:
+    return [sources] if isinstance(sources, str | bytes | os.PathLike | Upload) else sources
+
+
+def _is_pattern(source: Source) -> bool:
+    if isinstance(source, bytes | Upload):
+        return False
+    return any(sign in str(source) for sign in "*?[") and not Path(source).exists()
+
+
+def _drop_units_and_totals(raw: Raw) -> None:
+    """With no time column to go by, such rows show by their cells."""
+    if raw.frame.height < 5:
+        return
+    cells = [as_text(raw.frame[name]) for name in raw.names if raw.frame.schema[name] == pl.String]
+    digits = [column.head(20).str.contains(r"^\W*\d").fill_null(False) for column in cells]
+    numeric = [column for column in digits if column.slice(1).all()]
+    if numeric and not any(column[0] for column in numeric):
+        raw.frame = raw.frame.slice(1)
+    total = r"(?i)^\s*((grand )?totals?|sum|```):?\s*$"
+    if any(c.tail(1).str.contains(total).any() and c.str.contains(total).sum() == 1 for c in cells):
+        raw.frame = raw.frame.head(-1)

@@ -1,0 +1,285 @@
+"""Raw tables or a frame to one Table."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from robustcast.core.errors import InputError
+from robustcast.tables.cells import merge_spellings
+from robustcast.tables.columns import Columns
+from robustcast.tables.formats import from_frame
+from robustcast.tables.frequency import declared_grid, infer_grid, nearest_periods
+from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.limits import check_shape, check_span
+from robustcast.tables.naming import follow_each_other, names_from_files
+from robustcast.tables.raw import FILE, Raw, counted, listed, place_of, quoted
+from robustcast.tables.repeats import PERIOD, combine_repeats, drop_part_periods
+from robustcast.tables.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
+from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
+from robustcast.tables.times import UnsettledOrderError
+from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_offsets
+
+
+def tidy(
+    frame: Any,
+    columns: Columns,
+    grid: Grid | None = None,
+    *,
+    partial: bool = False,
+    name: str = "the table",
+) -> Table:
+    """Bring a polars or pandas frame to a Table.
+
+    With `grid`, rows must fit it; otherwise it is inferred. With `partial`, the target, series and
+    covariate columns may be absent, as in a file of future weather. Messages call the frame `name`.
+    """
+    return assemble([from_frame(name, frame, wanted_for(columns))], columns, grid, partial=partial)
+
+
+def assemble(
+    raws: Sequence[Raw],
+    columns: Columns,
+    grid: Grid | None,
+    *,
+    partial: bool,
+    from_pattern: bool = False,
+) -> Table:
+    """One Table from raw tables, whose cells are released as they are read."""
+    place = raws[0].name if len(raws) == 1 else f"The set of {len(raws):,} files"
+    for raw in raws:
+        if len(raws) == 1 or not raw.frame.is_empty():
+            prepare(raw, columns)
+    notes = [f"{raw.name} has no rows." for raw in raws if raw.frame.is_empty()]
+    raws = [raw for raw in raws if not raw.frame.is_empty()]
+    if not raws:
+        raise EmptyTableError(f"{place} has a header but no rows. Export it again.")
+
+    rows, zone, dayfirst = _stack(raws, columns, partial, from_pattern, notes)
+    check_shape(place, rows.height, 1)
+    columns = replace(columns, dayfirst=dayfirst)
+    notes[:0] = dict.fromkeys(note for raw in raws for note in raw.notes)
+    if not partial and rows[TARGET].null_count() == rows.height and grid is None:
+        raise InputError(f"{place} has no value in {quoted(columns.target)}. Check --target.")
+    rows = _in_one_zone(rows, zone, columns, grid, raws, notes)
+    if rows.is_empty():
+        raise EmptyTableError(f"{place} has no rows at times that exist. Check --timezone.")
+    rows, grid = _on_grid(_sorted(rows), columns, grid, place, raws, notes)
+    if columns.repeats in ("sum", "count") and columns.frequency:
+        rows = drop_part_periods(rows, grid, notes)
+    rows = combine_repeats(rows, columns, raws, notes)
+    if (columns.gaps == "zero" or columns.repeats == "count") and KNOWN_AT not in rows.columns:
+        rows = _with_zeros(rows)
+    elif not partial:
+        _note_gaps(rows, notes)
+    rows = rows.with_columns(grid.times(rows[PERIOD].to_numpy()).alias(TIME))
+    order = [SERIES, TIME, TARGET, *columns.covariates, KNOWN_AT]
+    frame = pl.DataFrame([rows[name] for name in order if name in rows.columns])
+    return Table(frame, grid, columns, tuple(notes))
+
+
+class EmptyTableError(InputError):
+    """The columns are there, but no rows."""
+
+
+def _stack(
+    raws: Sequence[Raw], columns: Columns, partial: bool, from_pattern: bool, notes: list[str]
+) -> tuple[pl.DataFrame, str | None, bool | None]:
+    """Every file's rows with FILE and SERIES, the zone that they came with, and the date order."""
+    absent = [name for name in columns.series if not any(raw.find(name) for raw in raws)]
+    by_file = (
+        len(absent) == 1
+        and (len(raws) > 1 or from_pattern)
+        and not any(raw.similar(absent[0]) for raw in raws[:10])
+    )
+    if by_file or (partial and len(absent) == len(columns.series)):
+        columns = replace(columns, series=tuple(n for n in columns.series if n not in absent))
+    parsed = _parse_each(raws, columns, partial)
+    frames = [rows.frame for rows in parsed]
+
+    names = names_from_files([raw.name for raw in raws], asked=by_file)
+    if not by_file and len(raws) > 1 and SERIES not in frames[0].columns:
+        by_file = len(set(names)) > 1 and not follow_each_other(frames)
+        if not by_file:
+            notes.append("Read the files as parts of one series; --series NAME keeps them apart.")
+    if by_file:
+        notes.append(f"Named the series after their files: {listed(sorted(set(names)))}.")
+    for index, frame in enumerate(frames):
+        series = pl.lit((by_file and names[index]) or columns.target)
+        if SERIES in frame.columns:
+            series = series + " / " + pl.col(SERIES) if by_file else pl.col(SERIES)
+        frames[index] = frame.with_columns(
+            series.alias(SERIES), pl.lit(index, pl.UInt16).alias(FILE)
+        )
+
+    for name in columns.covariates:
+        _check_kinds_agree(name, frames, raws)
+    rows = pl.concat(frames, how="diagonal_relaxed")
+    labels = [
+        merge_spellings(rows[name], f"column {quoted(name)}", notes)
+        for name in columns.covariates
+        if rows.schema.get(name) == pl.String
+    ]
+    if columns.series:
+        labels.append(merge_spellings(rows[SERIES], "the series names", notes, rows[TIME]))
+    zone = next((part.zone for part in parsed if part.zone), None)
+    orders = {part.dayfirst for part in parsed} - {None}
+    return rows.with_columns(labels), zone, orders.pop() if len(orders) == 1 else columns.dayfirst
+
+
+def _parse_each(raws: Sequence[Raw], columns: Columns, partial: bool) -> list[Rows]:
+    """A file whose dates could be read two ways follows the others, if they agree."""
+    parsed: dict[int, Rows] = {}
+
+    def parse(index: int, dayfirst: bool | None) -> None:
+        raw = raws[index]
+        parsed[index] = typed_rows(raw, replace(columns, dayfirst=dayfirst), partial=partial)
+        raw.frame = raw.frame.clear()
+
+    for index in range(len(raws)):
+        with suppress(UnsettledOrderError):
+            parse(index, columns.dayfirst)
+    orders = {rows.dayfirst for rows in parsed.values()} - {None}
+    for index in range(len(raws)):
+        if index not in parsed:
+            parse(index, next(iter(orders)) if len(orders) == 1 else None)
+    return [parsed[index] for index in range(len(raws))]
+
+
+def _check_kinds_agree(name: str, frames: Sequence[pl.DataFrame], raws: Sequence[Raw]) -> None:
+    kinds = {
+        frame.schema[name] == pl.String: raw.name
+        for frame, raw in zip(frames, raws, strict=True)
+        if name in frame.columns and frame[name].count()
+    }
+    if len(kinds) > 1:
+        raise InputError(
+            f"Column {quoted(name)} holds numbers in {kinds[False]} but words in {kinds[True]}. "
+            "List the words in --missing, or name the column in --categorical."
+        )
+
+
+def _in_one_zone(
+    rows: pl.DataFrame,
+    typed_zone: str | None,
+    columns: Columns,
+    grid: Grid | None,
+    raws: Sequence[Raw],
+    notes: list[str],
+) -> pl.DataFrame:
+    zone = columns.timezone or (grid.timezone if grid else typed_zone)
+    if zone is None and OFFSET in rows.columns:
+        stamped = rows[OFFSET].is_not_null()
+        if grid or not stamped.all():
+            raise InputError(
+                f"{place_of(rows.filter(stamped).head(1), raws)}: this time has an offset from "
+                "UTC, but others have none. Say where those are local, with --timezone."
+            )
+        zone = zone_of_offsets(rows, notes)
+    if zone:
+        rule = columns.repeated_hour
+        if rule == "refuse" and columns.repeats != "refuse":
+            rule = "earlier"
+        rows = localise(rows, zone, rule, raws, notes)
+    if KNOWN_AT in rows.columns:
+        clock = Grid("second", timezone=zone)
+        known_at = clock.conform(rows[KNOWN_AT])
+        if KNOWN_OFFSET in rows.columns:
+            known_at = clock.conform(in_utc(rows[KNOWN_AT], rows[KNOWN_OFFSET])).fill_null(known_at)
+        rows = rows.with_columns(known_at.alias(KNOWN_AT)).drop(KNOWN_OFFSET, strict=False)
+    if grid:
+        times = [name for name in (TIME, KNOWN_AT) if name in rows.columns]
+        rows = rows.with_columns(grid.conform(rows[name]) for name in times)
+    return rows
+
+
+def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
+    series, time = pl.col(SERIES), pl.col(TIME)
+    in_order = (series > series.shift()) | ((series == series.shift()) & (time >= time.shift()))
+    return rows if rows.select(in_order.all()).item() else rows.sort(SERIES, TIME)
+
+
+def _on_grid(
+    rows: pl.DataFrame,
+    columns: Columns,
+    grid: Grid | None,
+    place: str,
+    raws: Sequence[Raw],
+    notes: list[str],
+) -> tuple[pl.DataFrame, Grid]:
+    """Add PERIOD to sorted rows."""
+    times = rows[TIME]
+    same_series = (rows[SERIES].slice(1) == rows[SERIES].head(-1)).to_numpy()
+    distinct = times.unique().sort()
+    _refuse_stray_times(rows, distinct, raws)
+    if grid is None:
+        grid = infer_grid(times, same_series)
+        if columns.frequency:
+            grid = declared_grid(columns.frequency, grid, times)
+        elif grid is None and len(distinct) == 1:
+            raise InputError(
+                f"{place} has only one time, {distinct[0]}, which shows no frequency. "
+                "Check --time, or set --frequency."
+            )
+        elif grid is None:
+            raise InputError(
+                f"{place} has times at no regular interval. To gather them into periods, set "
+                "--frequency (such as hourly or daily) and --repeats sum, mean or count."
+            )
+    periods, off = nearest_periods(grid, distinct)
+    if off.any():
+        if not columns.frequency:
+            strays = rows.filter(times.is_in(distinct.filter(off).implode()))
+            raise InputError(
+                f"{place_of(strays, raws)}: {strays[TIME][0]} falls between the {grid.name} times "
+                "of the other rows. Correct it, or set --frequency, with --repeats if several "
+                "rows then share a period."
+            )
+        periods = grid.periods(distinct)
+    elif moved := int((grid.times(periods) != distinct).sum()):
+        notes.append(f"Moved {counted(moved, 'time')} to the {grid.name} grid.")
+    span = f"{place}, from {distinct[0]} to {distinct[-1]},"
+    check_span(span, int((~same_series).sum()) + 1, int(periods[-1] - periods[0]) + 1)
+    position = np.searchsorted(distinct.to_physical().to_numpy(), times.to_physical().to_numpy())
+    rows = rows.with_columns(pl.Series(PERIOD, periods[position]))
+    return (rows.sort(SERIES, PERIOD, KNOWN_AT) if KNOWN_AT in rows.columns else rows), grid
+
+
+def _refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[Raw]) -> None:
+    """A mistyped year would stretch the grid, and move the start of the forecast."""
+    if len(distinct) < 8:
+        return
+    days = distinct.to_physical().to_numpy() / (DAY * 1e6)
+    edge = int(np.diff(days).argmax()) + 1
+    few, many = sorted((slice(0, edge), slice(edge, None)), key=lambda side: len(days[side]))
+    lonely = len(days[few]) <= max(1, len(days) // 15) and np.ptp(days[few]) < 32
+    if lonely and days[edge] - days[edge - 1] > max(300, np.ptp(days[many])):
+        strays = rows.filter(pl.col(TIME).is_in(distinct[few].implode()))
+        raise InputError(
+            f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "
+            f"from {distinct[many][0]} to {distinct[many][-1]}. Correct the year, or remove the row."
+        )
+
+
+def _with_zeros(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give absent periods a target of zero, from each series' first row to the last of all."""
+    observed = rows.filter(pl.col(TARGET).is_not_null())
+    if observed.is_empty():
+        return rows
+    last = observed[PERIOD].to_numpy().max()
+    every = observed.group_by(SERIES).agg(
+        pl.int_range(pl.col(PERIOD).min(), last + 1).alias(PERIOD)
+    )
+    absent = every.explode(PERIOD).join(rows, on=[SERIES, PERIOD], how="anti")
+    zeros = absent.with_columns(pl.lit(0.0).alias(TARGET))
+    return pl.concat([rows, zeros], how="diagonal").sort(SERIES, PERIOD)
+
+
+def _note_gaps(rows: pl.DataFrame, notes: list[str]) -> None:
+    skipped = (pl.col(PERIOD).diff() - 1).filter(pl.col(SERIES) == pl.col(SERIES).shift())
+    total, longest = rows.select(a=skipped.clip(0).sum(), b=skipped.max()).row(0)
+    if total:
+        notes.append(f"No row for {counted(total, 'period')}; the longest gap is {longest:,}.")

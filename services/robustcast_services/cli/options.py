@@ -1,0 +1,118 @@
+"""The options that say which columns mean what, shared by every command that reads data."""
+
+import csv
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+from robustcast.tables.columns import Columns
+
+Data = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="DATA...",
+        help="Files, folders or patterns: CSV, TSV, Parquet, JSON Lines, xlsx, gzip or zip.",
+        show_default=False,
+    ),
+]
+Horizon = Annotated[int, typer.Option(min=1, help="How many periods ahead to forecast.")]
+
+_LISTS = ("time", "series", "known", "past", "missing", "categorical", "wide")
+_ROLES, _READING = "Columns", "Reading the data"
+# Setting, placeholder, help panel and help.
+_OPTIONS = [
+    ("time", "COL[,COL]", _ROLES, "The time, or its parts, such as year,month,day,hour."),
+    ("target", "COL", _ROLES, "What to forecast."),
+    ("series", "COL[,COL]", _ROLES, "What tells series apart. For several files: their names."),
+    ("known", "A,B", _ROLES, "Covariates known ahead, such as holidays or weather forecasts."),
+    ("past", "A,B", _ROLES, "Covariates that are only ever used lagged."),
+    ("categorical", "A,B", _ROLES, "Covariates whose numbers are labels."),
+    ("wide", "A,B|*", _ROLES, "Columns that each hold one series; --target names their values."),
+    ("known_at", "COL", _ROLES, "When each value became known, for data that is revised."),
+    ("missing", "V,V", _READING, "Values that mean no value, such as -9999."),
+    ("timezone", "ZONE", _READING, "Where the times are local, such as Europe/Berlin."),
+    ("frequency", "STEP", _READING, "Gather rows into periods: hourly, daily, 15min and so on."),
+    ("repeats", "RULE", _READING, "Combine one period's rows by mean, sum, min, max or count."),
+    ("gaps", "RULE", _READING, "A period with no row is missing (the default) or zero."),
+    ("repeated_hour", "RULE", _READING, "When clocks go back: order, earlier or later."),
+    ("decimal", ".|,", _READING, "The decimal mark, where the file does not settle it."),
+    ("sheet", "NAME", _READING, "The sheet of a workbook."),
+]
+
+
+def split_names(text: str | list[str] | None) -> tuple[str, ...]:
+    """The names in `a,b`, or in several such. A name with a comma goes in double quotes."""
+    lines = [text] if isinstance(text, str) else text or []
+    rows = csv.reader((" ".join(line.splitlines()) for line in lines), skipinitialspace=True)
+    return tuple(name.strip() for row in rows for name in row if name.strip())
+
+
+def with_columns(command: Callable[..., None]) -> Callable[..., None]:
+    """Expand a command's `columns: Columns` parameter into the options that make one.
+
+    A parameter `column_settings` gets the options that were given instead, as a dictionary, and
+    then none is required.
+    """
+    hints = get_type_hints(command, include_extras=True)
+    complete = "columns" in hints
+    options = _parameters(required=("time", "target") if complete else ())
+
+    @wraps(command)
+    def expanded(**arguments: Any) -> None:
+        given = {option.name: arguments.pop(option.name) for option in options}
+        settings = {
+            name: split_names(value) if name in _LISTS else value
+            for name, value in given.items()
+            if value is not None
+        }
+        if complete:
+            command(**arguments, columns=Columns(**settings))
+        else:
+            command(**arguments, column_settings=settings)
+
+    own = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
+        for name, parameter in inspect.signature(command).parameters.items()
+        if name not in ("columns", "column_settings")
+    ]
+    expanded.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+    expanded.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
+    return expanded
+
+
+def _parameters(required: tuple[str, ...]) -> list[inspect.Parameter]:
+    def parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+        needed = name in required
+        return inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if needed else None,
+            annotation=Annotated[kind if needed else kind | None, option],
+        )
+
+    order = typer.Option(
+        "--dayfirst/--monthfirst",
+        help="How to read 01/02/2024, where the column does not settle it.",
+        rich_help_panel=_READING,
+        show_default=False,
+    )
+    return [
+        *(
+            parameter(
+                name,
+                list[str] if name in _LISTS else str,
+                typer.Option(
+                    f"--{name.replace('_', '-')}",
+                    metavar=metavar,
+                    help=text,
+                    rich_help_panel=panel,
+                    show_default=False,
+                ),
+            )
+            for name, metavar, panel, text in _OPTIONS
+        ),
+        parameter("dayfirst", bool, order),
+    ]
