@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from math import inf
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -109,6 +110,13 @@ class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return rows if weights is None or weights.all() else rows[np.flatnonzero(weights)]
 
     def _inputs(self, X: Any, *, reset: bool) -> Floats:
+        if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+            for name, kind in frame.schema.items():
+                if kind.is_temporal() or kind in (nw.String, nw.Categorical, nw.Enum):
+                    raise InputError(
+                        f"Column {name!r} does not hold numbers. Encode it, or take it out of X; "
+                        "labels of environments belong in anchor=."
+                    )
         with _as_input_error("X"):
             inputs: Floats = validate_data(
                 self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False

@@ -73,7 +73,9 @@ class AnchorBoosting(AnchorEstimator):
         return self
 
     def _predict(self, inputs: Floats) -> Floats:
-        trees = np.asarray(self._booster.predict(inputs, num_threads=self.n_jobs or 0))
+        trees = np.asarray(
+            self._booster.predict(inputs, num_threads=self.n_jobs or 0)
+        )
         return self.intercept_ + self._scale * trees
 
     def _settings(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustcast.core.anchor import checked_gammas, gamma_for_quantile
+from robustcast.core.anchor import ROUNDING, checked_gammas, gamma_for_quantile
 from robustcast.core.anchor_summary import AnchorRows, AnchorSummary, Penalty
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
@@ -77,7 +77,8 @@ class AnchorRegressionCV(LinearAnchorEstimator):
             if coder.levels
             else self.level_risks_.mean(axis=0)
         )
-        tied = gammas[self.risks_ <= self.risks_.min() * (1 + 1e-9)]
+        rounding = 1e-9 * self.risks_.min() + ROUNDING**2 * np.mean(rows.target**2)
+        tied = gammas[self.risks_ <= self.risks_.min() + rounding]
         self.gamma_ = float(tied[np.abs(tied - 1).argmin()])
         self._solve(deepcopy(rows) if rows.wide else rows.summary(), self.gamma_)
         return self

@@ -18,6 +18,7 @@ from robustcast.core.moments import checked_weights
 from robustcast.estimators.anchors import is_missing
 from robustcast.estimators.base import LARGEST, check_finite
 
+_ONE_LABEL = "Give one label for each row. For numeric anchors, use AnchorRegression.partial_fit."
 _BUFFER_BYTES = 1 << 15
 # Least squares swings wildly until there are a few rows for each input.
 _SETTLED_ROWS_PER_INPUT = 3
@@ -74,8 +75,9 @@ class AnchorRegressor(base.Regressor):
             raise _unusable([*x.items(), ("y", y)], w)
         if not w:
             return
-        level = self._levels.get(anchor)
-        if level is None:
+        try:
+            level = self._levels[anchor]
+        except (KeyError, TypeError):
             level = self._level(anchor)
         if tuple(x) != self._names:
             self._include(x)
@@ -100,13 +102,10 @@ class AnchorRegressor(base.Regressor):
         frame = nw.from_native(X, eager_only=True)
         inputs, target = _numbers(frame, frame.columns), _numbers(np.reshape(y, (-1, 1)), ["y"])
         weights = checked_weights(np.full(len(frame), w) if np.ndim(w) == 0 else w, len(frame))
-        labels = (
-            [anchor] * len(frame)
-            if isinstance(anchor, str | tuple) or np.ndim(anchor) == 0
-            else anchor
-        )
-        if np.ndim(anchor) > 1 and not isinstance(anchor, list):
-            raise InputError("The online regressor takes one label for each row, not a matrix.")
+        one_label = isinstance(anchor, str | tuple) or not isinstance(anchor, Iterable)
+        labels = [anchor] * len(frame) if one_label else anchor
+        if len(getattr(labels, "shape", ())) > 1:
+            raise InputError(_ONE_LABEL)
         if not len(frame) == len(target) == len(labels):
             raise InputError(
                 f"X has {len(frame)} rows, y {len(target)} and the anchor {len(labels)}. "
@@ -134,7 +133,9 @@ class AnchorRegressor(base.Regressor):
             series.index = index
         return series
 
-    def _level(self, label: Hashable) -> int:
+    def _level(self, label: Any) -> int:
+        if not isinstance(label, Hashable):
+            raise InputError(_ONE_LABEL)
         if label not in self._levels:
             if label is not None and is_missing(label):
                 raise InputError(f"The anchor is {label}. Give the row a label, or skip it.")
