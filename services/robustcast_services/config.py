@@ -88,6 +88,11 @@ class Config(_Settings):
         check_notifiers(self.notifiers, set(self.streams))
         return self
 
+    def listening_on(self, host: str | None, port: int | None) -> Self:
+        given = {"host": host, "port": port}
+        web = self.web.model_copy(update={k: v for k, v in given.items() if v is not None})
+        return self.model_copy(update={"web": web})
+
 
 def load_config(path: Path = DEFAULT_PATH) -> Config:
     return parse_config(read_settings(path), path)

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from robustcast.core.errors import InputError
-from robustcast_services.cli import alerts
+from robustcast_services.cli import alerts, demo, models, run, serve, status, upkeep
 from robustcast_services.failures import describe, is_expected
 
 
@@ -47,6 +47,15 @@ def robustcast(
     """Forecasts that hold up when the world shifts."""
 
 
+app.command()(demo.demo)
+app.command()(run.run)
+app.command()(serve.serve)
+app.command()(status.status)
+app.command()(models.models)
+app.command()(models.rollback)
+app.command()(upkeep.backup)
+app.command()(upkeep.restore)
+app.command()(upkeep.prune)
 app.add_typer(alerts.app, name="alerts")
 
 

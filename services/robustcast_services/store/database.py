@@ -29,7 +29,12 @@ def parse_url(url: str, folder: Path = Path()) -> URL:
         return parsed.set(drivername="postgresql+psycopg")
     if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
         raise InputError(f"The setting 'store' names no SQLite file or PostgreSQL. {_URL_FORMS}")
-    return parsed.set(database=str((folder / Path(str(parsed.database)).expanduser()).resolve()))
+    file = (folder / Path(str(parsed.database)).expanduser()).resolve()
+    return URL.create("sqlite", database=str(file))
+
+
+def sqlite_url(file: Path) -> str:
+    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 class Store:

@@ -14,12 +14,14 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    func,
     select,
 )
 
+from robustcast_services.roles import Job
 from robustcast_services.store.schema import RowId, UtcTime, metadata
 
-JOBS = ("ingest", "refit", "forecast", "monitor")
+JOBS = tuple(job.value for job in Job)
 SUCCEEDED, FAILED = "succeeded", "failed"
 
 runs = Table(
@@ -69,6 +71,14 @@ def latest(connection: Connection, stream: str, job: str, status: str | None = N
     query = select(runs).filter_by(stream=stream, job=job, status=status)
     row = connection.execute(query.order_by(runs.c.started_at.desc()).limit(1)).first()
     return None if row is None else Run(*row)
+
+
+def failures_in_a_row(connection: Connection, stream: str, job: str) -> int:
+    """The attempts that have failed since the job last succeeded, over all its slots."""
+    query = select(func.sum(runs.c.attempts)).filter_by(stream=stream, job=job, status=FAILED)
+    if success := latest(connection, stream, job, SUCCEEDED):
+        query = query.where(runs.c.started_at > success.started_at)
+    return connection.scalar(query) or 0
 
 
 def history(

@@ -1,0 +1,119 @@
+"""The four jobs, each entered in the ledger, and one cycle of them for a stream.
+
+Every job can be repeated without harm, so one that was cut short is simply run again.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any
+
+from robustcast.core.errors import InputError
+from robustcast_services.config import Config, StreamConfig
+from robustcast_services.failures import describe, is_expected
+from robustcast_services.ingestor.ingest import ingest
+from robustcast_services.monitor.watch import job_failed, job_succeeded, watch
+from robustcast_services.roles import Job, cycle_lock
+from robustcast_services.store import observations, runs
+from robustcast_services.store.database import Store
+from robustcast_services.trainer.learn import Progress
+from robustcast_services.trainer.publish import publish
+from robustcast_services.trainer.refit import refit
+
+Clock = Callable[[], datetime]
+
+_log = logging.getLogger(__name__)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class Cycle:
+    """Runs a stream's jobs."""
+
+    store: Store
+    config: Config
+    stream: StreamConfig
+    as_of: str | None = None
+    clock: Clock = utc_now
+    progress: Progress = lambda share: None
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    failures: dict[str, Exception] = field(default_factory=dict)
+
+    def run(self, jobs: Iterable[str] = runs.JOBS) -> None:
+        """Each job once, now. Bad input ends the cycle and leaves no trace: the caller is told."""
+        with self.store.lock(cycle_lock(self.stream.name)):
+            slot = self.clock()
+            for job in jobs:
+                # The live model may have learnt what was not yet known at that time.
+                if job == Job.FORECAST and self.as_of and Job.REFIT in self.failures:
+                    continue
+                try:
+                    if not self.attempt(job, slot, raising=(InputError,)):
+                        self.raise_alarm(job)
+                except InputError as error:
+                    self.failures[job] = error
+                    return
+
+    def attempt(self, job: str, slot: datetime, raising: tuple[type[Exception], ...] = ()) -> bool:
+        """Do a job under the caller's lock, and enter it in the ledger. True if it succeeded."""
+        name, started_at, started = self.stream.name, self.clock(), monotonic()
+        try:
+            self.details[job] = self._work(job, slot, started_at)
+        except raising:
+            raise
+        except Exception as error:
+            self.failures[job] = error
+        failure, seconds = self.failures.get(job), round(monotonic() - started, 3)
+        facts = {"stream": name, "job": job, "slot": slot.isoformat(), "seconds": seconds}
+        if failure is not None:
+            trace = None if is_expected(failure) else failure
+            _log.error("job failed", extra=facts | {"error": describe(failure)}, exc_info=trace)
+        else:
+            # Before the entry, after which the slot is never looked at again.
+            job_succeeded(self.store, self.config, name, job, self.clock())
+        with self.store.write(f"runs {name}") as connection:
+            runs.record(
+                connection,
+                name,
+                job,
+                slot,
+                started_at=started_at,
+                seconds=seconds,
+                details=self.details.get(job),
+                error=None if failure is None else describe(failure),
+            )
+        if failure is None:
+            _log.info("job succeeded", extra=facts | {"details": self.details[job]})
+        return failure is None
+
+    def raise_alarm(self, job: str) -> None:
+        reason = describe(self.failures[job])
+        job_failed(self.store, self.config, self.stream.name, job, reason, self.clock())
+
+    def _work(self, job: str, slot: datetime, now: datetime) -> dict[str, Any]:
+        if job == Job.INGEST:
+            return self._ingest(now)
+        if job == Job.REFIT:
+            return refit(self.store, self.stream, now, self.as_of, self.progress)
+        if job == Job.FORECAST:
+            fitted = self.details.get(Job.REFIT, {}).get("version")
+            return publish(self.store, self.stream, slot, now, self.as_of, fitted)
+        watched = watch(self.store, self.config, self.stream, now)
+        return {"blocks": watched.blocks, "opened": watched.opened, "resolved": watched.resolved}
+
+    def _ingest(self, now: datetime) -> dict[str, Any]:
+        result = ingest(self.store, self.stream, self.as_of or now)
+        result.raise_failure()
+        with self.store.read() as connection:
+            state = observations.describe(connection, self.stream.name)
+        return {
+            "rows": result.rows,
+            "revised": result.revised,
+            "notes": list(result.notes),
+            "last_target": state and state.grid.time(state.last_period).isoformat(),
+        }

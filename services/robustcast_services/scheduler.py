@@ -1,0 +1,183 @@
+"""Run each stream's jobs when they are due, in any number of processes.
+
+APScheduler only wakes the workers. What is due is worked out from the clock and the ledger, so
+nothing depends on a process having been awake, or on its being the only one.
+"""
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from threading import Event, Lock, Thread
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from robustcast_services.config import Config
+from robustcast_services.cycle import Cycle, utc_now
+from robustcast_services.failures import describe, is_expected
+from robustcast_services.monitor.delivery import deliver
+from robustcast_services.roles import JOBS_OF, Role, cycle_lock
+from robustcast_services.store import runs
+from robustcast_services.store.database import Store
+from robustcast_services.store.retention import prune
+
+ATTEMPTS_BEFORE_ALARM = 3
+_FIRST_RETRY = timedelta(seconds=10)
+_LONGEST_RETRY = timedelta(hours=1)
+_LONGEST_WAIT = timedelta(minutes=10)
+_LONGEST_SLEEP = timedelta(minutes=1)
+_SOON = timedelta(seconds=1)
+_AFTER_TROUBLE = timedelta(seconds=5)
+_DELIVERY = timedelta(seconds=10)
+_MOST_STREAMS_AT_ONCE = 16
+_UPSTREAM = {
+    "ingest": (),
+    "refit": ("ingest",),
+    "forecast": ("ingest", "refit"),
+    "monitor": ("ingest", "refit"),
+}
+
+_log = logging.getLogger(__name__)
+
+
+class Stopping(BaseException):
+    """Unwinds a long job when the service is asked to stop."""
+
+
+class StreamWorker:
+    """Does whichever of its jobs are due. After downtime that is each job's newest slot, once."""
+
+    def __init__(self, cycle: Cycle, jobs: Collection[str]) -> None:
+        self._cycle, self._schedule = cycle, cycle.stream.schedule
+        self._jobs = [job for job in runs.JOBS if job in jobs]
+        self._started = cycle.clock()
+        self._done: dict[str, datetime] = {}
+
+    def work(self) -> datetime:
+        """Gives the time at which to look again."""
+        # One reading of the clock, so that a slow job cannot put those after it out of step.
+        now = self._cycle.clock()
+        slots = {job: self._schedule.last_slot(job, now) for job in runs.JOBS}
+        wake = [self._schedule.next_slot(job, now) for job in self._jobs]
+        if due := [job for job in self._jobs if self._done.get(job) != slots[job]]:
+            with self._cycle.store.lock(cycle_lock(self._cycle.stream.name), wait=False) as held:
+                if not held:
+                    return now + _SOON
+                wake += filter(None, [self._settle(job, slots, now) for job in due])
+        return min(wake)
+
+    def _settle(self, job: str, slots: dict[str, datetime], now: datetime) -> datetime | None:
+        """Try to finish a job's slot. If it stays open, gives the time for the next try."""
+        cycle, slot = replace(self._cycle, details={}, failures={}), slots[job]
+        cycle.progress(0)
+        run = self._entry(job, slot)
+        if run is None or run.status == runs.FAILED:
+            if run is not None and now < _retry_time(run):
+                return _retry_time(run)
+            if self._waits(job, slots, now):
+                return now + _SOON
+            if not cycle.attempt(job, slot):
+                with cycle.store.read() as connection:
+                    failures = runs.failures_in_a_row(connection, cycle.stream.name, job)
+                if failures >= ATTEMPTS_BEFORE_ALARM:
+                    cycle.raise_alarm(job)
+                return now + _SOON
+        self._done[job] = slot
+        return None
+
+    def _waits(self, job: str, slots: dict[str, datetime], now: datetime) -> bool:
+        """Whether the jobs that feed this one, perhaps in other processes, deserve more time."""
+        since = max(slots[job], self._started)
+        patience = min(_LONGEST_WAIT, (self._schedule.next_slot(job, now) - since) / 2)
+        if now >= since + patience:
+            return False
+        entries = (self._entry(other, slots[other]) for other in _UPSTREAM[job])
+        return any(
+            run is None or (run.status == runs.FAILED and run.attempts < ATTEMPTS_BEFORE_ALARM)
+            for run in entries
+        )
+
+    def _entry(self, job: str, slot: datetime) -> runs.Run | None:
+        with self._cycle.store.read() as connection:
+            return runs.find(connection, self._cycle.stream.name, job, slot)
+
+
+def _retry_time(run: runs.Run) -> datetime:
+    pause: timedelta = _FIRST_RETRY * 3 ** min(run.attempts - 1, 10)
+    return run.started_at + timedelta(seconds=run.seconds) + min(pause, _LONGEST_RETRY)
+
+
+class Scheduler:
+    """The background work of a process with these roles."""
+
+    def __init__(self, store: Store, config: Config, roles: Collection[Role]) -> None:
+        self._store, self._config, self._roles = store, config, roles
+        self._stopping = Event()
+        # Adding a job while APScheduler waits for that same job to end would block both.
+        self._adding = Lock()
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            # By default a job that starts a second late is dropped.
+            job_defaults={"misfire_grace_time": None},
+            executors={
+                "default": ThreadPoolExecutor(_MOST_STREAMS_AT_ONCE),
+                "chores": ThreadPoolExecutor(2),
+            },
+        )
+
+    def start(self) -> None:
+        jobs = {job for role in self._roles for job in JOBS_OF[role]}
+        for stream in self._config.streams.values() if jobs else ():
+            cycle = Cycle(self._store, self._config, stream, progress=self._check_for_stop)
+            self._repeat(StreamWorker(cycle, jobs).work, "default", {"stream": stream.name})
+        if Role.MONITOR in self._roles:
+            self._repeat(self._deliver, "chores", {"job": "deliver"})
+        if Role.TRAINER in self._roles and self._config.retention_days:
+            self._repeat(self._prune, "chores", {"job": "prune"})
+        self._scheduler.start()
+
+    def stop(self, seconds: float) -> bool:
+        """Let running jobs reach a place to stop. Gives whether they all did in time."""
+        with self._adding:
+            self._stopping.set()
+        waiter = Thread(target=self._scheduler.shutdown, daemon=True)
+        waiter.start()
+        waiter.join(seconds)
+        return not waiter.is_alive()
+
+    def _repeat(self, work: Callable[[], datetime], executor: str, facts: dict[str, str]) -> None:
+        """Call `work` now, and then at each time that it gives."""
+
+        def turn(wanted: datetime) -> None:
+            try:
+                if utc_now() >= wanted:
+                    wanted = work()
+            except Stopping:
+                return
+            except Exception as error:
+                # Mostly the store itself, so there is nowhere else to record it.
+                trace = None if is_expected(error) else error
+                _log.error("will retry", extra=facts | {"error": describe(error)}, exc_info=trace)
+                wanted = utc_now() + _AFTER_TROUBLE
+            # Short naps keep the time through a suspended machine or a corrected clock.
+            wake = min(wanted, utc_now() + _LONGEST_SLEEP)
+            with self._adding:
+                if self._stopping.is_set():
+                    return
+                self._scheduler.add_job(turn, "date", [wanted], run_date=wake, executor=executor)
+
+        self._scheduler.add_job(turn, args=[utc_now()], executor=executor)
+
+    def _check_for_stop(self, share: float) -> None:
+        if self._stopping.is_set():
+            raise Stopping
+
+    def _deliver(self) -> datetime:
+        deliver(self._store, self._config, utc_now())
+        return utc_now() + _DELIVERY
+
+    def _prune(self) -> datetime:
+        before = utc_now() - timedelta(days=self._config.retention_days or 0)
+        _log.info("pruned", extra={"removed": prune(self._store, before)})
+        return utc_now() + timedelta(days=1)

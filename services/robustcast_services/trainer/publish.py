@@ -1,0 +1,107 @@
+"""The forecast job: issue a forecast from the live model and the newest data."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from robustcast.core.errors import InputError
+from robustcast.core.packing import unpack
+from robustcast.forecasting.model import Model
+from robustcast.tables.table import Table
+from robustcast_services.config import StreamConfig
+from robustcast_services.roles import cycle_lock
+from robustcast_services.store import forecasts, models, runs
+from robustcast_services.store.database import Store
+from robustcast_services.store.models import ModelVersion
+from robustcast_services.trainer.view import View, take_view
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a forecast is made from: `model.forecast(table, origin)`."""
+
+    version: ModelVersion
+    model: Model
+    table: Table
+    origin: int
+
+
+def live_basis(connection: Connection, stream: StreamConfig) -> Basis | None:
+    """None until the stream has data and a model."""
+    view, live = take_view(connection, stream), models.live(connection, stream.name)
+    return _basis(connection, view, live.model) if view and live else None
+
+
+def publish(
+    store: Store,
+    stream: StreamConfig,
+    slot: datetime,
+    now: datetime,
+    as_of: str | datetime | None = None,
+    fitted: int | None = None,
+) -> dict[str, Any]:
+    """Gives the ledger's details. `fitted` is the version that was fitted as of `as_of`."""
+    with store.read() as connection:
+        view, live = take_view(connection, stream, as_of), models.live(connection, stream.name)
+        if view is None or live is None:
+            return {"skipped": "there is no model yet"}
+        version, notes = live.model, []
+        if fitted is not None and view.grid.period_of(version.cutoff) > view.end:
+            version = models.find(connection, stream.name, fitted) or version
+        elif live.pinned:
+            notes.append(f"Model version {version.version} is pinned.")
+        inputs = f"{version.version} {view.mark.sequence} {view.mark.as_of}"
+        last = runs.latest(connection, stream.name, "forecast", runs.SUCCEEDED)
+        current = forecasts.latest(connection, stream.name)
+        if last and current and last.details == {"issue": current.id, "inputs": inputs}:
+            return last.details
+        basis = _basis(connection, view, version)
+    forecast = basis.model.forecast(basis.table, basis.origin)
+    with store.write(f"forecasts {stream.name}") as connection:
+        issue = forecasts.publish(
+            connection,
+            stream.name,
+            forecast.frame,
+            slot=slot,
+            now=now,
+            as_of=view.as_of,
+            timezone=view.grid.timezone,
+            model_version=version.version,
+            notes=[*notes, *forecast.notes],
+        )
+    # A slot that was published just before a crash keeps that forecast, whatever came since.
+    is_stale = issue.slot == slot and issue.issued_at != now
+    return {"issue": issue.id, "inputs": None if is_stale else inputs}
+
+
+def roll_back(
+    store: Store, stream: StreamConfig, version: int | None, now: datetime
+) -> ModelVersion:
+    """Pin a version, and replace the forecast in force with one from it."""
+    with store.lock(cycle_lock(stream.name)):
+        with store.write(f"models {stream.name}") as connection:
+            pinned = models.roll_back(connection, stream.name, version, now)
+            # Refusing here undoes the pin.
+            _open_model(connection, stream, pinned)
+            current = forecasts.latest(connection, stream.name)
+        as_of = current.as_of if current else None
+        publish(store, stream, now, now, as_of if as_of and as_of >= pinned.cutoff else None)
+    return pinned
+
+
+def _basis(connection: Connection, view: View, version: ModelVersion) -> Basis:
+    model, origin = _open_model(connection, view.stream, version), view.origin
+    table = view.load(connection, model.reads_from(origin), origin + model.horizon)
+    return Basis(version, model, table, origin)
+
+
+def _open_model(connection: Connection, stream: StreamConfig, version: ModelVersion) -> Model:
+    model = unpack(Model, models.state(connection, version))
+    if dropped := set(model.columns.covariates) - set(stream.columns.covariates):
+        raise InputError(
+            f"Model version {version.version} of {version.stream!r} reads {min(dropped)!r}, which "
+            "the stream no longer has. Put the column back, or let another version go live."
+        )
+    return model

@@ -1,0 +1,119 @@
+"""The refit job: learn what is new, store a model version, and decide whether it goes live."""
+
+import math
+from datetime import datetime
+from hashlib import sha256
+from typing import Any
+
+from sqlalchemy import Connection
+
+from robustcast.core.errors import InputError
+from robustcast.core.packing import pack, unpack
+from robustcast.forecasting.model import Model
+from robustcast_services.config import StreamConfig
+from robustcast_services.store import models, runs
+from robustcast_services.store.database import Store
+from robustcast_services.store.models import Live, ModelVersion
+from robustcast_services.trainer.learn import LearningPass, Progress, recipe
+from robustcast_services.trainer.promotion import objection
+from robustcast_services.trainer.view import View, take_view
+
+
+def refit(
+    store: Store, stream: StreamConfig, now: datetime, as_of: str | None, progress: Progress
+) -> dict[str, Any]:
+    """Gives the ledger's details. `version` is the model fitted to the data, live or not."""
+    with store.read() as connection:
+        view = take_view(connection, stream, as_of)
+        if view is None:
+            return {"skipped": "no target is known yet"}
+        last = runs.latest(connection, stream.name, "refit", runs.SUCCEEDED)
+        if last and last.details.get("inputs") == _inputs(connection, view):
+            return last.details | {"blocks": 0, "relearnt_blocks": 0}
+        learning = LearningPass(connection, view)
+    learning.run(store, now, progress)
+    model = learning.learner.model()
+    state = pack(model)
+    with store.read() as connection:
+        fault = _examine(connection, view, model, state)
+    with store.write(f"models {stream.name}") as connection:
+        version = _register(connection, view, model, state, now)
+        _decide(connection, view, version, fault, now)
+        return {
+            "version": version.version,
+            "blocks": learning.blocks,
+            "relearnt_blocks": learning.relearnt_blocks,
+            "refused": fault,
+            "inputs": _inputs(connection, view),
+        }
+
+
+def _inputs(connection: Connection, view: View) -> str:
+    """All that a refit's outcome depends on."""
+    live = models.live(connection, view.stream.name)
+    standing = live and (live.model.version, live.pinned)
+    return f"{recipe(view)} {view.mark.sequence} {view.mark.as_of} {standing}"
+
+
+def _is_replay(view: View, cutoff: int, live: Live) -> bool:
+    return view.as_of is not None and cutoff < view.grid.period_of(live.model.cutoff)
+
+
+def _examine(connection: Connection, view: View, model: Model, state: bytes) -> str | None:
+    live = models.live(connection, view.stream.name)
+    if live is None or live.pinned or _is_replay(view, model.cutoff, live):
+        return None
+    if live.model.digest == sha256(state).hexdigest():
+        return None
+    rival: Model | None = unpack(Model, models.state(connection, live.model))
+    origin = view.end - view.stream.horizon
+    # After a change of settings, the user has asked for the new model.
+    if rival and (rival.columns, rival.settings) != (model.columns, model.settings):
+        rival = None
+    table = view.load(connection, model.reads_from(origin), view.end)
+    try:
+        return objection(model, rival, table, origin)
+    except InputError:
+        # Too little lies before that origin to forecast from, and so to judge by.
+        return None
+
+
+def _register(
+    connection: Connection, view: View, model: Model, state: bytes, now: datetime
+) -> ModelVersion:
+    name, digest = view.stream.name, sha256(state).hexdigest()
+    if known := models.with_digest(connection, name, digest):
+        return known
+    version = ModelVersion(
+        stream=name,
+        version=models.next_version(connection, name),
+        created_at=now,
+        cutoff=view.grid.starts(model.cutoff).item(),
+        timezone=view.grid.timezone,
+        gamma=model.gamma if math.isfinite(model.gamma) else None,
+        digest=digest,
+    )
+    models.add(connection, version, state, model.explain())
+    return version
+
+
+def _decide(
+    connection: Connection, view: View, version: ModelVersion, fault: str | None, now: datetime
+) -> None:
+    live = models.live(connection, view.stream.name)
+    if live is None:
+        action, reason = models.PROMOTED, "The first model."
+    elif live.model.version == version.version:
+        return
+    elif _is_replay(view, view.grid.period_of(version.cutoff), live):
+        action, reason = models.REPLAYED, "Fitted as of a time before the live model's."
+    elif live.pinned:
+        action, reason = models.HELD, f"Version {live.model.version} is pinned."
+    elif fault:
+        action, reason = models.REFUSED, fault
+    else:
+        action, reason = models.PROMOTED, f"Replaces version {live.model.version}."
+    earlier = models.events(connection, version.stream, since_version=version.version)
+    repeats = any((e.version, e.action) == (version.version, action) for e in earlier)
+    if action == models.PROMOTED or not repeats:
+        models.log(connection, version, action, reason, now)

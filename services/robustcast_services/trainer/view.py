@@ -1,0 +1,67 @@
+"""A stream's stored observations as they were known at one time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.table import TARGET, TIME, Table
+from robustcast_services.config import StreamConfig
+from robustcast_services.store import observations
+
+_LONGEST_GAP_SECONDS = 7 * DAY
+
+
+@dataclass(frozen=True)
+class View:
+    """Load from it in the transaction in which it was taken."""
+
+    stream: StreamConfig
+    grid: Grid
+    as_of: datetime | None
+    mark: observations.Mark
+    start: int
+    end: int
+    """The span of the known targets, in periods; `end` is just past the last."""
+
+    @property
+    def periods_per_day(self) -> int:
+        return max(1, round(DAY / self.grid.seconds))
+
+    @property
+    def origin(self) -> int:
+        """The first period to forecast: the present one, unless the data stop long before it."""
+        present = self.end if self.as_of is None else self.grid.period_of(self.as_of)
+        near = max(self.stream.horizon, self.periods_per_day)
+        gap = present - self.end
+        is_near = gap <= near and gap * self.grid.seconds <= _LONGEST_GAP_SECONDS
+        return present if is_near else self.end
+
+    def load(self, connection: Connection, since: int | None, until: int | None = None) -> Table:
+        table = observations.load(connection, self.stream, since, self.as_of, until)
+        assert table is not None
+        return table
+
+
+def take_view(
+    connection: Connection, stream: StreamConfig, as_of: str | datetime | None = None
+) -> View | None:
+    """None while no target is known."""
+    state = observations.describe(connection, stream.name)
+    if state is None:
+        return None
+    instant = None if as_of is None else state.grid.instant(as_of, stream.columns.dayfirst)
+    mark = observations.mark(connection, stream.name, instant)
+    end = state.last_period + 1
+    if instant is None:
+        return View(stream, state.grid, None, mark, state.first_period, end)
+    # The last target known then is found by reading ever further back.
+    end, reach = min(end, state.grid.period_of(instant)), 4
+    while end > state.first_period:
+        table = observations.load(connection, stream, end - reach, instant, end)
+        if table is not None and (times := table.frame.drop_nulls(TARGET)[TIME]).len():
+            end = int(state.grid.periods(times).max()) + 1
+            return View(stream, state.grid, instant, mark, state.first_period, end)
+        end, reach = end - reach, reach * 16
+    return None
