@@ -1,0 +1,167 @@
+"""Day types, holidays and events."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.core.errors import InputError
+from robustcast.forecasting.filters import filled
+from robustcast.forecasting.panel import Covariate, Panel, covered
+from robustcast.forecasting.rhythm import YEAR, Rhythm
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.tables.grid import DAY
+
+_RARE = 0.1
+_THURSDAY = 3
+
+
+@dataclass(frozen=True)
+class DayMark:
+    """A known covariate that singles out a few weekdays, by differing from its ordinary value."""
+
+    variable: str
+    ordinary: float | None
+    ordinary_label: str | None
+    day_off: bool
+    """Those days have looked more like weekends than like other weekdays."""
+
+
+class Calendar:
+    """Arrays are (period, series), or (period, 1) where the series do not differ."""
+
+    def __init__(self, panel: Panel, marks: tuple[DayMark, ...], settings: ModelSettings) -> None:
+        rhythm, periods = panel.rhythm, panel.periods
+        self.rhythm = rhythm
+        clock = rhythm.grid.local(periods).astype(np.int64)
+        self.weekday: Integers = (clock // DAY + _THURSDAY) % 7
+        self.time_of_day, self.time_of_year = clock % DAY / DAY, clock % YEAR / YEAR
+        self.weekend = ((self.weekday >= 5) & rhythm.has_weekdays)[:, None]
+        self.holidays = _holidays(panel, settings, 0)
+        self.eves = _holidays(panel, settings, rhythm.per_block)
+        self.events = [
+            covered(spans, rhythm.grid, periods, panel.series)
+            for name in dict.fromkeys(event.name for event in settings.events)
+            if (spans := tuple(event for event in settings.events if event.name == name))
+        ]
+        self.planned = np.zeros(panel.actual.shape, bool)
+        self.day_off = self.planned | self.weekend
+        covariates = {covariate.name: covariate for covariate in panel.covariates}
+        for mark in marks:
+            marked = _marked(covariates[mark.variable], mark, rhythm.blocks(periods))
+            self.planned |= marked & ~self.weekend
+            self.day_off |= marked & mark.day_off
+        for days in self.events:
+            self.planned |= days
+        if self.holidays is not None:
+            self.planned |= self.holidays > 0
+            self.day_off |= (self.holidays > 0) & rhythm.has_weekdays
+        self.has_days_off = self.holidays is not None or any(mark.day_off for mark in marks)
+
+    def special_days(self, targets: Integers) -> list[Floats]:
+        """Indicators of holidays, the days next to them, and events."""
+        columns = [days[targets] * 1.0 for days in self.events]
+        if self.rhythm.has_weekdays and self.has_days_off:
+            for position in (targets, np.maximum(targets - self.rhythm.per_block, 0)):
+                columns.append((self.day_off[position] & ~self.weekend[position]) * 1.0)
+        return columns + [days[targets] for days in (self.holidays, self.eves) if days is not None]
+
+    def waves(self, targets: Integers) -> list[Floats]:
+        """Where in the week, the day and the year each target falls."""
+        rhythm, columns = self.rhythm, []
+        harmonics = 2 if rhythm.has_weekdays else min(6, rhythm.per_year // 2)
+        columns += _waves(self.time_of_year[targets], harmonics)
+        if rhythm.has_weekdays:
+            columns += [(self.weekday[targets, None] == day) * 1.0 for day in range(7)]
+        if rhythm.intraday:
+            daily = _waves(self.time_of_day[targets], min(2, rhythm.per_block // 2))
+            columns += daily + [wave * self.day_off[targets] for wave in daily]
+        return columns
+
+
+def find_day_marks(panel: Panel) -> tuple[DayMark, ...]:
+    """Covariates of any name that flag a few whole weekdays, or only the start of each."""
+    rhythm, marks = panel.rhythm, []
+    if not rhythm.has_weekdays:
+        return ()
+    days = rhythm.blocks(panel.periods)
+    weekdays = (days + _THURSDAY) % 7 < 5
+    same_day = np.append(False, days[1:] == days[:-1])
+    for covariate in panel.covariates:
+        values = covariate.values if covariate.labels is None else filled(covariate.values, -1)
+        seen = weekdays[:, None] & np.isfinite(panel.actual) & np.isfinite(values)
+        levels, counts = np.unique(values[seen], return_counts=True)
+        if not covariate.known or len(levels) < 2 or counts.max() < (1 - _RARE) * counts.sum():
+            continue
+        ordinary = float(levels[counts.argmax()])
+        unusual = seen & (values != ordinary)
+        begins_late = unusual & np.roll(seen & ~unusual, 1, axis=0) & same_day[:, None]
+        if begins_late.any() or (covariate.labels is None and len(levels) > 2):
+            continue
+        label = covariate.labels[int(ordinary)] if covariate.labels and ordinary >= 0 else None
+        mark = DayMark(covariate.name, None if covariate.labels else ordinary, label, False)
+        day_off = _like_weekends(panel, _marked(covariate, mark, days), weekdays)
+        marks.append(DayMark(mark.variable, mark.ordinary, label, day_off))
+    return tuple(marks)
+
+
+def _marked(covariate: Covariate, mark: DayMark, days: Integers) -> Flags:
+    ordinary = mark.ordinary
+    if covariate.labels is not None and mark.ordinary_label in covariate.labels:
+        ordinary = covariate.labels.index(mark.ordinary_label)
+    unusual = np.isfinite(covariate.values) & (covariate.values != ordinary)
+    positions = np.arange(len(days))[:, None]
+    latest = np.maximum.accumulate(unusual * positions, axis=0)
+    return np.asarray((latest > 0) & (days[latest] == days[:, None]))
+
+
+def _like_weekends(panel: Panel, marked: Flags, weekdays: Flags) -> bool:
+    rhythm, values = panel.rhythm, panel.trusted
+    targets = np.flatnonzero(weekdays & marked.any(axis=1))
+    lags = np.arange(1, 15)[:, None] * rhythm.per_block
+    before = np.maximum(targets - lags, 0)
+    distances = np.abs(values[before] - values[targets])
+    usable = np.isfinite(distances) & marked[targets]
+    to_weekend = distances[usable & ~weekdays[before][..., None]]
+    to_weekday = distances[usable & weekdays[before][..., None] & ~marked[before]]
+    return bool(len(to_weekend) and len(to_weekday) and to_weekend.mean() < to_weekday.mean())
+
+
+def _waves(phase: Floats, harmonics: int) -> list[Floats]:
+    angle = 2 * np.pi * phase[:, None]
+    return [wave(k * angle) for k in range(1, harmonics + 1) for wave in (np.sin, np.cos)]
+
+
+def _holidays(panel: Panel, settings: ModelSettings, ahead: int) -> Floats | None:
+    """The holidays in each period's day, or in the period if it is longer."""
+    if not (settings.country or settings.countries):
+        return None
+    places = [settings.countries.get(name, settings.country) for name in panel.series]
+    counts, periods = np.zeros(panel.actual.shape), panel.periods + ahead
+    for place in filter(None, set(places)):
+        counts[:, np.array(places) == place] = _count(place, panel.rhythm, periods)[:, None]
+    return counts
+
+
+def _count(place: str, rhythm: Rhythm, periods: Integers) -> Integers:
+    first, stop = (rhythm.grid.local(periods + k).astype("datetime64[D]") for k in (0, 1))
+    if rhythm.has_weekdays:
+        stop = first + 1
+    years = range(first[0].item().year, stop[-1].item().year + 1)
+    dates = np.array([day for year in years for day in holiday_dates(place, year)], "datetime64[D]")
+    return np.asarray(np.searchsorted(dates, stop) - np.searchsorted(dates, first))
+
+
+@cache
+def holiday_dates(place: str, year: int) -> list[str]:
+    from holidays import country_holidays
+
+    country, _, region = place.upper().partition("-")
+    try:
+        days = country_holidays(country, subdiv=region or None, years=year)
+    except NotImplementedError:
+        raise InputError(
+            f"There is no holiday calendar for {place!r}. Use an ISO code such as US, DE or US-MN."
+        ) from None
+    return sorted(day.isoformat() for day in days)

@@ -1,0 +1,120 @@
+"""The numbers that turn rows into forecasts, for one block or a run of them."""
+
+from copy import copy
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.forecasting.candidates import BLIND, CHOSEN, UNANCHORED, apply
+from robustcast.forecasting.features import Design, Features
+from robustcast.forecasting.history import to_power
+from robustcast.forecasting.intervals import bands
+from robustcast.forecasting.terms import Asks
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Entry i knows every target before period `starts[i]`, and serves the origins from there."""
+
+    starts: Integers
+    coefs: Floats
+    """(entry, view, fit, candidate, variant, column)"""
+    weights: Floats
+    """(entry, member): each view's candidates, then the simple forecast that the first corrects."""
+    offsets: Floats
+    """(entry, with or without known covariates, band, bound)"""
+
+    def serving(self, origins: Integers) -> Integers:
+        return np.maximum(np.searchsorted(self.starts, origins, side="right") - 1, 0)
+
+    def since(self, origin: int) -> "Fits":
+        """The entries that serve this origin and later ones."""
+        first = int(self.serving(np.array(origin)))
+        return Fits(*(getattr(self, part.name)[first:].copy() for part in fields(self)))
+
+    def padded(self, starts: Integers, coefs: Floats) -> "Fits":
+        """With more entries, whose weights and offsets stay as they last were until set."""
+        return Fits(
+            np.append(self.starts, starts),
+            np.concatenate([self.coefs, coefs]),
+            *(
+                np.concatenate([part, np.repeat(part[-1:], len(starts), axis=0)])
+                for part in (self.weights, self.offsets)
+            ),
+        )
+
+
+class Prediction:
+    """Forecasts for some asks, each by the fit that served its origin. Arrays are (row, series)."""
+
+    def __init__(self, features: Features, asks: Asks, designs: list[Design], fits: Fits) -> None:
+        self.features, self.asks, self.designs, self.fits = features, asks, designs, fits
+        self.entries = fits.serving(asks.origins + features.panel.start)
+        self.floors = features.floors[asks.latest]
+        self.spread = features.histories[0].spread(asks)
+        self.bands = bands(asks.steps, asks.horizon)
+        self.blind = features.lacks_known(asks)
+        self._members: dict[int, Floats] = {}
+
+    def take(self, rows: slice) -> "Prediction":
+        """The same forecasts for some of the rows."""
+        part = copy(self)
+        part.asks = self.asks.take(rows)
+        part.designs = [design.take(rows) for design in self.designs]
+        for name in ("entries", "floors", "spread", "bands", "blind"):
+            setattr(part, name, getattr(self, name)[rows])
+        part._members = {variant: members[:, rows] for variant, members in self._members.items()}
+        return part
+
+    def members(self, variant: int) -> Floats:
+        """(member, row, series), in the user's units."""
+        coefs = self.fits.coefs
+        if variant != CHOSEN and np.array_equal(coefs[..., variant, :], coefs[..., CHOSEN, :]):
+            variant = CHOSEN
+        if variant not in self._members:
+            parts = [
+                design.restore(apply(design.columns, coefs[:, view, :, :, variant], self.entries))
+                for view, design in enumerate(self.designs)
+            ]
+            parts.append(self.designs[0].restore(np.zeros((1, 1, 1))))
+            self._members[variant] = np.maximum(np.concatenate(parts), self.floors)
+        return self._members[variant]
+
+    def blended(self, variant: int) -> Floats:
+        return np.einsum("mrs,rm->rs", self.members(variant), self.fits.weights[self.entries])
+
+    def published(self, variant: int = CHOSEN) -> Floats:
+        """The blend, by the model that needs no known covariates wherever they are absent."""
+        point = self.blended(variant)
+        return np.where(self.blind, self.blended(BLIND), point) if self.blind.any() else point
+
+    def unanchored(self) -> Floats:
+        return self.published(UNANCHORED)
+
+    def bounds(self, point: Floats) -> Floats:
+        """(bound, row, series)"""
+        offsets = self.fits.offsets[self.entries, :, self.bands].transpose(1, 2, 0)[..., None]
+        power = self.designs[0].power
+        widths = self.spread * np.where(self.blind, offsets[1], offsets[0])
+        bounds = np.maximum(to_power(to_power(point, power) + widths, 1 / power), self.floors)
+        # The trip through the power scale can round a bound of no width to the wrong side.
+        bounds[::2], bounds[1::2] = np.minimum(bounds[::2], point), np.maximum(bounds[1::2], point)
+        return bounds
+
+    @property
+    def fallback(self) -> Flags:
+        """Where the series gave the regression nothing to work with."""
+        return np.asarray(self.designs[0].scale == 0)
+
+    def effects(self, view: int, mix: Floats) -> Floats:
+        """(variable, row, series): each covariate's part, on a view's power scale.
+
+        `mix` is (entry, candidate): how that view's candidates are combined.
+        """
+        variables = np.append(self.features.version.variables, -1)
+        owned = variables == np.arange(len(self.features.covariates))[:, None]
+        coefs = np.einsum("efcp,ec->efp", self.fits.coefs[:, view, :, :, CHOSEN], mix)
+        design = self.designs[view]
+        parts = apply(design.columns, coefs[:, :, None] * owned, self.entries)
+        return np.asarray(parts * design.scale * ~self.blind)

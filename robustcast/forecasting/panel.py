@@ -1,0 +1,148 @@
+"""A window of a table as dense arrays, so that a lag counts time and never rows."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.core.errors import InputError
+from robustcast.forecasting.faults import find_faults
+from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.settings import ModelSettings, Span
+from robustcast.tables.grid import Grid
+from robustcast.tables.table import SERIES, TARGET, Table
+
+
+@dataclass(frozen=True)
+class Covariate:
+    name: str
+    known: bool
+    values: Floats
+    """Positions in `labels` for a category. A past covariate stands where it became known."""
+    labels: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Arrays are (period, series), NaN where missing.
+
+    Position 0 is always empty, so a look-up that reaches back too far is clipped to it.
+    """
+
+    rhythm: Rhythm
+    series: tuple[str, ...]
+    periods: Integers
+    actual: Floats
+    trusted: Floats
+    """The target as lags may read it: without values already known to be faulty."""
+    learnable: Flags
+    """Nothing in the row is faulty, as judged at the end of its block."""
+    covariates: tuple[Covariate, ...]
+    faults: NDArray[np.int8]
+    """(1 + covariate, period, series)"""
+
+    @property
+    def start(self) -> int:
+        return int(self.periods[0])
+
+    @classmethod
+    def cut(
+        cls, rows: "Rows", series: tuple[str, ...], start: int, stop: int, settings: ModelSettings
+    ) -> "Panel":
+        """The periods from `start` up to `stop`, for these series in this order."""
+        table, rhythm = rows.table, Rhythm(rows.table.grid)
+        start = min(max(start, rows.first), stop)
+        periods = np.arange(start - 1, stop)
+        place = {name: position for position, name in enumerate(series)}
+        places = np.array([place.get(name, -1) for name in rows.series], np.int64)[rows.codes]
+        kept = np.flatnonzero((rows.periods >= start) & (rows.periods < stop) & (places >= 0))
+        cells = (rows.periods[kept] - start + 1) * len(series) + places[kept]
+        edges = 1 + np.flatnonzero(np.diff(rhythm.blocks(periods)))
+        faults = np.zeros((1 + len(table.columns.covariates), len(periods), len(series)), np.int8)
+
+        def spread(column: pl.Series, delay: int = 0) -> Floats:
+            dense = np.full((len(periods) + delay, len(series)), np.nan)
+            dense.ravel()[cells + delay * len(series)] = column.gather(kept).to_numpy()
+            return dense[: len(periods)]
+
+        def screen(values: Floats, position: int) -> Floats:
+            online, settled = find_faults(
+                values.T, edges, 0, target=position == 0, periods_per_block=rhythm.per_block
+            )
+            faults[position] = settled.T
+            return np.where(online.T == 0, values, np.nan)
+
+        actual = spread(table.frame[TARGET])
+        actual[covered(settings.exclude, table.grid, periods, series)] = np.nan
+        trusted = screen(actual, 0)
+        covariates = []
+        for position, name in enumerate(table.columns.covariates, start=1):
+            known = name in table.columns.known
+            column = table.frame.get_column(name, default=pl.repeat(None, len(places), eager=True))
+            delay, labels = 0 if known else rows.lateness(name, settings), None
+            if column.dtype == pl.String:
+                labels = tuple(column.drop_nulls().unique().sort())
+                values = spread(column.cast(pl.Enum(labels)).to_physical(), delay)
+            else:
+                values = screen(spread(column.cast(pl.Float64), delay), position)
+            covariates.append(Covariate(name, known, values, labels))
+        # A faulty past covariate is only ever read as missing, so it spoils no row.
+        learnable = np.isfinite(actual) & ~faults[: 1 + len(table.columns.known)].any(axis=0)
+        return cls(rhythm, series, periods, actual, trusted, learnable, tuple(covariates), faults)
+
+
+class Rows:
+    """A table's rows with their period numbers and series codes, worked out once."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table = table.latest()
+        self.periods = table.periods()
+        # A table is sorted by series.
+        runs = table.frame[SERIES].rle().struct.unnest()
+        self.series: tuple[str, ...] = tuple(runs["value"])
+        self.codes = np.repeat(np.arange(len(runs)), runs["len"].to_numpy())
+        observed = table.frame[TARGET].is_not_null().to_numpy()
+        self.first = int(self.periods.min()) if len(self.periods) else 0
+        never = np.iinfo(np.int64).max
+        self.starts = np.full(len(runs), never)
+        """Each series' first period with a target."""
+        np.minimum.at(self.starts, self.codes[observed], self.periods[observed])
+        self.end = int(self.periods[observed].max()) + 1 if observed.any() else None
+        """The period after the last target."""
+
+    def require_end(self) -> int:
+        if self.end is None:
+            raise InputError(
+                f"The target {self.table.columns.target!r} has no values. Give some history."
+            )
+        return self.end
+
+    def newcomers(self, known: Container[str], before: int) -> dict[str, int]:
+        """The starts of the other series that have a target before a period, oldest first."""
+        order = np.argsort(self.starts, kind="stable")[: np.count_nonzero(self.starts < before)]
+        starts = ((self.series[code], int(self.starts[code])) for code in order)
+        return {name: start for name, start in starts if name not in known}
+
+    def lateness(self, name: str, settings: ModelSettings) -> int:
+        """How much later than the target a past covariate is published."""
+        return max(0, settings.delays.get(name, 0) - settings.delays.get(self.table.columns.target, 0))
+
+
+def covered(
+    spans: tuple[Span, ...], grid: Grid, periods: Integers, series: tuple[str, ...]
+) -> Flags:
+    """Which (period, series) lie in any of the spans. An end with no time of day means all of it."""
+    rhythm, inside = Rhythm(grid), np.zeros((len(periods), len(series)), bool)
+    for span in spans:
+        end = span.end or span.start
+        first, last = grid.period_of(span.start), grid.period_of(end)
+        if ":" not in end:
+            last = rhythm.edge(rhythm.block(last) + 1) - 1
+        if last < first:
+            raise InputError(f"{span.name!r} ends at {end}, before it starts. Swap the two times.")
+        chosen = np.isin(series, span.series) if span.series else np.ones(len(series), bool)
+        inside |= ((periods >= first) & (periods <= last))[:, None] & chosen
+    return inside
