@@ -104,19 +104,19 @@ class CellReader:
 
     def numbers(self, cells: pl.Series, remedy: str = "") -> pl.Series:
         """Finite numbers and nulls."""
-        values, bad = self._parse(cells)
+        values, bad = self.parse(cells)
         remedy = f"Correct it, or list it in --missing if it means no value{remedy}."
         self.raw.refuse(cells, bad, "is not a number", remedy)
         return values
 
     def labels(self, cells: pl.Series) -> pl.Series:
-        return clean_labels(self.raw, cells, [*_ABSENT, *self.missing])
+        return clean_labels(self.raw, cells, [*_ABSENT, *self._markers(cells.name)])
 
     def numbers_or_labels(self, cells: pl.Series) -> pl.Series:
         """Labels if the column is mostly words. A stray word among numbers is refused."""
         if cells.dtype.is_temporal():
             return self.labels(cells)
-        values, bad = self._parse(cells)
+        values, bad = self.parse(cells)
         if not bad.any():
             return values
         words = as_text(cells.filter(bad).unique())
@@ -125,7 +125,7 @@ class CellReader:
             return self.labels(cells)
         return self.numbers(cells, ", or name the column in --categorical if it holds labels")
 
-    def _parse(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def parse(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The numbers, and which cells hold something else."""
         bad = pl.Series([False])
         if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
@@ -138,7 +138,7 @@ class CellReader:
             mark = self._mark(text, _plain(text.filter(odd).unique()))
             if mark == "," or odd.any():
                 redo = odd if mark == "." else text.is_not_null()
-                again = per_distinct(text.filter(redo), lambda cells: self._spelt(cells, mark))
+                again = per_distinct(text.filter(redo), lambda odd: self._spelt(odd, mark))
                 values = values.scatter(redo.arg_true(), again)
                 bad = values.is_null() & redo
         if not values.is_finite().all():
@@ -148,15 +148,22 @@ class CellReader:
                     f"read {counted(int(infinite), 'infinite value')} as missing."
                 )
             values = values.set(~values.is_finite().fill_null(True), None)
-        if self.missing:
-            sentinels = _to_floats(_plain(pl.Series(self.missing)), ".").drop_nulls()
+        if markers := self._markers(cells.name):
+            sentinels = _to_floats(_plain(pl.Series(markers)), ".").drop_nulls()
             values = values.set(values.is_in(sentinels.implode()).fill_null(False), None)
         return values, bad
+
+    def _markers(self, column: str) -> list[str]:
+        """`-9999` applies to every column, and `temp=0` to one."""
+        entries = (entry.rpartition("=") for entry in self.missing)
+        return [
+            value.strip().lower() for name, _, value in entries if fold(name) in ("", fold(column))
+        ]
 
     def _spelt(self, cells: pl.Series, mark: str) -> pl.Series:
         """Numbers as people write them: NaN where absent, and null where unreadable."""
         lower = cells.str.strip_chars().str.to_lowercase()
-        absent = lower.is_in([*_ABSENT_NUMBERS, *(word.strip().lower() for word in self.missing)])
+        absent = lower.is_in([*_ABSENT_NUMBERS, *self._markers(cells.name)])
         plain = _plain(cells)
         values = _to_floats(plain, mark)
         if (lower.is_in(list(_TRUTHS)) | absent).all():

@@ -73,7 +73,7 @@ class Columns:
     past: tuple[str, ...] = ()
     """Covariates that are only ever used lagged."""
     missing: tuple[str, ...] = ()
-    """Cells that mean "no value", beyond the usual markers."""
+    """Cells that mean "no value", beyond the usual markers: `-9999`, or `temp=0` for one column."""
     dayfirst: bool | None = None
     """Whether 01/02/2024 is in February. None: the column must settle it."""
     timezone: str | None = None

@@ -78,6 +78,8 @@ class Raw:
     sample: Sequence[Sequence[str]] = ()
     """The first rows of a text file, with all their columns."""
     notes: list[str] = field(default_factory=list)
+    series: str | None = None
+    """The series that the caller says these rows belong to."""
 
     @property
     def names(self) -> list[str]:

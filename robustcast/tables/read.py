@@ -21,19 +21,34 @@ from robustcast.tables.rows import drop_blank_rows, wanted_for
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import assemble
 
-__all__ = ["Sources", "Upload", "expand", "read_frame", "read_future", "read_raws", "read_table"]
+__all__ = ["Upload", "expand", "read_frame", "read_future", "read_table"]
 
 Source = str | os.PathLike[str] | Upload | bytes
 Sources = Source | Sequence[Source]
 
 
 def read_table(
-    sources: Sources, columns: Columns, grid: Grid | None = None, *, partial: bool = False
+    sources: Sources,
+    columns: Columns,
+    grid: Grid | None = None,
+    *,
+    partial: bool = False,
+    names: Sequence[str] | None = None,
 ) -> Table:
-    """Read files, folders, patterns or uploads as one Table. The rest is as for `tidy`."""
-    raws = read_raws(sources, wanted_for(columns))
-    pattern = any(_is_pattern(source) for source in _each(sources))
-    return assemble(raws, columns, grid, partial=partial, from_pattern=pattern)
+    """Read files, folders, patterns or uploads as one Table.
+
+    `names` gives each source's series, in place of its file's name. The rest is as for `tidy`.
+    """
+    wanted = wanted_for(columns)
+    if names is None:
+        raws = read_raws(sources, wanted)
+    else:
+        raws = [
+            replace(raw, series=name)
+            for source, name in zip(_each(sources), names, strict=True)
+            for raw in read_raws(source, wanted)
+        ]
+    return assemble(raws, columns, grid, partial=partial, from_pattern=is_pattern(sources))
 
 
 def read_future(sources: Sources | Any, table: Table) -> Table:
@@ -156,7 +171,7 @@ def expand(sources: Sources) -> list[Path | Upload]:
         if path.is_dir():
             inside = [p.relative_to(path).as_posix() for p in path.iterdir() if p.is_file()]
             found = [path / name for name in table_files(inside)]
-        elif _is_pattern(source):
+        elif is_pattern(source):
             matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
             found = [match for match in matches if match.is_file() and match.name[:2] != "~$"]
         else:
@@ -175,10 +190,10 @@ def _each(sources: Sources) -> Sequence[Source]:
     return [sources] if isinstance(sources, str | bytes | os.PathLike | Upload) else sources
 
 
-def _is_pattern(source: Source) -> bool:
-    if isinstance(source, bytes | Upload):
-        return False
-    return any(sign in str(source) for sign in "*?[") and not Path(source).exists()
+def is_pattern(sources: Sources) -> bool:
+    """Whether any source is a pattern, such as `exports/*.csv`."""
+    paths = (source for source in _each(sources) if not isinstance(source, bytes | Upload))
+    return any(set(str(path)) & set("*?[") and not Path(path).exists() for path in paths)
 
 
 def _drop_units_and_totals(raw: Raw) -> None:

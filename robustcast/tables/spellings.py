@@ -26,7 +26,8 @@ _HALF = r"[ap]\.? ?m\.?"
 # The date, then the clock time. The pattern is for polars, and sees lower-case text.
 DATE_AND_CLOCK = (
     r"^(.*?\d)(?:t|,? |_| at | - )"
-    rf"((?:\d\d?[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?: ?{_HALF})?|\d\d? ?{_HALF})(?: ?(?:{_ZONE}))?)$"
+    rf"((?:\d\d?[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?: ?{_HALF})?|\d\d? ?{_HALF})"
+    rf"(?: ?(?:{_ZONE}))?)$"
 )
 _CLOCK = re.compile(
     r"(\d\d?)(?:[:.h](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?|h)?"

@@ -95,17 +95,20 @@ def _stack(
         and (len(raws) > 1 or from_pattern)
         and not any(raw.similar(absent[0]) for raw in raws[:10])
     )
-    if by_file or (partial and len(absent) == len(columns.series)):
+    given = [raw.series for raw in raws if raw.series]
+    if by_file or ((partial or given) and len(absent) == len(columns.series)):
         columns = replace(columns, series=tuple(n for n in columns.series if n not in absent))
     parsed = _parse_each(raws, columns, partial)
     frames = [rows.frame for rows in parsed]
 
-    names = names_from_files([raw.name for raw in raws], asked=by_file)
-    if not by_file and len(raws) > 1 and SERIES not in frames[0].columns:
+    names = given or names_from_files([raw.name for raw in raws], asked=by_file)
+    if given:
+        by_file = by_file or SERIES not in frames[0].columns
+    elif not by_file and len(raws) > 1 and SERIES not in frames[0].columns:
         by_file = len(set(names)) > 1 and not follow_each_other(frames)
         if not by_file:
             notes.append("Read the files as parts of one series; --series NAME keeps them apart.")
-    if by_file:
+    if by_file and not given:
         notes.append(f"Named the series after their files: {listed(sorted(set(names)))}.")
     for index, frame in enumerate(frames):
         series = pl.lit((by_file and names[index]) or columns.target)
@@ -260,7 +263,7 @@ def _refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[
         strays = rows.filter(pl.col(TIME).is_in(distinct[few].implode()))
         raise InputError(
             f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "
-            f"from {distinct[many][0]} to {distinct[many][-1]}. Correct the year, or remove the row."
+            f"from {distinct[many][0]} to {distinct[many][-1]}. Correct the year, or remove it."
         )
 
 

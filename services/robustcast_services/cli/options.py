@@ -32,7 +32,12 @@ _OPTIONS = [
     ("categorical", "A,B", _ROLES, "Covariates whose numbers are labels."),
     ("wide", "A,B|*", _ROLES, "Columns that each hold one series; --target names their values."),
     ("known_at", "COL", _ROLES, "When each value became known, for data that is revised."),
-    ("missing", "V,V", _READING, "Values that mean no value, such as -9999."),
+    (
+        "missing",
+        "V,V",
+        _READING,
+        "Values that mean no value, such as -9999, or temp=0 for one column.",
+    ),
     ("timezone", "ZONE", _READING, "Where the times are local, such as Europe/Berlin."),
     ("frequency", "STEP", _READING, "Gather rows into periods: hourly, daily, 15min and so on."),
     ("repeats", "RULE", _READING, "Combine one period's rows by mean, sum, min, max or count."),
