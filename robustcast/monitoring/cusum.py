@@ -6,7 +6,7 @@ mean run to a false alarm is known. Two corrections carry that over to real scor
 long-run one, and the drift grows with the scores' measured moment generating function.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,15 @@ LEAST_REFERENCE = 12
 _CLIP = 3.0
 _SMOOTHING = 0.2
 _LONGEST_RUN = 60
+# During an alarm the mean forgets this fast, so that a lasting change becomes the new reference.
+_RELEARNING = 12
+_TAIL_PRIOR = 100
+# Series differ, which makes their common tail heavier than an exponential.
+_TAIL_MARGIN = 1.2
 _COUNT, _MEAN, _MEAN_COUNT, _VARIANCE, _SMOOTH, _SMOOTH_VARIANCE = range(6)
 _GROWTH_UP, _GROWTH_DOWN, _CENTRE, _SPREAD, _DRIFT_UP, _DRIFT_DOWN = range(6, 12)
-_SUM, _RUN, _SIZE, _ALARM, _ALARMS, _FIELDS = range(12, 18)
+_SUM, _RUN, _SIZE, _ALARM, _EVER, _FIELDS = range(12, 18)
+_BLOCKS, _ABOVE, _EXCESS = range(3)
 
 
 def threshold(run_length: Floats, drift: float) -> Floats:
@@ -65,25 +71,29 @@ class Rule:
 class Cusum:
     """One test for each channel of each series, and one for each channel of the stream."""
 
-    series: Floats = blank()
-    stream: Floats = blank()
+    series: Floats = field(default_factory=blank())
+    stream: Floats = field(default_factory=blank())
+    tails: Floats = field(default_factory=blank())
 
     def update(self, scores: Floats, sizes: Floats, rule: Rule) -> Alarms:
         """Test each block. `sizes` say how much each score matters, with the same sign."""
         channels, series, _ = scores.shape
         self.series = grown(self.series, (channels, series, _FIELDS))
         self.stream = grown(self.stream, (channels, 1, _FIELDS))
+        self.tails = grown(self.tails, (2, channels, 3))
         present = np.isfinite(scores)
         reporting = present.any(axis=0).sum(axis=0)
         # In a panel, half the budget goes to the series and half to the stream.
-        tests = channels * (1 + rule.two_sided) * np.where(reporting > 1, 2, 1)
-        own = _test(scores, sizes, self.series, tests * np.maximum(reporting, 1), rule)
+        runs = channels * np.where(reporting > 1, 2.0, 1.0) * rule.run_length
+        own = _test(scores, sizes, self.series, self.tails[0], runs, reporting, rule)
 
         # A series that is already in alarm must not raise the whole stream's.
         calm = present & ~own.active & (reporting > 1)
         pooled = series_mean(np.where(calm, scores, np.nan)) * np.sqrt(calm.sum(1, keepdims=True))
         pooled_sizes = series_mean(np.where(calm, sizes, np.nan))
-        common = _test(pooled, pooled_sizes, self.stream, tests, rule)
+        common = _test(
+            pooled, pooled_sizes, self.stream, self.tails[1], runs, reporting.clip(max=1), rule
+        )
         return Alarms(
             np.concatenate([own.evidence, common.evidence], axis=1),
             np.concatenate([own.active, common.active], axis=1),
@@ -99,97 +109,145 @@ class Cusum:
         count, spread = self.series[..., _COUNT], self.series[..., _SPREAD]
         chance = np.sqrt(2 * np.log(1000 * count.size) / np.clip(count, 1, MEMORY))
         off = np.abs(self.series[..., _MEAN]) > spread * np.maximum(chance, 0.5)
-        leaning: Flags = off & (count >= LEAST_REFERENCE) & (self.series[..., _ALARMS] == 0)
+        leaning: Flags = off & (count >= LEAST_REFERENCE) & (self.series[..., _EVER] == 0)
         return leaning
 
 
-def _test(scores: Floats, sizes: Floats, state: Floats, tests: Integers, rule: Rule) -> Alarms:
+def _test(
+    scores: Floats,
+    sizes: Floats,
+    state: Floats,
+    tails: Floats,
+    run_lengths: Floats,
+    reporting: Integers,
+    rule: Rule,
+) -> Alarms:
+    """`run_lengths` is the mean run to a false alarm that each channel must keep, by block."""
     alarms = Alarms(*(np.empty(scores.shape, kind) for kind in (np.float32, bool, np.int8)))
-    flat = (-1, scores.shape[-1])
+    tests = (1 + rule.two_sided) * np.maximum(reporting, 1)
+    # A few of the sums should be above this level at any time.
+    tail_starts = np.log(np.maximum(tests / 8, 4)) / (2 * rule.drift)
     _accumulate(
-        np.ascontiguousarray(scores).reshape(flat),
-        np.ascontiguousarray(sizes).reshape(flat),
-        threshold(rule.run_length * tests.astype(float), rule.drift),
-        state.reshape(-1, _FIELDS),
-        np.array([rule.drift, rule.least_size, rule.least_spread, rule.two_sided], float),
-        alarms.evidence.reshape(flat),
-        alarms.active.reshape(flat),
-        alarms.run.reshape(flat),
+        np.ascontiguousarray(scores),
+        np.ascontiguousarray(sizes),
+        np.stack([threshold(run_lengths * tests, rule.drift), tail_starts, run_lengths]),
+        state,
+        tails,
+        (rule.drift, rule.least_size, rule.least_spread, float(rule.two_sided)),
+        alarms.evidence,
+        alarms.active,
+        alarms.run,
     )
     return alarms
+
+
+@kernel
+def _learn(state: Floats, score: float, spread: float, padded: float, tilt: float) -> None:
+    """Add one score to a test's reference."""
+    count = min(state[_COUNT], MEMORY)
+    state[_COUNT] += 1
+    state[_MEAN_COUNT] = min(state[_MEAN_COUNT] + 1, _RELEARNING if state[_ALARM] else MEMORY)
+    surprise = score - state[_MEAN]
+    if count >= LEAST_REFERENCE:
+        surprise = min(max(surprise, -_CLIP * spread), _CLIP * spread)
+    state[_MEAN] += surprise / state[_MEAN_COUNT]
+    if not count:
+        return
+    # A break is not the usual scatter, but repeated ones should dull the test.
+    rate = (0.1 if state[_ALARM] else 1) / count
+    state[_SMOOTH] += _SMOOTHING * (surprise - state[_SMOOTH])
+    smooth_variance = state[_SMOOTH] ** 2 * (2 / _SMOOTHING - 1)
+    state[_VARIANCE] += rate * (surprise**2 - state[_VARIANCE])
+    state[_SMOOTH_VARIANCE] += rate * (smooth_variance - state[_SMOOTH_VARIANCE])
+    if count >= LEAST_REFERENCE:
+        growth = np.exp(tilt * surprise / padded)
+        state[_GROWTH_UP] += rate * (growth - 1 - state[_GROWTH_UP])
+        state[_GROWTH_DOWN] += rate * (1 / growth - 1 - state[_GROWTH_DOWN])
+
+
+@kernel
+def _long_run_variance(variance: float, smoothed: float) -> float:
+    """That of the AR(1) process whose smoothed values would vary this much."""
+    if smoothed <= variance:
+        return variance
+    correlation = min((smoothed - variance) / (smoothed + variance) / (1 - _SMOOTHING), 0.9)
+    return variance * (1 + correlation) / (1 - correlation)
 
 
 @kernel
 def _accumulate(
     scores: Floats,
     sizes: Floats,
-    thresholds: Floats,
+    levels: Floats,
     states: Floats,
-    rule: Floats,
+    tails: Floats,
+    rule: tuple[float, float, float, float],
     evidence: NDArray[np.float32],
     active: Flags,
     runs: NDArray[np.int8],
 ) -> None:
-    drift, least_size, least_spread, two_sided = rule[0], rule[1], rule[2], rule[3]
+    drift, least_size, least_spread, two_sided = rule
     tilt = 2 * drift
-    for row in range(scores.shape[0]):
-        state = states[row]
-        for block in range(scores.shape[1]):
-            score, limit, total = scores[row, block], thresholds[block], state[_SUM]
-            count = state[_COUNT]
-            if not np.isfinite(score):
-                if state[_ALARM]:
-                    total = np.sign(total) * max(abs(total) - drift, 0)
-            else:
-                variance = max(state[_VARIANCE], state[_SMOOTH_VARIANCE], least_spread**2)
-                spread = np.sqrt(variance)
-                # While evidence builds, the reference is the one from before it began.
-                building = abs(total) > limit / 4 and state[_RUN] < _LONGEST_RUN / 2
-                if state[_ALARM] or not building:
-                    state[_CENTRE] = state[_MEAN]
-                    state[_SPREAD] = spread * (1 + 8 / max(min(count, MEMORY), 1))
-                    for side in range(2):
-                        growth = state[_GROWTH_UP + side]
-                        state[_DRIFT_UP + side] = np.log1p(growth) / tilt if growth > 0 else 0
-                if count >= LEAST_REFERENCE:
-                    centre, scale = state[_CENTRE], 1 / state[_SPREAD]
-                    rise = (score - (max(centre, 0) if two_sided else centre)) * scale
-                    fall = (score - min(centre, 0)) * scale
-                    rise = total + min(max(rise, -_CLIP), _CLIP) - max(state[_DRIFT_UP], drift)
-                    fall = total + min(max(fall, -_CLIP), _CLIP) + max(state[_DRIFT_DOWN], drift)
-                    total = rise if rise > 0 else fall if fall < 0 and two_sided else 0.0
-                    total = min(max(total, -1.25 * limit), 1.25 * limit)
+    normal_growth = np.expm1(tilt * drift)
+    for channel in range(scores.shape[0]):
+        tail = tails[channel]
+        for block in range(scores.shape[2]):
+            nominal, tail_start, run_length = levels[0, block], levels[1, block], levels[2, block]
+            # The sums' own tail, taken as exponential, says how high chance will carry one.
+            decay = (tail[_EXCESS] + _TAIL_PRIOR * 0.7 / tilt) / (tail[_ABOVE] + _TAIL_PRIOR)
+            decay *= _TAIL_MARGIN
+            crossings = tail[_ABOVE] / max(tail[_BLOCKS], 1) * run_length / (3 * tilt * decay)
+            limit = max(nominal, tail_start + decay * np.log(crossings + 1))
+            above = excess = 0.0
 
-                state[_COUNT] = count + 1
-                state[_MEAN_COUNT] = min(state[_MEAN_COUNT] + 1, MEMORY)
-                surprise = score - state[_MEAN]
-                if count >= LEAST_REFERENCE:
-                    surprise = min(max(surprise, -_CLIP * spread), _CLIP * spread)
-                state[_MEAN] += surprise / state[_MEAN_COUNT]
-                if count:
-                    # A break is not the usual scatter, but repeated ones should dull the test.
-                    rate = (0.1 if state[_ALARM] else 1) / min(count, MEMORY)
-                    state[_SMOOTH] += _SMOOTHING * (surprise - state[_SMOOTH])
-                    long_run = state[_SMOOTH] ** 2 * (2 / _SMOOTHING - 1)
-                    state[_VARIANCE] += rate * (surprise**2 - state[_VARIANCE])
-                    state[_SMOOTH_VARIANCE] += rate * (long_run - state[_SMOOTH_VARIANCE])
-                    if count >= LEAST_REFERENCE:
-                        growth = np.exp(tilt * surprise / (spread * (1 + 8 / min(count, MEMORY))))
-                        state[_GROWTH_UP] += rate * (growth - 1 - state[_GROWTH_UP])
-                        state[_GROWTH_DOWN] += rate * (1 / growth - 1 - state[_GROWTH_DOWN])
-
-            if total * state[_SUM] <= 0:
-                state[_RUN] = state[_SIZE] = state[_ALARM] = 0
-            if total:
-                state[_RUN] = min(state[_RUN] + 1, _LONGEST_RUN)
+            for series in range(scores.shape[1]):
+                state, score = states[channel, series], scores[channel, series, block]
+                total, count = state[_SUM], state[_COUNT]
                 if np.isfinite(score):
-                    state[_SIZE] += (sizes[row, block] - state[_SIZE]) / min(state[_RUN], 8)
-                matters = np.sign(total) * state[_SIZE] >= least_size
-                if abs(total) >= limit and matters and not state[_ALARM]:
-                    # The mean starts afresh, so that a lasting change becomes the new reference.
-                    state[_ALARM], state[_MEAN_COUNT] = 1, 5
-                    state[_ALARMS] += 1
-            state[_SUM] = total
-            evidence[row, block] = total / limit
-            active[row, block] = state[_ALARM] > 0
-            runs[row, block] = int(state[_RUN])
+                    variance = _long_run_variance(state[_VARIANCE], state[_SMOOTH_VARIANCE])
+                    spread = max(np.sqrt(variance), least_spread)
+                    # An estimated reference errs, and a high threshold multiplies that error.
+                    doubt = 1 / max(state[_MEAN_COUNT], 1) + 20 / max(count, 1) ** 2
+                    padded = spread * (1 + tilt * nominal * doubt)
+                    # While evidence builds, the reference is the one from before it began.
+                    building = abs(total) > limit / 6 and state[_RUN] < _LONGEST_RUN / 2
+                    if state[_ALARM] or not building:
+                        state[_CENTRE], state[_SPREAD] = state[_MEAN], padded
+                        for side in range(2):
+                            growth = state[_GROWTH_UP + side]
+                            extra = np.log1p(growth) / tilt - drift if growth > normal_growth else 0
+                            state[_DRIFT_UP + side] = drift + extra * (1 + extra)
+                    if count >= LEAST_REFERENCE:
+                        centre, scale = state[_CENTRE], 1 / state[_SPREAD]
+                        rise = (score - (max(centre, 0) if two_sided else centre)) * scale
+                        fall = (score - min(centre, 0)) * scale
+                        rise = total + min(max(rise, -_CLIP), _CLIP) - state[_DRIFT_UP]
+                        fall = total + min(max(fall, -_CLIP), _CLIP) + state[_DRIFT_DOWN]
+                        total = rise if rise > 0 else fall if fall < 0 and two_sided else 0.0
+                        total = min(max(total, -1.25 * limit), 1.25 * limit)
+                    _learn(state, score, spread, padded, tilt)
+                    if abs(total) > tail_start and not state[_ALARM]:
+                        above += 1
+                        excess += min(abs(total), nominal) - tail_start
+                elif state[_ALARM]:
+                    total = np.sign(total) * max(abs(total) - drift, 0)
+
+                if total * state[_SUM] <= 0:
+                    state[_RUN] = state[_SIZE] = state[_ALARM] = 0
+                if total:
+                    state[_RUN] = min(state[_RUN] + 1, _LONGEST_RUN)
+                    size = sizes[channel, series, block]
+                    if np.isfinite(score) and not np.isnan(size):
+                        size = min(max(size, -_CLIP), _CLIP)
+                        state[_SIZE] += (size - state[_SIZE]) / min(state[_RUN], 8)
+                    if abs(total) >= limit and np.sign(total) * state[_SIZE] >= least_size:
+                        state[_ALARM] = state[_EVER] = 1
+                state[_SUM] = total
+                evidence[channel, series, block] = total / limit
+                active[channel, series, block] = state[_ALARM] > 0
+                runs[channel, series, block] = int(state[_RUN])
+
+            # Many series rising at once are a break, which must not raise its own threshold.
+            weight = min((2 * tail[_EXCESS] / max(tail[_BLOCKS], 1) + 5 / tilt) / excess, 1)
+            for figure, value in enumerate((1.0, weight * above, weight * excess)):
+                tail[figure] += value - tail[figure] / MEMORY

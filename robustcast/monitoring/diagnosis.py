@@ -1,7 +1,7 @@
 """What changed, from the rolling moments: which slopes, by how much, and which sets still hold."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ _RESIDUAL, _EXPLAINED = -2, -1
 _MOST_NAMED = 5
 _MOST_SEARCHED = 6
 _SETS_SHOWN = 5
-_F_TO_ENTER = 12.0
 _FEWEST_BLOCKS = 3
 
 
@@ -24,11 +23,11 @@ _FEWEST_BLOCKS = 3
 class RollingMoments:
     """Moments of the whitened rows, by (series, block). Single precision keeps the state small."""
 
-    counts: NDArray[np.int32] = blank(np.int32)
-    means: NDArray[np.float32] = blank(np.float32)
-    scatters: NDArray[np.float32] = blank(np.float32)
+    counts: NDArray[np.int32] = field(default_factory=blank(np.int32))
+    means: NDArray[np.float32] = field(default_factory=blank(np.float32))
+    scatters: NDArray[np.float32] = field(default_factory=blank(np.float32))
     """Empty where a block is one row, which has none."""
-    scales: NDArray[np.float32] = blank(np.float32)
+    scales: NDArray[np.float32] = field(default_factory=blank(np.float32))
     """The mean error in the user's units, and the user's units per unit of residual."""
 
     def extended(
@@ -86,25 +85,10 @@ def find_changes(
     """
     since = slice(WINDOW - length, None)
     gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
-    # With few rows for many inputs, one of them would fit by chance.
-    allowed = (evidence >= min(0.5, evidence.max())) | (rows >= 10 * len(evidence))
-    chosen: list[int] = []
-    rest = gram.copy()
-    while len(chosen) < _MOST_NAMED:
-        power = rest.diagonal()[:_RESIDUAL]
-        free = allowed & (power > 1e-5 * gram.diagonal()[:_RESIDUAL])
-        gains = np.where(free, rest[:_RESIDUAL, _RESIDUAL] ** 2 / power, 0)
-        best = int(gains.argmax())
-        noise = (rest[_RESIDUAL, _RESIDUAL] - gains[best]) / max(rows - len(chosen) - 1, 1)
-        # With many rows a trifle is significant, so it must also explain a fair share.
-        bar = max(_F_TO_ENTER * noise, 0.02 * rest[_RESIDUAL, _RESIDUAL])
-        if not gains[best] > (bar if chosen else 0):
-            break
-        chosen.append(best)
-        rest -= np.outer(rest[best], rest[best]) / rest[best, best]
+    chosen = _select(gram, rows, evidence)
     if not chosen:
         return ()
-    slopes = np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, _RESIDUAL])
+    slopes = _solve(gram[np.ix_(chosen, chosen)], gram[chosen, _RESIDUAL])
     earlier = moments.gram(slice(WINDOW - length))[:_RESIDUAL]
     wide = moments.counts[:, : WINDOW - length].sum() < 2 * len(evidence)
     fitted = sorted({0, *chosen}) if wide else list(range(len(evidence)))
@@ -116,6 +100,42 @@ def find_changes(
         for column, slope in zip(chosen, slopes, strict=True)
         if column
     )
+
+
+def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
+    """Stepwise regression of the residual: forwards, and then dropping what became redundant."""
+    # With few rows for many inputs, one of them would fit by chance.
+    allowed = (evidence >= min(0.5, evidence.max())) | (rows >= 3 * len(evidence))
+
+    def bar(rss: float, size: int) -> float:
+        # With many rows a trifle is significant, so it must also explain a fair share.
+        return rss * max((6 + 2 * math.log(len(evidence))) / max(rows - size, 1), 0.02)
+
+    def rss(columns: list[int]) -> float:
+        products = gram[columns, _RESIDUAL]
+        fitted = products @ _solve(gram[np.ix_(columns, columns)], products) if columns else 0
+        return float(gram[_RESIDUAL, _RESIDUAL] - fitted)
+
+    chosen: list[int] = []
+    rest = gram.copy()
+    while len(chosen) < min(_MOST_NAMED, max(rows // 4, 1)):
+        power = rest.diagonal()[:_RESIDUAL]
+        free = allowed & (power > 1e-5 * gram.diagonal()[:_RESIDUAL])
+        gains = np.where(free, rest[:_RESIDUAL, _RESIDUAL] ** 2 / power, 0)
+        best = int(gains.argmax())
+        left = rest[_RESIDUAL, _RESIDUAL] - gains[best]
+        if not gains[best] > max(bar(left, len(chosen) + 1) * bool(chosen), 0):
+            break
+        chosen.append(best)
+        rest -= np.outer(rest[best], rest[best]) / rest[best, best]
+    while len(chosen) > 1:
+        whole = rss(chosen)
+        losses = {one: rss([c for c in chosen if c != one]) - whole for one in chosen}
+        chosen.sort(key=lambda column: -losses[column])
+        if losses[chosen[-1]] > bar(whole, len(chosen)):
+            break
+        chosen.pop()
+    return chosen
 
 
 def _solve(gram: Floats, products: Floats) -> Floats:
@@ -140,7 +160,7 @@ def find_invariance(
 
     searched = _screen(moments, variables, suspects)
     picker = np.zeros((moments.means.shape[-1], len(searched) + 1))
-    picker[np.add(searched, 1, dtype=int), np.arange(len(searched))] = 1
+    picker[np.array(searched, int) + 1, np.arange(len(searched))] = 1
     picker[[_RESIDUAL, _EXPLAINED], -1] = moments.mean_scale(1, slice(None))
     parts = {name: _pool_series(moments, *where, picker) for name, where in environments.items()}
     parts = {name: part for name, part in parts.items() if len(part) >= _FEWEST_BLOCKS}

@@ -31,8 +31,8 @@ class Feeds:
     """Follows which columns of which series arrive, and which are faulty."""
 
     presence: Running = field(default_factory=lambda: Running(least=LEAST_REFERENCE))
-    last_seen: Integers = blank(np.int64)
-    last_faulty: Flags = blank(np.bool_)
+    last_seen: Integers = field(default_factory=blank(np.int64))
+    last_faulty: Flags = field(default_factory=blank(np.bool_))
 
     def update(self, faults: NDArray[np.int8], present: Flags, first_block: int) -> FeedFaults:
         """`faults` is (column, series, block, row), and `present` has no rows."""

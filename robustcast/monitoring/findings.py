@@ -57,6 +57,11 @@ class Findings:
         runs = tests.run[:, rows, block][tests.active[:, rows, block]]
         return block + 1 - (int(np.median(runs)) if runs.size else 1)
 
+    def suspects(self, block: int) -> int:
+        """How many series are well on the way to an alarm."""
+        own = np.abs(self.relation.evidence[:, :-1, block]).max(axis=0)
+        return int((np.maximum(own, self.rise.evidence[0, :-1, block]) >= 0.7).sum())
+
     def led_by(self, alarms: tuple[Alarms, ...], block: int) -> Flags:
         """The series whose own evidence backs the stream's alarm."""
         support = np.zeros(len(self.series))

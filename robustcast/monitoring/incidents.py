@@ -13,9 +13,9 @@ from robustcast.monitoring.settings import Kind
 
 # Alarms within this many blocks of each other are taken to have one cause.
 _SAME_EVENT = 14
-_REVIEWS = (7, 14)
+_REVIEWS = (7, 14, 21)
 _WIDE_SHARE = 0.2
-_MOST_SEPARATE = 20
+_MOST_SEPARATE = 15
 _LASTING_FAULT = 3
 
 
@@ -103,6 +103,8 @@ class Incidents:
 
         recent = [case for case in cases if now - case.opened <= _SAME_EVENT]
         together = len(rows) + sum(len(case.members) for case in recent)
+        if family is Family.MODEL:
+            together = max(together, found.suspects(block))
         wide = (
             common
             or family in (Family.SHIFT, Family.SHOCK)
@@ -115,10 +117,10 @@ class Incidents:
             host.members, host.wide, host.last_active = np.union1d(host.members, rows), True, now
             return [_describe(found, host, block, diagnose=False)]
         groups = [rows] if wide else np.split(rows, len(rows))
-        return [self._open(found, family, group, block, common=common) for group in groups]
+        return [self._open(found, family, group, block, common, wide) for group in groups]
 
     def _open(
-        self, found: Findings, family: Family, rows: Integers, block: int, *, common: bool
+        self, found: Findings, family: Family, rows: Integers, block: int, common: bool, wide: bool
     ) -> Incident:
         now = found.first_block + block
         tested = np.append(rows, len(found.series)) if common else rows
@@ -126,7 +128,6 @@ class Incidents:
         if family is Family.MODEL and found.relation.active[:, tested, block].any():
             kind = Kind.INVARIANCE_REJECTED
         onset = block if family is Family.LIMIT else found.onset(kind, tested, block)
-        wide = common or len(rows) > 1 or family in (Family.SHIFT, Family.SHOCK)
         opened = found.time(block)
         key = f"{family}:{opened.date()}:{'*' if wide else found.series[rows[0]]}"
         incident = Incident(key, kind, (), opened, found.time(onset), None, (), False, "")

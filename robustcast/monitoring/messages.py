@@ -90,7 +90,7 @@ def resolved(incident: Incident, error: float | None) -> str:
     usual = incident.details.usual_error
     if incident.kind not in (Kind.INVARIANCE_REJECTED, Kind.RISK_HIGH) or not usual or not error:
         return incident.message
-    outcome = "back to" if error < 1.25 * usual else "steady at a new level of"
+    outcome = "back to" if error < 1.15 * usual else "steady at a new level of"
     return f"{incident.message} Resolved: the error is {outcome} {_number(error)}."
 
 

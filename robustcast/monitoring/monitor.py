@@ -23,7 +23,7 @@ from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import DAY, Grid
 
 # Shares of the false-page budget. The rest is a margin for what the theory leaves out.
-_RELATION_SHARE, _RISK_SHARE = 0.5, 0.15
+_RELATION_SHARE, _RISK_SHARE = 0.7, 0.1
 _CELLS_AT_ONCE = 1_000_000
 _MOST_ENVIRONMENTS = 12
 
@@ -41,7 +41,7 @@ class Monitor:
     series: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     blocks_seen: int = 0
-    starts: Integers = blank(np.int64)
+    starts: Integers = field(default_factory=blank(np.int64))
     planned_share: Running = field(default_factory=Running, repr=False)
     feeds: Feeds = field(default_factory=Feeds, repr=False)
     relation: Relation = field(default_factory=Relation, repr=False)

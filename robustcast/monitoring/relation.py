@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustcast.core.arrays import Floats
+from robustcast.core.arrays import Floats, Integers
 from robustcast.monitoring.cusum import Alarms, Cusum, Rule
 from robustcast.monitoring.rolling import Running, block_mean
 
 # A change matters when it adds this share of the usual root mean squared error: 10% of the risk.
 _LEAST_CHANGE = 0.32
 _LEAST_SHIFT = 1.25
+_SEVERAL = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Relation:
         columns = np.where(usable, np.concatenate([inputs, explained[None]]), np.nan)
         means = block_mean(columns)
         # A recent centre keeps a change of level from being blamed on an input.
-        centred = _departures(columns, self.centres.before(means))
+        centres, usual = self.centres.before(means), self.usual_inputs.before(means)
+        centred = _departures(columns, centres)
         level = np.where(usable, 1.0, np.nan)
         raw = np.concatenate([level[None], centred[:-1], residual[None], centred[-1:]])
         whitened = self._whiten(raw)
@@ -59,20 +61,27 @@ class Relation:
         own = rows / (rows + 8 / np.sqrt(self.rows_per_block))
         scale = np.sqrt(own * power + (1 - own) * usual_power)
         scores = products * np.sqrt(rows) / (scale[:-1] * scale[-1])
+        if self.rows_per_block >= _SEVERAL:
+            scores[1:] = _huber_scores(tested[1:-1], tested[-1], rows) / scale[1:-1]
 
-        away = _departures(columns[:-1], self.usual_inputs.before(means[:-1]))
+        away = _departures(columns[:-1], usual[:-1])
         spread = np.sqrt(self.variances.before(block_mean(np.vstack([away, residual[None]]) ** 2)))
         shifts = block_mean(away) / spread[:-1]
         sizes = np.empty_like(scores)
         sizes[0] = block_mean(residual)
         sizes[1:] = products[1:] / usual_power[1:-1] * spread[:-1]
-        sizes = _bounded(sizes / spread[-1], 3)
+        sizes /= spread[-1]
+
+        # The moments keep the inputs' slow moves, which are what tell causes apart.
+        offsets = np.where(np.isnan(usual), 0, centres - usual)[..., None] * whitened[0]
+        whitened[1:-2] += offsets[:-1]
+        whitened[-1] += offsets[-1]
 
         # One row says little, so its evidence has to be gathered over more blocks.
-        drift = 0.75 if self.rows_per_block >= 4 else 0.5
+        drift = 0.75 if self.rows_per_block >= _SEVERAL else 0.5
         return Tested(
             self.relation.update(scores, sizes, Rule(run_length, drift, _LEAST_CHANGE, 0.7)),
-            self.shift.update(shifts, _bounded(shifts, 4), Rule(200, 0.5, _LEAST_SHIFT, 0.2)),
+            self.shift.update(shifts, shifts, Rule(200, 0.5, _LEAST_SHIFT, 0.2)),
             whitened,
         )
 
@@ -92,12 +101,17 @@ class Relation:
         return columns
 
 
+def _huber_scores(inputs: Floats, residual: Floats, rows: Integers) -> Floats:
+    """Sums of input × clipped residual, scaled by the latter. Heavy tails then cost no power."""
+    bound = (1.5 * np.abs(residual).sum(axis=-1) / rows)[..., None]
+    clipped = residual.clip(-bound, bound)
+    scores: Floats = np.einsum("csbr,sbr->csb", inputs, clipped) / np.linalg.norm(clipped, axis=-1)
+    return scores
+
+
 def _departures(values: Floats, centres: Floats) -> Floats:
     """Values less their block's centre; rounding error in a constant column counts as none."""
     departures = values - centres[..., None]
-    np.copyto(departures, 0, where=np.abs(departures) <= 1e-10 * np.abs(centres[..., None]))
+    if values.shape[-1] > 1:
+        np.copyto(departures, 0, where=np.abs(departures) <= 1e-10 * np.abs(centres[..., None]))
     return departures
-
-
-def _bounded(values: Floats, bound: float) -> Floats:
-    return np.where(np.isnan(values), 0, values.clip(-bound, bound))

@@ -48,7 +48,7 @@ class Tracked:
 class RiskTracker:
     """The figures that dashboards show, in the user's units."""
 
-    recent: NDArray[np.float32] = blank(np.float32)
+    recent: NDArray[np.float32] = field(default_factory=blank(np.float32))
     coverage: Running = field(default_factory=lambda: Running(WINDOW))
     present_shift: Running = field(default_factory=lambda: Running(7))
     usual_shift: Running = field(default_factory=lambda: Running(365, cap=20))

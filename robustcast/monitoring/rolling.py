@@ -4,6 +4,7 @@ Arrays here are (channel, series, block), with a last axis of rows before they a
 a block with nothing to say: it leaves every running figure as it was.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -24,7 +25,9 @@ def by_block(values: NDArray[Item], edges: Integers, fill: float) -> NDArray[Ite
     """Split the last axis into (block, row). `edges` are positions; short blocks are padded."""
     lengths = np.diff(edges)
     if (lengths == lengths[0]).all():
-        return values[..., edges[0] : edges[-1]].reshape(*values.shape[:-1], len(lengths), -1)
+        return values[..., edges[0] : edges[-1]].reshape(
+            *values.shape[:-1], len(lengths), lengths[0]
+        )
     rows = np.arange(lengths.max())
     blocks = values[..., np.minimum(edges[:-1, None] + rows, edges[-1] - 1)]
     blocks[..., rows >= lengths[:, None]] = fill
@@ -55,9 +58,9 @@ def grown(state: NDArray[Item], shape: tuple[int, ...], fill: float = 0) -> NDAr
     return larger
 
 
-def blank(dtype: type = np.float64) -> Any:
-    """A dataclass field for state that takes its shape from the first batch."""
-    return field(default_factory=lambda: np.zeros(0, dtype), repr=False)
+def blank(dtype: type = np.float64) -> Callable[[], NDArray[Any]]:
+    """Makes the default of state that takes its shape from the first batch."""
+    return lambda: np.zeros(0, dtype)
 
 
 @dataclass
@@ -69,7 +72,7 @@ class Running:
     """If set, a value counts as at most this multiple of the mean: one wild block is no norm."""
     least: int = 1
     """The mean is NaN until it rests on this many blocks."""
-    state: Floats = blank()
+    state: Floats = field(default_factory=blank())
 
     def before(self, values: Floats) -> Floats:
         """Learn each block, and return the mean as it stood before it."""

@@ -1,0 +1,86 @@
+"""Scores of a model that knows the true relation, so that tests control the errors exactly."""
+
+from dataclasses import fields, replace
+from datetime import datetime
+
+import numpy as np
+from scipy.signal import lfilter
+
+from robustcast.forecasting.scores import Scores
+from robustcast.monitoring.monitor import Monitor
+from robustcast.monitoring.settings import MonitorSettings
+from robustcast.tables.grid import Grid
+
+
+def autoregressive(shocks, correlation):
+    return (
+        lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], shocks) if shocks.size else shocks
+    )
+
+
+class Stream:
+    """The target is the sum of the inputs plus `error`. Change any array, then call `scores`."""
+
+    def __init__(self, seed, blocks=300, rows=24, series=1, variables=3, grid=None):
+        self.rng = rng = np.random.default_rng(seed)
+        self.rows, shape = rows, (series, blocks * rows)
+        self.grid = grid or (Grid("second", 86_400 // rows) if rows > 1 else Grid("day"))
+        self.edges = np.arange(blocks + 1) * rows
+        self.inputs = autoregressive(rng.normal(size=(variables, *shape)), 0.8 * (rows > 1))
+        volatility = np.exp(0.4 * rng.normal(size=(series, blocks))).repeat(rows, axis=1)
+        shocks = rng.standard_t(4, shape) * volatility * 0.8
+        self.error = autoregressive(shocks, 0.8 * (rows > 1))
+        self.planned = np.zeros(shape, bool)
+        self.faults = np.zeros((1 + variables, *shape), np.int8)
+
+    def at(self, first, end=None):
+        return slice(first * self.rows, end and end * self.rows)
+
+    def break_slope(self, block, series=0, variable=0, by=1.0):
+        self.error[series, self.at(block)] += by * self.inputs[variable, series, self.at(block)]
+        return self
+
+    def scores(self):
+        forecast = np.nansum(self.inputs, axis=0)
+        return Scores(
+            series=tuple(f"s{row}" for row in range(len(forecast))),
+            variables=tuple(f"x{row}" for row in range(len(self.inputs))),
+            edges=self.edges,
+            actual=forecast + self.error,
+            forecast=forecast,
+            unanchored=forecast + 0.5,
+            bounds=forecast + np.array([-1.5, 1.5, -2.5, 2.5])[:, None, None],
+            residual=self.error.copy(),
+            unit=np.ones_like(forecast),
+            inputs=self.inputs,
+            effects=self.inputs,
+            planned=self.planned,
+            faults=self.faults,
+            gamma=np.full(len(self.edges) - 1, 2.0),
+        )
+
+    def monitor(self, **settings):
+        return Monitor(self.grid, MonitorSettings(**settings), target="y")
+
+    def incidents(self, **settings):
+        return self.monitor(**settings).update(self.scores()).incidents
+
+    def pages(self, **settings):
+        return [incident for incident in self.incidents(**settings) if incident.pages]
+
+    def block(self, time: datetime):
+        return self.grid.period_of(time) // self.rows
+
+
+def cut(scores, first, end, series=None):
+    """Some blocks of the scores, for the first `series` series."""
+    edges = scores.edges[first : end + 1]
+    columns = slice(edges[0] - scores.edges[0], edges[-1] - scores.edges[0])
+    arrays = {
+        field.name: value[..., :series, columns]
+        for field in fields(scores)
+        if np.ndim(value := getattr(scores, field.name)) > 1
+    }
+    return replace(
+        scores, series=scores.series[:series], edges=edges, gamma=scores.gamma[first:end], **arrays
+    )

@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+
+from robustcast.forecasting.scores import Fault
+from robustcast.monitoring.settings import Kind
+from tests.monitoring.streams import Stream, autoregressive
+
+
+def of_kind(incidents, kind):
+    return [incident for incident in incidents if incident.kind is kind]
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+def test_a_seasonal_stream_with_dependent_noise_stays_within_the_budget(rows):
+    pages = 0
+    for seed in range(100):
+        stream = Stream(seed, blocks=730, rows=rows)
+        season = np.sin(2 * np.pi * (np.arange(730 * rows) / (365 * rows) + stream.rng.random()))
+        stream.inputs[0] += 1.5 * season
+        stream.error *= np.exp(0.3 * season)
+        pages += len(stream.pages())
+    assert pages <= 100
+
+
+def test_a_looser_budget_pages_more():
+    counts = [
+        sum(len(Stream(seed, blocks=730).pages(false_page_every=every)) for seed in range(15))
+        for every in (30, 730, 100_000)
+    ]
+    assert 15 * 730 / 30 >= counts[0] > counts[1] >= counts[2] == 0
+
+
+def test_a_large_panel_with_clustered_volatility_stays_near_the_budget():
+    stream = Stream(0, blocks=1460, rows=1, series=1000, variables=1)
+    stream.error *= np.exp(0.3 * autoregressive(stream.rng.normal(size=stream.error.shape), 0.9))
+    assert len(stream.pages()) <= 4
+
+
+def test_a_changed_slope_is_caught_named_dated_sized_and_resolved():
+    delays, named, sizes, onsets, counts = [], [], [], [], []
+    for seed in range(40):
+        stream = Stream(seed)
+        # A second input moves with the culprit, and must not take the blame.
+        stream.inputs[0] = 0.7 * (stream.inputs[0] + stream.inputs[1])
+        pages = stream.break_slope(200, variable=1).pages()
+        page, *_ = pages = [one for one in pages if stream.block(one.opened) >= 200]
+        counts.append(len(pages))
+        delays.append(stream.block(page.opened) - 200)
+        onsets.append(stream.block(page.since) - 200)
+        named.append(page.variables == ("x1",))
+        sizes.append((page.details.changes[0].before, page.details.changes[0].slope))
+        assert page.closed is not None
+        assert page.details.icp is not None
+    assert np.median(delays) <= 4
+    assert max(delays) < 14
+    assert np.mean(named) >= 0.9
+    assert np.mean(counts) <= 1.1
+    assert np.median(np.abs(onsets)) <= 1
+    assert np.median(sizes, axis=0) == pytest.approx([1, 1], abs=0.1)
+
+
+def test_the_message_says_what_where_when_and_how_much():
+    (page,) = Stream(1, series=3).break_slope(200, series=2, variable=1, by=2).pages()
+    assert (page.series, page.variables) == (("s2",), ("x1",))
+    assert page.message.startswith(f"The effect of x1 on s2 changed around {page.since:%Y-%m-%d}.")
+    assert "where it added 1." in page.message
+    assert page.details.icp.rejected
+
+
+def test_a_significant_change_too_small_to_matter_pages_nobody():
+    assert Stream(0, blocks=150, rows=1440).break_slope(100, by=0.15).pages() == []
+    assert len(Stream(0, blocks=150, rows=1440).break_slope(100, by=0.8).pages()) == 1
+
+
+def test_shifted_inputs_are_recorded_and_page_nobody():
+    stream = Stream(0)
+    stream.inputs[..., stream.at(200)] += 2
+    incidents = stream.incidents()
+    (shift,) = of_kind(incidents, Kind.COVARIATE_SHIFT)
+    assert sorted(shift.variables) == ["x0", "x1", "x2"]
+    assert not any(incident.pages for incident in incidents)
+
+
+def test_more_noise_is_high_risk_and_not_a_broken_relation():
+    stream = Stream(0)
+    stream.error[:, stream.at(200)] *= 3
+    (page,) = stream.pages()
+    assert page.kind is Kind.RISK_HIGH
+    assert page.details.error / page.details.usual_error == pytest.approx(3, rel=0.3)
+    assert "new level" in page.message
+
+
+def test_the_users_limit_pages_once_and_holds_until_the_quantile_falls():
+    stream = Stream(0, blocks=400)
+    stream.error[:, stream.at(0, 150)] *= 3
+    (page,) = stream.pages(risk_limit=8)
+    assert page.kind is Kind.RISK_HIGH
+    assert "above the limit of 8" in page.message
+    assert 150 < stream.block(page.closed) < 250
+
+
+def test_an_empty_reference_block_is_counted_out_and_the_shock_is_seen():
+    stream = Stream(0, blocks=21)
+    stream.error[:, stream.at(7, 8)] = np.nan
+    stream.error[:, stream.at(20)] = 10
+    (shock,) = stream.incidents()
+    assert (shock.kind, shock.pages, stream.block(shock.opened)) == (Kind.SHOCK, False, 20)
+    assert "over 19 earlier blocks" in shock.message
+    assert stream.pages(pages=(Kind.SHOCK,))
+
+
+def test_a_planned_week_pages_nobody_and_a_real_break_then_is_still_seen():
+    stream = Stream(0)
+    stream.error[:, stream.at(200, 207)] -= 8
+    assert stream.pages()
+    stream.planned[:, stream.at(200, 207)] = True
+    assert stream.pages() == []
+    assert any("planned" in shock.message for shock in of_kind(stream.incidents(), Kind.SHOCK))
+    (page,) = stream.break_slope(203, by=2).pages()
+    assert page.variables == ("x0",)
+
+
+def test_a_holiday_in_most_blocks_does_not_blind_the_monitor():
+    stream = Stream(0, rows=1)
+    stream.planned[:] = np.arange(300) % 12 < 10
+    stream.error[:, 200:] += 6
+    assert 200 <= stream.block(stream.pages()[0].opened) < 207
+
+
+def test_a_stuck_sensor_is_one_data_fault_and_no_model_alert():
+    stream = Stream(0, series=2)
+    stuck = slice(200 * 24 + 18, 201 * 24 + 6)
+    stream.error[1, stuck], stream.faults[0, 1, stuck] = -50, Fault.STUCK
+    incidents = [one for one in stream.incidents() if 199 < stream.block(one.opened) < 215]
+    (fault,) = incidents
+    assert (fault.kind, fault.series, fault.variables) == (Kind.DATA_FAULT, ("s1",), ("y",))
+    assert fault.pages
+    assert fault.closed
+
+
+def test_a_lasting_fault_silences_the_model_alert_that_it_causes():
+    stream = Stream(0)
+    stream.faults[2, 0, stream.at(200, 207)] = Fault.UNIT_JUMP
+    stream.error[:, stream.at(200)] += 50
+    assert of_kind(stream.incidents(), Kind.INVARIANCE_REJECTED)
+    assert [(page.kind, page.variables) for page in stream.pages()] == [(Kind.DATA_FAULT, ("x1",))]
+
+
+def test_a_brief_fault_does_not_hide_a_real_break():
+    stream = Stream(0).break_slope(201, by=2)
+    stream.faults[2, 0, 200 * 24] = Fault.SENTINEL
+    assert [page.kind for page in stream.pages()] == [Kind.DATA_FAULT, Kind.INVARIANCE_REJECTED]
+
+
+def test_a_fault_that_keeps_coming_back_pages_once():
+    stream = Stream(0)
+    stream.faults[1, 0, 100 * 24 :: 10 * 24] = Fault.SENTINEL
+    assert len(of_kind(stream.incidents(), Kind.DATA_FAULT)) == 20
+    assert len(stream.pages()) == 1
+
+
+def test_a_series_that_stops_while_the_rest_go_on_is_stale():
+    stream = Stream(0, series=3)
+    stream.error[1, stream.at(200, 206)] = np.nan
+    stream.error[:, stream.at(100, 106)] = np.nan
+    (page,) = stream.pages()
+    assert (page.series, stream.block(page.since)) == (("s1",), 200)
+    assert "stopped arriving" in page.message
+
+
+def test_a_break_in_every_series_is_one_incident():
+    (page,) = Stream(0, series=30).break_slope(200, series=slice(None)).pages()
+    assert (len(page.series), page.variables) == (30, ("x0",))
+
+
+def test_a_few_broken_series_among_many_are_reported_one_by_one():
+    stream = Stream(0, rows=1, series=500)
+    broken = range(0, 500, 50)
+    stream.error[broken, 250:] += 6
+    pages = [page for page in stream.pages() if stream.block(page.opened) >= 250]
+    assert sorted(page.series for page in pages) == sorted((f"s{row}",) for row in broken)
+
+
+def test_a_tenth_of_a_panel_breaking_is_no_storm_of_pages():
+    pages = Stream(0, blocks=200, series=300).break_slope(170, series=slice(30)).pages()
+    assert len(pages) <= 3
+    assert {name for page in pages for name in page.series} == {f"s{row}" for row in range(30)}

@@ -1,0 +1,194 @@
+import json
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from robustcast.core.errors import InputError
+from robustcast.core.packing import pack, unpack
+from robustcast.monitoring.monitor import Monitor
+from robustcast.monitoring.report import State
+from robustcast.monitoring.settings import MonitorSettings
+from robustcast.tables.grid import Grid
+from tests.monitoring.streams import Stream, cut
+
+
+def eventful(rows):
+    stream = Stream(3, blocks=260, rows=rows, series=4).break_slope(150, series=1, by=3)
+    stream.error[3, stream.at(0, 70)] = np.nan
+    stream.error[2, stream.at(200, 210)] = np.nan
+    stream.inputs[2, :, stream.at(100)] += 3
+    stream.faults[1, 0, stream.at(120, 122)] = 2
+    return stream
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+def test_batches_restarts_repeats_and_late_series_change_nothing(rows):
+    stream = eventful(rows)
+    scores, at_once = stream.scores(), stream.monitor(risk_limit=9)
+    whole = at_once.update(scores)
+    assert len({incident.kind for incident in whole.incidents}) >= 4
+
+    monitor, reports = stream.monitor(risk_limit=9), []
+    for first, end in pairwise([0, 1, 2, 40, 70, 121, *range(150, 160), 205, 260]):
+        batch = cut(scores, max(first - 3, 0), end, series=3 if end <= 70 else None)
+        reports.append(monitor.update(batch))
+        monitor = unpack(Monitor, pack(monitor))
+    incidents = {one.key: one for report in reports for one in report.incidents}
+    assert tuple(incidents.values()) == whole.incidents
+    assert_frame_equal(pl.concat(report.risk for report in reports), whole.risk)
+    assert_frame_equal(pl.concat(report.evidence for report in reports), whole.evidence)
+    assert monitor.invariance() == at_once.invariance()
+
+
+def test_a_revised_block_is_not_new_evidence():
+    stream = Stream(0, blocks=120)
+    monitor = stream.monitor()
+    monitor.update(stream.scores())
+    before = pack(monitor)
+    report = monitor.update(stream.break_slope(80, by=9).scores())
+    assert (report.incidents, report.risk.height, pack(monitor)) == ((), 0, before)
+
+
+def test_series_are_matched_by_name_when_a_replay_reorders_them():
+    stream = eventful(24)
+    scores = stream.scores()
+    monitor = stream.monitor()
+    monitor.update(cut(scores, 0, 130))
+    for name in ("error", "inputs", "faults"):
+        setattr(stream, name, getattr(stream, name)[..., ::-1, :])
+    later = monitor.update(replace(stream.scores(), series=scores.series[::-1]))
+    expected = stream.monitor().update(scores).risk.tail(later.risk.height)
+    assert_frame_equal(later.risk, expected)
+
+
+def test_tracked_figures_match_a_direct_computation():
+    stream = Stream(1, blocks=80, series=2)
+    stream.edges = np.r_[0, np.arange(23, 80 * 24, 24)][:-1]
+    stream.error[0, ::7] = np.nan
+    risk = stream.monitor().update(cut(stream.scores(), 0, 79)).risk
+    blocks = np.split(stream.error[:, : stream.edges[-1]], stream.edges[1:-1], axis=1)
+    for series, rows in (("s0", 0), (None, slice(None))):
+        own = risk.filter(pl.col("series").eq_missing(series))
+        risks = [np.nanmean(block[rows] ** 2) for block in blocks]
+        unanchored = [np.nanmean((block[rows] - 0.5) ** 2) for block in blocks]
+        inside = [np.mean(np.abs(b[rows][~np.isnan(b[rows])]) <= 1.5) for b in blocks]
+        np.testing.assert_allclose(own["risk"], risks)
+        assert own["q95"][-1] == pytest.approx(np.quantile(risks, 0.95))
+        assert own["unanchored_q50"][-1] == pytest.approx(np.median(unanchored))
+        assert own["coverage_80"][-1] == pytest.approx(np.mean(inside))
+    assert set(risk["gamma"]) == {2}
+
+
+def test_shift_strength_is_about_one_until_block_means_move():
+    stream = Stream(2)
+    stream.error[:, stream.at(280)] += 3
+    shift = stream.monitor().update(stream.scores()).risk.drop_nulls("series")["shift"]
+    assert shift[60:280].mean() == pytest.approx(1, abs=0.4)
+    assert shift[-5] > 5
+
+
+def test_states():
+    stream = Stream(0).break_slope(200)
+    scores, monitor, states = stream.scores(), stream.monitor(), []
+    assert monitor.invariance() is None
+    for first, end in pairwise([0, 40, 190, 212, 300]):
+        states.append(monitor.state)
+        monitor.update(cut(scores, first, end))
+    unknown = State.INSUFFICIENT_EVIDENCE
+    assert [*states, monitor.state] == [unknown, unknown, State.HOLDS, State.BROKEN, State.HOLDS]
+
+
+def test_a_relation_that_never_held_is_a_state_and_no_page():
+    stream = Stream(0).break_slope(0)
+    monitor = stream.monitor()
+    assert not any(incident.pages for incident in monitor.update(stream.scores()).incidents)
+    assert monitor.state is State.NEVER_INVARIANT
+
+
+def test_no_recent_data_is_not_health():
+    stream = Stream(0, blocks=150)
+    stream.error[:, stream.at(130)] = np.nan
+    monitor = stream.monitor()
+    monitor.update(stream.scores())
+    assert monitor.state is State.INSUFFICIENT_EVIDENCE
+
+
+def test_icp_across_cities_rejects_only_when_one_differs():
+    same, different = (Stream(4, blocks=100, series=3) for _ in range(2))
+    different.break_slope(0, series=2)
+    found = []
+    for stream in (same, different):
+        monitor = stream.monitor()
+        monitor.update(stream.scores())
+        found.append(monitor.invariance())
+    assert found[0].environments == ("s0", "s1", "s2")
+    assert [result.rejected for result in found] == [False, True]
+    assert not monitor.invariance("time").rejected
+
+
+@pytest.mark.parametrize(
+    ("rows", "variables", "grid"),
+    [
+        (1, 0, Grid("day")),
+        (24, 0, None),
+        (1440, 1, None),
+        (2, 2, None),
+        (1, 125, Grid("month")),
+        (1, 2, Grid("day", 7, timezone="Europe/Berlin")),
+    ],
+)
+def test_a_change_of_level_is_caught_in_any_shape_of_stream(rows, variables, grid):
+    stream = Stream(5, blocks=140, rows=rows, variables=variables, grid=grid)
+    stream.error[:, stream.at(100)] += 6
+    monitor = stream.monitor()
+    (page,) = (one for one in monitor.update(stream.scores()).incidents if one.pages)
+    assert 100 <= stream.block(page.opened) <= 107
+    assert page.kind == "invariance_rejected"
+    assert page.details.bias == pytest.approx(6, abs=1)
+    json.dumps(page.as_dict(), allow_nan=False)
+    assert unpack(Monitor, pack(monitor)).invariance() == monitor.invariance()
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+def test_degenerate_columns_and_series_give_finite_answers(rows):
+    for seed in range(8):
+        stream = Stream(seed, blocks=200, rows=rows, series=4, variables=5)
+        stream.inputs[1] = 0.1
+        stream.inputs[2] = stream.inputs[0]
+        stream.inputs[3] = np.nan
+        stream.inputs[4] = (stream.rng.random((4, 200)) < 0.05).repeat(rows, axis=1)
+        stream.error[1], stream.error[2] = 0, np.nan
+        stream.error[stream.rng.random(stream.error.shape) < 0.2] = np.nan
+        stream.break_slope(20 + 20 * seed, by=10.0**seed)
+        monitor = stream.monitor()
+        report = monitor.update(stream.scores())
+        json.dumps([incident.as_dict() for incident in report.incidents], allow_nan=False)
+        assert report.evidence["evidence"].is_finite().all()
+        assert not {"x1", "x3"} & {name for one in report.incidents for name in one.variables}
+        assert all(np.isfinite(list(monitor.invariance().p_values.values())))
+
+
+def test_other_covariates_are_refused():
+    monitor = Stream(0).monitor()
+    monitor.update(Stream(0, blocks=5).scores())
+    with pytest.raises(InputError, match="new monitor"):
+        monitor.update(Stream(0, blocks=9, variables=2).scores())
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"false_page_every": 0},
+        {"false_page_every": float("nan")},
+        {"risk_limit": -1},
+        {"risk_quantile": 90},
+        {"pages": ("shocks",)},
+    ],
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        MonitorSettings(**setting)
