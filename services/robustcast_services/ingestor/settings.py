@@ -83,6 +83,11 @@ class BaseSource(_Settings):
     def folder(self) -> Path:
         return self._folder
 
+    @property
+    def promised(self) -> tuple[str, ...]:
+        """The stream's columns that the settings say this source has."""
+        return ()
+
 
 class TableSource(BaseSource):
     """A source whose layout is the user's own."""
@@ -141,11 +146,19 @@ class FredSource(RemoteSource):
     key_env: Variable = "FRED_API_KEY"
     url: Address = "https://api.stlouisfed.org/fred"
 
+    @property
+    def promised(self) -> tuple[str, ...]:
+        return tuple(self.ids)
+
 
 class FredCsvSource(RemoteSource):
     kind: Literal["fred_csv"]
     ids: dict[str, str] = Field(min_length=1)
     url: Address = "https://fred.stlouisfed.org/graph/fredgraph.csv"
+
+    @property
+    def promised(self) -> tuple[str, ...]:
+        return tuple(self.ids)
 
 
 class FredMdSource(BaseSource):
@@ -173,6 +186,10 @@ class OpenAqSource(RemoteSource):
     key_env: Variable = "OPENAQ_API_KEY"
     url: Address = "https://api.openaq.org/v3"
 
+    @property
+    def promised(self) -> tuple[str, ...]:
+        return tuple(self.sensors)
+
 
 class OpenMeteoSource(RemoteSource):
     kind: Literal["open_meteo"]
@@ -184,6 +201,10 @@ class OpenMeteoSource(RemoteSource):
     start: date | None = None
     key_env: Variable | None = None
     url: Address | None = None
+
+    @property
+    def promised(self) -> tuple[str, ...]:
+        return tuple(self.variables)
 
     @model_validator(mode="after")
     def _archive_has_start(self) -> Self:

@@ -1,0 +1,206 @@
+"""Files, folders and patterns. Only what has changed since the last pull is read."""
+
+import glob
+import re
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from robustcast.core.errors import InputError
+from robustcast.tables.formats import Upload
+from robustcast.tables.naming import names_from_files
+from robustcast.tables.raw import Raw
+from robustcast.tables.read import expand, read_raws
+from robustcast.tables.rows import drop_blank_rows, wanted_for
+from robustcast.tables.table import SERIES, TIME, Table
+from robustcast.tables.tidy import EmptyTableError
+from robustcast_services.ingestor import parts
+from robustcast_services.ingestor.parts import File, Fingerprint, Lines
+from robustcast_services.ingestor.pull import Pull, Request, own_columns, read_rows
+from robustcast_services.ingestor.settings import FileSource
+
+_LABEL = "series of the file"
+_EMPTY_BYTES = 4096
+
+
+def pull(source: FileSource, request: Request) -> Pull:
+    files = find(source.path, source.folder, request.cursor)
+    cursor = {**request.cursor, "files": fingerprints(files)}
+    if not any(file.changed for file in files):
+        return Pull(cursor=cursor)
+    return Pull(_Reader(source, request, cursor).tables(files), cursor)
+
+
+def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[File]:
+    """The files meant, each compared with what the cursor says of it."""
+    seen = {path: Fingerprint(*fields) for path, fields in cursor.get("files", {}).items()}
+    places = []
+    for path in (Path(path).expanduser() for path in paths):
+        is_pattern = glob.has_magic(str(path)) and not (folder / path).exists()
+        places.append(Path(glob.escape(str(folder)) if is_pattern else folder) / path)
+    try:
+        found = [file for file in expand(places) if isinstance(file, Path)]
+        return [parts.inspect(file, seen.get(str(file))) for file in found]
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+def fingerprints(files: list[File]) -> dict[str, Any]:
+    return {str(file.path): list(astuple(file.now)) for file in files}
+
+
+def _unreadable(error: OSError) -> InputError:
+    return InputError(f"{error.filename} cannot be read: {error.strerror}. Check the path.")
+
+
+class _Reader:
+    def __init__(self, source: FileSource, request: Request, cursor: dict[str, Any]) -> None:
+        self.source, self.request, self.cursor = source, request, cursor
+        columns = own_columns(source, request.columns)
+        if source.series_pattern and source.columns.series is None:
+            columns = replace(columns, series=())
+        # A few new lines may not show the order of day and month that the whole file did.
+        if columns.dayfirst is None:
+            columns = replace(columns, dayfirst=cursor.get("dayfirst"))
+        self.columns, self.wanted = columns, wanted_for(columns)
+        self.is_pattern = any(glob.has_magic(path) for path in source.path)
+
+    def tables(self, files: list[File]) -> Iterator[Table]:
+        try:
+            yield from self._tables(files)
+        except OSError as error:
+            raise _unreadable(error) from None
+
+    def _tables(self, files: list[File]) -> Iterator[Table]:
+        filled = [file for file in files if not _is_blank(file)]
+        if not filled:
+            raise EmptyTableError(f"{files[0].path} is empty. Export it again.")
+        if not self._is_separable(filled):
+            yield self._whole(filled)
+            return
+        together: list[File] = []
+        for file in (file for file in filled if file.changed):
+            if file.appended and (tail := self._appended(file)) is not None:
+                yield tail
+            elif (pieces := self._in_parts(file)) is not None:
+                yield from pieces
+            else:
+                together.append(file)
+                if sum(file.now.size for file in together) > parts.PART_BYTES:
+                    yield self._whole(together)
+                    together = []
+        if together:
+            try:
+                yield self._whole(together)
+            except EmptyTableError:
+                if len(together) == sum(file.changed for file in filled):
+                    raise
+
+    def _is_separable(self, files: list[File]) -> bool:
+        """Whether some of the rows, read alone, mean what they mean among all."""
+        columns = self.columns
+        if columns.repeats != "refuse" or columns.repeated_hour == "order":
+            return False
+        if self.source.series or self.source.series_pattern:
+            return True
+        if not columns.series:
+            names = names_from_files([str(file.path) for file in files], asked=False)
+            return len(set(names)) == 1
+        if len(files) == 1 and not self.is_pattern:
+            return True
+        # A series column that the files lack is filled from all their names together.
+        sample = self._sample(min(files, key=lambda file: file.now.size))
+        return all(sample.find(name) for name in columns.series)
+
+    def _sample(self, file: File) -> Raw:
+        if lines := Lines.of(file, self.wanted):
+            with file.path.open("rb") as stream:
+                head = b"".join(stream.readlines(len(lines.heading) + _EMPTY_BYTES))
+            return read_raws(Upload(str(file.path), head), self.wanted)[0]
+        first = next(parts.parquet_parts(file.path, self.wanted, cells=1), None)
+        return first or read_raws(file.path, self.wanted)[0]
+
+    def _whole(self, files: list[File]) -> Table:
+        raws = []
+        for file in files:
+            content: Path | Upload = file.path
+            if file.cut_off and Lines.of(file, self.wanted):
+                text = file.path.read_bytes()
+                content = Upload(str(file.path), text[: text.rfind(b"\n") + 1])
+            raws += self._labelled(read_raws(content, self.wanted), file)
+        return self._table(raws)
+
+    def _appended(self, file: File) -> Table | None:
+        """None where the new lines are not enough: the whole file then settles or explains it."""
+        assert file.last is not None
+        lines = Lines.of(file, self.wanted)
+        if lines is None or file.now.size - file.last.size > parts.PART_BYTES:
+            return None
+        try:
+            return next(self._text_parts(lines, file.last.size), None)
+        except InputError:
+            return None
+
+    def _in_parts(self, file: File) -> Iterator[Table] | None:
+        """None for a file that is small, or cannot be cut."""
+        if file.now.size > parts.PART_BYTES and (lines := Lines.of(file, self.wanted)):
+            return self._text_parts(lines, 0)
+        if parts.is_large_parquet(file.path, self.wanted):
+            raws = parts.parquet_parts(file.path, self.wanted)
+            return (self._table(self._labelled([raw], file)) for raw in raws)
+        return None
+
+    def _text_parts(self, lines: Lines, start: int) -> Iterator[Table]:
+        def read(text: bytes, lines_before: int) -> Table:
+            return self._table(
+                self._labelled(lines.raws(text, self.wanted, lines_before), lines.file)
+            )
+
+        count = 0
+        for overlap, text in lines.parts(start):
+            before = max(0, count - overlap.count(b"\n"))
+            try:
+                table = read(overlap + text, before)
+                if overlap.strip() and table.grid.timezone:
+                    # The overlap may begin between the two hours that share a local time.
+                    old = read(overlap, before).frame.select(SERIES, TIME)
+                    table = replace(table, frame=table.frame.join(old, old.columns, "anti"))
+            except EmptyTableError:
+                continue
+            yield table
+            count += text.count(b"\n")
+
+    def _labelled(self, raws: list[Raw], file: File) -> list[Raw]:
+        label = self.source.series
+        if self.source.series_pattern:
+            match = re.search(self.source.series_pattern, file.path.name)
+            if not (match and match[1]):
+                raise InputError(
+                    f"`series_pattern` finds no series in the name {file.path.name!r}. "
+                    "Correct it, or narrow `path`."
+                )
+            label = match[1]
+        for raw in raws if label else ():
+            drop_blank_rows(raw)
+            raw.frame = raw.frame.with_columns(pl.lit(label).alias(_LABEL))
+        return raws
+
+    def _table(self, raws: list[Raw]) -> Table:
+        columns = self.columns
+        if self.source.series or self.source.series_pattern:
+            columns = replace(columns, series=(_LABEL, *columns.series))
+        table = read_rows(raws, columns, self.source, self.request, self.is_pattern)
+        dayfirst = table.columns.dayfirst
+        self.request = replace(self.request, grid=table.grid)
+        self.columns = replace(self.columns, dayfirst=dayfirst)
+        self.cursor["dayfirst"] = dayfirst
+        return table
+
+
+def _is_blank(file: File) -> bool:
+    if file.now.size > _EMPTY_BYTES or not file.changed:
+        return file.now.size == 0
+    return not file.path.read_bytes().strip()

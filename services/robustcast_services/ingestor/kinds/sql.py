@@ -1,0 +1,101 @@
+"""A query against any database that SQLAlchemy reaches. Nothing is ever committed there."""
+
+import re
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+
+import polars as pl
+from sqlalchemy import URL, Connection, Date, NullPool, bindparam, create_engine, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+
+from robustcast.core.errors import InputError
+from robustcast.tables.formats import from_frame
+from robustcast.tables.rows import wanted_for
+from robustcast.tables.table import Table
+from robustcast_services.ingestor.pull import (
+    Pull,
+    Request,
+    SourceError,
+    own_columns,
+    pull_recent,
+    read_rows,
+)
+from robustcast_services.ingestor.remote import secret
+from robustcast_services.ingestor.settings import SqlSource
+
+_BEGINNING = date(1753, 1, 1)
+_ROWS_AT_ONCE = 100_000
+
+
+def pull(source: SqlSource, request: Request) -> Pull:
+    incremental = re.search(r"(?<![:\w]):since\b", source.query) is not None
+    columns = own_columns(source, request.columns)
+
+    def fetch(since: datetime | None) -> Table | None:
+        # A date, and a day early, compares rightly with dates, times in any zone and ISO text.
+        day = since.date() - timedelta(days=1) if since else _BEGINNING
+        frame = _query(source, day if incremental else None)
+        if frame.is_empty():
+            return None
+        table = read_rows(
+            [from_frame("the query", frame, wanted_for(columns))], columns, source, request
+        )
+        if since is not None:
+            # The extra day may hold only some of a period's events.
+            whole = table.periods() >= table.grid.period_of(since)
+            table = replace(table, frame=table.frame.filter(whole))
+        return table
+
+    return pull_recent(source, request if incremental else replace(request, cursor={}), fetch)
+
+
+def _query(source: SqlSource, since: date | None) -> pl.DataFrame:
+    try:
+        url = _address(source)
+        engine = create_engine(url, poolclass=NullPool, hide_parameters=True)
+    except (ArgumentError, ValueError, ImportError) as error:
+        cause = f"Install {error.name}." if isinstance(error, ImportError) else "Correct it."
+        raise InputError(f"The database URL cannot be used. {cause}") from None
+    try:
+        connection = engine.connect()
+    except SQLAlchemyError as error:
+        raise SourceError(f"The database could not be opened: {_cause(error, url)}") from None
+    with connection:
+        try:
+            return _rows(connection, source.query, since)
+        except SQLAlchemyError as error:
+            lost = isinstance(error, DBAPIError) and error.connection_invalidated
+            kind = SourceError if lost else InputError
+            raise kind(f"The query failed: {_cause(error, url)}") from None
+
+
+def _address(source: SqlSource) -> URL:
+    url = make_url(source.url or secret(str(source.url_env)))
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+        return url.update_query_dict({"connect_timeout": "10", **url.query})
+    if url.get_backend_name() == "sqlite" and url.database and "uri" not in url.query:
+        # Opened for writing, a mistyped path would become an empty database.
+        file = (source.folder / url.database).absolute().as_uri()
+        return url.set(database=file).update_query_dict({"mode": "ro", "uri": "true"})
+    return url
+
+
+def _rows(connection: Connection, query: str, since: date | None) -> pl.DataFrame:
+    statement = text(query)
+    if since is not None:
+        statement = statement.bindparams(bindparam("since", since, Date))
+    result = connection.execute(statement, execution_options={"yield_per": _ROWS_AT_ONCE})
+    names = list(result.keys())
+    if len(set(names)) < len(names):
+        raise InputError("The query gives two columns the same name. Rename one with AS.")
+    parts = [
+        pl.DataFrame(dict(zip(names, zip(*rows, strict=True), strict=True)), strict=False)
+        for rows in result.partitions()
+    ]
+    return pl.concat(parts, how="vertical_relaxed") if parts else pl.DataFrame()
+
+
+def _cause(error: SQLAlchemyError, url: URL) -> str:
+    cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+    return cause.replace(url.password, "***") if url.password else cause

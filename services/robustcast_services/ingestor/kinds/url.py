@@ -1,0 +1,71 @@
+"""A table behind a web address, in any format that a file may have."""
+
+import zipfile
+import zlib
+from io import BytesIO
+from typing import Any
+
+import xxhash
+
+from robustcast.core.errors import InputError
+from robustcast.tables.formats import Upload
+from robustcast.tables.limits import MAX_BYTES, check_limit
+from robustcast.tables.raw import listed, quoted
+from robustcast.tables.read import read_raws
+from robustcast.tables.rows import wanted_for
+from robustcast.tables.tidy import EmptyTableError
+from robustcast_services.ingestor.pull import Pull, Request, own_columns, read_rows
+from robustcast_services.ingestor.remote import Server, secret
+from robustcast_services.ingestor.settings import UrlSource
+
+_CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
+
+
+def pull(source: UrlSource, request: Request) -> Pull:
+    upload, cursor = download(source.url, request.cursor, source.token_env)
+    if upload is None:
+        return Pull(cursor=cursor)
+    if source.member:
+        upload = member(upload, source.member)
+    columns = own_columns(source, request.columns)
+    return Pull(
+        [read_rows(read_raws(upload, wanted_for(columns)), columns, source, request)], cursor
+    )
+
+
+def download(
+    url: str, cursor: dict[str, Any], token_env: str | None = None
+) -> tuple[Upload | None, dict[str, Any]]:
+    """The content, or None if it is as the cursor last saw it, and the new cursor."""
+    token = secret(token_env) if token_env else None
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    with Server(url, key=token, headers=headers) as server:
+        answer = server.get(headers=cursor.get("conditions"))
+    if answer.status == 304:
+        return None, cursor
+    if not answer.body.strip():
+        raise EmptyTableError(f"{server.host} sent an empty file. Check the source's `url`.")
+    seen = {
+        "digest": xxhash.xxh3_128_hexdigest(answer.body),
+        "conditions": {
+            condition: value
+            for header, condition in _CONDITIONS.items()
+            if (value := answer.headers.get(header)) and value.isascii()
+        },
+    }
+    unchanged = seen["digest"] == cursor.get("digest")
+    return None if unchanged else Upload(f"the download from {server.host}", answer.body), seen
+
+
+def member(archive: Upload, name: str) -> Upload:
+    try:
+        with zipfile.ZipFile(BytesIO(archive.data)) as opened:
+            if name not in opened.namelist():
+                raise InputError(
+                    f"{archive.name} has no member {name!r}. "
+                    f"Name one of {listed(map(quoted, opened.namelist()))}."
+                )
+            check_limit(name, opened.getinfo(name).file_size, MAX_BYTES, "bytes", "Use Parquet.")
+            return Upload(name, opened.read(name))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        raise InputError(f"{archive.name} cannot be opened as a zip archive. Check it.") from None

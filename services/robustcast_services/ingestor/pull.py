@@ -1,0 +1,167 @@
+"""What every kind of source is asked, and how it answers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import polars as pl
+
+from robustcast.core.errors import InputError, RobustcastError
+from robustcast.tables.columns import Columns
+from robustcast.tables.grid import Grid
+from robustcast.tables.raw import Raw
+from robustcast.tables.table import SERIES, TARGET, TIME, Table
+from robustcast.tables.tidy import assemble, tidy
+from robustcast_services.ingestor.settings import BaseSource, RemoteSource, TableSource
+
+TIME_COLUMN = "period start"
+VINTAGE_COLUMN = "published at"
+_NOTHING = "It gave no values."
+_WEEK = 7 * 86_400
+
+
+class SourceError(RobustcastError):
+    """A source could not be reached, or gave no usable answer. The next pull may succeed."""
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: Columns
+    now: datetime
+    """In UTC."""
+    grid: Grid | None = None
+    cursor: dict[str, Any] = field(default_factory=dict)
+    """What the last pull left for this one."""
+    partial: bool = False
+    """Other sources may hold some of the columns."""
+
+
+@dataclass(frozen=True)
+class Pull:
+    tables: Iterable[Table] = ()
+    """A large source is read as these are taken."""
+    cursor: dict[str, Any] = field(default_factory=dict)
+    """Complete once the tables have been taken."""
+    notes: tuple[str, ...] = ()
+
+
+def own_columns(source: TableSource, columns: Columns) -> Columns:
+    """The stream's columns as this source lays them out and names them."""
+    check_names(source.rename.values(), columns)
+    theirs = {ours: name for name, ours in source.rename.items()}
+    renamed: dict[str, Any] = {
+        role: tuple(theirs.get(name, name) for name in getattr(columns, role))
+        for role in ("known", "past", "categorical")
+    }
+    renamed["target"] = theirs.get(columns.target, columns.target)
+    if source.series is not None:
+        renamed |= {"series": (), "wide": ()}
+    return replace(columns, **renamed | source.columns.model_dump(exclude_none=True))
+
+
+def read_rows(
+    raws: Sequence[Raw],
+    columns: Columns,
+    source: TableSource,
+    request: Request,
+    from_pattern: bool = False,
+) -> Table:
+    """Tidy what was read with `own_columns`."""
+    partial, counting = request.partial, columns.repeats == "count"
+    if partial and counting and not any(raws[0].find(name) for name in columns.covariates):
+        # A count has no column of its own, so the events are the rows with no covariate.
+        columns, partial = replace(columns, known=(), past=(), categorical=()), False
+    table = assemble(raws, columns, request.grid, partial=partial, from_pattern=from_pattern)
+    if counting and request.columns.repeats == "count":
+        # These zeros stand for absent rows, and absence must not overwrite a stored count.
+        table = replace(table, frame=table.frame.filter(pl.col(TARGET).ne_missing(0)))
+    return in_stream_terms(table, source, replace(request.columns, dayfirst=table.columns.dayfirst))
+
+
+def in_stream_terms(table: Table, source: BaseSource, columns: Columns) -> Table:
+    """Undo `own_columns`, and name the series that the source leaves unnamed."""
+    frame, read = table.frame, table.columns
+    if isinstance(source, TableSource):
+        frame = frame.rename(source.rename, strict=False)
+    label = source.series or columns.target
+    if label != read.target and not (read.series or read.wide):
+        frame = frame.with_columns(pl.col(SERIES).replace(read.target, label))
+    return replace(table, frame=frame, columns=columns)
+
+
+def check_names(names: Iterable[str], columns: Columns) -> None:
+    for name in names:
+        if name not in (columns.target, *columns.covariates):
+            raise InputError(
+                f"The source has {name!r}, which is neither the stream's target nor among its "
+                "covariates. Correct it, or add it to `known` or `past`."
+            )
+
+
+def from_provider(
+    frame: pl.DataFrame, source: BaseSource, request: Request, *, known_at: str | None = None
+) -> Table | None:
+    """Tidy a provider's answer, which has a column `TIME_COLUMN` and the stream's own names."""
+    if frame.is_empty():
+        return None
+    columns = request.columns
+    layout = Columns(
+        time=(TIME_COLUMN,),
+        target=columns.target,
+        known=tuple(name for name in columns.known if name in frame.columns),
+        past=tuple(name for name in columns.past if name in frame.columns),
+        categorical=tuple(name for name in columns.categorical if name in frame.columns),
+        missing=columns.missing,
+        timezone=columns.timezone,
+        frequency=columns.frequency,
+        repeats=columns.repeats,
+        known_at=known_at,
+    )
+    table = tidy(frame, layout, request.grid, partial=True, name="the answer")
+    return in_stream_terms(table, source, columns)
+
+
+def pull_recent(
+    source: RemoteSource, request: Request, fetch: Callable[[datetime | None], Table | None]
+) -> Pull:
+    """Fetch from a look-back before the newest values, or everything when a comparison is due.
+
+    `fetch` is given the start of a period, in the grid's convention.
+    """
+    cursor, grid, table = request.cursor, request.grid, None
+    compared = datetime.fromisoformat(cursor["compared"]) if cursor else request.now
+    if cursor and grid and request.now - compared < timedelta(days=source.compare_every_days):
+        table = fetch(grid.starts(cursor["edge"]).item())
+        if table is None:
+            return Pull(cursor=cursor, notes=(_NOTHING,))
+        # A change at the very edge probably reaches further back, as a rebased index does.
+        if _digest(table, cursor["edge"]) != cursor["digest"]:
+            table = None
+    if table is None:
+        table, compared = fetch(None), request.now
+    newest = None if table is None else _newest(table, request.now)
+    if table is None or newest is None:
+        return Pull(cursor=cursor, notes=(_NOTHING,))
+    lookback = source.lookback
+    if lookback is None:
+        lookback = max(12, round(_WEEK / table.grid.seconds))
+    periods = table.periods()
+    edge = int(periods[periods <= newest - lookback].max(initial=periods.min()))
+    progress = {"edge": edge, "digest": _digest(table, edge), "compared": compared.isoformat()}
+    return Pull([table], progress)
+
+
+def _digest(table: Table, period: int) -> int:
+    rows = table.frame.filter(table.periods() == period)
+    return int(rows.hash_rows().sum())
+
+
+def _newest(table: Table, now: datetime) -> int | None:
+    """The period up to which every column has arrived."""
+    names = [name for name in (TARGET, *table.columns.covariates) if name in table.frame.columns]
+    ends = table.frame.select(
+        pl.col(TIME).filter(pl.col(name).is_not_null()).max().alias(name) for name in names
+    )
+    end = ends.min_horizontal().item()
+    return None if end is None else min(table.grid.period_of(end), table.grid.period_of(now))

@@ -1,0 +1,28 @@
+"""The body of a push as a table. As with a file, its format is told from its content."""
+
+from dataclasses import replace
+
+from robustcast.core.errors import InputError
+from robustcast.tables.read import Upload, read_raws
+from robustcast.tables.rows import wanted_for
+from robustcast.tables.table import TARGET, Table
+from robustcast_services.ingestor.pull import Request, own_columns, read_rows
+from robustcast_services.ingestor.settings import PushSource
+
+MAX_PUSH_BYTES = 64 << 20
+
+
+def read_body(body: bytes, content_type: str, source: PushSource, request: Request) -> Table:
+    if content_type.lower().startswith("multipart/"):
+        raise InputError("Send the rows as the body itself, not as a form: JSON, CSV or Parquet.")
+    if len(body) > MAX_PUSH_BYTES:
+        raise InputError(f"A push may hold {MAX_PUSH_BYTES >> 20} MiB. Send the rows in parts.")
+    columns = own_columns(source, request.columns)
+    raws = read_raws(Upload("the push", body), wanted_for(columns))
+    table = read_rows(raws, columns, source, replace(request, partial=True))
+    names = [name for name in (TARGET, *request.columns.covariates) if name in table.frame.columns]
+    if not any(table.frame[name].count() for name in names):
+        raise InputError(
+            f"The rows have no value of {columns.target!r} or of a covariate. Check their names."
+        )
+    return table

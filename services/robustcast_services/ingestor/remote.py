@@ -1,0 +1,173 @@
+"""Ask a web server politely, and say what went wrong without saying a secret."""
+
+import json
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import monotonic, sleep
+from typing import Any, Self
+from urllib.parse import quote_plus
+
+import httpx
+import polars as pl
+
+from robustcast.core.errors import InputError
+from robustcast_services.ingestor.pull import SourceError
+
+MAX_ANSWER_BYTES = 1 << 30
+_ATTEMPTS = 4
+_LONGEST_WAIT_SECONDS = 65
+_SILENCE_SECONDS = 60
+_ANSWER_SECONDS = 1800
+_WORTH_RETRYING = (423, 429)
+
+_turns: dict[str, float] = {}
+_turns_lock = threading.Lock()
+
+# httpx logs each address, and FRED takes its key in the address.
+_asking = ContextVar("asking", default=False)
+for _logger in ("httpx", "httpcore.http11"):
+    logging.getLogger(_logger).addFilter(lambda record: not _asking.get())
+
+
+class Refused(InputError):
+    """The server will give the same answer until the request is changed."""
+
+    def __init__(self, host: str, status: int, reason: str) -> None:
+        super().__init__(f"{host} refused the request ({status}: {reason}). Check the source.")
+        self.status, self.reason = status, reason
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+
+def secret(variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not (value and value.isascii() and value.isprintable()):
+        raise InputError(f"Set the environment variable {variable} to the key for this source.")
+    return value
+
+
+class Server:
+    """Requests to one host, `spacing` seconds apart across all threads."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        spacing: float = 0,
+        key: str | None = None,
+        key_parameter: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        try:
+            self._url = httpx.URL(url)
+        except httpx.InvalidURL:
+            raise InputError("The source's `url` is no web address. Correct it.") from None
+        self.host, self._spacing = self._url.host, spacing
+        self._query = {key_parameter: key} if key and key_parameter else {}
+        secrets = [key, self._url.password, *self._url.params.values()]
+        self._secrets = [text for text in secrets if text and (text == key or len(text) > 7)]
+        # A redirect drops `Authorization` on leaving the host, but would carry other keys along.
+        follow = key is None or "Authorization" in (headers or {})
+        self._client = httpx.Client(
+            headers=headers, timeout=_SILENCE_SECONDS, follow_redirects=follow
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+    def get(
+        self,
+        path: str = "",
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Answer:
+        url = self._url.copy_with(path=self._url.path.rstrip("/") + path) if path else self._url
+        if query or self._query:
+            url = url.copy_merge_params({**(query or {}), **self._query})
+        for attempt in range(_ATTEMPTS):
+            wait = 2.0**attempt
+            try:
+                answer = self._ask(url, headers)
+            except httpx.HTTPError as error:
+                fault = f"could not be reached ({self._redact(str(error)) or type(error).__name__})"
+            else:
+                if answer.status < 300 or answer.status == 304:
+                    return answer
+                reason = self._redact(_reason(answer))[:300]
+                if answer.status < 500 and answer.status not in _WORTH_RETRYING:
+                    raise Refused(self.host, answer.status, reason)
+                fault = f"answered {answer.status} ({reason})"
+                wait = max(wait, _asked_wait(answer))
+            if wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS - 1:
+                break
+            sleep(wait)
+        raise SourceError(f"{self.host} {fault}. It will be asked again at the next pull.")
+
+    def json(self, path: str = "", query: Mapping[str, Any] | None = None) -> Any:
+        return json.loads(self.get(path, query).body)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around code that takes answers apart: a maintenance page must not end in a traceback."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, pl.exceptions.PolarsError):
+            raise SourceError(
+                f"{self.host} gave an answer of an unknown shape. Check the source's `url`."
+            ) from None
+
+    def _ask(self, url: httpx.URL, headers: Mapping[str, str] | None) -> Answer:
+        with _turns_lock:
+            turn = max(monotonic(), _turns.get(self.host, 0))
+            _turns[self.host] = turn + self._spacing
+        sleep(max(0, turn - monotonic()))
+        quiet, body, deadline = _asking.set(True), bytearray(), monotonic() + _ANSWER_SECONDS
+        try:
+            with self._client.stream("GET", url, headers=headers) as response:
+                for part in response.iter_bytes():
+                    body += part
+                    if len(body) > MAX_ANSWER_BYTES or monotonic() > deadline:
+                        raise SourceError(
+                            f"The answer of {self.host} passed the limit of "
+                            f"{MAX_ANSWER_BYTES:,} bytes or {_ANSWER_SECONDS} seconds. "
+                            "Download it by other means, and use a file source."
+                        )
+        finally:
+            _asking.reset(quiet)
+        return Answer(response.status_code, response.headers, bytes(body))
+
+    def _redact(self, text: str) -> str:
+        for hidden in self._secrets:
+            text = text.replace(hidden, "***").replace(quote_plus(hidden), "***")
+        return text
+
+
+def _reason(answer: Answer) -> str:
+    """The provider's own words, whatever content type it claims for them."""
+    try:
+        said = json.loads(answer.body)
+        reason = next(said[key] for key in ("error_message", "reason", "detail") if key in said)
+    except (ValueError, TypeError, StopIteration):
+        return httpx.codes.get_reason_phrase(answer.status)
+    return " ".join(str(reason).split())
+
+
+def _asked_wait(answer: Answer) -> float:
+    names = ["retry-after", "x-ratelimit-reset"] if answer.status == 429 else ["retry-after"]
+    asked = (answer.headers.get(name, "") for name in names)
+    return max((float(seconds) for seconds in asked if seconds.isdecimal()), default=0)

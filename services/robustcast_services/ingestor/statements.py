@@ -1,0 +1,153 @@
+"""A source's table in the store's terms: numbered series, periods and UTC vintages."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from robustcast.core.errors import InputError
+from robustcast.tables.columns import Columns
+from robustcast.tables.limits import MAX_SERIES, check_span
+from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
+from robustcast_services.store.observations import (
+    FIRST,
+    LAST,
+    LEFT_EMPTY,
+    StreamState,
+    gaps_are_zero,
+)
+from robustcast_services.store.observations_segments import (
+    BOOKKEEPING,
+    EVERY_SERIES,
+    NUMBER,
+    PERIOD,
+    SEQUENCE,
+    UTC_TIME,
+    value_names,
+)
+
+_FAR_DAYS = 300
+
+
+def number_series(
+    table: Table, series: pl.DataFrame, columns: Columns, sequence: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows and columns that hold a value, and the list of series with the new ones added."""
+    frame = table.frame
+    names = [
+        name
+        for name in (TARGET, *columns.covariates)
+        if name in frame.columns and frame[name].null_count() < frame.height
+    ]
+    if not names:
+        return BOOKKEEPING.to_frame(), series
+    if gaps_are_zero(columns) and TARGET in names and frame[TARGET].has_nulls():
+        frame = frame.with_columns(pl.when(pl.col(TARGET).is_null()).then(1.0).alias(LEFT_EMPTY))
+        names.append(LEFT_EMPTY)
+    runs = frame[SERIES].rle().struct.unnest().rename({"value": SERIES})
+    if _applies_to_all(runs[SERIES], series, columns, has_target=TARGET in names):
+        numbers = pl.repeat(EVERY_SERIES, frame.height, dtype=pl.Int32, eager=True)
+    else:
+        series = _with_new(series, runs[SERIES])
+        runs = runs.join(series, SERIES, "left", maintain_order="left")
+        numbers = pl.Series(runs[NUMBER].to_numpy().repeat(runs["len"].to_numpy()))
+    known_at = pl.lit(None, UTC_TIME)
+    if KNOWN_AT in frame.columns:
+        times = pl.col(KNOWN_AT).dt
+        known_at = (times.convert_time_zone if table.grid.timezone else times.replace_time_zone)(
+            "UTC"
+        )
+    values = pl.selectors.by_name(names)
+    statements = frame.select(
+        numbers.alias(NUMBER),
+        pl.Series(PERIOD, table.periods()),
+        known_at.alias(KNOWN_AT),
+        pl.lit(sequence, pl.Int64).alias(SEQUENCE),
+        values,
+    )
+    return statements.filter(pl.any_horizontal(values.is_not_null())), series
+
+
+def _applies_to_all(
+    labels: pl.Series, series: pl.DataFrame, columns: Columns, *, has_target: bool
+) -> bool:
+    """Rows that name no series bear the target's name."""
+    unnamed = labels.to_list() == [columns.target]
+    if series.is_empty() or (columns.target in series[SERIES] and unnamed):
+        return False
+    if unnamed and has_target:
+        raise InputError(
+            f"These values of {columns.target!r} name no series, and the stream has several, such "
+            f"as {series[SERIES][0]!r}. Give the source a `series`, or a column that names it."
+        )
+    if series[SERIES].to_list() == [columns.target] and not (columns.series or columns.wide):
+        raise InputError(
+            f"The stream was stored as one series, and these rows belong to {labels[0]!r}. If they "
+            f'continue it, set series = "{columns.target}" on their source. If not, set '
+            "`series_pattern` and give the stream a new name."
+        )
+    return unnamed
+
+
+def _with_new(series: pl.DataFrame, labels: pl.Series) -> pl.DataFrame:
+    new = labels.to_frame().join(series, SERIES, "anti").unique().sort(SERIES)
+    if series.height + new.height > MAX_SERIES:
+        raise InputError(
+            f"The stream would have {series.height + new.height:,} series, and the limit is "
+            f"{MAX_SERIES:,}. Check the series columns, or split the stream."
+        )
+    numbers = pl.int_range(pl.len(), dtype=pl.Int32) + series.height + 1
+    return pl.concat([series, new.with_columns(numbers.alias(NUMBER))], how="diagonal")
+
+
+def with_spans(series: pl.DataFrame, statements: pl.DataFrame) -> pl.DataFrame:
+    """Widen each series' span to take in these targets."""
+    if TARGET not in statements.columns:
+        return series
+    spans = (
+        statements.filter(pl.col(TARGET).is_not_null())
+        .group_by(NUMBER)
+        .agg(low=pl.min(PERIOD), high=pl.max(PERIOD))
+    )
+    return series.join(spans, NUMBER, "left", maintain_order="left").select(
+        SERIES, NUMBER, pl.min_horizontal(FIRST, "low"), pl.max_horizontal(LAST, "high")
+    )
+
+
+def check_labels(statements: pl.DataFrame, is_text: Mapping[str, bool], columns: Columns) -> None:
+    """A stray word must not turn a stored column of numbers into labels."""
+    for name in value_names(statements):
+        cells = statements[name]
+        if cells.dtype == pl.String and is_text.get(name) is False:
+            if name in columns.categorical:
+                continue
+            words = cells.filter(cells.cast(pl.Float64, strict=False).is_null()).drop_nulls()
+            raise InputError(
+                f"The column {name!r} has held numbers so far, and now holds text such as "
+                f"{words.first()!r}. Add that to `missing`, or the column to `categorical`."
+            )
+
+
+def check_times(statements: pl.DataFrame, state: StreamState, series: int, now: datetime) -> None:
+    """A mistyped year among a few rows shows only beside the stored ones, and would stay."""
+    grid, length = state.grid, state.last_period - state.first_period + 1
+    far = max(length, _FAR_DAYS * 86_400 / grid.seconds)
+    periods = statements[PERIOD].to_numpy()
+    # A feed that resumes after a long silence has no mistyped year.
+    end = state.last_period
+    if abs(periods.max() - grid.period_of(now)) < far:
+        end = max(end, int(periods.max()))
+    outside = np.unique(periods[(periods < state.first_period) | (periods > end)])
+    if not len(outside):
+        return
+    earlier, later = outside[outside < state.first_period], outside[outside > end]
+    steps = np.r_[np.diff(earlier, append=state.first_period), np.diff(later, prepend=end)]
+    strays = outside[(outside < state.first_period - far) | (outside > end + far)]
+    if length >= 8 and steps.max() > far and 0 < len(strays) <= max(1, length // 15):
+        raise InputError(
+            f"{grid.time(int(strays[0]))} is far from the stream's other times, which run from "
+            f"{grid.time(state.first_period)} to {grid.time(state.last_period)}. Correct the year, "
+            "or load the time between first."
+        )
+    check_span("The gap between these rows and the stored ones", series, int(steps.max()))

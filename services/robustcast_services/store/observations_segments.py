@@ -1,0 +1,159 @@
+"""Observations as immutable Parquet segments in database rows.
+
+A stored row is a statement: one source gave these values for this series and period. A null says
+nothing, so a row holds only what was new and no export can delete a value. KNOWN_AT is null for
+values that count as known on time. Of two statements the later known wins, then the later stored.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from io import BytesIO
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
+
+from robustcast.tables.table import KNOWN_AT
+from robustcast_services.store.observations_schema import segments
+
+NUMBER = "__number__"
+"""The series' place in the stream's list of series."""
+EVERY_SERIES = 0
+"""The number under which covariates are kept that apply to all series."""
+PERIOD = "__period__"
+SEQUENCE = "__sequence__"
+KEY = "__key__"
+UTC_TIME = pl.Datetime("us", "UTC")
+BOOKKEEPING = pl.Schema(
+    {NUMBER: pl.Int32, PERIOD: pl.Int64, KNOWN_AT: UTC_TIME, SEQUENCE: pl.Int64}
+)
+
+_MAX_ROWS = 1 << 16
+_MAX_CELLS = 1 << 21
+_SMALL = 0.25
+_MERGE_AFTER = 16
+
+
+def key() -> pl.Expr:
+    """Series and period as one integer in the same order, which sorts and joins much faster."""
+    return (pl.col(NUMBER).cast(pl.Int64) * (1 << 40) + pl.col(PERIOD)).alias(KEY)
+
+
+def value_names(frame: pl.DataFrame) -> list[str]:
+    return [name for name in frame.columns if name not in (*BOOKKEEPING, KEY)]
+
+
+def capacity(frame: pl.DataFrame) -> int:
+    """How many such rows one segment holds."""
+    return min(_MAX_ROWS, _MAX_CELLS // frame.width)
+
+
+def stack(frames: Iterable[pl.DataFrame], like: pl.DataFrame | None = None) -> pl.DataFrame:
+    """One frame with every column, also those of `like`. Labels anywhere make labels everywhere."""
+    parts = [BOOKKEEPING.to_frame() if like is None else like.clear(), *frames]
+    text = {name for part in parts for name, kind in part.schema.items() if kind == pl.String}
+    return pl.concat([as_labels(part, text) for part in parts], how="diagonal")
+
+
+def as_labels(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
+    """For numbers that were stored before their column was declared categorical."""
+    numeric = [name for name, kind in frame.schema.items() if name in names and kind != pl.String]
+    if not numeric:
+        return frame
+    return frame.with_columns(pl.selectors.by_name(numeric).cast(pl.String).str.strip_suffix(".0"))
+
+
+def newest(statements: pl.DataFrame, *, each_vintage: bool = False) -> pl.DataFrame:
+    """Each column's winning value, in order of series and period, with their KEY."""
+    keys = [KEY, KNOWN_AT] if each_vintage else [KEY]
+    ordered = statements.with_columns(key()).sort(KEY)
+    repeated = (pl.col(KEY) == pl.col(KEY).shift(1)) | (pl.col(KEY) == pl.col(KEY).shift(-1))
+    contested = ordered.select(repeated.fill_null(False)).to_series()
+    if not contested.any():
+        return ordered
+    settled = (
+        ordered.filter(contested)
+        .sort(KEY, KNOWN_AT, SEQUENCE)
+        .group_by(keys, maintain_order=True)
+        .agg(pl.all().last(ignore_nulls=True))
+        .select(ordered.columns)
+    )
+    return ordered.filter(~contested).merge_sorted(settled, KEY)
+
+
+def to_parquet(frame: pl.DataFrame) -> bytes:
+    buffer = BytesIO()
+    frame.write_parquet(buffer, compression_level=1, statistics=False)
+    return buffer.getvalue()
+
+
+def append(connection: Connection, stream: str, source: str, statements: pl.DataFrame) -> None:
+    size = capacity(statements)
+    if statements.height > size:
+        statements = statements.sort(PERIOD)
+    for part in statements.iter_slices(size):
+        connection.execute(
+            insert(segments),
+            {
+                "stream": stream,
+                "source": source,
+                "first_period": part[PERIOD].min(),
+                "last_period": part[PERIOD].max(),
+                "first_series": part[NUMBER].min(),
+                "last_series": part[NUMBER].max(),
+                "fullness": part.height / size,
+                "parquet": to_parquet(part),
+            },
+        )
+
+
+def read(
+    connection: Connection,
+    stream: str,
+    since: int | None = None,
+    until: int | None = None,
+    numbers: tuple[int, int] | None = None,
+) -> list[tuple[str, pl.DataFrame]]:
+    """Each source's statements about the periods from `since` up to, but not with, `until`."""
+    query = select(segments.c.source, segments.c.parquet).where(segments.c.stream == stream)
+    wanted = pl.lit(True)
+    if since is not None:
+        query = query.where(segments.c.last_period >= since)
+        wanted &= pl.col(PERIOD) >= since
+    if until is not None:
+        query = query.where(segments.c.first_period < until)
+        wanted &= pl.col(PERIOD) < until
+    if numbers is not None:
+        query = query.where(
+            segments.c.last_series >= numbers[0], segments.c.first_series <= numbers[1]
+        )
+    found = connection.execute(query)
+    return [(source, pl.read_parquet(parquet).filter(wanted)) for source, parquet in found]
+
+
+def compact(connection: Connection, stream: str, source: str) -> None:
+    """Merge a source's small segments with their neighbours in time, once there are many."""
+    small = connection.execute(
+        select(segments.c.id, segments.c.fullness)
+        .where(segments.c.stream == stream, segments.c.source == source)
+        .where(segments.c.fullness < _SMALL)
+        .order_by(segments.c.first_period)
+    ).all()
+    if len(small) < _MERGE_AFTER:
+        return
+    for group in _groups([(row.id, row.fullness) for row in small]):
+        chosen: ColumnElement[bool] = segments.c.id.in_(group)
+        parts = connection.scalars(select(segments.c.parquet).where(chosen))
+        merged = stack(pl.read_parquet(parquet) for parquet in parts)
+        connection.execute(delete(segments).where(chosen))
+        append(connection, stream, source, merged)
+
+
+def _groups(small: Sequence[tuple[int, float]]) -> list[list[int]]:
+    groups: list[list[int]] = [[]]
+    filled = 0.0
+    for segment, fullness in small:
+        if filled + fullness > 1 or len(groups[-1]) == 500:
+            groups.append([])
+            filled = 0.0
+        groups[-1].append(segment)
+        filled += fullness
+    return groups

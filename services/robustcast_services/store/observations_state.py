@@ -1,0 +1,122 @@
+"""What the store knows about a stream without opening a segment."""
+
+from dataclasses import asdict, dataclass, fields
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, insert, or_, select, update
+
+from robustcast.core.errors import InputError
+from robustcast.tables.columns import Columns, parse_frequency
+from robustcast.tables.grid import Grid
+from robustcast_services.store.observations_schema import changes, segments, sources, streams
+from robustcast_services.store.schema import to_utc
+
+
+@dataclass(frozen=True)
+class StreamState:
+    grid: Grid
+    meaning: dict[str, Any]
+    """The settings without which the stored values would mean something else."""
+    is_text: dict[str, bool]
+    """Each column that has a value, and whether it holds labels."""
+    sequence: int
+    """Rises with every change."""
+    rows: int
+    """Stored rows, revisions included."""
+    first_period: int
+    last_period: int
+    """The span of the target."""
+    first_pulled_at: datetime
+    pulled_at: datetime
+    """The stream's clock, which never runs backwards."""
+    changed_at: datetime
+
+    def check(self, name: str, columns: Columns) -> None:
+        stored, wanted = self.meaning | {"frequency": self.grid.name}, meaning(columns)
+        step = (self.grid.unit, self.grid.count)
+        if columns.frequency and parse_frequency(columns.frequency) != step:
+            wanted["frequency"] = columns.frequency
+        for setting, value in wanted.items():
+            if stored[setting] != value:
+                raise InputError(
+                    f"The stream {name!r} was stored with {setting} = {stored[setting]!r}, "
+                    f"and now has {value!r}. Put the setting back, or give the stream a new name "
+                    "to load it afresh."
+                )
+
+
+def meaning(columns: Columns) -> dict[str, Any]:
+    return {
+        "target": columns.target,
+        "series": [name.strip().casefold() for name in columns.series],
+        "timezone": columns.timezone,
+    }
+
+
+def describe(connection: Connection, name: str) -> StreamState | None:
+    """None until the stream has a target value."""
+    query = select(*(streams.c[field.name] for field in fields(StreamState)))
+    row = connection.execute(query.where(streams.c.stream == name)).mappings().first()
+    return row and StreamState(**{**row, "grid": Grid(**row["grid"])})
+
+
+def save(connection: Connection, name: str, state: StreamState, series: bytes) -> None:
+    values = {**asdict(state), "series": series}
+    if not connection.execute(update(streams).where(streams.c.stream == name), values).rowcount:
+        connection.execute(insert(streams), {"stream": name, **values})
+
+
+def forget(connection: Connection, name: str) -> None:
+    """Delete a stream's observations. Its sources are read afresh at the next pull."""
+    for table in (streams, segments, changes, sources):
+        connection.execute(delete(table).where(table.c.stream == name))
+
+
+def clock(grid: Grid, when: str | date) -> datetime:
+    """A time as the store keeps it."""
+    return to_utc(grid.instant(when))
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What a reader has seen: everything up to a sequence number that was known at a time."""
+
+    sequence: int = 0
+    as_of: datetime | None = None
+
+
+def mark(connection: Connection, name: str, as_of: str | date | None = None) -> Mark:
+    """The mark of a `load` in the same transaction."""
+    state = describe(connection, name)
+    if state is None:
+        return Mark()
+    return Mark(state.sequence, None if as_of is None else clock(state.grid, as_of))
+
+
+def earliest_change(
+    connection: Connection, name: str, seen: Mark, as_of: str | date | None = None
+) -> int | None:
+    """The first period in which a `load` now may differ from the one at `seen`.
+
+    Periods that have merely ended since then do not count.
+    """
+    state = describe(connection, name)
+    if state is None:
+        return None
+    now = None if as_of is None else clock(state.grid, as_of)
+    earliest = select(func.min(changes.c.first_period)).where(changes.c.stream == name)
+    stored_since = earliest.where(changes.c.sequence > seen.sequence)
+    if now is not None:
+        known = or_(changes.c.known_from.is_(None), changes.c.known_from <= now)
+        stored_since = stored_since.where(known)
+    periods = [connection.scalar(stored_since)]
+    if now != seen.as_of:
+        sooner, *later = sorted(time for time in (now, seen.as_of) if time is not None)
+        known_between = earliest.where(
+            changes.c.known_to > sooner, *(changes.c.known_from <= time for time in later)
+        )
+        periods.append(connection.scalar(known_between))
+        if now == sooner and state.grid.period_of(sooner) <= state.last_period:
+            periods.append(state.grid.period_of(sooner))
+    return min((period for period in periods if period is not None), default=None)
