@@ -7,14 +7,12 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from robustcast.core.errors import InputError
 from robustcast.tables.formats import Upload
 from robustcast.tables.naming import names_from_files
 from robustcast.tables.raw import Raw
 from robustcast.tables.read import expand, read_raws
-from robustcast.tables.rows import drop_blank_rows, wanted_for
+from robustcast.tables.rows import wanted_for
 from robustcast.tables.table import SERIES, TIME, Table
 from robustcast.tables.tidy import EmptyTableError
 from robustcast_services.ingestor import parts
@@ -22,7 +20,6 @@ from robustcast_services.ingestor.parts import File, Fingerprint, Lines
 from robustcast_services.ingestor.pull import Pull, Request, own_columns, read_rows
 from robustcast_services.ingestor.settings import FileSource
 
-_LABEL = "series of the file"
 _EMPTY_BYTES = 4096
 
 
@@ -183,16 +180,10 @@ class _Reader:
                     "Correct it, or narrow `path`."
                 )
             label = match[1]
-        for raw in raws if label else ():
-            drop_blank_rows(raw)
-            raw.frame = raw.frame.with_columns(pl.lit(label).alias(_LABEL))
-        return raws
+        return [replace(raw, series=label) for raw in raws]
 
     def _table(self, raws: list[Raw]) -> Table:
-        columns = self.columns
-        if self.source.series or self.source.series_pattern:
-            columns = replace(columns, series=(_LABEL, *columns.series))
-        table = read_rows(raws, columns, self.source, self.request, self.is_pattern)
+        table = read_rows(raws, self.columns, self.source, self.request, self.is_pattern)
         dayfirst = table.columns.dayfirst
         self.request = replace(self.request, grid=table.grid)
         self.columns = replace(self.columns, dayfirst=dayfirst)

@@ -13,6 +13,7 @@ from robustcast.core.errors import InputError
 from robustcast.tables.cells import CellReader, as_text
 from robustcast.tables.columns import Columns
 from robustcast.tables.formats import Upload
+from robustcast.tables.grid import Grid
 from robustcast.tables.raw import Wanted, fold, quoted
 from robustcast.tables.read import read_raws
 from robustcast.tables.table import KNOWN_AT, Table
@@ -23,7 +24,7 @@ from robustcast_services.ingestor.pull import Pull, Request, in_stream_terms
 from robustcast_services.ingestor.settings import FredMdSource
 
 DATE = "sasdate"
-_VINTAGE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_m](0?[1-9]|1[0-2])(?!\d)", re.IGNORECASE)
+VINTAGE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_m](0?[1-9]|1[0-2])(?!\d)", re.IGNORECASE)
 
 
 def pull(source: FredMdSource, request: Request) -> Pull:
@@ -40,7 +41,7 @@ def pull(source: FredMdSource, request: Request) -> Pull:
 
 def vintage(path: Path) -> datetime | None:
     """A file is published in the course of its month, so it counts as known when that ends."""
-    match = _VINTAGE.search(path.name)
+    match = VINTAGE.search(path.name)
     if match is None:
         return None
     year, month = int(match[1]), int(match[2])
@@ -69,9 +70,10 @@ class Panel:
     codes: dict[str, int]
 
 
-def read_panel(content: Path | Upload, request: Request, *, every_series: bool = False) -> Panel:
+def read_panel(
+    content: Path | Upload, columns: Columns, grid: Grid | None, *, every_series: bool = False
+) -> Panel:
     """Series come and go between vintages, so the covariates that a file lacks are left out."""
-    columns = request.columns
     raw = read_raws(content, Wanted((DATE, columns.target), others=True))[0]
     labels = as_text(raw.column(DATE, "the date of FRED-MD").head(5)).fill_null("")
     row = next((i for i, label in enumerate(labels) if fold(label).startswith("transform")), None)
@@ -100,11 +102,11 @@ def read_panel(content: Path | Upload, request: Request, *, every_series: bool =
         dayfirst=columns.dayfirst,
         decimal=columns.decimal,
     )
-    return Panel(assemble([raw], layout, request.grid, partial=False), codes)
+    return Panel(assemble([raw], layout, grid, partial=False), codes)
 
 
 def _read(content: Path | Upload, source: FredMdSource, request: Request) -> Table:
-    panel = read_panel(content, request)
+    panel = read_panel(content, request.columns, request.grid)
     table = panel.table
     follows = pl.lit(pl.Series(table.periods()).diff() == 1)
     frame = table.frame.with_columns(
