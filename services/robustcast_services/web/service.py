@@ -8,8 +8,11 @@ from typing import Annotated, Generic, Self, TypeVar
 
 from fastapi import HTTPException, Path, Query
 from pydantic import BaseModel, ConfigDict, WithJsonSchema
+from sqlalchemy import Connection
 
+from robustcast.tables.table import SERIES
 from robustcast_services.config import Config, StreamConfig
+from robustcast_services.store import observations
 from robustcast_services.store.database import Store
 
 MAX_PAGE = 10_000
@@ -19,7 +22,8 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items to r
 Offset = Annotated[int, Query(ge=0, le=_MAX_INTEGER, description="The items to skip.")]
 Number = Annotated[int, Path(ge=1, le=_MAX_INTEGER)]
 # PostgreSQL refuses text that holds a NUL.
-Text = Annotated[str | None, Query(pattern=r"^[^\x00]*$", max_length=1000)]
+NO_NUL = r"^[^\x00]*$"
+Text = Annotated[str | None, Query(pattern=NO_NUL)]
 Label = Annotated[
     datetime,
     WithJsonSchema(
@@ -55,6 +59,11 @@ class Service:
         if name not in self.config.streams:
             raise not_found(f"There is no stream {name!r}. GET /api/streams lists them.")
         return self.config.streams[name]
+
+
+def require_series(connection: Connection, stream: str, series: str) -> None:
+    if series not in observations.list_series(connection, stream)[SERIES]:
+        raise not_found(f"{stream!r} has no series {series!r}.")
 
 
 def not_found(message: str) -> HTTPException:

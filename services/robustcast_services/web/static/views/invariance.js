@@ -1,0 +1,124 @@
+// What still holds: evidence by variable and time, ICP, and what gamma buys.
+
+import { get } from "../api.js";
+import { curveChart, heatMap } from "../charts.js";
+import * as format from "../format.js";
+import { badge, card, choice, empty, h, name, table } from "../parts.js";
+
+const MOST_VARIABLES = 16;
+
+export const INVARIANCE = {
+  holds: ["Holds", "no sign of a new break"],
+  broken: ["Broken", "the relation has changed"],
+  never_invariant: ["Never held", "but it is no worse than before"],
+  insufficient_evidence: ["Unknown", "too little evidence so far"],
+};
+
+export const SPANS = [["120", "120 blocks"], ["365", "365"], ["1000", "1,000"]];
+export const span = (route) => route.query.blocks ?? SPANS[0][0];
+
+const LEVELS = [
+  { below: 0.25, text: "Holds", tone: "good", opacity: 0.16 },
+  { below: 0.5, text: "Slight doubt", tone: "warn", opacity: 0.2 },
+  { below: 1, text: "Mounting evidence", tone: "warn", opacity: 0.55 },
+  { below: Infinity, text: "Past the threshold", tone: "bad", opacity: 0.9 },
+];
+
+async function evidenceMap(route, stream) {
+  const query = { blocks: span(route), limit: MOST_VARIABLES };
+  const page = await get(["streams", stream.name, "evidence"], query);
+  const cell = ({ time, evidence, series }) => {
+    const where = stream.series_count > 1 && ["Strongest in", series ?? "all series together"];
+    const facts = [["Evidence", `${format.percent(evidence)} of the threshold`], where];
+    return [time, { level: LEVELS.find((level) => evidence < level.below), facts }];
+  };
+  const rows = page.items.map(({ variable, blocks }) => ({
+    text: variable ?? "(level)",
+    cells: new Map(blocks.filter((block) => block.evidence != null).map(cell)),
+  }));
+  if (!rows.some((row) => row.cells.size)) {
+    return empty("Too little evidence", "The monitor needs more blocks to learn what is usual.");
+  }
+  const times = [...new Set(page.items.flatMap((row) => row.blocks.map((block) => block.time)))];
+  times.sort((a, b) => format.seconds(a) - format.seconds(b));
+  return [
+    heatMap({ times, rows, levels: LEVELS, timezone: stream.timezone }),
+    page.next != null && h("p.prose.quiet", `The ${MOST_VARIABLES} variables with the most evidence.`),
+  ];
+}
+
+function interval([low, high]) {
+  const reach = 1.15 * Math.max(Math.abs(low ?? 0), Math.abs(high ?? 0)) || 1;
+  const [left, right] = [low ?? -reach, high ?? reach].map((end) => 50 + (50 * end) / reach);
+  const fill = h("i", { style: { left: `${left}%`, width: `${right - left}%` } });
+  const [from, to] = [low == null ? "−∞" : format.number(low), high == null ? "∞" : format.number(high)];
+  return [`${from} to ${to}`, h(`span.bar.signed.${low > 0 || high < 0 ? "info" : "plain"}`, fill)];
+}
+
+export function icpResult(icp) {
+  const title = (v) => [name(v), " ", icp.causes.includes(v) && badge("info", "Cause")];
+  const sets = icp.accepted_sets.map((set) => `{${set.join(", ")}}`);
+  const columns = [
+    ["Variable", title],
+    ["p-value", (v) => format.number(icp.p_values[v]), "figure"],
+    ["Effect of one unit", (v) => (Object.hasOwn(icp.intervals, v) ? interval(icp.intervals[v]) : format.ABSENT), "figure"],
+  ];
+  return [
+    h("p.prose", icp.summary),
+    !icp.rejected && icp.variables.length > 0 && table(columns, icp.variables),
+    h(
+      "p.prose.quiet.footnote",
+      sets.length > 0 && `Smallest sets that hold: ${format.some(sets, 6)}.\n`,
+      `Compared: ${format.some(icp.environments, 6)}.`,
+    ),
+  ];
+}
+
+async function icpCard(stream) {
+  const [icp] = (await get(["streams", stream.name, "invariance"], { limit: 1 })).items;
+  return card(
+    "Invariant causal prediction",
+    icp && `As of ${format.label(icp.time)}.`,
+    icp ? icpResult(icp) : empty("No result yet", "ICP needs covariates, and enough blocks to compare."),
+    icp?.rejected && badge("warn", "No set holds"),
+  );
+}
+
+async function gammaCurve(stream) {
+  if (!stream.model) return empty("No model yet", "The first refit chooses γ from forward scores.");
+  const { gamma, explanation } = await get(["streams", stream.name, "models", stream.model.version]);
+  const rows = explanation.gamma_curve;
+  const plain = rows.find((row) => row.gamma === 1);
+  const change = (key) => (row) => row[key] / plain[key] - 1;
+  const quantile = Object.keys(plain ?? {}).find((key) => key.startsWith("q"));
+  const chosen = rows.findIndex((row) => row.gamma === gamma);
+  return [
+    h("p.prose", explanation.why),
+    plain?.mean > 0 &&
+      curveChart({
+        rows,
+        lines: [
+          { text: "Mean risk", tone: "good", value: change("mean") },
+          { text: `Risk of a bad block (${quantile})`, tone: "accent", value: change(quantile) },
+        ],
+        tick: (row) => format.gamma(row.gamma),
+        axisLabel: "γ",
+        marks: [{ from: chosen, tone: "muted", text: "In use" }],
+        height: 250,
+      }),
+  ];
+}
+
+export async function invarianceTab(route, stream) {
+  const [map, ...pair] = await Promise.all([
+    card(
+      "What still holds",
+      "Evidence that a variable's effect has changed, block by block.",
+      evidenceMap(route, stream),
+      choice(route, "blocks", SPANS),
+    ),
+    icpCard(stream),
+    card("The γ trade-off", "Forward risk, against least squares (γ = 1). Lower is better.", gammaCurve(stream)),
+  ]);
+  return [map, h("div.pair", pair)];
+}

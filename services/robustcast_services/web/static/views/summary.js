@@ -1,0 +1,139 @@
+// Forecast against actual, and conditional risk over time.
+
+import { get } from "../api.js";
+import { timeChart } from "../charts.js";
+import * as format from "../format.js";
+import { card, changed, choice, empty, go, h, href, link, tile } from "../parts.js";
+import { KINDS, incidentTone } from "./incidents.js";
+import { INVARIANCE, SPANS, span } from "./invariance.js";
+
+const LISTED_SERIES = 50;
+const field = (key) => (row) => row[key];
+const rootOf = (key) => (row) => format.root(row[key]);
+
+function incidentMarks(incidents, series) {
+  const concerned = (i) => i.kind !== "job_failed" && (series == null || i.series.includes(series));
+  return incidents
+    .filter(concerned)
+    .sort((a, b) => b.pages - a.pages)
+    .map((incident) => ({
+      from: format.seconds(incident.since),
+      to: incident.closed ? format.seconds(incident.closed) : Infinity,
+      tone: incidentTone(incident),
+      text: KINDS[incident.kind],
+    }));
+}
+
+async function forecastChart(stream, series) {
+  if (series == null) {
+    return empty("No data yet", "Add a source to robustcast.toml and run “robustcast run”, or push observations to the API.");
+  }
+  const periods = Math.min(2000, Math.max(60, 6 * stream.horizon));
+  const { items: rows } = await get(["streams", stream.name, "timeline"], { series, periods });
+  if (!rows.length) return empty("Nothing recent", "This series has no recent values and no forecast.");
+  const band = (level, opacity) => {
+    const [low, high] = [field(`lo_${level}`), field(`hi_${level}`)];
+    return { text: `${level}% band`, tone: "accent", opacity, low, high };
+  };
+  const origin = stream.forecast && format.seconds(stream.forecast.origin);
+  const notes = stream.forecast?.notes ?? ["No forecast has been issued yet."];
+  return [
+    timeChart({
+      rows,
+      lines: [
+        { text: "Forecast", tone: "accent", width: 2, value: field("forecast") },
+        { text: "Actual", tone: "text", width: 1.25, value: field("actual") },
+      ],
+      bands: [band(80, 0.2), band(95, 0.12)],
+      marks: stream.forecast ? [{ from: origin, tone: "muted", text: "Forecast in force" }] : [],
+      timezone: stream.timezone,
+      height: 260,
+    }),
+    notes.length > 0 && h("p.prose.quiet", notes.join("\n")),
+  ];
+}
+
+function riskChart(stream, blocks, marks, log) {
+  if (!blocks.length) {
+    return empty("No blocks scored yet", "Each block is scored before it is learnt, once the model has some history.");
+  }
+  return timeChart({
+    rows: blocks.toReversed(),
+    lines: [
+      { text: "Each block", tone: "muted", opacity: 0.55, width: 1, value: rootOf("risk") },
+      { text: "Median", tone: "good", value: rootOf("q50") },
+      { text: "q90", tone: "accent", value: rootOf("q90") },
+      { text: "q90 at γ = 1", tone: "accent", dash: true, width: 1.25, value: rootOf("unanchored_q90") },
+      { text: "q95", tone: "violet", width: 1.25, value: rootOf("q95") },
+      { text: "q99", tone: "violet", opacity: 0.45, width: 1.25, value: rootOf("q99") },
+    ],
+    marks,
+    log,
+    timezone: stream.timezone,
+    height: 240,
+  });
+}
+
+function tiles(stream, newest = {}) {
+  const { model } = stream;
+  const [q90, unanchored] = [newest.q90, newest.unanchored_q90].map(format.root).map(format.number);
+  return h(
+    "div.tiles",
+    tile("Invariance", ...INVARIANCE[stream.invariance]),
+    tile("Error of a bad block (q90)", q90, `${unanchored} at γ = 1`),
+    tile("In the 80% band", format.percent(newest.coverage_80), `${format.percent(newest.coverage_95)} in the 95% band`),
+    tile("Present shift", format.number(newest.shift), model ? `γ guards up to ${format.gamma(model.gamma)}` : "1 is usual"),
+    tile("Live model", model ? `v${model.version}` : format.ABSENT, !model ? "none fitted yet" : model.pinned ? "pinned by a rollback" : "follows each refit"),
+  );
+}
+
+function banner(incident) {
+  const title = h("strong", KINDS[incident.kind]);
+  const target = { href: href(["incidents", incident.id]) };
+  return h(`a.banner.${incidentTone(incident)}`, target, title, h("span", incident.message));
+}
+
+function seriesPicker(route, stream, ranked, series) {
+  if (stream.series_count < 2) return null;
+  const names = [...new Set([...ranked.map((row) => row.name), series])];
+  const picker = h(
+    "select",
+    { ariaLabel: "Series", onchange: () => go(changed(route, { series: picker.value })) },
+    names.map((value) => h("option", { value, selected: value === series }, value)),
+  );
+  const more = stream.series_count > LISTED_SERIES;
+  return [more && link(["streams", stream.name, "series"], {}, "Search all"), picker];
+}
+
+export async function summaryTab(route, stream) {
+  const chosen = route.query.series;
+  const [ranked, blocks, incidents] = await Promise.all([
+    get(["streams", stream.name, "series"], { limit: LISTED_SERIES }),
+    get(["streams", stream.name, "risk"], { series: chosen, limit: span(route) }),
+    get(["incidents"], { stream: stream.name, limit: 200 }),
+  ]);
+  const series = chosen ?? ranked.items[0]?.name;
+  const urgent = incidents.items.filter((i) => i.pages && i.status !== "resolved");
+  const scope = stream.series_count > 1 ? ` for ${chosen ?? "all series"}` : "";
+  const log = route.query.scale === "log";
+  return Promise.all([
+    urgent.filter((i) => chosen == null || !i.series.length || i.series.includes(chosen)).slice(0, 2).map(banner),
+    tiles(stream, blocks.items[0]),
+    card(
+      "Forecast against actual",
+      "Every past forecast was made before its block was learnt.",
+      forecastChart(stream, series),
+      seriesPicker(route, stream, ranked.items, series),
+    ),
+    card(
+      "Conditional risk",
+      `Each block's RMSE and its rolling quantiles${scope}.`,
+      riskChart(stream, blocks.items, incidentMarks(incidents.items, chosen), log),
+      chosen != null && stream.series_count > 1 && h("a", { href: changed(route, { series: null }) }, "All series"),
+      blocks.items.length > 0 && [
+        choice(route, "scale", [["linear", "Linear"], ["log", "Log"]]),
+        choice(route, "blocks", SPANS),
+      ],
+    ),
+  ]);
+}
