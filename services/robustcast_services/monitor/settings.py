@@ -1,13 +1,32 @@
 """The `[[notifiers]]` tables of robustcast.toml. A secret is named by its environment variable."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-Mailbox = Annotated[str, StringConstraints(pattern=r"^[^\r\n]+@[^\r\n]+$")]
-# No user name or password: those are secrets, and belong in `url_env`.
-PlainUrl = Annotated[str, StringConstraints(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
+
+def _shaped(pattern: str, remedy: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(remedy)
+        return text
+
+    return AfterValidator(check)
+
+
+VariableName = Annotated[
+    str, _shaped(r"[A-Za-z_]\w*", "give the name of an environment variable, not its value")
+]
+Mailbox = Annotated[str, _shaped(r"[ -~]+@[ -~]+", "give an address such as ops@example.org")]
+PlainUrl = Annotated[
+    str,
+    _shaped(
+        r"https?://[^\s/@]+(/\S*)?",
+        "give an address that starts with http:// or https://. "
+        "One that holds a password goes in the variable that url_env names",
+    ),
+]
 
 
 class _Notifier(BaseModel):
@@ -66,6 +85,16 @@ class Slack(_Reminding):
 
     kind: Literal["slack"] = "slack"
     url_env: VariableName = "SLACK_WEBHOOK_URL"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_address_out(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "url" in values:
+            raise ValueError(
+                "Slack's address is a secret: remove url, and put the address in the environment "
+                "variable SLACK_WEBHOOK_URL, or in the one that url_env names"
+            )
+        return values
 
 
 class Email(_Reminding):

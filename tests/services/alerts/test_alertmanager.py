@@ -1,0 +1,70 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from robustcast.monitoring.settings import Kind
+from robustcast_services.monitor import lifecycle
+from robustcast_services.monitor.delivery import deliver
+from robustcast_services.store import incidents
+from tests.services.alerts.servers import Alertmanager, eventually
+from tests.services.alerts.world import DAY, HOUR, START, configure, report
+
+
+def now():
+    return datetime.now(UTC)
+
+
+@pytest.fixture
+def alertmanager(tmp_path, inbox, monkeypatch):
+    # Alertmanager goes by the real clock, so these tests cannot skip a minute.
+    monkeypatch.setattr(lifecycle, "RESEND_EVERY", timedelta(0))
+    return Alertmanager(tmp_path, inbox)
+
+
+def test_one_incident_is_one_alert_through_changes_and_a_restart(sqlite_store, alertmanager, inbox):
+    link = "https://forecasts.example.org"
+    config = configure({"kind": "alertmanager", "url": alertmanager.url, "dashboard_url": link})
+    with alertmanager.run():
+        report(sqlite_store, config, now())
+        deliver(sqlite_store, config, now())
+        report(sqlite_store, config, now(), kind=Kind.INVARIANCE_REJECTED, series=("a", "b", "c"))
+        deliver(sqlite_store, config, now())
+        [alert] = alertmanager.alerts()
+        assert alert["annotations"]["series"] == "a, b, c"
+        assert alert["generatorURL"] == f"{link}/#/incidents/1"
+        assert datetime.fromisoformat(alert["endsAt"]) > now() + 7 * DAY
+        eventually(lambda: inbox.bodies)
+    with alertmanager.run():
+        assert alertmanager.alerts() == []
+        deliver(sqlite_store, config, now())
+        assert alertmanager.states() == ["active"]
+        report(sqlite_store, config, now(), closed=START + DAY)
+        deliver(sqlite_store, config, now())
+        assert alertmanager.alerts() == []
+        eventually(lambda: inbox.bodies[-1]["status"] == "resolved")
+        assert deliver(sqlite_store, config, now()).sent == 1
+        assert deliver(sqlite_store, config, now() + HOUR).sent == 0
+    assert inbox.bodies[0]["status"] == "firing"
+    assert all(body["commonLabels"] == alert["labels"] for body in inbox.bodies)
+
+
+def test_a_silence_is_copied_changed_and_ended(sqlite_store, alertmanager):
+    config = configure({"kind": "alertmanager", "url": f"{alertmanager.url}/api/v2/alerts"})
+
+    def silence_until(end):
+        with sqlite_store.write() as connection:
+            incidents.silence(connection, number, end, now())
+        for _ in range(2):
+            assert deliver(sqlite_store, config, now()).errors == []
+        silences = alertmanager.client.get("/api/v2/silences").json()
+        active = [each for each in silences if each["status"]["state"] == "active"]
+        return [datetime.fromisoformat(each["endsAt"]) for each in active]
+
+    with alertmanager.run():
+        number = report(sqlite_store, config, now())
+        start = now().replace(microsecond=0)
+        assert silence_until(start + DAY) == [start + DAY]
+        assert silence_until(start + HOUR) == [start + HOUR]
+        assert alertmanager.states() == ["suppressed"]
+        assert silence_until(None) == []
+        assert alertmanager.states() == ["active"]
