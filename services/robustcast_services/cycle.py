@@ -101,7 +101,8 @@ class Cycle:
         if job == Job.REFIT:
             return refit(self.store, self.stream, now, self.as_of, self.progress)
         if job == Job.FORECAST:
-            fitted = self.details.get(Job.REFIT, {}).get("version")
+            refitted = self.details.get(Job.REFIT, {})
+            fitted = None if refitted.get("refused") or not self.as_of else refitted.get("version")
             return publish(self.store, self.stream, slot, now, self.as_of, fitted)
         watched = watch(self.store, self.config, self.stream, now)
         return {"blocks": watched.blocks, "opened": watched.opened, "resolved": watched.resolved}

@@ -36,7 +36,9 @@ model_versions = Table(
     Column("created_at", UtcTime, nullable=False),
     Column("cutoff", UtcTime, nullable=False),
     Column("timezone", Text),
-    Column("gamma", Double),
+    Column("gamma", Double, nullable=False),
+    Column("known", JSON, nullable=False),
+    Column("past", JSON, nullable=False),
     Column("digest", Text, nullable=False),
     Column("explanation", JSON, nullable=False),
     Column("state", LargeBinary, nullable=False),
@@ -65,8 +67,10 @@ class ModelVersion:
     cutoff: datetime
     """It has learnt only targets from before this time, which is labelled as the data is."""
     timezone: str | None
-    gamma: float | None
-    """None stands for infinity, which JSON cannot hold."""
+    gamma: float
+    known: list[str]
+    past: list[str]
+    """The covariates that it reads."""
     digest: str
 
 

@@ -1,6 +1,6 @@
 """The forecast job: issue a forecast from the live model and the newest data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from robustcast.core.errors import InputError
 from robustcast.core.packing import unpack
 from robustcast.forecasting.model import Model
+from robustcast.tables.columns import Columns
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.roles import cycle_lock
@@ -48,10 +49,11 @@ def publish(
         if view is None or live is None:
             return {"skipped": "there is no model yet"}
         version, notes = live.model, []
-        if fitted is not None and view.grid.period_of(version.cutoff) > view.end:
-            version = models.find(connection, stream.name, fitted) or version
-        elif live.pinned:
+        knows_too_much = as_of is not None and view.grid.period_of(version.cutoff) > view.end
+        if live.pinned and not knows_too_much:
             notes.append(f"Model version {version.version} is pinned.")
+        elif fitted is not None:
+            version = models.find(connection, stream.name, fitted) or version
         inputs = f"{version.version} {view.mark.sequence} {view.mark.as_of}"
         last = runs.latest(connection, stream.name, "forecast", runs.SUCCEEDED)
         current = forecasts.latest(connection, stream.name)
@@ -59,6 +61,8 @@ def publish(
             return last.details
         basis = _basis(connection, view, version)
     forecast = basis.model.forecast(basis.table, basis.origin)
+    if forecast.frame.is_empty():
+        raise InputError(f"No series can be forecast. {' '.join(forecast.notes)}")
     with store.write(f"forecasts {stream.name}") as connection:
         issue = forecasts.publish(
             connection,
@@ -84,7 +88,7 @@ def roll_back(
         with store.write(f"models {stream.name}") as connection:
             pinned = models.roll_back(connection, stream.name, version, now)
             # Refusing here undoes the pin.
-            _open_model(connection, stream, pinned)
+            _columns(pinned, stream)
             current = forecasts.latest(connection, stream.name)
         as_of = current.as_of if current else None
         publish(store, stream, now, now, as_of if as_of and as_of >= pinned.cutoff else None)
@@ -92,16 +96,22 @@ def roll_back(
 
 
 def _basis(connection: Connection, view: View, version: ModelVersion) -> Basis:
-    model, origin = _open_model(connection, view.stream, version), view.origin
+    model, origin = unpack(Model, models.state(connection, version)), view.origin
     table = view.load(connection, model.reads_from(origin), origin + model.horizon)
-    return Basis(version, model, table, origin)
+    return Basis(version, model, replace(table, columns=_columns(version, view.stream)), origin)
 
 
-def _open_model(connection: Connection, stream: StreamConfig, version: ModelVersion) -> Model:
-    model = unpack(Model, models.state(connection, version))
-    if dropped := set(model.columns.covariates) - set(stream.columns.covariates):
+def _columns(version: ModelVersion, stream: StreamConfig) -> Columns:
+    """The stream's columns as the version was fitted on them, whatever has been added since."""
+    read = (*version.known, *version.past)
+    if dropped := set(read) - set(stream.columns.covariates):
         raise InputError(
             f"Model version {version.version} of {version.stream!r} reads {min(dropped)!r}, which "
             "the stream no longer has. Put the column back, or let another version go live."
         )
-    return model
+    return replace(
+        stream.columns,
+        known=tuple(version.known),
+        past=tuple(version.past),
+        categorical=tuple(name for name in stream.columns.categorical if name in read),
+    )

@@ -1,6 +1,5 @@
 """The refit job: learn what is new, store a model version, and decide whether it goes live."""
 
-import math
 from datetime import datetime
 from hashlib import sha256
 from typing import Any
@@ -11,7 +10,7 @@ from robustcast.core.errors import InputError
 from robustcast.core.packing import pack, unpack
 from robustcast.forecasting.model import Model
 from robustcast_services.config import StreamConfig
-from robustcast_services.store import models, runs
+from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.models import Live, ModelVersion
 from robustcast_services.trainer.learn import LearningPass, Progress, recipe
@@ -34,10 +33,11 @@ def refit(
     learning.run(store, now, progress)
     model = learning.learner.model()
     state = pack(model)
+    digest = sha256(recipe(view).encode() + state).hexdigest()
     with store.read() as connection:
-        fault = _examine(connection, view, model, state)
+        fault = _examine(connection, view, model, digest)
     with store.write(f"models {stream.name}") as connection:
-        version = _register(connection, view, model, state, now)
+        version = _register(connection, view, model, state, digest, now)
         _decide(connection, view, version, fault, now)
         return {
             "version": version.version,
@@ -55,33 +55,37 @@ def _inputs(connection: Connection, view: View) -> str:
     return f"{recipe(view)} {view.mark.sequence} {view.mark.as_of} {standing}"
 
 
-def _is_replay(view: View, cutoff: int, live: Live) -> bool:
-    return view.as_of is not None and cutoff < view.grid.period_of(live.model.cutoff)
+def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> bool:
+    """Whether a model was fitted as of a time that the stream has already passed."""
+    if view.as_of is None or cutoff != view.grid.period_of(live.model.cutoff):
+        return view.as_of is not None and cutoff < view.grid.period_of(live.model.cutoff)
+    current = forecasts.latest(connection, view.stream.name)
+    return current is not None and (current.as_of is None or view.as_of < current.as_of)
 
 
-def _examine(connection: Connection, view: View, model: Model, state: bytes) -> str | None:
+def _examine(connection: Connection, view: View, model: Model, digest: str) -> str | None:
     live = models.live(connection, view.stream.name)
-    if live is None or live.pinned or _is_replay(view, model.cutoff, live):
+    if live is None or live.pinned or _is_replay(connection, view, model.cutoff, live):
         return None
-    if live.model.digest == sha256(state).hexdigest():
+    if live.model.digest == digest:
         return None
-    rival: Model | None = unpack(Model, models.state(connection, live.model))
-    origin = view.end - view.stream.horizon
+    rival, columns = unpack(Model, models.state(connection, live.model)), view.stream.columns
+    before = (tuple(live.model.known), tuple(live.model.past), rival.horizon, rival.settings)
     # After a change of settings, the user has asked for the new model.
-    if rival and (rival.columns, rival.settings) != (model.columns, model.settings):
-        rival = None
+    is_comparable = before == (columns.known, columns.past, model.horizon, model.settings)
+    origin = view.end - model.horizon
     table = view.load(connection, model.reads_from(origin), view.end)
     try:
-        return objection(model, rival, table, origin)
+        return objection(model, rival if is_comparable else None, table, origin)
     except InputError:
         # Too little lies before that origin to forecast from, and so to judge by.
         return None
 
 
 def _register(
-    connection: Connection, view: View, model: Model, state: bytes, now: datetime
+    connection: Connection, view: View, model: Model, state: bytes, digest: str, now: datetime
 ) -> ModelVersion:
-    name, digest = view.stream.name, sha256(state).hexdigest()
+    name = view.stream.name
     if known := models.with_digest(connection, name, digest):
         return known
     version = ModelVersion(
@@ -90,7 +94,9 @@ def _register(
         created_at=now,
         cutoff=view.grid.starts(model.cutoff).item(),
         timezone=view.grid.timezone,
-        gamma=model.gamma if math.isfinite(model.gamma) else None,
+        gamma=model.gamma,
+        known=list(view.stream.columns.known),
+        past=list(view.stream.columns.past),
         digest=digest,
     )
     models.add(connection, version, state, model.explain())
@@ -105,7 +111,7 @@ def _decide(
         action, reason = models.PROMOTED, "The first model."
     elif live.model.version == version.version:
         return
-    elif _is_replay(view, view.grid.period_of(version.cutoff), live):
+    elif _is_replay(connection, view, view.grid.period_of(version.cutoff), live):
         action, reason = models.REPLAYED, "Fitted as of a time before the live model's."
     elif live.pinned:
         action, reason = models.HELD, f"Version {live.model.version} is pinned."

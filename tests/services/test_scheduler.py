@@ -1,0 +1,149 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from robustcast_services.cycle import Cycle
+from robustcast_services.scheduler import StreamWorker
+from robustcast_services.store import forecasts, incidents, runs
+from tests.services.shops import Shops, export, sales
+
+SALES = sales()
+SIX = datetime(2025, 6, 2, 6, tzinfo=UTC)
+DAY, SECOND = timedelta(days=1), timedelta(seconds=1)
+
+
+class Site(Shops):
+    """A service whose clock stands where the test puts it."""
+
+    time = SIX
+
+    def worker(self, *jobs):
+        cycle = Cycle(self.store, self.config, self.stream, clock=lambda: self.time)
+        return StreamWorker(cycle, jobs or runs.JOBS)
+
+    def receive(self, days):
+        export(SALES, days).write_csv(self.folder / "sales.csv")
+
+    def work_until(self, worker, end):
+        while self.time < end:
+            self.time = min(worker.work(), end)
+
+    def ledger(self, job):
+        with self.store.read() as connection:
+            return [run for run in reversed(runs.history(connection)) if run.job == job]
+
+    def published(self):
+        with self.store.read() as connection:
+            return [issue.slot for issue in reversed(forecasts.history(connection, "shops"))]
+
+    def open_incidents(self):
+        with self.store.read() as connection:
+            return [incident.kind for incident in incidents.unresolved(connection)]
+
+
+@pytest.fixture
+def site(sqlite_store, tmp_path):
+    site = Site(sqlite_store, tmp_path, schedule={"cycle": "0 6 * * *"})
+    site.receive(60)
+    return site
+
+
+def test_downtime_gives_one_run_against_the_newest_slot_and_a_restart_none(site):
+    site.time = SIX + 3 * DAY + timedelta(minutes=10)
+    assert site.worker().work() == SIX + 4 * DAY
+    site.receive(61)
+    site.worker().work()
+    for job in runs.JOBS:
+        assert [(run.slot, run.status) for run in site.ledger(job)] == [
+            (SIX + 3 * DAY, "succeeded")
+        ]
+    assert site.published() == [SIX + 3 * DAY]
+
+
+def test_replicas_publish_each_slot_once(store, tmp_path):
+    site = Site(store, tmp_path, schedule={"cycle": "0 6 * * *"})
+    replicas = [site.worker() for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        for days in range(3):
+            site.time = SIX + days * DAY
+            site.receive(60 + days)
+            list(pool.map(StreamWorker.work, replicas * 2))
+    assert site.published() == [SIX, SIX + DAY, SIX + 2 * DAY]
+    assert [run.attempts for job in runs.JOBS for run in site.ledger(job)] == [1] * 12
+
+
+def test_a_crash_between_publishing_and_the_ledger_publishes_nothing_again(site, monkeypatch):
+    site.worker("ingest", "refit").work()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(runs, "record", lambda *args, **facts: 1 / 0)
+        site.worker("forecast").work()
+    first = site.forecast()
+    site.time += SECOND
+    site.receive(61)
+    Cycle(site.store, site.config, site.stream).run(["ingest"])
+    site.worker("forecast").work()
+    assert site.published() == [SIX]
+    assert site.forecast().equals(first)
+    site.time += DAY
+    site.worker().work()
+    assert site.published() == [SIX, SIX + DAY]
+
+
+def test_the_night_when_the_clocks_go_back_has_one_slot(site):
+    site.configure(schedule={"cycle": "30 2 * * *", "timezone": "Europe/Berlin"})
+    first_pass = datetime(2025, 10, 26, 0, 30, tzinfo=UTC)
+    for days, minutes in enumerate((0, 45, 60, 90)):
+        site.time = first_pass + timedelta(minutes=minutes)
+        site.receive(60 + days)
+        site.worker().work()
+    assert site.published() == [first_pass]
+
+
+def test_forecasts_follow_new_data_between_refits(site):
+    site.configure(schedule={"cycle": "0 6 * * *", "refit": "0 6 * * 1"})
+    worker = site.worker()
+    for days in range(8):
+        site.time = SIX + days * DAY
+        site.receive(60 + days)
+        worker.work()
+    assert [run.slot for run in site.ledger("refit")] == [SIX, SIX + 7 * DAY]
+    assert len(site.published()) == 8
+
+
+def test_a_trainer_in_its_own_process_waits_for_the_ingestor_but_not_for_ever(site):
+    ingestor, trainer = site.worker("ingest"), site.worker("refit", "forecast")
+    assert trainer.work() == SIX + SECOND
+    assert site.ledger("refit") == []
+    ingestor.work()
+    trainer.work()
+    assert site.published() == [SIX]
+    site.time = SIX + DAY + timedelta(minutes=9, seconds=58)
+    site.work_until(trainer, SIX + DAY + timedelta(hours=1))
+    assert site.ledger("forecast")[1].started_at == SIX + DAY + timedelta(minutes=10)
+
+
+def test_a_brief_failure_is_retried_and_pages_nobody(site):
+    worker = site.worker()
+    (site.folder / "sales.csv").unlink()
+    site.work_until(worker, SIX + 5 * SECOND)
+    assert "sales.csv" in site.ledger("ingest")[0].error
+    site.receive(60)
+    site.work_until(worker, SIX + 60 * SECOND)
+    assert [(run.status, run.attempts) for run in site.ledger("ingest")] == [("succeeded", 2)]
+    assert site.published() == [SIX]
+    with site.store.read() as connection:
+        assert incidents.count(connection, kind="job_failed") == 0
+
+
+def test_a_lasting_failure_is_one_incident_and_the_other_jobs_go_on(site):
+    worker = site.worker()
+    worker.work()
+    (site.folder / "sales.csv").unlink()
+    site.work_until(worker, SIX + DAY + timedelta(hours=3))
+    assert site.open_incidents() == ["job_failed"]
+    assert site.ledger("ingest")[1].attempts <= 10
+    assert site.ledger("forecast")[1].status == "succeeded"
+    site.receive(61)
+    site.work_until(worker, SIX + DAY + timedelta(hours=5))
+    assert site.open_incidents() == []
