@@ -15,7 +15,7 @@ import polars as pl
 from robustcast.core.errors import InputError
 from robustcast.tables import limits
 from robustcast.tables.delimited import HEAD_ROWS, find_header, read_delimited
-from robustcast.tables.raw import LINE, Raw, Wanted, listed, quoted
+from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted, listed, quoted
 
 TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".parquet", ".pq", ".jsonl", ".ndjson", ".json"),
@@ -218,7 +218,7 @@ def _read_workbook(name: str, data: bytes, wanted: Wanted) -> Raw:
                 position, hits = find_header(rows, wanted)
                 found.append(((hits, len(rows[0]) > 1), sheet, position, rows))
         if not found:
-            raise InputError(f"{name} is empty. Export it again, with a header and rows.")
+            raise EmptyTableError(f"{name} is empty. Export it again, with a header and rows.")
         score, sheet, position, rows = max(found, key=lambda choice: choice[0])
         alike = [choice[1] for choice in found if choice[0] == score]
         if len(alike) > 1 and score[0] > 1:
@@ -248,7 +248,7 @@ def _as_utf8(name: str, data: bytes) -> bytes:
 
 def _read_text(name: str, text: bytes, wanted: Wanted) -> Raw:
     if not re.search(rb"\S", text):
-        raise InputError(f"{name} is empty. Export it again, with a header and rows.")
+        raise EmptyTableError(f"{name} is empty. Export it again, with a header and rows.")
     if re.match(rb"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise InputError(f"{name} is a web page or XML, not a table. Download it as CSV.")
     opening = re.match(rb"\s*(\{|\[\s*[{\]])", text)

@@ -15,34 +15,42 @@ _MOST = 0.9
 _ROUND_STEPS = 60 * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720])
 _MONTH = 365.2425 / 12
 _MONDAY = 4  # Days from 1970-01-01.
+_GAPS_EXAMINED = 100_000
 _SPARSEST = 20
 """Typical periods between rows, beyond which times count as irregular events."""
 
 
-def infer_grid(times: pl.Series, same_series: NDArray[np.bool_]) -> Grid | None:
+def infer_grid(
+    times: pl.Series, distinct: pl.Series, same_series: NDArray[np.bool_]
+) -> Grid | None:
     """The coarsest grid that nearly all times lie on; None if they are too few or irregular.
 
-    `times` is sorted within series, and `same_series[i]` says whether rows i and i + 1 share one.
+    `times` is sorted within series, `distinct` holds each of them once, in order, and
+    `same_series[i]` says whether rows i and i + 1 are of one series.
     """
+    moves = same_series & (times.slice(1) != times.head(-1)).to_numpy()
+    if not moves.any():
+        # With one time for each series, only the series together can show a step.
+        times, moves = distinct, np.ones(len(distinct) - 1, dtype=bool)
+    rows = np.flatnonzero(moves)
+    if not len(rows):
+        return None
+    if len(rows) > _GAPS_EXAMINED:
+        # At random, since every nth gap could always be a weekend.
+        rows = rows[np.random.default_rng(0).integers(len(rows), size=_GAPS_EXAMINED)]
+    before, after = times.gather(rows), times.gather(rows + 1)
     zone = times.dtype.time_zone if isinstance(times.dtype, pl.Datetime) else None
-    instants = _seconds(times)
-    gaps = _gaps(instants, same_series)
-    distinct = times.unique().sort()
-    if not len(gaps):
-        # One row for each series: only the series together can show a step.
-        if len(distinct) < 2 or same_series.all():
-            return None
-        return infer_grid(distinct, np.ones(len(distinct) - 1, dtype=bool))
-    wall = _seconds(times.dt.replace_time_zone(None)) if zone else instants
-    distinct_wall = _seconds(distinct.dt.replace_time_zone(None))
-    if np.mean(gaps >= 0.8 * DAY) >= _MOST:
-        grid = _calendar_grid(distinct_wall, _gaps(wall // DAY, same_series))
+    gaps, wall = _gaps(_seconds(before), _seconds(after)), _wall_seconds(distinct)
+    if len(gaps) and np.mean(gaps >= 0.8 * DAY) >= _MOST:
+        grid = _calendar_grid(
+            wall, _gaps(_wall_seconds(before) // DAY, _wall_seconds(after) // DAY)
+        )
         return replace(grid, timezone=zone) if grid else None
+    if zone:
+        local = _clock_grid(wall, _gaps(_wall_seconds(before), _wall_seconds(after)))
+        if local and local.count > 3600 and np.mean(wall % local.count == local.phase) > 0.99:
+            return replace(local, timezone=zone, wall_clock=True)
     grid = _clock_grid(_seconds(distinct), gaps)
-    if zone and (local := _clock_grid(distinct_wall, _gaps(wall, same_series))):
-        local = replace(local, timezone=zone, wall_clock=True)
-        if local.count > 3600 and np.all(distinct_wall % local.count == local.phase):
-            return local
     return replace(grid, timezone=zone) if grid else None
 
 
@@ -56,10 +64,10 @@ def declared_grid(frequency: str, inferred: Grid | None, times: pl.Series) -> Gr
         if zone and count > 3600:
             return Grid(unit, count, timezone=zone, wall_clock=True)
         first = times.head(1)
-        offset = _seconds(first.dt.replace_time_zone(None)) - _seconds(first)
+        offset = _wall_seconds(first) - _seconds(first)
         return Grid(unit, count, int(-offset[0] % count), timezone=zone)
     if unit == "day" and count % 7 == 0:
-        phases = np.unique(_seconds(times.unique().dt.replace_time_zone(None)) // DAY % count)
+        phases = np.unique(_wall_seconds(times) // DAY % count)
         return Grid(unit, count, int(phases[0]) if len(phases) == 1 else _MONDAY, timezone=zone)
     return Grid(unit, count, timezone=zone)
 
@@ -88,9 +96,12 @@ def _seconds(times: pl.Series) -> Integers:
     return np.asarray((times.to_physical().to_numpy() + MICROSECONDS // 2) // MICROSECONDS)
 
 
-def _gaps(values: Integers, same_series: NDArray[np.bool_]) -> Integers:
-    gaps = np.diff(values)
-    return gaps[same_series & (gaps > 0)]
+def _wall_seconds(times: pl.Series) -> Integers:
+    return _seconds(times.dt.replace_time_zone(None))
+
+
+def _gaps(before: Integers, after: Integers) -> Integers:
+    return (after - before)[after > before]
 
 
 def _commonest_first(values: Integers) -> list[int]:

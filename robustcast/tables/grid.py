@@ -78,6 +78,10 @@ class Grid:
     def times(self, periods: ArrayLike) -> pl.Series:
         """Each period's label, as the user's data has it."""
         numbers = np.atleast_1d(np.asarray(periods, dtype=np.int64))
+        if len(numbers) > 1000 and (span := np.ptp(numbers) + 1) * 2 < len(numbers):
+            # A panel repeats each period many times.
+            first = numbers.min()
+            return self.times(first + np.arange(span)).gather(numbers - first)
         if self.month_end:
             seconds = self._start_seconds(numbers + 1) - DAY
         else:

@@ -15,6 +15,10 @@ LINE = "__line__"
 FILE = "__file__"
 
 
+class EmptyTableError(InputError):
+    """A file has nothing in it, or only a header."""
+
+
 def fold(name: str) -> str:
     """A name without the differences that people do not mean: case, spaces and underscores."""
     return re.sub(r"[\s_\ufeff]+|^#", "", unicodedata.normalize("NFKC", name).casefold())

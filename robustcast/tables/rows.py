@@ -8,7 +8,7 @@ import polars as pl
 from robustcast.core.errors import InputError
 from robustcast.tables.cells import CellReader, as_text, clean_labels
 from robustcast.tables.columns import Columns
-from robustcast.tables.raw import LINE, Raw, Wanted, fold, quoted
+from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted, fold, quoted
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
 from robustcast.tables.times import looks_like_time, read_stamps
 from robustcast.tables.zones import OFFSET
@@ -60,7 +60,7 @@ def prepare(raw: Raw, columns: Columns) -> None:
     if len(columns.time) == 1 and not raw.find(columns.time[0]) and not raw.find(columns.target):
         _unpivot_times(raw, columns)
     if raw.frame.is_empty() and not raw.names:
-        raise InputError(f"{raw.name} is empty. Export it again, with a header and rows.")
+        raise EmptyTableError(f"{raw.name} is empty. Export it again, with a header and rows.")
     times = raw.column(columns.time[0], "--time")
     if times.dtype == pl.String and (again := times == times.name).any():
         raw.frame = raw.frame.filter(~again.fill_null(False))

@@ -12,11 +12,11 @@ from robustcast.core.errors import InputError
 from robustcast.tables.cells import merge_spellings
 from robustcast.tables.columns import Columns
 from robustcast.tables.formats import from_frame
-from robustcast.tables.frequency import declared_grid, infer_grid, nearest_periods
-from robustcast.tables.grid import DAY, Grid
-from robustcast.tables.limits import check_shape, check_span
+from robustcast.tables.grid import Grid
+from robustcast.tables.limits import check_shape
 from robustcast.tables.naming import follow_each_other, names_from_files
-from robustcast.tables.raw import FILE, Raw, counted, listed, place_of, quoted
+from robustcast.tables.placing import on_grid
+from robustcast.tables.raw import FILE, EmptyTableError, Raw, counted, listed, place_of, quoted
 from robustcast.tables.repeats import PERIOD, combine_repeats, drop_part_periods
 from robustcast.tables.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
@@ -67,7 +67,7 @@ def assemble(
     rows = _in_one_zone(rows, zone, columns, grid, raws, notes)
     if rows.is_empty():
         raise EmptyTableError(f"{place} has no rows at times that exist. Check --timezone.")
-    rows, grid = _on_grid(_sorted(rows), columns, grid, place, raws, notes)
+    rows, grid = on_grid(rows, columns, grid, place, raws, notes)
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
     rows = combine_repeats(rows, columns, raws, notes)
@@ -79,10 +79,6 @@ def assemble(
     order = [SERIES, TIME, TARGET, *columns.covariates, KNOWN_AT]
     frame = pl.DataFrame([rows[name] for name in order if name in rows.columns])
     return Table(frame, grid, columns, tuple(notes))
-
-
-class EmptyTableError(InputError):
-    """The columns are there, but no rows."""
 
 
 def _stack(
@@ -199,74 +195,6 @@ def _in_one_zone(
     return rows
 
 
-def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
-    series, time = pl.col(SERIES), pl.col(TIME)
-    in_order = (series > series.shift()) | ((series == series.shift()) & (time >= time.shift()))
-    return rows if rows.select(in_order.all()).item() else rows.sort(SERIES, TIME)
-
-
-def _on_grid(
-    rows: pl.DataFrame,
-    columns: Columns,
-    grid: Grid | None,
-    place: str,
-    raws: Sequence[Raw],
-    notes: list[str],
-) -> tuple[pl.DataFrame, Grid]:
-    """Add PERIOD to sorted rows."""
-    times = rows[TIME]
-    same_series = (rows[SERIES].slice(1) == rows[SERIES].head(-1)).to_numpy()
-    distinct = times.unique().sort()
-    _refuse_stray_times(rows, distinct, raws)
-    if grid is None:
-        grid = infer_grid(times, same_series)
-        if columns.frequency:
-            grid = declared_grid(columns.frequency, grid, times)
-        elif grid is None and len(distinct) == 1:
-            raise InputError(
-                f"{place} has only one time, {distinct[0]}, which shows no frequency. "
-                "Check --time, or set --frequency."
-            )
-        elif grid is None:
-            raise InputError(
-                f"{place} has times at no regular interval. To gather them into periods, set "
-                "--frequency (such as hourly or daily) and --repeats sum, mean or count."
-            )
-    periods, off = nearest_periods(grid, distinct)
-    if off.any():
-        if not columns.frequency:
-            strays = rows.filter(times.is_in(distinct.filter(off).implode()))
-            raise InputError(
-                f"{place_of(strays, raws)}: {strays[TIME][0]} falls between the {grid.name} times "
-                "of the other rows. Correct it, or set --frequency, with --repeats if several "
-                "rows then share a period."
-            )
-        periods = grid.periods(distinct)
-    elif moved := int((grid.times(periods) != distinct).sum()):
-        notes.append(f"Moved {counted(moved, 'time')} to the {grid.name} grid.")
-    span = f"{place}, from {distinct[0]} to {distinct[-1]},"
-    check_span(span, int((~same_series).sum()) + 1, int(periods[-1] - periods[0]) + 1)
-    position = np.searchsorted(distinct.to_physical().to_numpy(), times.to_physical().to_numpy())
-    rows = rows.with_columns(pl.Series(PERIOD, periods[position]))
-    return (rows.sort(SERIES, PERIOD, KNOWN_AT) if KNOWN_AT in rows.columns else rows), grid
-
-
-def _refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[Raw]) -> None:
-    """A mistyped year would stretch the grid, and move the start of the forecast."""
-    if len(distinct) < 8:
-        return
-    days = distinct.to_physical().to_numpy() / (DAY * 1e6)
-    edge = int(np.diff(days).argmax()) + 1
-    few, many = sorted((slice(0, edge), slice(edge, None)), key=lambda side: len(days[side]))
-    lonely = len(days[few]) <= max(1, len(days) // 15) and np.ptp(days[few]) < 32
-    if lonely and days[edge] - days[edge - 1] > max(300, np.ptp(days[many])):
-        strays = rows.filter(pl.col(TIME).is_in(distinct[few].implode()))
-        raise InputError(
-            f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "
-            f"from {distinct[many][0]} to {distinct[many][-1]}. Correct the year, or remove it."
-        )
-
-
 def _with_zeros(rows: pl.DataFrame) -> pl.DataFrame:
     """Give absent periods a target of zero, from each series' first row to the last of all."""
     observed = rows.filter(pl.col(TARGET).is_not_null())
@@ -282,7 +210,10 @@ def _with_zeros(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _note_gaps(rows: pl.DataFrame, notes: list[str]) -> None:
-    skipped = (pl.col(PERIOD).diff() - 1).filter(pl.col(SERIES) == pl.col(SERIES).shift())
-    total, longest = rows.select(a=skipped.clip(0).sum(), b=skipped.max()).row(0)
-    if total:
+    steps = np.diff(rows[PERIOD].to_numpy())
+    jumps = np.flatnonzero(steps > 1)
+    inside = (rows[SERIES].gather(jumps) == rows[SERIES].gather(jumps + 1)).to_numpy()
+    if inside.any():
+        skipped = steps[jumps[inside]] - 1
+        total, longest = int(skipped.sum()), int(skipped.max())
         notes.append(f"No row for {counted(total, 'period')}; the longest gap is {longest:,}.")

@@ -63,7 +63,9 @@ def init(
 def _draft(
     files: list[str], given: dict[str, Any], horizon: int | None, name: str | None, config: Path
 ) -> dict[str, Any]:
+    from robustcast.tables.read import expand
     from robustcast.tables.survey import survey
+    from robustcast.tables.table import SERIES
 
     found = survey(files, given)
     columns = found.table.columns
@@ -80,6 +82,12 @@ def _draft(
         settings["categorical"] = labels
     paths = [_as_seen_from(config, file) for file in files]
     source = {"kind": "file", "path": paths if len(paths) > 1 else paths[0]}
+    if (
+        not columns.series
+        and frame[SERIES].unique().to_list() == [columns.target]
+        and len(expand(files)) > 1
+    ):
+        source["series"] = columns.target
     name = name or re.sub(r"\W+", "_", columns.target.lower()).strip("_")[:100] or "forecast"
     return {"streams": {name: {"horizon": chosen, "columns": settings, "sources": [source]}}}
 
