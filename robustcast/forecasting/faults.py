@@ -174,7 +174,7 @@ class _Search:
             small = (ahead < low) & (ahead < high / 500)
             wrong = _leading(small | np.isnan(ahead)) & (ahead > 0)
             # A count can truly collapse for a day, but not to a fraction.
-            plain = (ahead < low / 100) & (low > high / 30) & (ahead != np.round(ahead))
+            plain = (ahead < low / 100) & (low > high / 4) & (ahead != np.round(ahead))
             yield series, onsets, wrong, wrong & (plain | (wrong.cumsum(axis=1) >= _SHORTEST_RUN))
 
     def _events(

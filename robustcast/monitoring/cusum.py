@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast.core.arrays import Flags, Floats, Integers, kernel
-from robustcast.monitoring.rolling import MEMORY, blank, grown, series_mean
+from robustcast.monitoring.rolling import MEMORY, blank, grown
 
 LEAST_REFERENCE = 12
 """With this few blocks of reference the scale is so padded that only gross breaks count."""
@@ -27,7 +27,7 @@ _TAIL_PRIOR = 100
 _TAIL_MARGIN = 1.2
 _COUNT, _MEAN, _MEAN_COUNT, _VARIANCE, _SMOOTH, _SMOOTH_VARIANCE = range(6)
 _GROWTH_UP, _GROWTH_DOWN, _CENTRE, _SPREAD, _DRIFT_UP, _DRIFT_DOWN = range(6, 12)
-_SUM, _RUN, _SIZE, _ALARM, _EVER, _FIELDS = range(12, 18)
+_SUM, _RUN, _STEEP_SUM, _STEEP_RUN, _SIZE, _ALARM, _EVER, _FIELDS = range(12, 20)
 _BLOCKS, _ABOVE, _EXCESS = range(3)
 
 
@@ -81,17 +81,18 @@ class Cusum:
         self.series = grown(self.series, (channels, series, _FIELDS))
         self.stream = grown(self.stream, (channels, 1, _FIELDS))
         self.tails = grown(self.tails, (2, channels, 3))
-        present = np.isfinite(scores)
-        reporting = present.any(axis=0).sum(axis=0)
+        reporting = np.isfinite(scores).any(axis=0).sum(axis=0)
         # In a panel, half the budget goes to the series and half to the stream.
         runs = channels * np.where(reporting > 1, 2.0, 1.0) * rule.run_length
-        own = _test(scores, sizes, self.series, self.tails[0], runs, reporting, rule)
+        own, surprises = _test(scores, sizes, self.series, self.tails[0], runs, reporting, rule)
 
         # A series that is already in alarm must not raise the whole stream's.
-        calm = present & ~own.active & (reporting > 1)
-        pooled = series_mean(np.where(calm, scores, np.nan)) * np.sqrt(calm.sum(1, keepdims=True))
-        pooled_sizes = series_mean(np.where(calm, sizes, np.nan))
-        common = _test(
+        calm = ~np.isnan(surprises)
+        count = np.where(reporting > 1, calm.sum(axis=1, keepdims=True), np.nan)
+        count[count == 0] = np.nan
+        pooled = surprises.sum(axis=1, keepdims=True, where=calm) / np.sqrt(count)
+        pooled_sizes = np.nansum(sizes.clip(-_CLIP, _CLIP) * calm, axis=1, keepdims=True) / count
+        common, _ = _test(
             pooled, pooled_sizes, self.stream, self.tails[1], runs, reporting.clip(max=1), rule
         )
         return Alarms(
@@ -121,9 +122,13 @@ def _test(
     run_lengths: Floats,
     reporting: Integers,
     rule: Rule,
-) -> Alarms:
-    """`run_lengths` is the mean run to a false alarm that each channel must keep, by block."""
+) -> tuple[Alarms, Floats]:
+    """The alarms, and each calm test's score less its mean.
+
+    `run_lengths` is the mean run to a false alarm that each channel must keep, by block.
+    """
     alarms = Alarms(*(np.empty(scores.shape, kind) for kind in (np.float32, bool, np.int8)))
+    surprises = np.full(scores.shape, np.nan)
     tests = (1 + rule.two_sided) * np.maximum(reporting, 1)
     # A few of the sums should be above this level at any time.
     tail_starts = np.log(np.maximum(tests / 8, 4)) / (2 * rule.drift)
@@ -137,13 +142,14 @@ def _test(
         alarms.evidence,
         alarms.active,
         alarms.run,
+        surprises,
     )
-    return alarms
+    return alarms, surprises
 
 
 @kernel
-def _learn(state: Floats, score: float, spread: float, padded: float, tilt: float) -> None:
-    """Add one score to a test's reference."""
+def _learn(state: Floats, score: float, spread: float, padded: float, tilt: float) -> float:
+    """Add one score to a test's reference, and return its clipped distance from the mean."""
     count = min(state[_COUNT], MEMORY)
     state[_COUNT] += 1
     state[_MEAN_COUNT] = min(state[_MEAN_COUNT] + 1, _RELEARNING if state[_ALARM] else MEMORY)
@@ -152,7 +158,7 @@ def _learn(state: Floats, score: float, spread: float, padded: float, tilt: floa
         surprise = min(max(surprise, -_CLIP * spread), _CLIP * spread)
     state[_MEAN] += surprise / state[_MEAN_COUNT]
     if not count:
-        return
+        return float(surprise)
     # A break is not the usual scatter, but repeated ones should dull the test.
     rate = (0.1 if state[_ALARM] else 1) / count
     state[_SMOOTH] += _SMOOTHING * (surprise - state[_SMOOTH])
@@ -163,6 +169,7 @@ def _learn(state: Floats, score: float, spread: float, padded: float, tilt: floa
         growth = np.exp(tilt * surprise / padded)
         state[_GROWTH_UP] += rate * (growth - 1 - state[_GROWTH_UP])
         state[_GROWTH_DOWN] += rate * (1 / growth - 1 - state[_GROWTH_DOWN])
+    return float(surprise)
 
 
 @kernel
@@ -185,6 +192,7 @@ def _accumulate(
     evidence: NDArray[np.float32],
     active: Flags,
     runs: NDArray[np.int8],
+    surprises: Floats,
 ) -> None:
     drift, least_size, least_spread, two_sided = rule
     tilt = 2 * drift
@@ -207,7 +215,7 @@ def _accumulate(
                     variance = _long_run_variance(state[_VARIANCE], state[_SMOOTH_VARIANCE])
                     spread = max(np.sqrt(variance), least_spread)
                     # An estimated reference errs, and a high threshold multiplies that error.
-                    doubt = 1 / max(state[_MEAN_COUNT], 1) + 20 / max(count, 1) ** 2
+                    doubt = 1 / max(state[_MEAN_COUNT], 1) + 40 / max(count, 1) ** 2
                     padded = spread * (1 + tilt * nominal * doubt)
                     # While evidence builds, the reference is the one from before it began.
                     building = abs(total) > limit / 6 and state[_RUN] < _LONGEST_RUN / 2
@@ -224,8 +232,11 @@ def _accumulate(
                         rise = total + min(max(rise, -_CLIP), _CLIP) - state[_DRIFT_UP]
                         fall = total + min(max(fall, -_CLIP), _CLIP) + state[_DRIFT_DOWN]
                         total = rise if rise > 0 else fall if fall < 0 and two_sided else 0.0
-                        total = min(max(total, -1.25 * limit), 1.25 * limit)
-                    _learn(state, score, spread, padded, tilt)
+                        if state[_ALARM]:
+                            total = np.sign(total) * min(max(abs(total) - drift, 0), limit)
+                    surprise = _learn(state, score, spread, padded, tilt)
+                    if count >= LEAST_REFERENCE and not state[_ALARM]:
+                        surprises[channel, series, block] = surprise
                     if abs(total) > tail_start and not state[_ALARM]:
                         above += 1
                         excess += min(abs(total), nominal) - tail_start
@@ -233,8 +244,12 @@ def _accumulate(
                     total = np.sign(total) * max(abs(total) - drift, 0)
 
                 if total * state[_SUM] <= 0:
-                    state[_RUN] = state[_SIZE] = state[_ALARM] = 0
+                    state[_RUN] = state[_SIZE] = state[_ALARM] = state[_STEEP_SUM] = 0
                 if total:
+                    # A sum with a steeper drift dates an abrupt break more sharply.
+                    state[_STEEP_RUN] = state[_STEEP_RUN] + 1 if state[_STEEP_SUM] else 1
+                    gain = abs(total) - max(np.sign(total) * state[_SUM], 0)
+                    state[_STEEP_SUM] = max(state[_STEEP_SUM] + gain - drift, 0)
                     state[_RUN] = min(state[_RUN] + 1, _LONGEST_RUN)
                     size = sizes[channel, series, block]
                     if np.isfinite(score) and not np.isnan(size):
@@ -245,7 +260,9 @@ def _accumulate(
                 state[_SUM] = total
                 evidence[channel, series, block] = total / limit
                 active[channel, series, block] = state[_ALARM] > 0
-                runs[channel, series, block] = int(state[_RUN])
+                abrupt = state[_STEEP_SUM] > abs(total) / 2
+                run = state[_STEEP_RUN] if abrupt else state[_RUN]
+                runs[channel, series, block] = int(min(run, _LONGEST_RUN))
 
             # Many series rising at once are a break, which must not raise its own threshold.
             weight = min((2 * tail[_EXCESS] / max(tail[_BLOCKS], 1) + 5 / tilt) / excess, 1)

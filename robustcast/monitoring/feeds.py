@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.core.arrays import Flags, Integers
 from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.cusum import LEAST_REFERENCE
 from robustcast.monitoring.rolling import Running, blank, grown
 
 STALE = max(Fault) + 1
-STALE_AFTER = 3
+_STALE_AFTER = 3, 14
 _RETIRED_AFTER = 30
+# The memory of a gap loses one block of its length in this many blocks.
+_FADING = 50
 _LONG_AGO = -(10**6)
 
 
@@ -22,6 +24,10 @@ class FeedFaults:
 
     codes: NDArray[np.int8]
     """A `Fault`, or `STALE`."""
+    gaps: Integers
+    """(series, block): for how many blocks a stale column has been absent."""
+    gappy: Flags
+    """(block,): the stream has lately had long gaps that closed by themselves."""
     shaken: Flags
     """(series, block): the target was faulty just now, or in the block that lags were read from."""
 
@@ -32,6 +38,7 @@ class Feeds:
 
     presence: Running = field(default_factory=lambda: Running(least=LEAST_REFERENCE))
     last_seen: Integers = field(default_factory=blank(np.int64))
+    gap_record: int = 0
     last_faulty: Flags = field(default_factory=blank(np.bool_))
 
     def update(self, faults: NDArray[np.int8], present: Flags, first_block: int) -> FeedFaults:
@@ -40,21 +47,28 @@ class Feeds:
         faulty = codes[0] > 0
         before = np.column_stack([grown(self.last_faulty, faulty.shape[:1]), faulty[:, :-1]])
         self.last_faulty = faulty[:, -1].copy()
-        codes[self._stale(present, first_block)] = STALE
-        return FeedFaults(codes, faulty | before)
+        gaps, gappy = self._stale(present, first_block)
+        codes[gaps > 0] = STALE
+        return FeedFaults(codes, gaps.max(axis=0), gappy, faulty | before)
 
-    def _stale(self, present: Flags, first_block: int) -> Flags:
-        """A column that hardly ever misses a block is absent, while the rest carry on."""
+    def _stale(self, present: Flags, first_block: int) -> tuple[Integers, Flags]:
+        """The length of each gap in a regular column that is too long, while the rest carry on."""
         numbers = first_block + np.arange(present.shape[-1])
-        last = grown(self.last_seen, present.shape[:2], _LONG_AGO)[..., None]
-        last = np.maximum.accumulate(np.where(present, numbers, last), axis=-1)
+        before = grown(self.last_seen, present.shape[:2], _LONG_AGO)[..., None]
+        last = np.maximum.accumulate(np.where(present, numbers, before), axis=-1)
         self.last_seen = last[..., -1].copy()
         gaps = numbers - last
+        # A stream whose gaps have closed by themselves earns patience.
+        closed = (numbers - 1 - np.concatenate([before, last[..., :-1]], axis=-1)) * present
+        closed = np.where(closed <= _RETIRED_AFTER, closed, 0).max(axis=(0, 1))
+        record = np.maximum.accumulate(np.maximum(closed * _FADING + numbers, self.gap_record))
+        self.gap_record = int(record[-1])
+        patience = 2 * ((record - numbers + _FADING - 1) // _FADING) + 1
         # An input is only missed where its target came, and a target where some other did.
         expected = np.broadcast_to(present[0], present.shape).copy()
         expected[0] = present[0].any(axis=0)
-        shares: Floats = np.where(expected & (gaps <= _RETIRED_AFTER), present, np.nan)
-        # Counting the gap itself, a long one ends by making the column an irregular one.
-        regular = self.presence.before(shares) >= 0.95
-        stale: Flags = expected & regular & (gaps >= STALE_AFTER) & (gaps <= _RETIRED_AFTER)
-        return stale
+        expected &= gaps <= _RETIRED_AFTER
+        # A new gap counts against its column, but not enough to hide itself.
+        regular = self.presence.before(np.where(expected & (gaps <= 3), present, np.nan)) >= 0.9
+        too_long = gaps >= patience.clip(*_STALE_AFTER)
+        return np.where(expected & regular & too_long, gaps, 0), patience > _STALE_AFTER[1]

@@ -10,7 +10,7 @@ from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.monitoring import messages
 from robustcast.monitoring.cusum import Alarms
 from robustcast.monitoring.diagnosis import RollingMoments, find_changes, find_invariance
-from robustcast.monitoring.feeds import STALE, STALE_AFTER
+from robustcast.monitoring.feeds import FeedFaults
 from robustcast.monitoring.report import Details, Incident
 from robustcast.monitoring.rolling import WINDOW
 from robustcast.monitoring.settings import Kind, MonitorSettings
@@ -35,7 +35,7 @@ class Findings:
     shift: Alarms
     shocks: Flags
     over_limit: Flags
-    faults: NDArray[np.int8]
+    feeds: FeedFaults
     planned: Flags
     reporting: Integers
     """(block,): the number of series with data."""
@@ -49,7 +49,7 @@ class Findings:
     def onset(self, kind: Kind, rows: Integers, block: int) -> int:
         """The block at which the trouble that these rows' tests show most likely began."""
         if kind is Kind.DATA_FAULT:
-            return block - (STALE_AFTER - 1) * bool((self.faults[:, rows, block] == STALE).any())
+            return block + 1 - int(self.feeds.gaps[rows, block].max(initial=1))
         alarms = {Kind.COVARIATE_SHIFT: self.shift, Kind.INVARIANCE_REJECTED: self.relation}
         if kind is Kind.SHOCK:
             return block
@@ -150,7 +150,7 @@ class Findings:
         return replace(incident, message=messages.shift(incident))
 
     def _describe_fault(self, incident: Incident, members: Integers, block: int) -> Incident:
-        codes = self.faults[:, members, block].max(axis=1)
+        codes = self.feeds.codes[:, members, block].max(axis=1)
         found = {self.columns[column]: int(codes[column]) for column in np.flatnonzero(codes)}
         faults = incident.details.faults | {
             name: messages.FAULTS[code] for name, code in found.items()

@@ -6,10 +6,14 @@ from enum import StrEnum
 import numpy as np
 
 from robustcast.core.arrays import Flags, Integers
+from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.cusum import Alarms
+from robustcast.monitoring.feeds import STALE
 from robustcast.monitoring.findings import Findings
 from robustcast.monitoring.report import Incident
+from robustcast.monitoring.rolling import WINDOW
 from robustcast.monitoring.settings import Kind
+from robustcast.tables.grid import DAY
 
 # Alarms within this many blocks of each other are taken to have one cause.
 _SAME_EVENT = 14
@@ -17,6 +21,7 @@ _REVIEWS = (7, 14, 21)
 _WIDE_SHARE = 0.2
 _MOST_SEPARATE = 15
 _LASTING_FAULT = 3
+_CROWD = 50
 
 
 class Family(StrEnum):
@@ -65,7 +70,7 @@ class Incidents:
         """Apply the rules to each block, and return every change in order."""
         stream = np.zeros((1, len(found.reporting)), bool)
         signals = {
-            Family.FAULT: np.vstack([found.faults.any(axis=0), stream]),
+            Family.FAULT: np.vstack([found.feeds.codes.any(axis=0), stream]),
             Family.MODEL: found.relation.active.any(axis=0) | found.rise.active[0],
             Family.LIMIT: np.vstack([found.over_limit, stream]),
             Family.SHIFT: found.shift.active.any(axis=0),
@@ -89,10 +94,17 @@ class Incidents:
             if active[case.members].any() or (case.wide and common):
                 case.last_active = now
             fresh[case.members] = False
+        if family is Family.FAULT and (collapse := self._collapse(now)):
+            # Targets that flatten in the midst of a stream-wide break are that break.
+            flat = fresh & (found.feeds.codes[0, :, block] == Fault.STUCK)
+            collapse.members = np.union1d(collapse.members, np.flatnonzero(flat))
+            fresh &= ~flat
         if family is Family.SHOCK:
             for case in self.open:
-                if case.family is Family.MODEL and now - case.opened <= _SAME_EVENT:
-                    fresh[case.members] = False
+                if case.family is Family.MODEL:
+                    # Under an open incident, only a block far worse than its others is news.
+                    known = 2 * (case.incident.details.error or 0) ** 2
+                    fresh[case.members] &= found.risk[case.members, WINDOW + block] > known
         if common and not any(case.wide for case in cases):
             fresh |= found.led_by(_alarms(found, family), block)
             for case in cases:
@@ -119,6 +131,10 @@ class Incidents:
         groups = [rows] if wide else np.split(rows, len(rows))
         return [self._open(found, family, group, block, common, wide) for group in groups]
 
+    def _collapse(self, now: int) -> Case | None:
+        recent = (case for case in self.open if now - case.opened <= _SAME_EVENT)
+        return next((case for case in recent if case.family is Family.MODEL and case.wide), None)
+
     def _open(
         self, found: Findings, family: Family, rows: Integers, block: int, common: bool, wide: bool
     ) -> Incident:
@@ -134,6 +150,8 @@ class Incidents:
         case = Case(incident, family, rows, found.first_block + onset, now, now, wide)
         _describe(found, case, block, diagnose=True)
         pages = kind in found.settings.pages and not self._already_told(case)
+        if family is Family.FAULT and _routine_gap(found, case, block):
+            pages = False
         case.incident = replace(case.incident, pages=pages)
         self.open.append(case)
         return case.incident
@@ -158,10 +176,11 @@ class Incidents:
 
     def _review(self, found: Findings, block: int) -> list[Incident]:
         now = found.first_block + block
+        slow = found.grid.seconds > 2 * DAY
         changes = []
         for case in list(self.open):
             quiet = now - case.last_active
-            if quiet >= _PATIENCE[case.family]:
+            if quiet >= min(_PATIENCE[case.family], 3 if slow else 7):
                 case.incident = found.closed(case.incident, case.members, block, quiet)
                 changes.append(case.incident)
                 self.open = [other for other in self.open if other is not case]
@@ -183,6 +202,15 @@ def _alarms(found: Findings, family: Family) -> tuple[Alarms, ...]:
     return (found.relation, found.rise) if family is Family.MODEL else (found.shift,)
 
 
+def _routine_gap(found: Findings, case: Case, block: int) -> bool:
+    """An absence that needs nobody: of an input, in a gappy stream, or of one series in a crowd."""
+    codes = found.feeds.codes[:, case.members, block]
+    if ((codes > 0) & (codes != STALE)).any():
+        return False
+    retiring = not case.wide and found.reporting[block] > _CROWD
+    return bool(retiring or found.feeds.gappy[block] or not codes[0].any())
+
+
 def _leaning(found: Findings, case: Case, block: int) -> bool:
     active = found.relation.active[:, :, block]
     return bool(active[:, case.members].any() or (case.wide and active[:, -1].any()))
@@ -191,7 +219,7 @@ def _leaning(found: Findings, case: Case, block: int) -> bool:
 def _spreading(found: Findings, case: Case, block: int) -> bool:
     """Whether a fault or a shift has reached another column, or a shock another block."""
     if case.family is Family.FAULT:
-        columns = np.flatnonzero(found.faults[:, case.members, block].any(axis=1))
+        columns = np.flatnonzero(found.feeds.codes[:, case.members, block].any(axis=1))
     elif case.family is Family.SHIFT:
         columns = 1 + np.flatnonzero(found.shift.active[:, case.members, block].any(axis=1))
     else:

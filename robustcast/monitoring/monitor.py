@@ -43,6 +43,7 @@ class Monitor:
     blocks_seen: int = 0
     starts: Integers = field(default_factory=blank(np.int64))
     planned_share: Running = field(default_factory=Running, repr=False)
+    usual_unit: Running = field(default_factory=lambda: Running(730), repr=False)
     feeds: Feeds = field(default_factory=Feeds, repr=False)
     relation: Relation = field(default_factory=Relation, repr=False)
     risk_tests: RiskTests = field(default_factory=RiskTests, repr=False)
@@ -161,6 +162,7 @@ class Monitor:
         residual = np.where(
             faults.any(axis=0) | np.isnan(errors[0]), np.nan, blocks(scores.residual)
         )
+        residual, unit = self._rescaled(residual, unit)
         # The rounding error of a perfect forecast is no error.
         residual[np.abs(residual * unit) < 1e-9 * np.abs(actual)] = 0
         residual[feeds.shaken] = np.nan
@@ -189,7 +191,7 @@ class Monitor:
             shift=tested.shift,
             shocks=shocks,
             over_limit=tracked.over_limit,
-            faults=feeds.codes,
+            feeds=feeds,
             planned=excused,
             reporting=present[0].sum(axis=0),
             risk=tracked.history,
@@ -198,6 +200,14 @@ class Monitor:
         self.moments, self.starts = moments.window(end - start - 1), found.starts[-WINDOW:]
         self.blocks_seen, self.frontier = self.blocks_seen + end - start, int(edges[-1])
         return found, tracked.columns
+
+    def _rescaled(self, residual: Floats, unit: Floats) -> tuple[Floats, Floats]:
+        """In about the user's units, so that a model's change of scale is no change of risk."""
+        mean = block_mean(np.where(np.isnan(residual), np.nan, unit))
+        transformed = mean != 1
+        usual = self.usual_unit.after(np.where(transformed, mean, np.nan))
+        factor = np.where(transformed, usual, 1)[..., None]
+        return residual * factor, unit / factor
 
     def _planned(self, planned: Flags) -> Flags:
         """Most months hold a holiday. What is usual excuses nothing."""

@@ -8,8 +8,8 @@ from robustcast.core.arrays import Floats, Integers
 from robustcast.monitoring.cusum import Alarms, Cusum, Rule
 from robustcast.monitoring.rolling import Running, block_mean
 
-# A change matters when it adds this share of the usual root mean squared error: 10% of the risk.
-_LEAST_CHANGE = 0.32
+# A change matters when its effect is this share of the usual root mean squared error.
+_LEAST_CHANGE = 0.2
 _LEAST_SHIFT = 1.25
 _SEVERAL = 4
 
@@ -35,6 +35,7 @@ class Relation:
     powers: Running = field(default_factory=lambda: Running(cap=10))
     usual_inputs: Running = field(default_factory=lambda: Running(365))
     variances: Running = field(default_factory=lambda: Running(365, cap=10))
+    displacement: Running = field(default_factory=lambda: Running(5))
     relation: Cusum = field(default_factory=Cusum)
     shift: Cusum = field(default_factory=Cusum)
 
@@ -70,7 +71,7 @@ class Relation:
         sizes = np.empty_like(scores)
         sizes[0] = block_mean(residual)
         sizes[1:] = products[1:] / usual_power[1:-1] * spread[:-1]
-        sizes /= spread[-1]
+        sizes = self._beyond_extrapolation(sizes / spread[-1], shifts)
 
         # The moments keep the inputs' slow moves, which are what tell causes apart.
         offsets = np.where(np.isnan(usual), 0, centres - usual)[..., None] * whitened[0]
@@ -84,6 +85,15 @@ class Relation:
             self.shift.update(shifts, shifts, Rule(200, 0.5, _LEAST_SHIFT, 0.2)),
             whitened,
         )
+
+    def _beyond_extrapolation(self, sizes: Floats, shifts: Floats) -> Floats:
+        """Far from its training data a sound model errs too, above all in its level."""
+        settled = self.displacement.after(shifts) ** 2
+        distance = np.nansum(settled, axis=0) / np.maximum(np.isfinite(settled).sum(axis=0), 1)
+        distance = np.sqrt(distance.clip(1, 4) - 1)
+        sizes[0] /= 1 + 3 * distance
+        sizes[1:] /= 1 + distance / 2
+        return sizes
 
     def _whiten(self, columns: Floats) -> Floats:
         """Remove the residual's first-order autocorrelation from every column. NaN becomes 0."""
