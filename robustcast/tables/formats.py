@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 import re
 import zipfile
 import zlib
@@ -28,6 +29,8 @@ _DAMAGE = (
     gzip.BadGzipFile,
     zlib.error,
     EOFError,
+    ValueError,
+    NotImplementedError,
     pl.exceptions.PolarsError,
     pl.exceptions.PanicException,
 )
@@ -137,6 +140,8 @@ def _read(
             if magic == b"\xd0\xcf\x11\xe0":
                 return [_read_workbook(name, stream.read(), wanted)]
             return [_read_text(name, _as_utf8(name, stream.read()), wanted)]
+    except InputError:
+        raise
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0][:120]
         raise InputError(f"{name} is damaged or cut off ({reason}). Export it again.") from None
@@ -240,7 +245,10 @@ def _read_workbook(name: str, data: bytes, wanted: Wanted) -> Raw:
 def _as_utf8(name: str, data: bytes) -> bytes:
     from charset_normalizer import from_bytes
 
-    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # A table is not prose: judged by its looks, accented UTF-8 can lose to Windows-1252.
+    text = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
     if text is None:
         raise InputError(f"{name} is not a table. Save it as CSV, Parquet, JSON Lines or xlsx.")
     return str(text).encode()

@@ -37,7 +37,8 @@ def guess_columns(raws: Sequence[Raw], settings: dict[str, Any]) -> Columns:
     names = [
         name
         for name in raw.names
-        if all(other.find(name) for other in raws) and not raw.frame.schema[name].is_nested()
+        if all(other.find(name) for other in raws if other.header)
+        and not raw.frame.schema[name].is_nested()
     ]
     periods = [name for name in names if looks_like_time(name)]
     if len(periods) >= max(2, len(names) / 3) and not settings.get("time"):

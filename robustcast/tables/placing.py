@@ -90,10 +90,9 @@ def _sorted(rows: pl.DataFrame, place: str) -> tuple[pl.DataFrame, NDArray[np.bo
         codes, times = codes[order], times[order]
     same_series = codes[1:] == codes[:-1]
     if np.any(same_series & (times[1:] < times[:-1])):
-        within = pl.select(pl.arg_sort_by(pl.Series("code", codes), pl.Series("time", times)))
-        order = (
-            within.to_series().to_numpy() if order is None else order[within.to_series().to_numpy()]
-        )
+        keys = pl.DataFrame({"code": codes, "time": times})
+        within = keys.select(pl.arg_sort_by("code", "time")).to_series().to_numpy()
+        order = within if order is None else order[within]
     if order is not None:
         positions = pl.Series(order, dtype=pl.UInt32)
         del order, times

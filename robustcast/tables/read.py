@@ -16,38 +16,22 @@ from robustcast.tables.formats import Upload, from_frame, read_raw, table_files
 from robustcast.tables.grid import Grid
 from robustcast.tables.limits import MAX_FILES, check_limit
 from robustcast.tables.naming import names_from_files
-from robustcast.tables.raw import Raw, Wanted, fold, listed, quoted
+from robustcast.tables.raw import EmptyTableError, Raw, Wanted, fold, listed, quoted
 from robustcast.tables.rows import drop_blank_rows, wanted_for
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import assemble
 
-__all__ = ["Upload", "expand", "read_frame", "read_future", "read_table"]
+__all__ = ["Upload", "read_frame", "read_future", "read_table"]
 
 Source = str | os.PathLike[str] | Upload | bytes
 Sources = Source | Sequence[Source]
 
 
 def read_table(
-    sources: Sources,
-    columns: Columns,
-    grid: Grid | None = None,
-    *,
-    partial: bool = False,
-    names: Sequence[str] | None = None,
+    sources: Sources, columns: Columns, grid: Grid | None = None, *, partial: bool = False
 ) -> Table:
-    """Read files, folders, patterns or uploads as one Table.
-
-    `names` gives each source's series, in place of its file's name. The rest is as for `tidy`.
-    """
-    wanted = wanted_for(columns)
-    if names is None:
-        raws = read_raws(sources, wanted)
-    else:
-        raws = [
-            replace(raw, series=name)
-            for source, name in zip(_each(sources), names, strict=True)
-            for raw in read_raws(source, wanted)
-        ]
+    """Read files, folders, patterns or uploads as one Table. The rest is as for `tidy`."""
+    raws = read_raws(sources, wanted_for(columns))
     return assemble(raws, columns, grid, partial=partial, from_pattern=is_pattern(sources))
 
 
@@ -153,7 +137,15 @@ def read_frame(
 
 
 def read_raws(sources: Sources, wanted: Wanted) -> list[Raw]:
-    raws = [raw for file in expand(sources) for raw in read_raw(file, wanted)]
+    files = expand(sources)
+    raws = []
+    for file in files:
+        try:
+            raws += read_raw(file, wanted)
+        except EmptyTableError:
+            if len(files) == 1:
+                raise
+            raws.append(Raw(file.name, pl.DataFrame(), ()))
     check_limit("The data", len(raws), MAX_FILES, "files", "Join them into fewer.")
     return raws
 

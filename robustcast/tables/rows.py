@@ -64,7 +64,8 @@ def prepare(raw: Raw, columns: Columns) -> None:
     times = raw.column(columns.time[0], "--time")
     if times.dtype == pl.String and (again := times == times.name).any():
         raw.frame = raw.frame.filter(~again.fill_null(False))
-    _drop_margins(raw, times.name, raw.find(columns.target))
+    target = raw.find(columns.target)
+    _drop_margins(raw, times.name, target and raw.column(target, "--target").name)
 
 
 def _unpivot_times(raw: Raw, columns: Columns) -> None:

@@ -61,6 +61,8 @@ def parse_date(text: str, dayfirst: bool) -> date | None:
     numbers = [int(part) for part in parts if part.isdecimal()]
     word = next((part for part in parts if not part.isdecimal()), "")
     try:
+        if shape == "an" and not re.search(r"[-/']\d\d$", text):
+            return None  # Jan-24 is a month, but Jan 24 may be a day.
         if word:
             return _worded_date(shape, word, numbers)
         if shape in ("Y", "Yn", "Ynn"):

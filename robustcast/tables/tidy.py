@@ -24,6 +24,9 @@ from robustcast.tables.times import UnsettledOrderError
 from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_offsets
 
 
+__all__ = ["EmptyTableError", "assemble", "tidy"]
+
+
 def tidy(
     frame: Any,
     columns: Columns,
@@ -56,7 +59,7 @@ def assemble(
     notes = [f"{raw.name} has no rows." for raw in raws if raw.frame.is_empty()]
     raws = [raw for raw in raws if not raw.frame.is_empty()]
     if not raws:
-        raise EmptyTableError(f"{place} has a header but no rows. Export it again.")
+        raise EmptyTableError(f"{place} has no rows of data. Export it again.")
 
     rows, zone, dayfirst = _stack(raws, columns, partial, from_pattern, notes)
     check_shape(place, rows.height, 1)

@@ -191,7 +191,9 @@ def _from_text(raw: Raw, text: pl.Series, dayfirst: bool | None) -> Stamps:
     two_ways = spellings.str.contains(r"^(\w+\.?,? )?\d\d?\W+\d\d?\W+\d+\W*$").any()
     orders = (True, False) if dayfirst is None and two_ways else (bool(dayfirst),)
     readings = {
-        order: pl.Series([parse_date(day[:100], order) for day in spellings], dtype=pl.Date)
+        order: _mend_century(
+            spellings, pl.Series([parse_date(day[:100], order) for day in spellings], dtype=pl.Date)
+        )
         for order in orders
     }
     order = orders[0] if len(orders) == 1 else _settle_order(readings)
@@ -204,7 +206,7 @@ def _from_text(raw: Raw, text: pl.Series, dayfirst: bool | None) -> Stamps:
             raw.refuse(text, text.is_in(doubtful.implode()), "could be two dates", remedy)
         except InputError as error:
             raise UnsettledOrderError(str(error)) from None
-    days = _mend_century(spellings, readings[bool(order)])
+    days = readings[bool(order)]
     clock, offset = _clock(clock_text.fill_null("0"))
     wall = day_text.replace_strict(spellings, days).cast(NAIVE) + clock
     rows = text.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None)
