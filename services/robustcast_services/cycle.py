@@ -15,7 +15,7 @@ from robustcast_services.config import Config, StreamConfig
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.ingestor.ingest import ingest
 from robustcast_services.monitor.watch import job_failed, job_succeeded, watch
-from robustcast_services.roles import Job, cycle_lock
+from robustcast_services.roles import Job, lock_name
 from robustcast_services.store import observations, runs
 from robustcast_services.store.database import Store
 from robustcast_services.trainer.learn import Progress
@@ -46,18 +46,18 @@ class Cycle:
 
     def run(self, jobs: Iterable[str] = runs.JOBS) -> None:
         """Each job once, now. Bad input ends the cycle and leaves no trace: the caller is told."""
-        with self.store.lock(cycle_lock(self.stream.name)):
-            slot = self.clock()
-            for job in jobs:
-                # The live model may have learnt what was not yet known at that time.
-                if job == Job.FORECAST and self.as_of and Job.REFIT in self.failures:
-                    continue
-                try:
+        slot = self.clock()
+        for job in jobs:
+            # The live model may have learnt what was not yet known at that time.
+            if job == Job.FORECAST and self.as_of and Job.REFIT in self.failures:
+                continue
+            try:
+                with self.store.lock(lock_name(self.stream.name, job)):
                     if not self.attempt(job, slot, raising=(InputError,)):
                         self.raise_alarm(job)
-                except InputError as error:
-                    self.failures[job] = error
-                    return
+            except InputError as error:
+                self.failures[job] = error
+                return
 
     def attempt(self, job: str, slot: datetime, raising: tuple[type[Exception], ...] = ()) -> bool:
         """Do a job under the caller's lock, and enter it in the ledger. True if it succeeded."""

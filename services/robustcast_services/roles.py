@@ -27,6 +27,6 @@ JOBS_OF: dict[Role, tuple[Job, ...]] = {
 }
 
 
-def cycle_lock(stream: str) -> str:
-    """The name of the lock under which a stream's jobs run, one at a time."""
-    return f"cycle {stream}"
+def lock_name(stream: str, job: str) -> str:
+    """Within a stream, each role does one job at a time, however many replicas it has."""
+    return next(f"role {role} {stream}" for role, jobs in JOBS_OF.items() if job in jobs)

@@ -6,6 +6,7 @@ nothing depends on a process having been awake, or on its being the only one.
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from threading import Event, Lock, Thread
@@ -17,7 +18,7 @@ from robustcast_services.config import Config
 from robustcast_services.cycle import Cycle, utc_now
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.roles import JOBS_OF, Role, cycle_lock
+from robustcast_services.roles import JOBS_OF, Role, lock_name
 from robustcast_services.store import runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.retention import prune
@@ -60,43 +61,59 @@ class StreamWorker:
         now = self._cycle.clock()
         slots = {job: self._schedule.last_slot(job, now) for job in runs.JOBS}
         wake = [self._schedule.next_slot(job, now) for job in self._jobs]
-        if due := [job for job in self._jobs if self._done.get(job) != slots[job]]:
-            with self._cycle.store.lock(cycle_lock(self._cycle.stream.name), wait=False) as held:
-                if not held:
-                    return now + _SOON
-                wake += filter(None, [self._settle(job, slots, now) for job in due])
+        for job in self._jobs:
+            if self._done.get(job) != slots[job]:
+                self._cycle.progress(0)
+                wake += filter(None, [self._settle(job, slots, now)])
         return min(wake)
 
     def _settle(self, job: str, slots: dict[str, datetime], now: datetime) -> datetime | None:
         """Try to finish a job's slot. If it stays open, gives the time for the next try."""
-        cycle, slot = replace(self._cycle, details={}, failures={}), slots[job]
-        cycle.progress(0)
+        slot = slots[job]
         run = self._entry(job, slot)
         if run is None or run.status == runs.FAILED:
             if run is not None and now < _retry_time(run):
                 return _retry_time(run)
-            if self._waits(job, slots, now):
-                return now + _SOON
-            if not cycle.attempt(job, slot):
-                with cycle.store.read() as connection:
-                    failures = runs.failures_in_a_row(connection, cycle.stream.name, job)
-                if failures >= ATTEMPTS_BEFORE_ALARM:
-                    cycle.raise_alarm(job)
-                return now + _SOON
+            if now < (deadline := self._patience(job, slots, now)):
+                return min(deadline, now + _SOON)
+            with self._try_lock(job) as held:
+                # A replica may have had its turn since the ledger was read.
+                if not (held and self._entry(job, slot) == run and self._attempt(job, slot)):
+                    return now + _SOON
         self._done[job] = slot
         return None
 
-    def _waits(self, job: str, slots: dict[str, datetime], now: datetime) -> bool:
-        """Whether the jobs that feed this one, perhaps in other processes, deserve more time."""
+    def _attempt(self, job: str, slot: datetime) -> bool:
+        cycle = replace(self._cycle, details={}, failures={})
+        if cycle.attempt(job, slot):
+            return True
+        with cycle.store.read() as connection:
+            failures = runs.failures_in_a_row(connection, cycle.stream.name, job)
+        if failures >= ATTEMPTS_BEFORE_ALARM:
+            cycle.raise_alarm(job)
+        return False
+
+    def _patience(self, job: str, slots: dict[str, datetime], now: datetime) -> datetime:
+        """Until when to wait for the jobs that feed this one, which other processes may run."""
+        unfinished = [
+            other
+            for other in _UPSTREAM[job]
+            if (run := self._entry(other, slots[other])) is None
+            or (run.status == runs.FAILED and run.attempts < ATTEMPTS_BEFORE_ALARM)
+        ]
+        if not unfinished:
+            return now
         since = max(slots[job], self._started)
-        patience = min(_LONGEST_WAIT, (self._schedule.next_slot(job, now) - since) / 2)
-        if now >= since + patience:
-            return False
-        entries = (self._entry(other, slots[other]) for other in _UPSTREAM[job])
-        return any(
-            run is None or (run.status == runs.FAILED and run.attempts < ATTEMPTS_BEFORE_ALARM)
-            for run in entries
-        )
+        halfway = since + (self._schedule.next_slot(job, now) - since) / 2
+        is_coming = now < since + _LONGEST_WAIT or any(map(self._is_running, unfinished))
+        return halfway if is_coming else now
+
+    def _is_running(self, job: str) -> bool:
+        with self._try_lock(job) as held:
+            return not held
+
+    def _try_lock(self, job: str) -> AbstractContextManager[bool]:
+        return self._cycle.store.lock(lock_name(self._cycle.stream.name, job), wait=False)
 
     def _entry(self, job: str, slot: datetime) -> runs.Run | None:
         with self._cycle.store.read() as connection:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from robustcast_services.cycle import Cycle
+from robustcast_services.roles import lock_name
 from robustcast_services.scheduler import StreamWorker
 from robustcast_services.store import forecasts, incidents, runs
 from tests.services.shops import Shops, export, sales
@@ -68,7 +69,8 @@ def test_replicas_publish_each_slot_once(store, tmp_path):
         for days in range(3):
             site.time = SIX + days * DAY
             site.receive(60 + days)
-            list(pool.map(StreamWorker.work, replicas * 2))
+            list(pool.map(StreamWorker.work, replicas))
+            replicas[days].work()
     assert site.published() == [SIX, SIX + DAY, SIX + 2 * DAY]
     assert [run.attempts for job in runs.JOBS for run in site.ledger(job)] == [1] * 12
 
@@ -121,6 +123,18 @@ def test_a_trainer_in_its_own_process_waits_for_the_ingestor_but_not_for_ever(si
     site.time = SIX + DAY + timedelta(minutes=9, seconds=58)
     site.work_until(trainer, SIX + DAY + timedelta(hours=1))
     assert site.ledger("forecast")[1].started_at == SIX + DAY + timedelta(minutes=10)
+
+
+def test_the_monitor_waits_for_a_long_refit_that_is_still_running(site):
+    monitor = site.worker("monitor")
+    site.worker("ingest").work()
+    site.time = SIX + timedelta(hours=2)
+    with site.store.lock(lock_name("shops", "refit")):
+        monitor.work()
+    assert site.ledger("monitor") == []
+    site.worker("refit").work()
+    monitor.work()
+    assert site.ledger("monitor")[0].details["blocks"] > 50
 
 
 def test_a_brief_failure_is_retried_and_pages_nobody(site):

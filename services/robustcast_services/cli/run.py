@@ -86,8 +86,9 @@ def run(
 
 
 def _check_destination(out: Path, config: "Config") -> None:
-    if not out.parent.is_dir():
-        raise InputError(f"There is no folder {out.parent} for --out. Make it, or name another.")
+    from robustcast.tables.write import check_destination
+
+    check_destination(out)
     for stream in config.streams.values():
         for source in stream.sources:
             for pattern in getattr(source, "path", ()):

@@ -12,7 +12,7 @@ from robustcast.forecasting.model import Model
 from robustcast.tables.columns import Columns
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
-from robustcast_services.roles import cycle_lock
+from robustcast_services.roles import Job, lock_name
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.models import ModelVersion
@@ -84,7 +84,7 @@ def roll_back(
     store: Store, stream: StreamConfig, version: int | None, now: datetime
 ) -> ModelVersion:
     """Pin a version, and replace the forecast in force with one from it."""
-    with store.lock(cycle_lock(stream.name)):
+    with store.lock(lock_name(stream.name, Job.FORECAST)):
         with store.write(f"models {stream.name}") as connection:
             pinned = models.roll_back(connection, stream.name, version, now)
             # Refusing here undoes the pin.
