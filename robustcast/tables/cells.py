@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from robustcast.tables.limits import MAX_LABEL
 from robustcast.tables.raw import Raw, counted, fold, listed, quoted
 
 _ABSENT = [
@@ -48,7 +47,7 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String)
 
 
-def clean_labels(raw: Raw, cells: pl.Series, absent: Sequence[str] = ()) -> pl.Series:
+def clean_labels(cells: pl.Series, absent: Sequence[str] = ()) -> pl.Series:
     """Text without padding or control characters. Empty and `absent` cells become null."""
     markers = ["", *(marker.strip().lower() for marker in absent)]
 
@@ -57,11 +56,7 @@ def clean_labels(raw: Raw, cells: pl.Series, absent: Sequence[str] = ()) -> pl.S
         text = text.str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars()
         return text.set(text.str.to_lowercase().is_in(markers), None)
 
-    labels = per_distinct(as_text(cells), clean)
-    if (labels.str.len_bytes() > MAX_LABEL).any():
-        problem = f"is longer than {MAX_LABEL} characters"
-        raw.refuse(cells, labels.str.len_chars() > MAX_LABEL, problem, "Use a shorter label.")
-    return labels
+    return per_distinct(as_text(cells), clean)
 
 
 def merge_spellings(
@@ -110,7 +105,7 @@ class CellReader:
         return values
 
     def labels(self, cells: pl.Series) -> pl.Series:
-        return clean_labels(self.raw, cells, [*_ABSENT, *self._markers(cells.name)])
+        return clean_labels(cells, [*_ABSENT, *self._markers(cells.name)])
 
     def numbers_or_labels(self, cells: pl.Series) -> pl.Series:
         """Labels if the column is mostly words. A stray word among numbers is refused."""
@@ -130,17 +125,11 @@ class CellReader:
         bad = pl.Series([False])
         if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
             values = cells.cast(pl.Float64)
-            mark = "."
         else:
             text = as_text(cells)
             values = text.cast(pl.Float64, strict=False)
-            odd = values.is_null() & text.is_not_null()
-            mark = self._mark(text, _plain(text.filter(odd).unique()))
-            if mark == "," or odd.any():
-                redo = odd if mark == "." else text.is_not_null()
-                again = per_distinct(text.filter(redo), lambda odd: self._spelt(odd, mark))
-                values = values.scatter(redo.arg_true(), again)
-                bad = values.is_null() & redo
+            if values.null_count() > text.null_count() or self.decimal == "," or self._regional:
+                values, bad = self._reparse(text, values)
         if not values.is_finite().all():
             if infinite := values.is_infinite().sum():
                 self.raw.notes.append(
@@ -153,6 +142,27 @@ class CellReader:
             values = values.set(values.is_in(sentinels.implode()).fill_null(False), None)
         return values, bad
 
+    @property
+    def _regional(self) -> bool:
+        """Spreadsheets that write decimal commas also use another separator."""
+        return self.raw.separator not in (",", None)
+
+    def _reparse(self, text: pl.Series, values: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """Look again at the cells that a plain reading missed, or may have got wrong."""
+        odd = values.is_null() & text.is_not_null()
+        spellings = text.filter(odd).unique()
+        if not (self._regional or self.decimal) and all(
+            cell.strip().lower() in _ABSENT_NUMBERS for cell in spellings
+        ):
+            return values, pl.Series([False])
+        mark = self._mark(text, _plain(spellings))
+        redo = odd if mark == "." else text.is_not_null()
+        if redo.any():
+            binary = values.is_in([0.0, 1.0]).all()
+            again = per_distinct(text.filter(redo), lambda cells: self._spelt(cells, mark, binary))
+            values = values.scatter(redo.arg_true(), again)
+        return values, values.is_null() & redo
+
     def _markers(self, column: str) -> list[str]:
         """`-9999` applies to every column, and `temp=0` to one."""
         entries = (entry.rpartition("=") for entry in self.missing)
@@ -160,23 +170,23 @@ class CellReader:
             value.strip().lower() for name, _, value in entries if fold(name) in ("", fold(column))
         ]
 
-    def _spelt(self, cells: pl.Series, mark: str) -> pl.Series:
+    def _spelt(self, cells: pl.Series, mark: str, binary: bool) -> pl.Series:
         """Numbers as people write them: NaN where absent, and null where unreadable."""
         lower = cells.str.strip_chars().str.to_lowercase()
         absent = lower.is_in([*_ABSENT_NUMBERS, *self._markers(cells.name)])
         plain = _plain(cells)
         values = _to_floats(plain, mark)
-        if (lower.is_in(list(_TRUTHS)) | absent).all():
-            values = lower.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+        if binary and (lower.is_in(list(_TRUTHS)) | absent | values.is_not_null()).all():
+            truths = lower.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+            values = values.fill_null(truths)
         return values.set(absent | (plain == "-"), float("nan"))
 
     def _mark(self, text: pl.Series, odd: pl.Series) -> str:
         """The decimal mark. In 1,234 and 1.234 it could also be a thousands separator."""
         if self.decimal:
             return self.decimal
-        regional = self.raw.separator not in (",", None)
         commas = odd.str.contains(r"^[+-]?\d[\d ]*[.,][\d.,]*\d").any()
-        if not commas and not regional:
+        if not commas and not self._regional:
             return "."
         # The first cells nearly always settle it, which spares a pass over the rest.
         if not commas and _shown_marks(text.head(_FIRST_CELLS)) == {"."}:
@@ -191,7 +201,7 @@ class CellReader:
         elsewhere = _shown_marks(_plain(pl.Series(list(self._other_cells()), dtype=pl.String)))
         if len(elsewhere) == 1:
             return elsewhere.pop()
-        if not regional and distinct.str.contains(r"^[+-]?[1-9]\d{0,2}$").any():
+        if not self._regional and distinct.str.contains(r"^[+-]?[1-9]\d{0,2}$").any():
             return "."
         self.raw.refuse(
             text,

@@ -14,10 +14,11 @@ from robustcast.tables.limits import check_shape
 from robustcast.tables.raw import LINE, Raw, Wanted, fold
 
 HEAD_ROWS = 200
-_HEAD_BYTES = 2**19
+HEAD_BYTES = 2**19
 # Commas come last: a file with decimal commas also splits evenly on them.
 _SEPARATORS = "\t;|,"
 _BATCH_ROWS = 50_000
+_SMALL_BYTES = 2**24
 
 Rows = Sequence[Sequence[str]]
 
@@ -47,9 +48,7 @@ def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
 
 def read_delimited(name: str, text: bytes, wanted: Wanted) -> Raw:
     """Cut UTF-8 text into cells, all of them strings."""
-    if re.search(rb"\r(?!\n)", text[:_HEAD_BYTES].rstrip(b"\r")):
-        text = re.sub(rb"\r+\n|\r", b"\n", text)
-    head = text[:_HEAD_BYTES].decode(errors="ignore").split("\n")[:HEAD_ROWS]
+    head = text[:HEAD_BYTES].decode(errors="ignore").split("\n")[:HEAD_ROWS]
     separator, rows, ends, position = _layout(name, head, wanted)
     header = [" ".join(cell.split()) for cell in rows[position]]
     picked = wanted.pick(name, header)
@@ -106,7 +105,10 @@ def _cut_quickly(
     kept = [pl.nth(position).alias(name) for position, name in picked.items()]
     # Selecting after the scan, not in it, lets polars notice rows with too many fields.
     try:
-        if len(picked) == width or len(text) < 2**24:
+        if len(picked) == width:
+            frame = cells.collect()
+            frame.columns = list(picked.values())
+        elif len(text) < _SMALL_BYTES:
             frame = cells.collect().select(kept)
         else:
             batches = cells.collect_batches(chunk_size=_BATCH_ROWS)
@@ -152,7 +154,7 @@ def _is_cut_off(text: bytes, separator: str) -> bool:
     """An export that was interrupted ends in mid-row, perhaps in the middle of a number."""
     if text.endswith(b"\n"):
         return False
-    *_, before, last = [b"", *text[-_HEAD_BYTES:].rsplit(b"\n", 2)]
+    *_, before, last = [b"", *text[-HEAD_BYTES:].rsplit(b"\n", 2)]
     unquoted = [re.sub(rb'"[^"]*"', b"", line) for line in (before, last)]
     fields_before, fields = (line.count(separator.encode()) for line in unquoted)
     return bool(last.strip()) and b'"' not in unquoted[1] and fields < fields_before

@@ -15,7 +15,7 @@ import polars as pl
 
 from robustcast.core.errors import InputError
 from robustcast.tables import limits
-from robustcast.tables.delimited import HEAD_ROWS, find_header, read_delimited
+from robustcast.tables.delimited import HEAD_BYTES, HEAD_ROWS, find_header, read_delimited
 from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted, listed, quoted
 
 TABLE_SUFFIXES = (
@@ -259,9 +259,14 @@ def _read_text(name: str, text: bytes, wanted: Wanted) -> Raw:
         raise EmptyTableError(f"{name} is empty. Export it again, with a header and rows.")
     if re.match(rb"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise InputError(f"{name} is a web page or XML, not a table. Download it as CSV.")
+    if re.search(rb"\r[^\n]", text[:HEAD_BYTES]):
+        text = re.sub(rb"\r+\n|\r", b"\n", text)
     opening = re.match(rb"\s*(\{|\[\s*[{\]])", text)
     if opening is None:
         return read_delimited(name, text, wanted)
+    if b"NaN" in text or b"Infinity" in text:
+        # These are not JSON, but Python writes them.
+        text = re.sub(rb'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])', b"null", text)
     try:
         if opening[1] == b"{":
             records = pl.scan_ndjson(text, infer_schema_length=None)

@@ -120,6 +120,12 @@ def _step(gaps: Integers) -> int:
     return next((step for step in steps if np.mean(gaps % step == 0) >= _MOST), 1)
 
 
+def _is_irregular(gaps: Integers, step: int) -> bool:
+    """The 1st and 15th of each month lie on a daily grid, but are no daily series."""
+    never_seen = len(gaps) >= 10 and gaps.min() > 1.5 * step
+    return bool(never_seen or np.median(gaps) > _SPARSEST * step)
+
+
 def _clock_slack(step: int) -> int:
     return min(step // 12, 300)
 
@@ -132,7 +138,7 @@ def _clock_grid(seconds: Integers, gaps: Integers) -> Grid | None:
     slack = _clock_slack(rounded)
     if step < slack * 2 and np.mean(_distance(gaps, rounded) <= slack) >= _MOST:
         step = rounded
-    if typical > _SPARSEST * step:
+    if _is_irregular(gaps, step):
         return None
     phase = _commonest_first(seconds % step)[0]
     wobbles = np.mean(seconds % step == phase) < _MOST
@@ -156,7 +162,7 @@ def _calendar_grid(wall: Integers, gaps: Integers) -> Grid | None:
         and np.median(gaps) == 7
     ):
         step = 7
-    if np.median(gaps) > _SPARSEST * step:
+    if _is_irregular(gaps, step):
         return None
     weekdays = (days - _MONDAY) % 7
     if step == 1 and weekdays.max() < 5 and len(days) >= 8:

@@ -37,13 +37,16 @@ def guess_columns(raws: Sequence[Raw], settings: dict[str, Any]) -> Columns:
     names = [
         name
         for name in raw.names
-        if all(other.find(name) for other in raws if other.header)
+        if name != "*"
+        and all(other.find(name) for other in raws if other.header)
         and not raw.frame.schema[name].is_nested()
     ]
     periods = [name for name in names if looks_like_time(name)]
     if len(periods) >= max(2, len(names) / 3) and not settings.get("time"):
         settings = {"time": ("time",), "target": "value", **settings}
     time = settings.get("time") or _guess_time(raw, names)
+    if looks_like_time(time[0]):
+        raise InputError(f"{raw.name} has no header. Add a first line that names the columns.")
     draft = Columns(
         **{"target": "value" if settings.get("wide") else "\0", **settings, "time": time}
     )

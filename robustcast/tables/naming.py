@@ -38,7 +38,7 @@ def names_from_files(paths: Sequence[str], *, asked: bool) -> list[str]:
 
 def follow_each_other(frames: Sequence[pl.DataFrame]) -> bool:
     """Whether no two files overlap in time, as when one series is split by month."""
-    spans = sorted((frame[TIME].min(), frame[TIME].max()) for frame in frames)  # type: ignore[type-var]
+    spans = sorted((frame[TIME].min(), frame[TIME].max()) for frame in frames)
     return all(end < start for (_, end), (start, _) in pairwise(spans))  # type: ignore[operator]
 
 

@@ -44,7 +44,7 @@ def on_grid(
                 "--frequency (such as hourly or daily) and --repeats sum, mean or count."
             )
     periods, off = nearest_periods(grid, distinct)
-    if off.any():
+    if off.any() or (columns.frequency and columns.repeats != "refuse"):
         if not columns.frequency:
             strays = rows.filter(times.is_in(distinct.filter(off).implode()))
             raise InputError(
@@ -67,14 +67,15 @@ def _refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[
     if len(distinct) < 8:
         return
     days = distinct.to_physical().to_numpy() / (DAY * 1e6)
-    edge = int(np.diff(days).argmax()) + 1
-    few, many = sorted((slice(0, edge), slice(edge, None)), key=lambda side: len(days[side]))
-    lonely = len(days[few]) <= max(1, len(days) // 15) and np.ptp(days[few]) < 32
-    if lonely and days[edge] - days[edge - 1] > max(300, np.ptp(days[many])):
-        strays = rows.filter(pl.col(TIME).is_in(distinct[few].implode()))
+    bulk = np.quantile(days, 0.9) - np.quantile(days, 0.1)
+    stretch = np.cumsum(np.diff(days, prepend=days[0]) > max(300, 1.25 * bulk))
+    apart = stretch != np.bincount(stretch).argmax()
+    if 0 < apart.sum() <= max(1, len(days) // 15) and len(np.unique(days[apart] // 1)) <= 3:
+        strays = rows.filter(pl.col(TIME).is_in(distinct.filter(apart).implode()))
+        rest = distinct.filter(~apart)
         raise InputError(
             f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "
-            f"from {distinct[many][0]} to {distinct[many][-1]}. Correct the year, or remove it."
+            f"from {rest[0]} to {rest[-1]}. Correct the year, or remove it."
         )
 
 

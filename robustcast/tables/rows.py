@@ -8,6 +8,7 @@ import polars as pl
 from robustcast.core.errors import InputError
 from robustcast.tables.cells import CellReader, as_text, clean_labels
 from robustcast.tables.columns import Columns
+from robustcast.tables.limits import MAX_LABEL
 from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted, fold, quoted
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
 from robustcast.tables.times import looks_like_time, read_stamps
@@ -122,6 +123,7 @@ def typed_rows(raw: Raw, columns: Columns, *, partial: bool) -> Rows:
     for name, column in covariates.items():
         read = reader.labels if name in columns.categorical else reader.numbers_or_labels
         cells.append(read(column).alias(name))
+        _check_length(raw, cells[-1])
     if columns.known_at and (not partial or raw.find(columns.known_at)):
         column = raw.column(columns.known_at, "--known-at")
         order = columns.dayfirst if stamps.dayfirst is None else stamps.dayfirst
@@ -162,10 +164,17 @@ def _target_cells(raw: Raw, columns: Columns, partial: bool) -> list[pl.Series]:
     return [raw.column(name, option) for name in names if not partial or raw.find(name)]
 
 
+def _check_length(raw: Raw, cells: pl.Series) -> None:
+    if cells.dtype == pl.String and (cells.str.len_bytes() > MAX_LABEL).any():
+        problem = f"is longer than {MAX_LABEL} characters"
+        raw.refuse(cells, cells.str.len_chars() > MAX_LABEL, problem, "Use a shorter label.")
+
+
 def _series_names(raw: Raw, keys: list[pl.Series]) -> pl.Series:
-    labels = [clean_labels(raw, key) for key in keys]
+    labels = [clean_labels(key) for key in keys]
     for key, label in zip(keys, labels, strict=True):
         raw.refuse(key, label.is_null(), "names no series", "Fill in the series on every row.")
+        _check_length(raw, label)
     if len(labels) == 1:
         return labels[0].alias(SERIES)
     parts = pl.DataFrame(labels)

@@ -23,7 +23,6 @@ from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast.tables.times import UnsettledOrderError
 from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_offsets
 
-
 __all__ = ["EmptyTableError", "assemble", "tidy"]
 
 

@@ -207,6 +207,9 @@ def _from_text(raw: Raw, text: pl.Series, dayfirst: bool | None) -> Stamps:
         except InputError as error:
             raise UnsettledOrderError(str(error)) from None
     days = readings[bool(order)]
+    if dayfirst is None and _may_be_year_first(spellings, days):
+        remedy = "Write the year in full, or add --dayfirst or --monthfirst if it comes last."
+        raw.refuse(text, text.is_not_null(), "could begin with its year", remedy)
     clock, offset = _clock(clock_text.fill_null("0"))
     wall = day_text.replace_strict(spellings, days).cast(NAIVE) + clock
     rows = text.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None)
@@ -220,16 +223,25 @@ def _settle_order(readings: dict[bool, pl.Series]) -> bool | None:
     if failures[True] != failures[False]:
         return failures[True] < failures[False]
     # The firsts of the months, read the wrong way, are twelve days in each January.
-    unevenness = {}
-    for order, days in readings.items():
-        steps = np.diff(days.drop_nulls().unique().sort().to_physical().to_numpy())
-        if len(steps) < 3:
-            return None
-        unevenness[order] = steps.max() / steps.min()
+    unevenness = {order: _unevenness(days) for order, days in readings.items()}
     for order in readings:
         if unevenness[order] < 4 and unevenness[not order] > 20:
             return order
     return None
+
+
+def _unevenness(days: pl.Series) -> float:
+    """The longest step between dates over the shortest; NaN if there are too few to tell."""
+    steps = np.diff(days.drop_nulls().unique().sort().to_physical().to_numpy())
+    return float(steps.max() / steps.min()) if len(steps) >= 3 else np.nan
+
+
+def _may_be_year_first(spellings: pl.Series, days: pl.Series) -> bool:
+    """A year of days written 24-01-31 also reads as the 24th of each month for 31 years."""
+    if not spellings.str.contains(r"^\d\d\W\d\d\W\d\d$").all():
+        return False
+    others = pl.Series([parse_date(f"20{day}", False) for day in spellings], dtype=pl.Date)
+    return not others.null_count() and _unevenness(others) < _unevenness(days)
 
 
 def _mend_century(spellings: pl.Series, days: pl.Series) -> pl.Series:

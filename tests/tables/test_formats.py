@@ -90,6 +90,7 @@ SAVED = {
     "parquet": parquet(FRAME),
     "parquet categories": parquet(FRAME.with_columns(pl.col(pl.String).cast(pl.Categorical))),
     "json lines": FRAME.write_ndjson(),
+    "json lines from Python": FRAME.write_ndjson().replace("}", ', "other": NaN}'),
     "json array": FRAME.write_json(),
     "xlsx": workbook(data=[HEADER, *ROWS]),
     "xlsx dressed up": workbook(
@@ -115,6 +116,7 @@ def test_every_way_of_saving_gives_the_same_table(load, form):
         ("t,y,y\n2024-01-01,1,2\n", "columns 2 and 3 are both called 'y'"),
         ("t,y\n2024-01-01,1\n,2\n2024-01-03,3\n", "line 3, column 't': an empty cell"),
         ("t,y\n2024-13-01,1\n2024-01-02,2\n2024-01-03,3\n", "line 2, column 't'"),
+        ("t,y\n2024-01-01,12\n2024-01-02,no\n", "'no' is not a number"),
         ("t,y\n2024-01-01,\n2024-01-02,NA\n", "no value in 'y'"),
         ("t;y\n2024-01-01;1.234\n2024-01-02;987\n", "line 2.*--decimal"),
         ('{"t": "2024-01-01", "y": 1}\n{"t": \n', "line 2: this is not JSON"),

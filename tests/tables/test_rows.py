@@ -69,6 +69,12 @@ def test_events_are_summed_as_pandas_sums_them(load):
     assert means.frame[TARGET].to_list() == pytest.approx(daily.mean().dropna().tolist())
 
 
+def test_a_lone_event_stays_in_the_period_that_holds_it(load):
+    rule = {"frequency": "hourly", "repeats": "sum"}
+    table = load("t,y\n2024-01-01 10:59,1\n", grid=Grid("second", 3600), **rule)
+    assert table.frame[TIME].item() == datetime(2024, 1, 1, 10)
+
+
 def test_an_unfinished_period_is_not_summed(load):
     days = pd.DataFrame({"t": pd.date_range("2023-01-20", "2023-06-10"), "y": 1})
     table = load(days.to_csv(), frequency="monthly", repeats="sum")

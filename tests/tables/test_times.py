@@ -88,18 +88,50 @@ def test_the_firsts_of_months_settle_their_order_and_century(load_times, layout)
     assert load_times(months.strftime(layout)).frame[TIME].to_list() == months.to_list()
 
 
+@pytest.mark.parametrize("days", [20, 366, 900])
+def test_a_short_year_in_front_is_not_taken_for_a_day(load_times, days):
+    dates = pd.date_range("2022-01-01", periods=days)
+    with pytest.raises(InputError, match="year in full"):
+        load_times(dates.strftime("%y-%m-%d"))
+    assert load_times(dates.strftime("%d-%m-%y")).frame[TIME].to_list() == dates.to_list()
+
+
+def test_twice_a_month_is_not_daily(load_times):
+    with pytest.raises(InputError, match="no regular interval"):
+        load_times(pd.date_range("2022-01-01", periods=30, freq="SMS"))
+
+
 def test_days_with_no_year_are_not_taken_for_months(load_times):
     with pytest.raises(InputError, match="line 2"):
         load_times([f"Jan {day}" for day in range(1, 20)])
 
 
 FREQUENCIES = {
-    **{"10s": "10-second", "min": "minutely", "15min": "15-minute", "h": "hourly", "6h": "6-hour"},
-    **{"D": "daily", "B": "business-daily", "3D": "3-day", "W-SUN": "weekly", "28D": "4-week"},
-    **{"2W-FRI": "fortnightly", "MS": "monthly", "ME": "monthly", "2MS": "2-month"},
-    **{"QS": "quarterly", "QE": "quarterly", "QS-FEB": "quarterly", "QE-JAN": "quarterly"},
-    **{"QS-MAR": "quarterly", "6MS": "half-yearly", "YS": "yearly", "YE": "yearly"},
-    **{"YS-JUL": "yearly", "YE-MAR": "yearly", "5YS": "5-year"},
+    "10s": "10-second",
+    "min": "minutely",
+    "15min": "15-minute",
+    "h": "hourly",
+    "6h": "6-hour",
+    "D": "daily",
+    "B": "business-daily",
+    "3D": "3-day",
+    "W-SUN": "weekly",
+    "28D": "4-week",
+    "2W-FRI": "fortnightly",
+    "MS": "monthly",
+    "ME": "monthly",
+    "2MS": "2-month",
+    "QS": "quarterly",
+    "QE": "quarterly",
+    "QS-FEB": "quarterly",
+    "QE-JAN": "quarterly",
+    "QS-MAR": "quarterly",
+    "6MS": "half-yearly",
+    "YS": "yearly",
+    "YE": "yearly",
+    "YS-JUL": "yearly",
+    "YE-MAR": "yearly",
+    "5YS": "5-year",
 }
 
 

@@ -68,7 +68,7 @@ def with_columns(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def expanded(**arguments: Any) -> None:
         given = {option.name: arguments.pop(option.name) for option in options}
-        settings = {
+        settings: dict[str, Any] = {
             name: split_names(value) if name in _LISTS else value
             for name, value in given.items()
             if value is not None
