@@ -23,8 +23,6 @@ class InvarianceTest:
     """Tests sets of columns, each given as a row of flags. The target is the last column."""
 
     name: str
-    # Up to this many variables, every subset is tested.
-    reach = 14
 
     def __init__(self, environments: GroupedMoments) -> None:
         self.environments = environments

@@ -21,11 +21,13 @@ class BlockTest(InvarianceTest):
     """`codes` gives each block's environment, from 0 with none skipped.
 
     Blocks should be of about one length, since a short block's risk is spread more widely.
+    Variances are multiplied by `inflation`, to allow for dependence between neighbouring blocks.
     """
 
     name = "block"
 
-    def __init__(self, blocks: GroupedMoments, codes: Integers) -> None:
+    def __init__(self, blocks: GroupedMoments, codes: Integers, inflation: float = 1.0) -> None:
+        self.inflation = inflation
         order = np.argsort(codes, kind="stable")
         self.blocks, self.sizes = blocks[order], np.bincount(codes)
         self.starts = np.cumsum(self.sizes) - self.sizes
@@ -53,7 +55,11 @@ class BlockTest(InvarianceTest):
             fit_sets(self.judges.scatters, members).contrasts, self.judges.means
         )
         wald = wald_p_values(
-            members, scores[:, :, :-1], held_out[:, :, :-1], self.grams, self.sizes
+            members,
+            scores[:, :, :-1],
+            held_out[:, :, :-1] * self.inflation**0.5,
+            self.grams,
+            self.sizes,
         )
         wald[pooled.rss[:, 0] <= self.exact] = 1.0
         combined = bonferroni(np.column_stack([wald, self._kruskal_wallis(risks)]))
@@ -65,7 +71,9 @@ class BlockTest(InvarianceTest):
     def estimates(self, members: Flags) -> Estimates:
         plain, count = super().estimates(members), len(self.blocks)
         spread = fit_sets(self.without.scatters, members).coefficients.std(axis=1)
-        errors = np.where(np.isfinite(plain.errors), spread * np.sqrt(count - 1), np.inf)
+        errors = np.where(
+            np.isfinite(plain.errors), spread * np.sqrt((count - 1) * self.inflation), np.inf
+        )
         return Estimates(plain.coefficients, errors, np.full(len(members), count - 1.0))
 
     def _spans(self) -> "zip[tuple[int, int]]":
@@ -92,7 +100,7 @@ class BlockTest(InvarianceTest):
         ranks = midranks(risks) - (count + 1) / 2
         between = (np.add.reduceat(ranks, self.starts, axis=1) ** 2 / self.sizes).sum(axis=1)
         statistic = (count - 1) * between / np.maximum((ranks**2).sum(axis=1), 1.0)
-        return np.asarray(special.chdtrc(len(self.sizes) - 1, statistic))
+        return np.asarray(special.chdtrc(len(self.sizes) - 1, statistic / self.inflation))
 
 
 def wald_p_values(
@@ -115,6 +123,7 @@ def wald_p_values(
     jackknife = np.where(sizes >= FEWEST_BLOCKS, (sizes - 1) / sizes, 1.0)
     parts = np.split(held_out @ whitening, starts[1:], axis=1)
     spreads = np.stack([part.mT @ part for part in parts], axis=1) * jackknife[:, None, None]
+    spread = spreads.sum(axis=1)
     p_values = np.full((len(members), len(sizes)), np.nan)
     for environment in range(1 if len(sizes) == 2 else len(sizes)):
         others = np.arange(len(sizes)) != environment
@@ -125,7 +134,10 @@ def wald_p_values(
         rest = np.eye(used.shape[1]) - share
         p_values[:, environment] = _hotelling(
             totals[:, environment],
-            (rest @ spreads[:, environment] @ rest, share @ spreads[:, others].sum(axis=1) @ share),
+            (
+                rest @ spreads[:, environment] @ rest,
+                share @ (spread - spreads[:, environment]) @ share,
+            ),
             blocks - [1, np.count_nonzero(sizes[others] >= FEWEST_BLOCKS)],
         )
     return bonferroni(p_values)

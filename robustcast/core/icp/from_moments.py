@@ -1,33 +1,43 @@
 """ICP with no rows: from the moments of environments, or of blocks within them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from robustcast.core.errors import InputError
-from robustcast.core.icp.base import InvarianceTest
 from robustcast.core.icp.blocks import BlockTest
 from robustcast.core.icp.fits import select_columns
 from robustcast.core.icp.gaussian import ChowTest, ResidualTest
 from robustcast.core.icp.result import ICPResult
-from robustcast.core.icp.subsets import try_all_subsets
+from robustcast.core.icp.selection import select_causes
+from robustcast.core.icp.settings import MOMENT_TESTS, ICPSettings
 from robustcast.core.icp.terms import Terms
-from robustcast.core.moments import GroupedMoments
+from robustcast.core.moments import GroupedMoments, Moments
 
 
 def icp_from_moments(
-    blocks: GroupedMoments,
+    blocks: GroupedMoments | Iterable[Moments],
     env: ArrayLike | None = None,
     *,
     terms: Terms | None = None,
     test: str = "auto",
     alpha: float = 0.05,
     gof: float | None = None,
+    budget: int | None = None,
 ) -> ICPResult:
     """`env` labels each block's environment; without it each block is an environment.
 
     The target is the last column. Moments do not show the shape of the noise, so `auto` means the
     block test when `env` is given, and otherwise Chow's.
     """
+    settings = ICPSettings(alpha, test, gof, budget=budget)
+    if test == "auto":
+        test = "chow" if env is None else "block"
+    if test not in MOMENT_TESTS:
+        raise InputError(f"Test {test!r} needs rows. On moments use: {', '.join(MOMENT_TESTS)}.")
+    if not isinstance(blocks, GroupedMoments):
+        blocks = GroupedMoments.stack(blocks)
     width = blocks.means.shape[1] - 1
     terms = Terms.each(range(width)) if terms is None else terms
     if len(terms.labels) != width:
@@ -40,12 +50,7 @@ def icp_from_moments(
     if not codes.any():
         raise InputError("ICP compares environments. Give rows from at least two.")
     blocks = select_columns(blocks[filled], terms.order)
-    if test == "auto":
-        test = "chow" if env is None else "block"
-    chosen: InvarianceTest
     if test == "block":
-        chosen = BlockTest(blocks, codes)
-    else:
-        parts = (blocks[codes == code].pooled() for code in range(codes.max() + 1))
-        chosen = {"chow": ChowTest, "residual": ResidualTest}[test](GroupedMoments.stack(parts))
-    return try_all_subsets(chosen, terms, alpha, max(alpha, gof or 0))
+        return select_causes(BlockTest(blocks, codes), terms, settings)
+    merged = GroupedMoments.stack(blocks[codes == code].pooled() for code in range(codes.max() + 1))
+    return select_causes((ChowTest if test == "chow" else ResidualTest)(merged), terms, settings)

@@ -22,7 +22,6 @@ class ChowTest(InvarianceTest):
     """
 
     name = "chow"
-    reach = 20
 
     def __init__(self, environments: GroupedMoments) -> None:
         super().__init__(environments)
@@ -44,7 +43,6 @@ class ResidualTest(InvarianceTest):
     """Welch's t test and the F test on the pooled fit's residuals, each environment v. the rest."""
 
     name = "residual"
-    reach = 20
 
     def __init__(self, environments: GroupedMoments) -> None:
         super().__init__(environments)

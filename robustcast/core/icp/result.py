@@ -60,12 +60,18 @@ class ICPResult:
     p_values: dict[Hashable, float] | None = None
     intervals: Intervals | None = None
     screened: list[Hashable] | None = None
+    block_length: int | None = None
     notes: tuple[str, ...] = ()
     table: SetTable | None = field(default=None, repr=False)
 
     @property
     def rejected(self) -> bool:
         return self.status == "rejected"
+
+    @property
+    def coverage(self) -> float:
+        """The least chance that the intervals hold every effect."""
+        return max(1 - 2 * self.alpha, 0.0)
 
     @property
     def best_p_value(self) -> float | None:
@@ -133,6 +139,7 @@ class ICPResult:
             "test": self.test,
             "alpha": self.alpha,
             "screened": self.screened,
+            "block_length": self.block_length,
             "notes": list(self.notes),
         }
 

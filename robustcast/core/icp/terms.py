@@ -52,6 +52,13 @@ class Terms:
         """Variable i takes the places from `starts[i]` up to `starts[i + 1]` of `order`."""
         return np.cumsum([len(self.always), *map(len, self.columns)], dtype=np.int64)
 
+    @cached_property
+    def owners(self) -> dict[Hashable, Hashable | None]:
+        """Each used column's label, and its variable: None for those that are in every set."""
+        named = zip(self.names, self.columns, strict=True)
+        free = {self.labels[column]: name for name, columns in named for column in columns}
+        return free | {self.labels[column]: None for column in self.always}
+
     def holds(self, codes: Integers) -> Flags:
         """Sets by variables. The first variable is a code's highest bit."""
         return (codes[:, None] & (1 << np.arange(len(self))[::-1])) != 0
