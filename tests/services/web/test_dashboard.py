@@ -71,7 +71,7 @@ def tab(page, name):
 def assert_drawn(page, title):
     canvas = card(page, title).locator("canvas")
     expect(canvas).to_be_visible()
-    page.wait_for_function(f"c => ({INKED_SHARE})(c) > 0.002", arg=canvas.element_handle())
+    assert canvas.evaluate(INKED_SHARE) > 0.002
 
 
 def test_from_the_overview_to_the_cause(page, client):

@@ -35,9 +35,25 @@ const overTime = (timezone) => ({
   xAxis: axis({ values: TIME_LABELS, space: 80, size: 42, grid: { show: false } }),
 });
 
+/** Holds a plot for as long as it is on the page, at the page's width. */
+class ChartBox extends HTMLElement {
+  connectedCallback() {
+    const plot = (this.plot = this.create(this.clientWidth));
+    const fit = () => plot.setSize({ width: this.clientWidth, height: plot.height });
+    this.observer = new ResizeObserver(fit);
+    this.observer.observe(this);
+  }
+
+  disconnectedCallback() {
+    this.observer.disconnect();
+    this.plot.destroy();
+  }
+}
+customElements.define("chart-box", ChartBox);
+
 /** `describe(index, plot)` gives the tooltip: a title, then `[name, value]` pairs. */
 function chart({ xAxis, yAxis, height, draw, describe, ...options }, data) {
-  const box = h("div.chart", { style: { height: `${height}px` } });
+  const box = h("chart-box", { style: { height: `${height}px` } });
   const tip = h("div.tip", { hidden: true });
   const showTip = (plot) => {
     const lines = plot.cursor.idx == null ? null : describe(plot.cursor.idx, plot);
@@ -52,45 +68,54 @@ function chart({ xAxis, yAxis, height, draw, describe, ...options }, data) {
     box.classList.toggle("zoomed", x.min > data[0][0] || x.max < data[0].at(-1));
   const hooks = { drawAxes: [draw], setCursor: [showTip], setScale: [markZoom] };
   const fixed = { height, hooks, axes: [xAxis, yAxis], legend: { show: false } };
-  let plot;
-  const observer = new ResizeObserver(() => {
-    if (!box.isConnected) {
-      plot?.destroy();
-      observer.disconnect();
-    } else if (plot) {
-      plot.setSize({ width: box.clientWidth, height });
-    } else {
-      const layout = { width: box.clientWidth, padding: [20, 24, 0, 0], cursor: { y: false } };
-      plot = new uPlot({ ...fixed, ...layout, ...options }, data, box);
-      plot.over.append(tip);
-    }
-  });
-  observer.observe(box);
+  box.create = (width) => {
+    const layout = { width, padding: [20, 28, 0, 0], cursor: { y: false } };
+    const plot = new uPlot({ ...fixed, ...layout, ...options }, data, box);
+    plot.over.append(tip);
+    return plot;
+  };
   return box;
 }
 
-/** A mark is `{ from, to, tone, text }`: a shaded span, or a line if it has no `to`. */
+/** Where on the canvas a value of x lies, or the edge that it is beyond. */
+function position(plot, x) {
+  const { min, max } = plot.scales.x;
+  return plot.valToPos(Math.min(max, Math.max(min, x)), "x", true);
+}
+
+/** A mark is `{ from, to, tone, text, fact }`: a span or, with no `to`, a line. `fact` is for tooltips. */
 function drawMarks(plot, marks) {
   const { ctx, bbox } = plot;
   const scale = devicePixelRatio;
-  const right = bbox.left + bbox.width;
-  const position = (x) => Math.min(right, Math.max(bbox.left, plot.valToPos(x, "x", true)));
-  const labelled = [];
+  const shown = marks
+    .filter(({ from, to = from }) => to >= plot.scales.x.min && from <= plot.scales.x.max)
+    .map(({ from, to = from, ...mark }) => {
+      const [start, end] = [position(plot, from), position(plot, to)];
+      return { ...mark, start, width: end - start };
+    });
   ctx.save();
+  // One path a tone, so that a hundred overlapping incidents are no darker than one.
+  for (const tone of new Set(shown.map((mark) => mark.tone).reverse())) {
+    const paint = (opacity, size) => {
+      ctx.beginPath();
+      for (const mark of shown) if (mark.tone === tone) ctx.rect(mark.start, bbox.top, ...size(mark));
+      ctx.fillStyle = colour(tone, opacity);
+      ctx.fill();
+    };
+    paint(0.08, (mark) => [mark.width, bbox.height]);
+    paint(0.35, () => [scale, bbox.height]);
+    paint(1, (mark) => [Math.max(3 * scale, mark.width), 2 * scale]);
+  }
   ctx.font = `600 ${11 * scale}px Inter, system-ui, sans-serif`;
   ctx.textAlign = "left";
   ctx.textBaseline = "bottom";
-  for (const { from, to = from, tone, text } of marks) {
-    if (to < plot.scales.x.min || from > plot.scales.x.max) continue;
-    const start = position(from);
-    ctx.fillStyle = colour(tone, 0.1);
-    ctx.fillRect(start, bbox.top, position(to) - start, bbox.height);
-    ctx.fillStyle = colour(tone);
-    ctx.fillRect(start, bbox.top, scale, bbox.height);
-    const width = ctx.measureText(text).width + 8 * scale;
+  const labelled = [];
+  for (const { start, tone, text } of shown) {
+    const width = ctx.measureText(text).width + 12 * scale;
     const left = Math.min(start, ctx.canvas.width - width);
     if (labelled.some(([a, b]) => left < b && a < left + width)) continue;
     labelled.push([left, left + width]);
+    ctx.fillStyle = colour(tone);
     ctx.fillText(text, left, bbox.top - 3 * scale);
   }
   ctx.restore();
@@ -123,12 +148,13 @@ export function timeChart({ rows, lines, bands = [], marks = [], timezone, heigh
     ...columns.map((column) => rows.map((row) => drawable(column(row)))),
   ];
   const describe = (index) => {
-    const row = rows[index];
+    const [row, time] = [rows[index], data[0][index]];
     const span = ({ low, high }) => `${format.number(low(row))} to ${format.number(high(row))}`;
     return [
       format.label(row.time),
       ...lines.map(({ text, value }) => value(row) != null && [text, format.number(value(row))]),
       ...bands.map((band) => band.low(row) != null && [band.text, span(band)]),
+      ...marks.filter(({ from, to }) => from <= time && time < to).slice(0, 4).map((mark) => mark.fact),
     ];
   };
   const options = {
@@ -146,6 +172,8 @@ export function timeChart({ rows, lines, bands = [], marks = [], timezone, heigh
   return [chart({ ...options, height, describe }, data), legend(keys)];
 }
 
+const CHANGE_TICKS = [-0.3, -0.1, -0.02, 0, 0.02, 0.1, 0.3, 1, 3, 10, 100];
+
 /** Lines of relative changes over evenly spaced, labelled points. */
 export function curveChart({ rows, lines, tick, axisLabel, marks, height }) {
   const positions = rows.map((_, index) => index);
@@ -153,13 +181,20 @@ export function curveChart({ rows, lines, tick, axisLabel, marks, height }) {
   const options = {
     xAxis: axis({
       label: axisLabel,
+      labelSize: 14,
       size: 30,
       grid: { show: false },
       splits: () => positions,
       values: () => rows.map(tick),
     }),
-    yAxis: axis({ size: AXIS_WIDTH, values: (_, splits) => splits.map(signed) }),
-    scales: { x: { time: false } },
+    yAxis: axis({
+      size: AXIS_WIDTH,
+      splits: (_, __, low, high) => CHANGE_TICKS.filter((share) => low <= share && share <= high),
+      filter: (_, splits) => splits,
+      values: (_, splits) => splits.map(signed),
+    }),
+    // Extreme values of gamma cost hundreds of per cent, and would flatten the few that matter.
+    scales: { x: { time: false }, y: { distr: 4, asinh: 0.02, range: (_, low, high) => [Math.min(-0.02, low * 1.2), Math.max(0.02, high * 1.2)] } },
     cursor: { y: false, drag: { x: false } },
     series: [{}, ...lines.map((line) => lineSeries({ ...line, dots: true }))],
     draw: (plot) => drawMarks(plot, marks),
@@ -183,8 +218,7 @@ export function heatMap({ times, rows, levels, timezone }) {
   const fills = new Map(levels.map((level) => [level, colour(level.tone, level.opacity)]));
   const draw = (plot) => {
     const { ctx, bbox } = plot;
-    const within = (x) => Math.min(bbox.left + bbox.width, Math.max(bbox.left, x));
-    const xs = edges.map((edge) => Math.round(within(plot.valToPos(edge, "x", true))));
+    const xs = edges.map((edge) => Math.round(position(plot, edge)));
     const height = bbox.height / rows.length;
     ctx.save();
     rows.forEach(({ cells }, row) =>
@@ -214,7 +248,7 @@ export function heatMap({ times, rows, levels, timezone }) {
       values: () => labels,
     }),
     scales: { y: { range: [0, rows.length] } },
-    padding: [4, 24, 0, 0],
+    padding: [4, 28, 0, 0],
     series: [{}, { points: { show: false } }],
     height: rows.length * ROW_HEIGHT + 46,
   };

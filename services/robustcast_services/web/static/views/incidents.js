@@ -131,6 +131,13 @@ export async function incidentPage(id) {
     incident.series.length > 0 && card("Series", null, seriesLinks(incident)),
     details.changes?.length > 0 && card("What changed", null, table(CHANGE_COLUMNS, details.changes)),
     details.icp && card("Invariant causal prediction", null, icpResult(details.icp)),
-    deliveries.length > 0 && card("Notifications", null, table(DELIVERY_COLUMNS, deliveries)),
+    incident.paged_at &&
+      card(
+        "Notifications",
+        null,
+        deliveries.length
+          ? table(DELIVERY_COLUMNS, deliveries)
+          : empty("Nobody was told", "No notifier covers this stream. Add one to robustcast.toml."),
+      ),
   ]);
 }

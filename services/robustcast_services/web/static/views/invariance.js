@@ -17,24 +17,38 @@ export const INVARIANCE = {
 export const SPANS = [["120", "120 blocks"], ["365", "365"], ["1000", "1,000"]];
 export const span = (route) => route.query.blocks ?? SPANS[0][0];
 
+// Up to half the threshold is ordinary, above all for the strongest of thousands of series.
 const LEVELS = [
-  { below: 0.25, text: "Holds", tone: "good", opacity: 0.16 },
-  { below: 0.5, text: "Slight doubt", tone: "warn", opacity: 0.2 },
-  { below: 1, text: "Mounting evidence", tone: "warn", opacity: 0.55 },
-  { below: Infinity, text: "Past the threshold", tone: "bad", opacity: 0.9 },
+  { below: 0.5, text: "Holds", tone: "good", opacity: 0.16 },
+  { below: 0.75, text: "Slight doubt", tone: "amber", opacity: 0.28 },
+  { below: 1, text: "Mounting evidence", tone: "amber", opacity: 0.8 },
+  { below: Infinity, text: "Past the threshold, or named by an incident", tone: "bad", opacity: 0.9 },
 ];
 
+function names(incident, variable, time) {
+  const end = incident.closed ? format.seconds(incident.closed) : Infinity;
+  const during = format.seconds(incident.opened) <= format.seconds(time) && format.seconds(time) < end;
+  return during && incident.variables.includes(variable);
+}
+
 async function evidenceMap(route, stream) {
-  const query = { blocks: span(route), limit: MOST_VARIABLES };
-  const page = await get(["streams", stream.name, "evidence"], query);
-  const cell = ({ time, evidence, series }) => {
-    const where = stream.series_count > 1 && ["Strongest in", series ?? "all series together"];
-    const facts = [["Evidence", `${format.percent(evidence)} of the threshold`], where];
-    return [time, { level: LEVELS.find((level) => evidence < level.below), facts }];
+  const [page, breaks] = await Promise.all([
+    get(["streams", stream.name, "evidence"], { blocks: span(route), limit: MOST_VARIABLES }),
+    get(["incidents"], { stream: stream.name, kind: "invariance_rejected" }),
+  ]);
+  const cell = (variable, { time, evidence, series }) => {
+    const incident = breaks.items.find((each) => names(each, variable, time));
+    const facts = [
+      ["Evidence", `${format.percent(evidence)} of the threshold`],
+      stream.series_count > 1 && ["Strongest in", series ?? "all series together"],
+      incident && ["Incident", `#${incident.id}`],
+    ];
+    const level = incident ? LEVELS.at(-1) : LEVELS.find(({ below }) => evidence < below);
+    return [time, { level, facts }];
   };
   const rows = page.items.map(({ variable, blocks }) => ({
     text: variable ?? "(level)",
-    cells: new Map(blocks.filter((block) => block.evidence != null).map(cell)),
+    cells: new Map(blocks.filter((b) => b.evidence != null).map((block) => cell(variable, block))),
   }));
   if (!rows.some((row) => row.cells.size)) {
     return empty("Too little evidence", "The monitor needs more blocks to learn what is usual.");
@@ -57,7 +71,7 @@ function interval([low, high]) {
 
 export function icpResult(icp) {
   const title = (v) => [name(v), " ", icp.causes.includes(v) && badge("info", "Cause")];
-  const sets = icp.accepted_sets.map((set) => `{${set.join(", ")}}`);
+  const sets = icp.accepted_sets.map((set) => (set.length ? `{${set.join(", ")}}` : "the empty set"));
   const columns = [
     ["Variable", title],
     ["p-value", (v) => format.number(icp.p_values[v]), "figure"],
@@ -65,7 +79,7 @@ export function icpResult(icp) {
   ];
   return [
     h("p.prose", icp.summary),
-    !icp.rejected && icp.variables.length > 0 && table(columns, icp.variables),
+    !icp.rejected && icp.variables.length > 0 && table(columns, [...new Set([...icp.variables, ...Object.keys(icp.intervals)])]),
     h(
       "p.prose.quiet.footnote",
       sets.length > 0 && `Smallest sets that hold: ${format.some(sets, 6)}.\n`,
@@ -74,14 +88,19 @@ export function icpResult(icp) {
   ];
 }
 
-async function icpCard(stream) {
-  const [icp] = (await get(["streams", stream.name, "invariance"], { limit: 1 })).items;
-  return card(
-    "Invariant causal prediction",
-    icp && `As of ${format.label(icp.time)}.`,
-    icp ? icpResult(icp) : empty("No result yet", "ICP needs covariates, and enough blocks to compare."),
-    icp?.rejected && badge("warn", "No set holds"),
-  );
+async function newestIcp(stream) {
+  const { items } = await get(["streams", stream.name, "invariance"]);
+  if (!items.length) return empty("No result yet", "ICP needs covariates, and enough blocks to compare.");
+  // A rejected model has no intervals, so the last ones that there were follow it.
+  const shown = [items[0], items[0].rejected && items.find((icp) => Object.keys(icp.intervals).length)];
+  return shown.filter(Boolean).map((icp, earlier) => [
+    h(
+      "h3.subheading",
+      `${earlier ? "The last intervals, as of" : "As of"} ${format.label(icp.time)}`,
+      icp.rejected && badge("warn", "No set holds"),
+    ),
+    icpResult(icp),
+  ]);
 }
 
 async function gammaCurve(stream) {
@@ -117,7 +136,7 @@ export async function invarianceTab(route, stream) {
       evidenceMap(route, stream),
       choice(route, "blocks", SPANS),
     ),
-    icpCard(stream),
+    card("Invariant causal prediction", "Which inputs give one relation in every environment.", newestIcp(stream)),
     card("The γ trade-off", "Forward risk, against least squares (γ = 1). Lower is better.", gammaCurve(stream)),
   ]);
   return [map, h("div.pair", pair)];

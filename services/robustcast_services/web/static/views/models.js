@@ -6,7 +6,9 @@ import { badge, card, empty, h, pager, paging, table, when } from "../parts.js";
 
 function standing({ live, pinned, events }) {
   if (live) return [badge("good", "Live"), pinned && badge("info", "Pinned")];
-  return events.at(-1)?.action === "refused" ? badge("warn", "Refused") : badge("plain", "Replaced");
+  const last = events.at(-1)?.action ?? "stored";
+  const wasLive = ["promoted", "pinned", "released"].includes(last);
+  return badge(last === "refused" ? "warn" : "plain", wasLive ? "Replaced" : format.words(last));
 }
 
 const COLUMNS = [

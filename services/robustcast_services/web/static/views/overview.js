@@ -59,7 +59,7 @@ export function overviewPage(streams) {
       tile("Last run", when(newest?.started_at), failed ? `${format.count(failed, "job")} failing` : newest ? "no job is failing" : "nothing has run yet"),
     ),
     card("Streams", ERROR_NOTE, streamTable(streams)),
-    panels.length > 0 && card("Series to look at first", null, worstSeries(panels)),
     open > 0 && card("Open incidents", null, openIncidents(), link(["incidents"], {}, "All incidents")),
+    panels.length > 0 && card("Series to look at first", null, worstSeries(panels)),
   ]);
 }

@@ -4,11 +4,26 @@ import { get } from "../api.js";
 import * as format from "../format.js";
 import { badge, card, empty, h, heading, link, name, pager, paging, table, when } from "../parts.js";
 
+const FACTS = {
+  skipped: (reason) => `skipped: ${reason}`,
+  rows: (rows) => `${format.count(rows, "row")} stored`,
+  revised: (rows) => `${format.number(rows)} revised`,
+  blocks: (blocks) => format.count(blocks, "new block"),
+  relearnt_blocks: (blocks) => `${format.number(blocks)} learnt again`,
+  version: (version) => `model v${version}`,
+  refused: (reason) => `refused: ${reason}`,
+  issue: (issue) => `forecast #${issue}`,
+  opened: (incidents) => `${format.count(incidents, "incident")} opened`,
+  resolved: (incidents) => `${format.number(incidents)} resolved`,
+};
+
 function outcome({ error, details }) {
   if (error) return h("span.error", error);
-  const fact = ([key, value]) =>
-    Array.isArray(value) ? value.join(" ") : value != null && `${format.words(key)} ${value}`;
-  return h("span.quiet", Object.entries(details).map(fact).filter(Boolean).join(" · "));
+  const facts = Object.entries(FACTS).flatMap(([key, say]) => (details[key] ? say(details[key]) : []));
+  return [
+    facts.length ? facts.join(", ") : h("span.quiet", "nothing new"),
+    details.notes?.map((note) => h("small", note)),
+  ];
 }
 
 const status = (run) => [

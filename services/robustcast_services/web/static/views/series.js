@@ -5,11 +5,11 @@ import * as format from "../format.js";
 import { badge, card, changed, empty, go, h, link, name, pager, paging, table } from "../parts.js";
 
 export const ERROR_NOTE =
-  "Recent error is the RMSE of the last 7 blocks. Only one block in ten is usually worse than 1×.";
+  "Recent error is the RMSE of the last 7 blocks. A bad block is one at the rolling 0.9 quantile.";
 
 function ratioBar(ratio) {
   if (ratio == null) return format.ABSENT;
-  const tone = ratio > 2 ? "bad" : ratio > 1 ? "warn" : "info";
+  const tone = ratio > 2 ? "bad" : ratio > 1.25 ? "warn" : "info";
   const fill = h("i", { style: { width: `${Math.min(100, ratio * 40)}%` } });
   return [`${ratio < 10 ? ratio.toFixed(2) : format.number(ratio)}×`, h(`span.bar.${tone}`, fill)];
 }

@@ -21,6 +21,7 @@ function incidentMarks(incidents, series) {
       to: incident.closed ? format.seconds(incident.closed) : Infinity,
       tone: incidentTone(incident),
       text: KINDS[incident.kind],
+      fact: [KINDS[incident.kind], `#${incident.id}`],
     }));
 }
 
@@ -45,7 +46,7 @@ async function forecastChart(stream, series) {
         { text: "Actual", tone: "text", width: 1.25, value: field("actual") },
       ],
       bands: [band(80, 0.2), band(95, 0.12)],
-      marks: stream.forecast ? [{ from: origin, tone: "muted", text: "Forecast in force" }] : [],
+      marks: stream.forecast ? [{ from: origin, to: Infinity, tone: "muted", text: "Forecast in force" }] : [],
       timezone: stream.timezone,
       height: 260,
     }),
@@ -74,23 +75,36 @@ function riskChart(stream, blocks, marks, log) {
   });
 }
 
-function tiles(stream, newest = {}) {
-  const { model } = stream;
-  const [q90, unanchored] = [newest.q90, newest.unanchored_q90].map(format.root).map(format.number);
+function tiles({ invariance, model }, newest = {}) {
+  const figure = (caption, value, show, note) =>
+    tile(caption, show(value), value == null ? "not measured yet" : note);
+  const rmse = (risk) => format.number(format.root(risk));
+  const guarded = `1 is usual; γ guards up to ${format.gamma(newest.gamma)}`;
   return h(
     "div.tiles",
-    tile("Invariance", ...INVARIANCE[stream.invariance]),
-    tile("Error of a bad block (q90)", q90, `${unanchored} at γ = 1`),
-    tile("In the 80% band", format.percent(newest.coverage_80), `${format.percent(newest.coverage_95)} in the 95% band`),
-    tile("Present shift", format.number(newest.shift), model ? `γ guards up to ${format.gamma(model.gamma)}` : "1 is usual"),
-    tile("Live model", model ? `v${model.version}` : format.ABSENT, !model ? "none fitted yet" : model.pinned ? "pinned by a rollback" : "follows each refit"),
+    tile("Invariance", ...INVARIANCE[invariance]),
+    figure("Error of a bad block (q90)", newest.q90, rmse, `${rmse(newest.unanchored_q90)} at γ = 1`),
+    figure("In the 80% band", newest.coverage_80, format.percent, `${format.percent(newest.coverage_95)} in the 95% band`),
+    figure("Present shift", newest.shift, format.number, guarded),
+    model
+      ? tile("Live model", `v${model.version}`, model.pinned ? "pinned by a rollback" : "follows each refit")
+      : tile("Live model", format.ABSENT, "none fitted yet"),
   );
 }
 
-function banner(incident) {
-  const title = h("strong", KINDS[incident.kind]);
-  const target = { href: href(["incidents", incident.id]) };
-  return h(`a.banner.${incidentTone(incident)}`, target, title, h("span", incident.message));
+/** The open incident that is most to the point, and how many more there are. */
+function banner(stream, incidents, series) {
+  const urgent = incidents.filter((incident) => incident.pages && incident.status !== "resolved");
+  if (!urgent.length) return null;
+  const first = urgent.find((incident) => incident.series.includes(series)) ?? urgent[0];
+  const more = stream.open_incidents - 1;
+  return h(
+    "a.banner.bad",
+    { href: href(["incidents", first.id]) },
+    h("strong", KINDS[first.kind]),
+    h("span", first.message),
+    more > 0 && h("small", `${format.number(more)} more open`),
+  );
 }
 
 function seriesPicker(route, stream, ranked, series) {
@@ -113,15 +127,14 @@ export async function summaryTab(route, stream) {
     get(["incidents"], { stream: stream.name, limit: 200 }),
   ]);
   const series = chosen ?? ranked.items[0]?.name;
-  const urgent = incidents.items.filter((i) => i.pages && i.status !== "resolved");
   const scope = stream.series_count > 1 ? ` for ${chosen ?? "all series"}` : "";
   const log = route.query.scale === "log";
   return Promise.all([
-    urgent.filter((i) => chosen == null || !i.series.length || i.series.includes(chosen)).slice(0, 2).map(banner),
+    banner(stream, incidents.items, series),
     tiles(stream, blocks.items[0]),
     card(
       "Forecast against actual",
-      "Every past forecast was made before its block was learnt.",
+      "Up to the forecast in force, each block is shown as it was forecast before it was learnt.",
       forecastChart(stream, series),
       seriesPicker(route, stream, ranked.items, series),
     ),

@@ -1,0 +1,167 @@
+"""Reading a forecast beside an empty route, and how long the dashboard's requests take.
+
+    python benchmarks/web.py [--series 5000] [--seconds 2]
+
+Needs wrk (Debian: wrk). The server is one process, as under `robustcast serve`, and refits run in
+a thread of it. The empty route is matched first, so it pays for no routing.
+"""
+
+import argparse
+import multiprocessing
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from datetime import date, timedelta
+from itertools import count
+from multiprocessing.synchronize import Event
+from pathlib import Path
+from statistics import median
+from threading import Thread
+
+import httpx
+import numpy as np
+import polars as pl
+import uvicorn
+from fastapi import Response
+
+from robustcast_services.config import Config, parse_config
+from robustcast_services.cycle import Cycle
+from robustcast_services.store.database import Store
+from robustcast_services.web.app import create_app
+
+BIKE = Path(__file__).resolve().parents[2] / "shared/data/bike/hour.csv"
+DAYS, HORIZON, ROUNDS = 365, 14, 7
+READS = {
+    "bike, 24 rows": "/api/streams/bike/forecast",
+    "one series of the panel, 14 rows": "/api/streams/panel/forecast?series=shop-0001",
+    "a page of the panel, 1,000 rows": "/api/streams/panel/forecast",
+}
+DASHBOARD = (
+    "/api/streams",
+    "/api/streams/panel/series?limit=25",
+    "/api/streams/panel/timeline?series=shop-0001&periods=84",
+    "/api/streams/panel/risk?series=shop-0001&limit=120",
+    "/api/streams/panel/evidence?blocks=120",
+    "/api/incidents?stream=panel&limit=200",
+)
+
+
+def write_panel(file: Path, series: int) -> None:
+    """Daily sales that depend on price. Ten shops break in the last ten days."""
+    random, shape = np.random.default_rng(0), (series, DAYS + HORIZON)
+    day = np.arange(shape[1])
+    price = 10 + random.normal(size=shape)
+    broken = np.outer(np.arange(series) < 10, day >= DAYS - 10)
+    shape_of_demand = 100 + 10 * (day % 7 > 4) - (3 + 3 * broken) * price
+    sales = random.lognormal(0, 0.7, (series, 1)) * random.normal(shape_of_demand, 3)
+    first = date(2025, 1, 1)
+    days = pl.date_range(first, first + timedelta(days=shape[1] - 1), eager=True)
+    shops = pl.Series([f"shop-{number:04}" for number in range(series)])
+    pl.DataFrame(
+        {
+            "shop": shops.gather(np.repeat(np.arange(series), shape[1])),
+            "day": days.gather(np.tile(day, series)),
+            "price": price.ravel(),
+            "sales": pl.Series(np.where(day < DAYS, sales, np.nan).ravel(), nan_to_null=True),
+        }
+    ).write_parquet(file)
+
+
+def configure(folder: Path) -> Config:
+    weather = ["temp", "atemp", "hum", "windspeed", "weathersit", "workingday", "holiday"]
+    streams = {
+        "bike": {
+            "horizon": 24,
+            "columns": {"time": ["dteday", "hr"], "target": "cnt", "known": weather},
+            "sources": [{"path": str(BIKE)}],
+        },
+        "panel": {
+            "horizon": HORIZON,
+            "columns": {"time": "day", "target": "sales", "series": "shop", "known": "price"},
+            "sources": [{"path": "panel.parquet"}],
+        },
+    }
+    config = parse_config({"streams": streams}, folder / "robustcast.toml")
+    return config.model_copy(update={"store": f"sqlite:///{folder}/robustcast.db"})
+
+
+def run_cycle(store: Store, config: Config, stream: str, name: str) -> None:
+    cycle = Cycle(store, config, config.streams[stream].model_copy(update={"name": name}))
+    cycle.run()
+    for failure in cycle.failures.values():
+        raise failure
+
+
+def serve(folder: Path, listener: socket.socket, refitting: Event) -> None:
+    config = configure(folder)
+    store = Store(config.store)
+    app = create_app(store, config)
+
+    @app.get("/empty")
+    async def empty() -> Response:
+        return Response()
+
+    def refit_forever() -> None:
+        refitting.wait()
+        # Under a new name each time, so that every cycle learns two years from the start.
+        for number in count():
+            run_cycle(store, config, "bike", f"bike-{number}")
+
+    app.router.routes.insert(0, app.router.routes.pop())
+    Thread(target=refit_forever, daemon=True).start()
+    settings = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False)
+    uvicorn.Server(settings).run([listener])
+
+
+def rate(url: str, seconds: int) -> float:
+    command = ["wrk", "--threads=1", "--connections=16", f"--duration={seconds}s", url]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    if "Non-2xx" in report:
+        raise RuntimeError(report)
+    return float(re.findall(r"Requests/sec:\s+(\S+)", report)[0])
+
+
+def compare(address: str, condition: str, seconds: int) -> None:
+    """The routes take turns, so that a change in the machine's load reaches them all."""
+    paths = ["/empty", *READS.values()]
+    rates = np.array([[rate(address + path, seconds) for path in paths] for _ in range(ROUNDS)])
+    empty, *reads = rates.mean(axis=0)
+    for name, read in zip(READS, reads, strict=True):
+        print(f"| {condition} | {name} | {read:,.0f} | {empty:,.0f} | {read / empty:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--series", type=int, default=5000)
+    parser.add_argument("--seconds", type=int, default=2)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as listener:
+        folder, address = Path(name), f"http://127.0.0.1:{listener.getsockname()[1]}"
+        write_panel(folder / "panel.parquet", options.series)
+        config = configure(folder)
+        with Store(config.store) as store:
+            for stream in config.streams:
+                run_cycle(store, config, stream, stream)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        processes = multiprocessing.get_context("spawn")
+        refitting = processes.Event()
+        server = processes.Process(target=serve, args=(folder, listener, refitting), daemon=True)
+        server.start()
+        with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
+            print(f"| request, {options.series:,} series | median, ms |\n|---|---|")
+            for path in DASHBOARD:
+                times = [client.get(path).raise_for_status().elapsed for _ in range(9)]
+                print(f"| `{path}` | {median(times).total_seconds() * 1000:.0f} |")
+        print("\n| server | forecast | reads/s | empty route/s | ratio |\n|---|---|---|---|---|")
+        compare(address, "idle", options.seconds)
+        refitting.set()
+        time.sleep(5)
+        compare(address, "refitting", options.seconds)
+        server.kill()
+        server.join()
+
+
+if __name__ == "__main__":
+    main()
