@@ -25,7 +25,7 @@ app = typer.Typer(help="List, acknowledge and silence incidents, and test the no
 
 Number = Annotated[int, typer.Argument(metavar="ID", help="The incident's number.")]
 OpenOption = Annotated[bool, typer.Option("--open", help="Only those not yet resolved.")]
-LimitOption = Annotated[int, typer.Option(min=1, max=10**9, help="The most to list.")]
+LimitOption = Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="The most to list.")]
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _LISTED = 50
 

@@ -19,6 +19,8 @@ SLACK_PAUSE = 1.0
 """Seconds between messages: Slack takes about one a second."""
 
 _log = logging.getLogger(__name__)
+# Where no logging is set up, as in `robustcast run`, the caller prints the errors.
+_log.addHandler(logging.NullHandler())
 
 
 @dataclass
@@ -57,7 +59,7 @@ def _drain(
     store: Store, config: Config, notifier: Notifier, now: datetime, outcome: Delivery
 ) -> None:
     with store.read() as connection:
-        waiting = outbox.pending(connection, notifier.name)
+        waiting = outbox.pending(connection, notifier.name, config.streams)
     held_up: set[int] = set()
     pause = 0.0
     for message in waiting:
@@ -66,7 +68,7 @@ def _drain(
             continue
         with store.read() as connection:
             incident = incidents.find(connection, message.incident_id)
-            if incident is None or incident.stream not in config.streams:
+            if incident is None:
                 continue
             notice = compose(connection, message, incident)
         if _is_unwanted(notifier, notice, now):

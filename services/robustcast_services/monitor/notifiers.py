@@ -88,9 +88,12 @@ def _to_alertmanager(notifier: Alertmanager, notice: Notice, now: datetime) -> N
     }
     if link := notice.link(notifier.dashboard_url):
         alert["generatorURL"] = link
-    if incident.silenced_until:
-        _copy_silence(api, headers, labels, incident.resolved_at or incident.silenced_until, now)
+    # A silence starts before its alert and ends after it, so that no page slips through.
+    if incident.silenced_until and not incident.resolved_at:
+        _copy_silence(api, headers, labels, incident.silenced_until, now)
     call("POST", f"{api}/alerts", headers, json=[alert])
+    if incident.silenced_until and incident.resolved_at:
+        _copy_silence(api, headers, labels, incident.resolved_at, now)
 
 
 def _copy_silence(

@@ -18,7 +18,14 @@ def _shaped(pattern: str, remedy: str) -> AfterValidator:
 VariableName = Annotated[
     str, _shaped(r"[A-Za-z_]\w*", "give the name of an environment variable, not its value")
 ]
-Mailbox = Annotated[str, _shaped(r"[ -~]+@[ -~]+", "give an address such as ops@example.org")]
+_ADDRESS = r"[A-Za-z0-9_][A-Za-z0-9_.+'=-]*@[A-Za-z0-9][A-Za-z0-9.-]*"
+Mailbox = Annotated[
+    str,
+    _shaped(
+        rf"{_ADDRESS}|\w[\w ]* <{_ADDRESS}>",
+        "give one address, such as ops@example.org or Forecasts <ops@example.org>",
+    ),
+]
 PlainUrl = Annotated[
     str,
     _shaped(

@@ -1,5 +1,6 @@
 """Messages to notifiers, queued in the transaction that changes their incident."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -91,9 +92,10 @@ def newest_about(connection: Connection, incident_id: int) -> dict[str, Message]
     return {message.notifier: message for message in about(connection, incident_id)}
 
 
-def pending(connection: Connection, notifier: str) -> list[Message]:
-    """Oldest first."""
+def pending(connection: Connection, notifier: str, streams: Iterable[str]) -> list[Message]:
+    """What waits to be said about these streams, oldest first."""
     query = select(outbox).filter_by(status=PENDING, notifier=notifier).order_by(outbox.c.id)
+    query = query.join(incidents).where(incidents.c.stream.in_(list(streams)))
     return [Message(*row) for row in connection.execute(query)]
 
 

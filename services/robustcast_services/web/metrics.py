@@ -100,7 +100,8 @@ def _samples(connection: Connection, config: Config) -> Iterator[Sample]:
         for kind, count in kinds.items():
             yield "notifiers", (stream.name, kind), count
     for notifier in config.notifiers:
-        yield "outbox_pending", (notifier.name,), len(outbox.pending(connection, notifier.name))
+        waiting = outbox.pending(connection, notifier.name, config.streams)
+        yield "outbox_pending", (notifier.name,), len(waiting)
         if last := outbox.last_tried(connection, notifier.name):
             yield "notifier_failing", (notifier.name,), last.error is not None
 

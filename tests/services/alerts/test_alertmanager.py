@@ -56,6 +56,9 @@ def test_a_silence_is_copied_changed_and_ended(sqlite_store, alertmanager):
             incidents.silence(connection, number, end, now())
         for _ in range(2):
             assert deliver(sqlite_store, config, now()).errors == []
+        return active_silences()
+
+    def active_silences():
         silences = alertmanager.client.get("/api/v2/silences").json()
         active = [each for each in silences if each["status"]["state"] == "active"]
         return [datetime.fromisoformat(each["endsAt"]) for each in active]
@@ -68,3 +71,7 @@ def test_a_silence_is_copied_changed_and_ended(sqlite_store, alertmanager):
         assert alertmanager.states() == ["suppressed"]
         assert silence_until(None) == []
         assert alertmanager.states() == ["active"]
+        silence_until(start + DAY)
+        report(sqlite_store, config, now(), closed=START + DAY)
+        deliver(sqlite_store, config, now())
+        assert alertmanager.alerts() == active_silences() == []

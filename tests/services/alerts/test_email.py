@@ -13,7 +13,12 @@ from tests.services.alerts.world import HOUR, NOW, configure, report
 from tests.services.postgres import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:aiosmtpd")
-EMAIL = {"kind": "email", "host": "127.0.0.1", "sender": "rc@example.org", "to": ["a@example.org"]}
+EMAIL = {
+    "kind": "email",
+    "host": "127.0.0.1",
+    "sender": "Prévisions <rc@example.org>",
+    "to": ["a@example.org"],
+}
 
 
 class Mailbox:
@@ -83,6 +88,12 @@ def test_a_server_without_encryption_gets_no_password(authority, sqlite_store, m
     assert mailbox.passwords == mailbox.mails == []
     with pytest.raises(InputError, match="never sent in the clear"):
         configure(EMAIL | {"security": "none", "username": "me"})
+
+
+@pytest.mark.parametrize("address", ["a@[", "a@example.org, b@example.org", "a@b\nBcc: c@d", "ops"])
+def test_what_is_not_one_address_is_refused(address):
+    with pytest.raises(InputError, match="give one address"):
+        configure(EMAIL | {"to": [address]})
 
 
 @pytest.mark.parametrize("reply, arrive", [("451 Try later", 1), ("554 Never", 0)])
