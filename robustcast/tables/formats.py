@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import logging
 import math
 import re
 import zipfile
@@ -88,7 +89,7 @@ def _from_pandas(column: Any) -> pl.Series:
     """Go through numpy, so that pyarrow need not be installed."""
     if str(column.dtype).startswith("period"):
         column = column.dt.to_timestamp()
-    if column.dtype.kind == "M":
+    if column.dtype.kind == "M" and not str(column.dtype).startswith(("date32", "date64")):
         zone = column.dt.tz
         naive = column if zone is None else column.dt.tz_convert(None)
         times = pl.Series(naive.to_numpy(dtype="datetime64[us]"))
@@ -143,6 +144,9 @@ def _read(
     except InputError:
         raise
     except _DAMAGE as error:
+        if "time zone" in str(error):
+            remedy = "Save its times in UTC or in a named zone, such as Asia/Kolkata."
+            raise InputError(f"{name} has a time zone that cannot be read. {remedy}") from None
         reason = str(error).partition("\n")[0][:120]
         raise InputError(f"{name} is damaged or cut off ({reason}). Export it again.") from None
 
@@ -207,6 +211,8 @@ def _check_sheet_sizes(name: str, workbook: zipfile.ZipFile) -> None:
 def _read_workbook(name: str, data: bytes, wanted: Wanted) -> Raw:
     import fastexcel
 
+    # It warns of every empty column.
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)
     try:
         book = fastexcel.read_excel(data)
         if wanted.sheet is not None and wanted.sheet not in book.sheet_names:

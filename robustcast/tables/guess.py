@@ -11,13 +11,17 @@ import polars as pl
 from robustcast.core.errors import InputError
 from robustcast.tables.cells import CellReader, as_text
 from robustcast.tables.columns import Columns
-from robustcast.tables.raw import Raw, fold, listed, quoted
+from robustcast.tables.raw import Raw, fold, is_plain, listed, quoted
 from robustcast.tables.rows import drop_blank_rows, prepare
 from robustcast.tables.spellings import parse_clock
 from robustcast.tables.times import PART_NAMES, looks_like_time, part_named
 
 _TARGET_NAMES = ("target", "y", "value")
 _TIME_NAME = re.compile(r"date|time|period|^(ds|ts|t|day|week|month|quarter|year)$")
+_YEAR = re.compile(r"\s*[12]\d{3}(\.0)?\s*")
+# A spreadsheet's serial number from 1995 to 2036, or run-together digits.
+_NUMERIC_DATE = re.compile(r"(3[5-9]|4\d)\d{3}(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d")
+_DOTTED = re.compile(r"[012]?\d\.[0-5]\d")
 _SAMPLE_ROWS = 2000
 _SAMPLE_TIMES = 50
 _KEY_CANDIDATES = 10
@@ -39,7 +43,7 @@ def guess_columns(raws: Sequence[Raw], settings: dict[str, Any]) -> Columns:
         for name in raw.names
         if name != "*"
         and all(other.find(name) for other in raws if other.header)
-        and not raw.frame.schema[name].is_nested()
+        and is_plain(raw.frame.schema[name])
     ]
     periods = [name for name in names if looks_like_time(name)]
     if len(periods) >= max(2, len(names) / 3) and not settings.get("time"):
@@ -79,10 +83,17 @@ def _guess_time(raw: Raw, names: list[str]) -> tuple[str, ...]:
 
     def is_clock(cell: str) -> bool:
         clock = cell.strip().lower().removeprefix("1899-12-31 ").removesuffix(".000")
-        return ":" in clock and parse_clock(clock) is not None
+        dotted = clock.count(".") == 2 and not looks_like_time(clock)
+        return (":" in clock or dotted) and parse_clock(clock) is not None
 
     parts = {part_named(name): name for name in reversed(names)}
     clocks = [name for name in names if _mostly(raw, name, is_clock)][:1]
+    clocks = (
+        clocks
+        or [
+            name for name in names if "time" in fold(name) and _mostly(raw, name, _DOTTED.fullmatch)
+        ][:1]
+    )
     clocks = clocks or [parts[part] for part in list(PART_NAMES)[-3:] if part in parts]
     dates = [
         name
@@ -90,12 +101,13 @@ def _guess_time(raw: Raw, names: list[str]) -> tuple[str, ...]:
         if name not in clocks
         and (raw.frame.schema[name] in (pl.Date, pl.Datetime) or _mostly(raw, name, is_date))
     ]
-    if not dates and "year" in parts:
+    if not dates and "year" in parts and _mostly(raw, parts["year"], _YEAR.fullmatch):
         within = next((p for p in ("month", "week", "quarter", "day of year") if p in parts), None)
         steps = ["year", within or "", *(["day"] if within in ("month", None) else [])]
         calendar = [parts[step] for step in steps if step in parts]
         return (*calendar, *(clocks if "day" in parts or within == "day of year" else []))
     dates = dates or [n for n in names if _TIME_NAME.search(fold(n)) and n not in clocks]
+    dates = dates or [name for name in names if _mostly(raw, name, _NUMERIC_DATE.fullmatch)][:1]
     if not dates:
         raise InputError(
             f"No column of {raw.name} looks like a time. Name one with --time; the columns are "

@@ -24,6 +24,12 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\ufeff]+|^#", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_plain(dtype: pl.DataType) -> bool:
+    """Whether each cell of this type is one number, time or text."""
+    simple = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null)
+    return dtype.is_numeric() or dtype.is_temporal() or dtype in simple
+
+
 def quoted(value: object) -> str:
     """A cell, short and printable enough for a message."""
     text = str(value)
@@ -116,10 +122,10 @@ class Raw:
                 f"Its columns are {listed(map(quoted, filter(None, self.header)), 25)}. {remedy}"
             )
         cells = self.frame[found]
-        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        if not is_plain(cells.dtype):
             raise InputError(
-                f"{self.name}: column {quoted(found)} holds lists, records or bytes. "
-                "Give it one number or text in each row."
+                f"{self.name}: column {quoted(found)} holds lists, records, bytes or objects. "
+                "Give it one number, date or text in each row."
             )
         return cells
 

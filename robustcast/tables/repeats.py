@@ -100,6 +100,8 @@ def _refuse_conflicts(
     remedy = "Correct them, or combine them with --repeats mean, sum, min or max."
     if others * 2 > conflicts[PERIOD].n_unique() > 2:
         remedy += " If a column tells these rows apart, add it to --series or --time."
+    elif (time := first[TIME][0]).tzinfo is None and time.weekday() == 6 and 1 <= time.hour <= 3:
+        remedy += " If the clocks went back then, set --timezone and --repeated-hour order."
     raise InputError(
         f"{place_of(first, raws)}: {quoted(columns.target)}{series} has different values for "
         f"{first[TIME][0]} ({values})"

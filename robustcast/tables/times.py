@@ -134,7 +134,7 @@ def _whole(raw: Raw, cells: pl.Series, dayfirst: bool | None) -> Stamps:
         _numbers(sample).count() * 2 > len(sample)
         and not sample.str.contains(r"^\d{4}\.[01][1-9]$").any()
     ):
-        return _from_numbers(_numbers(cells))
+        return _from_numbers(raw, _numbers(cells))
     text = as_text(cells)
     for pattern, layout in _ISO.items():
         if re.fullmatch(pattern, sample[0]):
@@ -148,12 +148,13 @@ def _in_utc(wall: pl.Series) -> Stamps:
     return Stamps(wall, pl.zeros(len(wall), pl.Int32, eager=True))
 
 
-def _from_numbers(numbers: pl.Series) -> Stamps:
+def _from_numbers(raw: Raw, numbers: pl.Series) -> Stamps:
     """Years, run-together digits, spreadsheet serial numbers or time since 1970."""
     values = numbers.to_numpy()
     typical = float(numbers.median() or 0)  # type: ignore[arg-type]
     digits = len(f"{typical:.0f}")
     if 5_000 <= typical < 100_000:
+        raw.notes.append(f"Read the numbers in {quoted(numbers.name)} as a spreadsheet's dates.")
         seconds = np.where(
             (values >= 367) & (values < 110_000), values + _SPREADSHEET_EPOCH, np.nan
         )

@@ -121,6 +121,7 @@ def test_every_way_of_saving_gives_the_same_table(load, form):
         ("t;y\n2024-01-01;1.234\n2024-01-02;987\n", "line 2.*--decimal"),
         ('{"t": "2024-01-01", "y": 1}\n{"t": \n', "line 2: this is not JSON"),
         ('{"t": "2024-01-01", "y": [1]}\n', "holds lists"),
+        (pd.DataFrame({"t": [pd.Period("2024-01")], "y": 1}).to_parquet(), "one number, date"),
         ("<!DOCTYPE html><p>Sign in", "web page"),
         (gzip.compress(CSV.encode())[:-20], "damaged or cut off"),
         (parquet(FRAME)[:-20], "damaged or cut off"),
@@ -226,6 +227,8 @@ def test_frames_give_what_files_give():
         periods,
     ):
         assert tidy(given, columns).frame.rows() == EXPECTED
+    arrow = FRAME.to_pandas(use_pyarrow_extension_array=True)
+    assert tidy(arrow, columns).frame.rows() == EXPECTED
     assert FRAME.rows() == [tuple(row) for row in ROWS]
 
 

@@ -77,6 +77,16 @@ def test_the_service_names_series_as_init_did(sales, split):
     assert collect(stream).frame.equals(read_table("a-*.csv", stream.columns).frame)
 
 
+@pytest.mark.parametrize("clock", ["%H.%M.%S", "%H.%M", "%I:%M %p", "%H:%M"])
+def test_a_clock_column_joins_the_date(clock):
+    times = pd.date_range("2024-03-12", periods=150, freq="30min")
+    frame = pd.DataFrame({"Date": times.strftime("%d.%m.%y"), "Time": times.strftime(clock)})
+    frame.assign(kW=np.arange(150) / 4).to_csv("meter.csv", sep=";", decimal=",", index=False)
+    output = init("meter.csv").output
+    assert "--time Date,Time --target kW --horizon 48" in output
+    assert "150 values in 1 half-hourly series, from 2024-03-12 00:00" in output
+
+
 def test_another_configuration_is_never_replaced_unasked():
     init("sales.csv")
     edited = CONFIG.read_text() + "# mine\n"

@@ -227,6 +227,8 @@ def test_the_repeated_hour_without_offsets_needs_a_rule(load_times):
     local = [time[:-6] for time in AUTUMN]
     with pytest.raises(InputError, match=r"lines 3 and 4.*--repeated-hour"):
         load_times(local, timezone="Europe/Berlin")
+    with pytest.raises(InputError, match=r"lines 3 and 4.*--timezone"):
+        load_times(local)
     rule = {"timezone": "Europe/Berlin", "repeated_hour": "order"}
     assert load_times(local, **rule).frame.equals(load_times(AUTUMN).frame)
     assert load_times(local[::-1], **rule).frame[TARGET].to_list() == [3, 2, 1, 0]

@@ -27,7 +27,7 @@ def init(
     column_settings: dict[str, Any],
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[DATA]...", help="Files, folders or patterns.", show_default=False),
+        typer.Argument(metavar="DATA", help="Files, folders or patterns.", show_default=False),
     ] = None,
     horizon: Annotated[
         int | None, typer.Option(min=1, help="How many periods ahead. Default: by the frequency.")

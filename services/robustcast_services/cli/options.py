@@ -13,7 +13,7 @@ from robustcast.tables.columns import Columns
 Data = Annotated[
     list[str],
     typer.Argument(
-        metavar="DATA...",
+        metavar="DATA",
         help="Files, folders or patterns: CSV, TSV, Parquet, JSON Lines, xlsx, gzip or zip.",
         show_default=False,
     ),
