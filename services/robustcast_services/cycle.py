@@ -18,9 +18,9 @@ from robustcast_services.monitor.watch import job_failed, job_succeeded, watch
 from robustcast_services.roles import Job, lock_name
 from robustcast_services.store import observations, runs
 from robustcast_services.store.database import Store
-from robustcast_services.trainer.learn import Progress
 from robustcast_services.trainer.publish import publish
 from robustcast_services.trainer.refit import refit
+from robustcast_services.trainer.view import Progress
 
 Clock = Callable[[], datetime]
 

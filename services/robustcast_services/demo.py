@@ -10,7 +10,7 @@ from robustcast.core.arrays import Floats
 from robustcast_services.config import Config, parse_config
 from robustcast_services.cycle import Cycle
 from robustcast_services.store.database import Store, sqlite_url
-from robustcast_services.trainer.learn import Progress
+from robustcast_services.trainer.view import Progress
 
 STREAM = "simulated-pollution"
 CITIES = ("Northport", "Midvale", "Southgate")

@@ -32,7 +32,14 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
         f"robustcast_services.{module}"
-        for module in ("cli.app", "logs", "monitor.backlog", "scheduler", "web.app")
+        for module in (
+            "cli.app",
+            "logs",
+            "monitor.backlog",
+            "scheduler",
+            "trainer.learn",
+            "web.app",
+        )
     ]
     + ["uvicorn", "psycopg", "tests.services.disturbances"]
 )
@@ -187,8 +194,8 @@ class Site:
                 expected = risk.blocks(calm_connection, "shops")
             assert_frame_equal(risk.blocks(connection, "shops"), expected, rel_tol=1e-6)
         return (
-            f"all {SHOPS * self.days} acknowledged targets kept, {len(issues)} forecasts each whole "
-            "and issued once, the last forecast and every block's risk as in an undisturbed run"
+            f"all {SHOPS * self.days} acknowledged targets kept, {len(issues)} forecasts "
+            "each whole and issued once, the last of them and every block's risk as if undisturbed"
         )
 
     def _running(self):

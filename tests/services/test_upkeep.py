@@ -1,9 +1,13 @@
+import re
+import tomllib
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
-from sqlalchemy import inspect
+from sqlalchemy import inspect, text
 
 from robustcast.core.errors import InputError
+from robustcast_services.config import parse_config
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.backup import all_tables, back_up, restore
 from robustcast_services.store.database import Store, sqlite_url
@@ -72,3 +76,21 @@ def test_pruning_keeps_what_is_in_force(store, tmp_path):
         assert all(runs.latest(connection, "shops", job) for job in runs.JOBS)
     shops.run(export(SALES, 34))
     assert (shops.details["refit"]["version"], shops.live().model.version) == (5, 2)
+
+
+def test_the_manual_s_queries_run_and_its_configuration_loads(store, tmp_path):
+    def examples(page, language):
+        page = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+        return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+
+    shops = Shops(store, tmp_path)
+    shops.run(export(SALES, 30))
+    shops.run(as_of=20)
+    with store.read() as connection:
+        in_force, jobs = (
+            connection.execute(text(query)).all() for query in examples("operations.md", "sql")
+        )
+    assert [row.forecast for row in in_force] == shops.forecast()["forecast"].to_list()
+    assert [row.slots for row in jobs] == [2] * 4
+    [settings] = examples("configuration.md", "toml")
+    assert parse_config(tomllib.loads(settings)).streams["rentals"].schedule.refit == "10 3 * * *"

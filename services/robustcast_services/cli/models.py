@@ -1,7 +1,7 @@
 """`robustcast models` and `robustcast rollback`."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ def models(
     from robustcast_services.cli.output import print_json, print_rows
     from robustcast_services.store import models as stored
 
-    listed = []
+    listed: list[dict[str, Any]] = []
     names = stream_names(config_path, stream)
     with open_store(config_path) as store, store.read() as connection:
         for name in names:

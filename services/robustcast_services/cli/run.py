@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from robustcast_services.config import Config
     from robustcast_services.cycle import Cycle
+    from robustcast_services.store.database import Store
 
 
 def run(
@@ -34,7 +35,6 @@ def run(
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Run one cycle: ingest, refit, forecast and monitor."""
-    from robustcast.tables.write import write_table
     from robustcast_services.cli import output
     from robustcast_services.config import load_config
     from robustcast_services.cycle import Cycle, utc_now
@@ -59,11 +59,13 @@ def run(
                 cycle = Cycle(store, config, config.streams[name], as_of, progress=progress)
                 cycle.run(jobs)
             reports[name], frame = _report(cycle)
-            frames |= {} if frame is None else {name: frame}
+            if frame is not None:
+                frames[name] = frame
             failures += [(name, error) for error in cycle.failures.values()]
-        deliver(store, config, utc_now())
-    if out and frames:
-        write_table(_together(frames, len(names)), out)
+        undelivered = deliver(store, config, utc_now()).errors
+        if out and frames:
+            _write(store, frames, out, with_stream=len(names) > 1)
+    output.print_notes(undelivered)
     if as_json:
         output.print_json({"streams": reports})
     else:
@@ -118,17 +120,26 @@ def _report(cycle: "Cycle") -> tuple[dict[str, Any], "pl.DataFrame | None"]:
     return report, frame
 
 
-def _together(frames: dict[str, "pl.DataFrame"], stream_count: int) -> "pl.DataFrame":
+def _write(
+    store: "Store", frames: dict[str, "pl.DataFrame"], out: Path, *, with_stream: bool
+) -> None:
     import polars as pl
 
-    if stream_count == 1:
-        return next(iter(frames.values()))
-    named = [frame.select(pl.all(), stream=pl.lit(name)) for name, frame in frames.items()]
-    if len({frame.schema["time"] for frame in named}) > 1:
+    from robustcast.tables.write import write_table
+    from robustcast_services.store import observations
+
+    with store.read() as connection:
+        states = [observations.describe(connection, name) for name in frames]
+    grids = {state.grid for state in states if state}
+    parts = [
+        frame.with_columns(stream=pl.lit(name)) if with_stream else frame
+        for name, frame in frames.items()
+    ]
+    if len({grid.timezone for grid in grids}) > 1:
         # One column cannot hold times of several zones, except as text.
         as_text = pl.col("origin", "time").dt.to_string("iso:strict").str.replace(r"\.0+", "")
-        named = [frame.with_columns(as_text) for frame in named]
-    return pl.concat(named)
+        parts = [part.with_columns(as_text) for part in parts]
+    write_table(pl.concat(parts), out, grids.pop() if len(grids) == 1 else None)
 
 
 def _print_report(name: str, report: dict[str, Any], frame: "pl.DataFrame | None") -> None:

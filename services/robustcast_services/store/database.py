@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError
@@ -153,12 +153,21 @@ def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
 
 
 def _postgres_engine(url: URL) -> Engine:
+    patience = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "5"}
     try:
-        return create_engine(
-            url.update_query_dict({"connect_timeout": "10", **url.query}),
+        engine = create_engine(
+            url.update_query_dict({**patience, **url.query}),
             pool_pre_ping=True,
             max_overflow=40,
             hide_parameters=True,
         )
     except ImportError:
         raise InputError("PostgreSQL needs its driver: install 'robustcast[postgres]'.") from None
+    event.listen(engine, "connect", _prepare_postgres)
+    return engine
+
+
+def _prepare_postgres(connection: Any, record: object) -> None:
+    # By default the server keeps the locks of a machine that has vanished for over two hours.
+    connection.execute("SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 5")
+    connection.commit()

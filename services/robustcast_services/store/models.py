@@ -180,7 +180,9 @@ def roll_back(
         raise InputError(f"{stream!r} has no model yet. Fit one with `robustcast run`.")
     if version is None:
         earlier = select(func.max(model_events.c.version)).filter_by(stream=stream, action=PROMOTED)
-        version = connection.scalar(earlier.where(model_events.c.version < current.model.version))
+        older = select(model_versions.c.version).filter_by(stream=stream)
+        older = older.where(model_versions.c.version < current.model.version)
+        version = connection.scalar(earlier.where(model_events.c.version.in_(older)))
     model = find(connection, stream, version) if version and 0 < version < 2**31 else None
     if model is None:
         wanted = "earlier version" if version is None else f"version {version}"

@@ -1,9 +1,6 @@
 """Bring a stream's learner up to date, from the newest checkpoint that the data still support."""
 
-from collections.abc import Callable
 from datetime import datetime
-from hashlib import sha256
-from importlib.metadata import version
 from time import monotonic
 
 from sqlalchemy import Connection
@@ -15,27 +12,16 @@ from robustcast_services.store import checkpoints, observations, scores
 from robustcast_services.store.checkpoints import Checkpoint
 from robustcast_services.store.database import Store
 from robustcast_services.trainer import spacing
-from robustcast_services.trainer.view import View
-
-Progress = Callable[[float], None]
-"""Told the share done. It may raise to stop the work, which later resumes at a checkpoint."""
+from robustcast_services.trainer.view import Progress, View
 
 _SECONDS_AT_RISK = 30
-_RELEASE = version("robustcast")
-
-
-def recipe(view: View) -> str:
-    """Changes when what was learnt no longer applies. Another release may build other features."""
-    stream = view.stream
-    settings = (_RELEASE, view.grid, stream.columns, stream.horizon, stream.model)
-    return sha256(pack(settings)).hexdigest()[:16]
 
 
 class LearningPass:
     """Reads all that it needs at once, so that no transaction stays open while it learns."""
 
     def __init__(self, connection: Connection, view: View) -> None:
-        self._view, self._recipe = view, recipe(view)
+        self._view, self._recipe = view, view.recipe
         saved = checkpoints.newest_first(connection, view.stream.name)
         usable = [checkpoint for checkpoint in saved if checkpoint.recipe == self._recipe]
         self._outdated = [checkpoint for checkpoint in saved if checkpoint not in usable]

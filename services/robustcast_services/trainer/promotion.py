@@ -4,45 +4,58 @@ The newer model normally should, and a forecast must not depend on how often ref
 run. So the bar is low: only a refit that is broken, or clearly worse, is refused.
 """
 
+import math
 from dataclasses import replace
 
 import polars as pl
+from sqlalchemy import Connection
 
+from robustcast.core.packing import unpack
 from robustcast.forecasting.model import Model
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
+from robustcast_services.store import models
+from robustcast_services.store.models import ModelVersion
+from robustcast_services.trainer.view import View
 
 _CLEARLY = 3
-_MOST_SERIES = 200
 
 
-def objection(candidate: Model, live: Model | None, table: Table, origin: int) -> str | None:
-    """What is wrong with the candidate, judged by both models' forecasts from `origin`."""
-    names = table.frame[SERIES].unique().sort()
-    sample = names.gather_every(-(-names.len() // _MOST_SERIES)).implode()
-    frame = table.frame.filter(pl.col(SERIES).is_in(sample))
-    hidden = pl.col(TIME) >= table.grid.time(origin)
-    inputs = replace(
-        table,
-        frame=frame.with_columns(
-            pl.when(~hidden).then(pl.col(name)) for name in (TARGET, *table.columns.past)
-        ),
-    )
-    proposed = candidate.forecast(inputs, origin).frame
-    if not proposed["forecast"].is_finite().all(ignore_nulls=False):
-        return "Some of its forecasts are not finite."
-    if live is None:
+def objection(
+    connection: Connection, view: View, candidate: Model, live: ModelVersion
+) -> str | None:
+    """What is wrong with the candidate, judged by its forecast of the last horizon."""
+    origin = view.end - candidate.horizon
+    if origin <= view.start:
         return None
-    # Errors count in each series' own spread, so that one lucky forecast cannot set the bar.
-    actual = frame.select(
-        series=SERIES, time=TIME, actual=TARGET, spread=pl.col(TARGET).std().over(SERIES)
-    ).filter(pl.col("spread") > 0)
-    compared = proposed.join(actual, on=("series", "time")).join(
-        live.forecast(inputs, origin).frame, on=("series", "time"), suffix="_live"
-    )
-    new, old = compared.select(
-        ((pl.col(name) - pl.col("actual")).abs() / pl.col("spread")).mean().alias(name)
-        for name in ("forecast", "forecast_live")
-    ).row(0)
-    if new is not None and old is not None and new > _CLEARLY * max(old, 1):
-        return f"Its recent error is {new:.3g} standard deviations; the live model's is {old:.3g}."
+    table = view.load(connection, candidate.reads_from(origin), view.end)
+    error = _error(candidate, table, origin)
+    if not math.isfinite(error):
+        return "Some of its forecasts are not finite."
+    if error <= _CLEARLY:
+        return None
+    rival, columns = unpack(Model, models.state(connection, live)), table.columns
+    before = tuple(live.known), tuple(live.past), rival.horizon, rival.settings
+    if before != (columns.known, columns.past, candidate.horizon, candidate.settings):
+        # The user has asked for another model.
+        return None
+    bar = _error(rival, table, origin)
+    if error > _CLEARLY * bar:
+        return f"Its recent error is {error:.3g} standard deviations; the live one's {bar:.3g}."
     return None
+
+
+def _error(model: Model, table: Table, origin: int) -> float:
+    """The mean absolute error, in each series' own standard deviations."""
+    is_past = pl.col(TIME) < table.grid.time(origin)
+    known_then = table.frame.with_columns(
+        pl.when(is_past).then(pl.col(name)) for name in (TARGET, *table.columns.past)
+    )
+    forecast = model.forecast(replace(table, frame=known_then), origin).frame
+    if not forecast["forecast"].is_finite().all(ignore_nulls=False):
+        return math.inf
+    actual = table.frame.select(
+        series=SERIES, time=TIME, actual=TARGET, spread=pl.col(TARGET).std().over(SERIES)
+    ).filter(pl.col("time") >= table.grid.time(origin), pl.col("spread") > 0)
+    errors = (pl.col("forecast") - pl.col("actual")).abs() / pl.col("spread")
+    compared = forecast.join(actual, on=("series", "time"))
+    return float(compared.select(errors.mean().fill_null(0)).item())

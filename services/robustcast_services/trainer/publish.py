@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
 from robustcast.core.errors import InputError
 from robustcast.core.packing import unpack
-from robustcast.forecasting.model import Model
 from robustcast.tables.columns import Columns
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
@@ -18,13 +17,16 @@ from robustcast_services.store.database import Store
 from robustcast_services.store.models import ModelVersion
 from robustcast_services.trainer.view import View, take_view
 
+if TYPE_CHECKING:
+    from robustcast.forecasting.model import Model
+
 
 @dataclass(frozen=True)
 class Basis:
     """What a forecast is made from: `model.forecast(table, origin)`."""
 
     version: ModelVersion
-    model: Model
+    model: "Model"
     table: Table
     origin: int
 
@@ -96,6 +98,8 @@ def roll_back(
 
 
 def _basis(connection: Connection, view: View, version: ModelVersion) -> Basis:
+    from robustcast.forecasting.model import Model
+
     model, origin = unpack(Model, models.state(connection, version)), view.origin
     table = view.load(connection, model.reads_from(origin), origin + model.horizon)
     return Basis(version, model, replace(table, columns=_columns(version, view.stream)), origin)

@@ -2,20 +2,19 @@
 
 from datetime import datetime
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
-from robustcast.core.errors import InputError
-from robustcast.core.packing import pack, unpack
-from robustcast.forecasting.model import Model
+from robustcast.core.packing import pack
 from robustcast_services.config import StreamConfig
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.models import Live, ModelVersion
-from robustcast_services.trainer.learn import LearningPass, Progress, recipe
-from robustcast_services.trainer.promotion import objection
-from robustcast_services.trainer.view import View, take_view
+from robustcast_services.trainer.view import Progress, View, take_view
+
+if TYPE_CHECKING:
+    from robustcast.forecasting.model import Model
 
 
 def refit(
@@ -29,11 +28,14 @@ def refit(
         last = runs.latest(connection, stream.name, "refit", runs.SUCCEEDED)
         if last and last.details.get("inputs") == _inputs(connection, view):
             return last.details | {"blocks": 0, "relearnt_blocks": 0}
+        # Only now, as most cycles find nothing new and the kernels are slow to import.
+        from robustcast_services.trainer.learn import LearningPass
+
         learning = LearningPass(connection, view)
     learning.run(store, now, progress)
     model = learning.learner.model()
     state = pack(model)
-    digest = sha256(recipe(view).encode() + state).hexdigest()
+    digest = sha256(view.recipe.encode() + state).hexdigest()
     with store.read() as connection:
         fault = _examine(connection, view, model, digest)
     with store.write(f"models {stream.name}") as connection:
@@ -52,7 +54,7 @@ def _inputs(connection: Connection, view: View) -> str:
     """All that a refit's outcome depends on."""
     live = models.live(connection, view.stream.name)
     standing = live and (live.model.version, live.pinned)
-    return f"{recipe(view)} {view.mark.sequence} {view.mark.as_of} {standing}"
+    return f"{view.recipe} {view.mark.sequence} {view.mark.as_of} {standing}"
 
 
 def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> bool:
@@ -63,27 +65,19 @@ def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> b
     return current is not None and (current.as_of is None or view.as_of < current.as_of)
 
 
-def _examine(connection: Connection, view: View, model: Model, digest: str) -> str | None:
+def _examine(connection: Connection, view: View, model: "Model", digest: str) -> str | None:
+    from robustcast_services.trainer.promotion import objection
+
     live = models.live(connection, view.stream.name)
-    if live is None or live.pinned or _is_replay(connection, view, model.cutoff, live):
+    if live is None or live.pinned or live.model.digest == digest:
         return None
-    if live.model.digest == digest:
+    if _is_replay(connection, view, model.cutoff, live):
         return None
-    rival, columns = unpack(Model, models.state(connection, live.model)), view.stream.columns
-    before = (tuple(live.model.known), tuple(live.model.past), rival.horizon, rival.settings)
-    # After a change of settings, the user has asked for the new model.
-    is_comparable = before == (columns.known, columns.past, model.horizon, model.settings)
-    origin = view.end - model.horizon
-    table = view.load(connection, model.reads_from(origin), view.end)
-    try:
-        return objection(model, rival if is_comparable else None, table, origin)
-    except InputError:
-        # Too little lies before that origin to forecast from, and so to judge by.
-        return None
+    return objection(connection, view, model, live.model)
 
 
 def _register(
-    connection: Connection, view: View, model: Model, state: bytes, digest: str, now: datetime
+    connection: Connection, view: View, model: "Model", state: bytes, digest: str, now: datetime
 ) -> ModelVersion:
     name = view.stream.name
     if known := models.with_digest(connection, name, digest):

@@ -1,16 +1,24 @@
 """A stream's stored observations as they were known at one time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
+from importlib.metadata import version
 
 from sqlalchemy import Connection
 
+from robustcast.core.packing import pack
 from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.table import TARGET, TIME, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.store import observations
 
+Progress = Callable[[float], None]
+"""Told the share done. It may raise to stop the work, which later resumes at a checkpoint."""
+
 _LONGEST_GAP_SECONDS = 7 * DAY
+_RELEASE = version("robustcast")
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,12 @@ class View:
     start: int
     end: int
     """The span of the known targets, in periods; `end` is just past the last."""
+
+    @property
+    def recipe(self) -> str:
+        """Changes when what was learnt no longer applies. A release may build other features."""
+        settings = _RELEASE, self.grid, self.stream.columns, self.stream.horizon, self.stream.model
+        return sha256(pack(settings)).hexdigest()[:16]
 
     @property
     def periods_per_day(self) -> int:
