@@ -117,11 +117,14 @@ def online() -> None:
 def boosting() -> None:
     X, y, level = simulate(200_000, 10, 5)
     settings = {"max_depth": 3, "num_threads": 1, "verbosity": -1}
-    (ours, theirs, plain), models = race(
+    (ours, theirs, plain, sampled), models = race(
         lambda: AnchorBoosting(GAMMA, n_jobs=1).fit(X, y, level),
         lambda: anchorboosting.AnchorBooster(GAMMA, **settings).fit(X, y, Z=level),
         lambda: lightgbm.train(settings, lightgbm.Dataset(X, y), 100),
-        repeats=5,
+        lambda: lightgbm.train(
+            {**settings, "subsample_for_bin": 30_000}, lightgbm.Dataset(X, y), 100
+        ),
+        repeats=9,
     )
     losses = []
     for model in models:
@@ -131,6 +134,7 @@ def boosting() -> None:
     print(
         f"boosting: {ours:.2f} s; anchorboosting {theirs:.2f} s ({theirs / ours:.2f}x); "
         f"plain LightGBM {plain:.2f} s (ours {ours / plain - 1:+.0%}); "
+        f"placing bins from 30,000 rows as we do, {sampled:.2f} s ({ours / sampled - 1:+.0%}); "
         f"anchor losses {', '.join(f'{loss:.4f}' for loss in losses)}"
     )
 

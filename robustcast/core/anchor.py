@@ -134,14 +134,10 @@ def whiten(gram: Floats, sizes: Floats | None = None) -> tuple[Floats, Floats]:
 def mean_squared_error(rows: Moments, coefs: Floats, intercepts: float | Floats) -> Floats:
     """The risk on the summarised rows of one fit, or of each fit of a path."""
     bias = rows.mean[-1] - coefs @ rows.mean[:-1] - intercepts
-    return residual_variance(rows, coefs) + bias**2
-
-
-def residual_variance(rows: Moments, coefs: Floats) -> Floats:
-    """The variance of the residual on the summarised rows, for one fit or each fit of a path."""
     contrast = np.concatenate([-coefs, np.ones((*coefs.shape[:-1], 1))], axis=-1)
-    spread: Floats = np.maximum(((contrast @ rows.scatter) * contrast).sum(axis=-1), 0)
-    return spread / rows.weight
+    spread = np.maximum(((contrast @ rows.scatter) * contrast).sum(axis=-1), 0)
+    risk: Floats = spread / rows.weight + bias**2
+    return risk
 
 
 def gamma_for_quantile(quantile: float) -> float:
@@ -162,5 +158,5 @@ def quantile_for_gamma(gamma: float) -> float:
 def checked_gammas(gammas: ArrayLike) -> Floats:
     grid = np.asarray(gammas)
     if grid.dtype.kind not in "iuf" or grid.ndim != 1 or not grid.size or not (grid >= 0).all():
-        raise InputError(f"Each gamma must be a number from 0 to infinity; got {gammas}.")
+        raise InputError(f"Each gamma must be a number from 0 to infinity; got {grid}.")
     return grid.astype(np.float64)

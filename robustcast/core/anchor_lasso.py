@@ -14,7 +14,7 @@ from robustcast.core.arrays import Floats
 from robustcast.core.errors import RobustcastError
 
 _MAX_ROUNDS = 1000
-_CONSTRAINT_WEIGHT = 100.0
+_CONSTRAINT_WEIGHT, _MAX_CONSTRAINT_WEIGHT = 100.0, 1e8
 
 
 def lasso_path(within: Floats, between: Floats, gammas: Floats, l1: float, l2: float) -> Floats:
@@ -97,6 +97,7 @@ def _constrained(within: Floats, between: Floats, l1: float, l2: float, start: F
     constraints = (left[:, kept] / values[kept]).T @ between
     size = np.hypot(np.linalg.norm(within[:, -1]), np.linalg.norm(constraints[:, -1]))
     coef, multipliers, weight = start, np.zeros(len(constraints)), _CONSTRAINT_WEIGHT
+    last_gap = inf
     for _ in range(_MAX_ROUNDS):
         shifted = weight * constraints
         shifted[:, -1] += multipliers / weight
@@ -105,7 +106,8 @@ def _constrained(within: Floats, between: Floats, l1: float, l2: float, start: F
         if np.linalg.norm(gap) <= 1e-10 * size:
             return coef
         multipliers += weight**2 * gap
-        # While the penalty holds every coefficient at zero, only a greater weight makes headway.
-        if not coef.any():
-            weight *= 2
+        # While the penalty holds a needed coefficient at zero, the gap does not close by itself.
+        if np.linalg.norm(gap) > last_gap / 2:
+            weight = min(2 * weight, _MAX_CONSTRAINT_WEIGHT)
+        last_gap = float(np.linalg.norm(gap))
     raise RobustcastError("The lasso did not converge at infinite gamma. Use a finite one.")

@@ -101,7 +101,7 @@ class Projection:
         cells, self.cell = find_cells(anchors.codes)
         self.weights = np.ones(len(self.cell)) if weights is None else weights
         self.n_cells = len(cells)
-        self.labels = LabelEffects(cells, np.bincount(self.cell, self.weights))
+        self.labels = LabelEffects(cells, np.bincount(self.cell, self.weights).astype(np.float64))
         self._members = _membership(self.cell, self.n_cells, self.weights)
         numbers = self.centred(anchors.numbers)
         left = numbers - self._on_labels(numbers)

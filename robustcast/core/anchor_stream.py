@@ -1,12 +1,20 @@
-"""The moments that anchor regression needs, updated one row at a time."""
+"""Anchor regression on a stream: its moments, updated one row at a time."""
+
+from math import inf, isnan
 
 import numpy as np
 
+from robustcast.core.anchor import SAFE_PIVOT, anchor_fit
 from robustcast.core.arrays import Floats, kernel
 from robustcast.core.moments import Moments
 
+# Least squares swings wildly until there are a few rows for each input.
+_SETTLED_ROWS_PER_INPUT = 3
+# Up to this many inputs, calling NumPy and LAPACK costs more than the arithmetic.
+_SMALL = 48
 
-class RunningMoments:
+
+class AnchorStream:
     """`total` and `between` for a label anchor. A row costs the same however many levels exist.
 
     It starts with the target alone, and inputs are added before it as they appear.
@@ -39,13 +47,23 @@ class RunningMoments:
         _update(rows, self._origin, self._weights, self._means, self._scatters)
         self.count += len(rows)
 
-    def moments(self) -> tuple[Moments, Moments]:
-        """`total` and `between`, valid until the next update."""
-        weight, mean = self._weights[0], self._origin + self._means[0]
-        return (
-            Moments(self.count, weight, mean, self._scatters[0]),
-            Moments(self.count, weight, mean, self._scatters[1]),
-        )
+    def fit(self, gamma: float, ridge: float) -> tuple[list[float], float]:
+        """The coefficients and the intercept. With few rows, a fading ridge is added."""
+        n_inputs = len(self._origin) - 1
+        youth = 1 - self.count / (_SETTLED_ROWS_PER_INPUT * max(n_inputs, 1))
+        weight = self._weights[0]
+        if youth <= 0 and n_inputs <= _SMALL and gamma < inf:
+            coef = np.empty(n_inputs)
+            intercept = _solve(
+                self._scatters, self._origin, self._means, gamma, ridge * weight, coef
+            )
+            if not isnan(intercept):
+                return coef.tolist(), intercept
+        mean = self._origin + self._means[0]
+        total, between = (Moments(self.count, weight, mean, part) for part in self._scatters)
+        fading = max(youth, 0) * total.scatter.diagonal()[:-1] / weight
+        fit = anchor_fit(total, between, gamma, ridge + fading)
+        return fit.coef.tolist(), fit.intercept
 
 
 @kernel
@@ -70,3 +88,33 @@ def _update(rows: Floats, origin: Floats, weights: Floats, means: Floats, scatte
                 product = overall * gaps[0, j]
                 scatters[0, i, j] += product
                 scatters[1, i, j] += product - within * gaps[1, j]
+
+
+@kernel
+def _solve(
+    scatters: Floats, origin: Floats, means: Floats, gamma: float, penalty: float, coef: Floats
+) -> float:
+    """`anchor_fit` for a small system: fill `coef` and return the intercept, or NaN if singular."""
+    n = len(coef)
+    system = np.empty((n, n + 1))
+    for i in range(n):
+        for j in range(n + 1):
+            system[i, j] = scatters[0, i, j] + (gamma - 1) * scatters[1, i, j]
+        system[i, i] += penalty + (scatters[0, i, i] == 0)
+        coef[i] = max(system[i, i], scatters[0, i, i])
+    for k in range(n):
+        if not system[k, k] > SAFE_PIVOT * coef[k]:
+            return np.nan
+        for i in range(k + 1, n):
+            factor = system[k, i] / system[k, k]
+            # Unsigned positions spare the test for negative ones, so the loop vectorises.
+            for position in range(np.uint64(i), np.uint64(n + 1)):
+                system[i, position] -= factor * system[k, position]
+    intercept: float = origin[n] + means[0, n]
+    for i in range(n - 1, -1, -1):
+        left = system[i, n]
+        for j in range(i + 1, n):
+            left -= system[i, j] * coef[j]
+        coef[i] = left / system[i, i]
+        intercept -= coef[i] * (origin[i] + means[0, i])
+    return intercept

@@ -67,7 +67,7 @@ class AnchorRows:
 
     @property
     def wide(self) -> bool:
-        return self.inputs.shape[1] > len(self)
+        return bool(self.inputs.shape[1] > len(self))
 
     def summary(self) -> "AnchorSummary":
         """One pass, in chunks that stay in cache; the inputs are never copied whole."""
@@ -149,7 +149,7 @@ class AnchorSummary:
         weights = np.bincount(cell, np.concatenate([self.cell_weights, other.cell_weights]))
         sums = np.vstack([self.cell_sums, other.cell_sums + np.outer(other.cell_weights, shift)])
         sums = group_sums(cell, len(cells), sums, np.ones(len(cell)))
-        return AnchorSummary(self.origin, total, self.n_numeric, cells, weights, sums)
+        return AnchorSummary(self.origin, total, self.n_numeric, cells, weights.astype(float), sums)
 
     def moments(self) -> tuple[Moments, Moments]:
         """`total` and `between` for the inputs and target."""

@@ -21,7 +21,7 @@ class BoostingResidual:
     def __init__(self, centred: Floats, projection: Projection, gamma: float) -> None:
         self._residual, self._projection, self._excess = centred.copy(), projection, gamma - 1
         weighted = projection.weights * centred
-        self._cell_sums = np.bincount(projection.cell, weighted)
+        self._cell_sums = np.bincount(projection.cell, weighted).astype(np.float64)
         self._along = weighted @ projection.directions
         self._cell = projection.cell.astype(np.uint32)
         self.gradient = np.empty(len(centred), dtype=np.float32)
@@ -58,7 +58,9 @@ class BoostingResidual:
 
 
 @kernel
-def find_leaves(columns: Floats, parents: Integers, features: Integers, cuts: Floats) -> Leaves:
+def find_leaves(
+    columns: NDArray[np.float32], parents: Integers, features: Integers, cuts: Floats
+) -> Leaves:
     """Each row's leaf. Split k moves the rows of leaf `parents[k]` above its cut to leaf k + 1.
 
     Whole columns are swept without branches, which is far quicker than walking row by row.

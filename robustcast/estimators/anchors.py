@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.anchor_projection import Anchors
+from robustcast.core.anchor_projection import Anchors, find_cells
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
 
@@ -90,19 +90,35 @@ def _split_columns(anchor: Any) -> tuple[dict[Hashable, NDArray[Any]], dict[Hash
 
 
 def _encode(name: Hashable, values: NDArray[Any], known: dict[Any, int]) -> Integers:
-    listed = None if values.dtype.kind in "biufmM" else values.tolist()
-    if listed is None:
-        distinct = np.unique(values)
-        labels = list(distinct) if values.dtype.kind in "mM" else distinct.tolist()
-    else:
-        labels = list(dict.fromkeys(listed))
-    if any(map(is_missing, labels)):
-        raise _missing(name, next(row for row, label in enumerate(values) if is_missing(label)))
-    codes = [known.setdefault(label, len(known)) for label in labels]
-    if listed is not None:
+    if values.dtype.kind not in "biufmM":
+        listed = values.tolist()
+        labels = dict.fromkeys(listed)
+        if any(map(is_missing, labels)):
+            raise _missing(name, [is_missing(label) for label in listed].index(True))
+        for label in labels:
+            known.setdefault(label, len(known))
         return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
-    position = np.searchsorted(distinct, values)
+    if values.dtype.kind in "fmM":
+        _finite(name, values)
+    if values.dtype.name.endswith("[ns]"):
+        # Only down to microseconds do times become Python's own, which make natural keys.
+        values = values.astype(values.dtype.name.replace("[ns]", "[us]"))
+    distinct, position = _sorted_levels(values)
+    codes = [known.setdefault(label, len(known)) for label in distinct.tolist()]
     return position if codes == list(range(len(codes))) else np.array(codes)[position]
+
+
+def _sorted_levels(values: NDArray[Any]) -> tuple[NDArray[Any], Integers]:
+    """The distinct values and each row's place among them; by counting, if they lie close."""
+    if values.dtype.kind in "imM":
+        whole = values.astype(np.int64)
+        low = int(whole.min())
+        if int(whole.max()) - low < len(values):
+            whole -= low
+            offsets, position = find_cells(whole[:, None])
+            return (offsets[:, 0] + low).astype(values.dtype), position
+    distinct = np.unique(values)
+    return distinct, np.searchsorted(distinct, values)
 
 
 def _finite(name: Hashable, values: Floats) -> Floats:

@@ -4,6 +4,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robustcast.core.anchor_projection import Projection
 from robustcast.core.anchor_trees import MAX_LEAVES, BoostingResidual, find_leaves
@@ -56,9 +57,14 @@ class AnchorBoosting(AnchorEstimator):
         self._scale = float(np.abs(centred).max()) or 1.0
         residual = BoostingResidual(centred / self._scale, projection, gamma)
         hessian = projection.weights.astype(np.float32)
-        columns = np.ascontiguousarray(rows.inputs.T, dtype=np.float64)
+        # Trees compare inputs in single precision, so a column far from zero is moved there first.
+        self._offset = np.clip(0.0, rows.inputs.min(axis=0), rows.inputs.max(axis=0))
+        inputs = self._single(rows.inputs)
+        columns = inputs.T
 
-        data = lightgbm.Dataset(columns.T, params=settings).construct()
+        # Placing bin edges from every row would take as long as growing the trees.
+        settings["bin_construct_sample_cnt"] = int(np.clip(len(rows) // 8, 30_000, 200_000))
+        data = lightgbm.Dataset(inputs, params=settings).construct()
         booster = lightgbm.Booster(settings, data)
         splittable = any(data.feature_num_bin(column) for column in range(len(columns)))
         for tree in range(self.n_estimators if splittable else 0):
@@ -74,9 +80,16 @@ class AnchorBoosting(AnchorEstimator):
 
     def _predict(self, inputs: Floats) -> Floats:
         trees = np.asarray(
-            self._booster.predict(inputs, num_threads=self.n_jobs or 0)
+            self._booster.predict(self._single(inputs), num_threads=self.n_jobs or 0)
         )
-        return self.intercept_ + self._scale * trees
+        predicted: Floats = self.intercept_ + self._scale * trees
+        return predicted
+
+    def _single(self, inputs: Floats) -> NDArray[np.float32]:
+        single = np.empty(inputs.shape, dtype=np.float32, order="F")
+        with np.errstate(over="ignore"):
+            np.subtract(inputs, self._offset, out=single)
+        return single
 
     def _settings(self) -> dict[str, Any]:
         for name, least in {
@@ -100,7 +113,7 @@ class AnchorBoosting(AnchorEstimator):
             "num_leaves": self.num_leaves,
             "min_data_in_leaf": self.min_child_samples,
             "num_threads": self.n_jobs or 0,
-            "force_col_wise": True,
+            "force_row_wise": True,
             "verbosity": -1,
         }
 

@@ -10,8 +10,8 @@ import narwhals as nw
 import numpy as np
 from river import base
 
-from robustcast.core.anchor import anchor_fit, checked_gammas
-from robustcast.core.anchor_stream import RunningMoments
+from robustcast.core.anchor import checked_gammas
+from robustcast.core.anchor_stream import AnchorStream
 from robustcast.core.anchor_summary import Penalty
 from robustcast.core.errors import InputError
 from robustcast.core.moments import checked_weights
@@ -20,8 +20,6 @@ from robustcast.estimators.base import LARGEST, check_finite
 
 _ONE_LABEL = "Give one label for each row. For numeric anchors, use AnchorRegression.partial_fit."
 _BUFFER_BYTES = 1 << 15
-# Least squares swings wildly until there are a few rows for each input.
-_SETTLED_ROWS_PER_INPUT = 3
 
 
 class AnchorRegressor(base.Regressor):
@@ -46,7 +44,7 @@ class AnchorRegressor(base.Regressor):
         checked_gammas([gamma])
         self.gamma = gamma
         self.alpha = Penalty(alpha).alpha
-        self._moments = RunningMoments()
+        self._stream = AnchorStream()
         self._names: tuple[Hashable, ...] = ()
         self._levels: dict[Hashable, int] = {}
         # Rows wait as packed doubles until a prediction needs them or the buffer fills.
@@ -98,7 +96,7 @@ class AnchorRegressor(base.Regressor):
         raise _unusable(x.items(), 1.0)
 
     def learn_many(self, X: Any, y: Any, anchor: Any = None, w: Any = 1.0) -> None:
-        """Learn a pandas or polars frame. `anchor` has a label for each row, or one for them all."""
+        """Learn a pandas or polars frame. `anchor` has a label for each row, or one for all."""
         frame = nw.from_native(X, eager_only=True)
         inputs, target = _numbers(frame, frame.columns), _numbers(np.reshape(y, (-1, 1)), ["y"])
         weights = checked_weights(np.full(len(frame), w) if np.ndim(w) == 0 else w, len(frame))
@@ -120,7 +118,7 @@ class AnchorRegressor(base.Regressor):
         rows = np.zeros((len(frame), len(position) + 3))
         rows[:, [position[name] for name in frame.columns]] = inputs
         rows[:, -3], rows[:, -2], rows[:, -1] = target[:, 0], weights, levels
-        self._moments.update(rows[weights > 0], len(self._levels))
+        self._stream.update(rows[weights > 0], len(self._levels))
         self._fit = None
 
     def predict_many(self, X: Any) -> Any:
@@ -146,7 +144,7 @@ class AnchorRegressor(base.Regressor):
         known = set(self._names)
         if new := tuple(name for name in names if name not in known):
             self._flush()
-            self._moments.add_inputs(len(new))
+            self._stream.add_inputs(len(new))
             self._names += new
             self._layout = f"{len(self._names) + 3}d"
 
@@ -156,19 +154,13 @@ class AnchorRegressor(base.Regressor):
     def _flush(self) -> None:
         if self._waiting:
             rows = np.frombuffer(self._waiting).reshape(-1, len(self._names) + 3)
-            self._moments.update(rows, len(self._levels))
+            self._stream.update(rows, len(self._levels))
             self._waiting = bytearray()
 
     def _solve(self) -> tuple[list[float], float]:
         if self._fit is None:
             self._flush()
-            total, between = self._moments.moments()
-            ridge: Any = self.alpha
-            youth = 1 - total.count / (_SETTLED_ROWS_PER_INPUT * max(len(self._names), 1))
-            if youth > 0:
-                ridge += youth * total.scatter.diagonal()[:-1] / total.weight
-            fit = anchor_fit(total, between, self.gamma, ridge)
-            self._fit = fit.coef.tolist(), fit.intercept
+            self._fit = self._stream.fit(float(self.gamma), self.alpha)
         return self._fit
 
 

@@ -80,6 +80,13 @@ def test_infinity_is_the_limit_when_the_anchor_identifies_too_little(p, penalty)
     assert_allclose(dummies(level).T @ (y - path[1].predict(X)), 0, atol=1e-6)
 
 
+def test_no_penalty_moves_an_identified_fit_at_infinity():
+    X, y, level = confounded()
+    X *= [1e-3, 1, 1e3, 1]
+    free, penalised = (AnchorRegression(np.inf, alpha).fit(X, y, level) for alpha in (0, 1000))
+    assert_allclose(penalised.coef_, free.coef_, rtol=1e-6)
+
+
 def test_zero_is_the_limit_when_a_column_is_constant_within_levels():
     X, y, level = confounded()
     X[:, 1] = 1.7e9 + 86400.1 * level
