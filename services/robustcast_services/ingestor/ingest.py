@@ -100,7 +100,7 @@ def _pull(
                 _save_pull(connection, stream, name, {"settings": settings, **progress})
     except RobustcastError as error:
         if isinstance(error, EmptyTableError) and last:
-            result.notes.append(f"Source {name}: It is empty. The stored values stay.")
+            result.notes.append(f"Source {name}: It has no rows. The stored values stay.")
         else:
             result.failures[name] = error
         return True

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from robustcast.core.errors import InputError
-from robustcast_services.presets.economy import economy
+from robustcast_services.presets.fred import economy
 from robustcast_services.presets.uci import air, bike
 
 PRESETS = {"bike": bike, "air": air, "economy": economy}

@@ -74,7 +74,7 @@ class _Reader:
     def _tables(self, files: list[File]) -> Iterator[Table]:
         filled = [file for file in files if not _is_blank(file)]
         if not filled:
-            raise EmptyTableError(f"{files[0].path} is empty. Export it again.")
+            raise InputError(f"{files[0].path} is empty. Export it again, with a header and rows.")
         if not self._is_separable(filled):
             yield self._whole(filled)
             return

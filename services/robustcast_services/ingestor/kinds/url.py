@@ -13,8 +13,7 @@ from robustcast.tables.limits import MAX_BYTES, check_limit
 from robustcast.tables.raw import listed, quoted
 from robustcast.tables.read import read_raws
 from robustcast.tables.rows import wanted_for
-from robustcast.tables.tidy import EmptyTableError
-from robustcast_services.ingestor.pull import Pull, Request, own_columns, read_rows
+from robustcast_services.ingestor.pull import Pull, Request, SourceError, own_columns, read_rows
 from robustcast_services.ingestor.remote import Server, secret
 from robustcast_services.ingestor.settings import UrlSource
 
@@ -44,7 +43,7 @@ def download(
     if answer.status == 304:
         return None, cursor
     if not answer.body.strip():
-        raise EmptyTableError(f"{server.host} sent an empty file. Check the source's `url`.")
+        raise SourceError(f"{server.host} sent an empty file. Check the source's `url`.")
     seen = {
         "digest": xxhash.xxh3_128_hexdigest(answer.body),
         "conditions": {

@@ -1,0 +1,214 @@
+"""Files and patterns, read as they grow, shrink and are written anew."""
+
+import gzip
+from datetime import datetime, timedelta
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from robustcast.core.errors import InputError
+from robustcast.tables.read import read_table
+from robustcast.tables.table import SERIES, TARGET
+from robustcast_services.ingestor import parts
+from robustcast_services.ingestor.ingest import collect, ingest
+from robustcast_services.ingestor.kinds import file as file_source
+from robustcast_services.store import observations_segments
+from tests.services.ingest.helpers import csv, day, days, describe, load, pull, seen, send
+
+LATER = datetime(2100, 1, 1)
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """How many rows each reading was given."""
+    counts, read_rows = [], file_source.read_rows
+
+    def counting(raws, *arguments):
+        counts.append(sum(raw.frame.height for raw in raws))
+        return read_rows(raws, *arguments)
+
+    monkeypatch.setattr(file_source, "read_rows", counting)
+    return counts
+
+
+def append(path, text):
+    with path.open("a") as stream:
+        stream.write(text)
+
+
+def test_only_appended_lines_are_read(sqlite_store, make_stream, tmp_path, parsed):
+    stream, path = make_stream("a.csv"), tmp_path / "a.csv"
+    path.write_text("Sales by day\n\n" + csv(days(1, 20_000)))
+    pull(sqlite_store, stream, LATER)
+    pull(sqlite_store, stream, LATER)
+    append(path, f"{day(20_001):%F},7\n")
+    assert pull(sqlite_store, stream, LATER).rows == 1
+    assert len(parsed) == 2
+    assert parsed[1] < 2_000
+    # A correction of the same length, far back, that comes together with a new line.
+    path.write_text(path.read_text().replace(",50\n", ",51\n") + f"{day(20_002):%F},8\n")
+    assert pull(sqlite_store, stream, LATER).rows == 2
+    assert seen(sqlite_store, stream) == days(1, 20_000) | {5: 51, 20_001: 7, 20_002: 8}
+
+
+def test_a_bad_appended_line_is_named_by_its_number(sqlite_store, make_stream, tmp_path):
+    stream, path = make_stream("a.csv"), tmp_path / "a.csv"
+    path.write_text(csv(days(1, 5_000)))
+    pull(sqlite_store, stream, LATER)
+    append(path, f"{day(5_001):%F},lots\n")
+    with pytest.raises(InputError, match="line 5002"):
+        pull(sqlite_store, stream, LATER)
+
+
+def test_a_new_file_is_read_in_the_date_order_of_the_old(sqlite_store, make_stream, tmp_path):
+    stream = make_stream("sales-*.csv")
+    lines = [f"{day(n):%d/%m/%Y},{n * 10}\n" for n in range(1, 34)]
+    (tmp_path / "sales-2024-01.csv").write_text("time,y\n" + "".join(lines[:31]))
+    pull(sqlite_store, stream, LATER)
+    (tmp_path / "sales-2024-02.csv").write_text("time,y\n" + "".join(lines[31:]))
+    (tmp_path / "sales-2024-03.csv").touch()
+    pull(sqlite_store, stream, LATER)
+    assert seen(sqlite_store, stream) == days(1, 33)
+
+
+@pytest.mark.parametrize("keep", [0, 7, 35, 47, 49])
+def test_a_cut_off_export_changes_nothing(sqlite_store, make_stream, tmp_path, keep):
+    stream, path = make_stream("a.csv"), tmp_path / "a.csv"
+    text = csv(days(10, 30))
+    path.write_text(text)
+    pull(sqlite_store, stream, day(31))
+    path.write_text(text[:keep])
+    result = ingest(sqlite_store, stream, day(32))
+    assert bool(result.failures) == (keep == 0)
+    assert seen(sqlite_store, stream) == days(10, 30)
+
+
+def test_a_failed_source_does_not_stop_the_others(store, make_stream, tmp_path):
+    (tmp_path / "weather.csv.gz").write_bytes(
+        gzip.compress(csv(days(1, 12), "time,x").encode())[:40]
+    )
+    (tmp_path / "a.csv").write_text(csv(days(1, 10)))
+    stream = make_stream("weather.csv.gz", "absent.csv", "a.csv", known="x")
+    result = ingest(store, stream, day(11))
+    assert set(result.failures) == {"weather.csv.gz", "absent.csv"}
+    assert seen(store, stream) == days(1, 10)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "empty"), ("time,y\n", "no rows"), (csv(days(1, 9), "time,z"), "no column 'y'")],
+)
+def test_a_bad_first_file_leaves_the_store_empty(
+    sqlite_store, make_stream, tmp_path, text, message
+):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        pull(sqlite_store, make_stream("a.csv"), LATER)
+    assert describe(sqlite_store, make_stream()) is None
+
+
+def test_weather_with_no_series_serves_every_series(store, make_stream, tmp_path):
+    lines = [f"{day(n):%F},{shop},{n}\n" for shop in ("007", "NA") for n in range(1, 11)]
+    (tmp_path / "sales.csv").write_text("time,shop,y\n" + "".join(lines))
+    (tmp_path / "weather.csv").write_text(csv(days(1, 12), "date,Celsius"))
+    weather = {"path": "weather.csv", "columns": {"time": "date"}, "rename": {"Celsius": "x"}}
+    stream = make_stream(weather, "sales.csv", series="shop", known="x")
+    pull(store, stream, day(11))
+    for shop in ("007", "NA"):
+        assert seen(store, stream, day(6), "x", shop) == days(1, 12)
+    assert_frame_equal(collect(stream).frame, load(store, stream).frame)
+    with pytest.raises(InputError, match="name no series"):
+        send(store, stream, csv({11: 1}), day(12))
+    with pytest.raises(InputError, match="No source has a value of 'wind'"):
+        pull(store, make_stream(weather, "sales.csv", series="shop", known=["x", "wind"]), day(12))
+
+
+@pytest.mark.parametrize(
+    ("source", "columns"),
+    [({}, {}), ({}, {"series": "city"}), ({"series_pattern": r"(\w+)\."}, {})],
+)
+def test_series_keep_their_names_when_one_file_changes(
+    sqlite_store, make_stream, tmp_path, source, columns
+):
+    stream = make_stream({"path": "*.csv", **source}, **columns)
+    for city in ("north", "south"):
+        (tmp_path / f"{city}.csv").write_text(csv(days(1, 10)))
+    pull(sqlite_store, stream, day(11))
+    append(tmp_path / "south.csv", f"{day(11):%F},1\n")
+    assert pull(sqlite_store, stream, day(12)).rows == 1
+    counts = load(sqlite_store, stream).frame[SERIES].value_counts()
+    assert dict(counts.rows()) == {"north": 10, "south": 11}
+
+
+def test_a_second_city_does_not_overwrite_the_first(sqlite_store, make_stream, tmp_path):
+    stream = make_stream("*.csv")
+    (tmp_path / "north.csv").write_text(csv(days(1, 10)))
+    pull(sqlite_store, stream, day(11))
+    (tmp_path / "south.csv").write_text(csv(dict.fromkeys(range(1, 11), 1)))
+    with pytest.raises(InputError, match="stored as one series"):
+        pull(sqlite_store, stream, day(12))
+
+
+@pytest.mark.parametrize(("rule", "each"), [("sum", 2), ("count", 1)])
+def test_appended_events_add_to_their_period(sqlite_store, make_stream, tmp_path, rule, each):
+    stream = make_stream("a.csv", frequency="daily", repeats=rule)
+    (tmp_path / "a.csv").write_text(csv(dict.fromkeys([1, 2, 3], 2)))
+    pull(sqlite_store, stream, day(4))
+    append(tmp_path / "a.csv", f"{day(2):%F},2\n")
+    pull(sqlite_store, stream, day(5))
+    assert seen(sqlite_store, stream) == {1: each, 2: 2 * each, 3: each}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_large_file_is_read_in_parts(
+    sqlite_store, make_stream, tmp_path, monkeypatch, parsed, suffix
+):
+    monkeypatch.setattr(parts, "PART_BYTES", 9_000)
+    monkeypatch.setattr(parts, "PART_CELLS", 1_000)
+    monkeypatch.setattr(parts, "_OVERLAP_BYTES", 300)
+    monkeypatch.setattr(observations_segments, "_MAX_ROWS", 128)
+    rows = [(f"{day(n):%F}", f"s{s}", n + s, "a,\nb") for s in range(3) for n in range(400)]
+    frame = pl.DataFrame(rows, ["time", "id", "y", "note"], orient="row")
+    path = tmp_path / f"a.{suffix}"
+    write = getattr(pl.DataFrame, f"write_{suffix.replace('jsonl', 'ndjson')}")
+    stream = make_stream(path.name, series="id")
+    write(pl.concat([frame, frame.head(1).with_columns(pl.col("y") + 1)]), path)
+    with pytest.raises(InputError, match="different values"):
+        pull(sqlite_store, stream, LATER)
+    assert describe(sqlite_store, stream) is None
+    write(frame, path)
+    assert pull(sqlite_store, stream, LATER).rows == 1200
+    assert max(parsed) < 400
+    assert_frame_equal(load(sqlite_store, stream).frame, read_table(path, stream.columns).frame)
+
+
+def test_a_file_written_anew_is_compared_only_where_it_changed(
+    sqlite_store, make_stream, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(observations_segments, "_MAX_ROWS", 64)
+    stream, compared, read = make_stream("a.parquet"), [], observations_segments.read
+
+    def write(values):
+        frame = pl.DataFrame({"time": map(day, values), "y": list(values.values())})
+        frame.write_parquet(tmp_path / "a.parquet")
+
+    write(days(1, 1_000))
+    pull(sqlite_store, stream, LATER)
+    monkeypatch.setattr(observations_segments, "read", lambda *a: compared.append(a) or read(*a))
+    for values in (days(1, 1_001) | {300: 1}, days(1, 1_001)):
+        write(values)
+        pull(sqlite_store, stream, LATER + timedelta(days=len(compared)))
+        assert seen(sqlite_store, stream) == values
+    # Three windows, and the two loads.
+    assert len(compared) == 5
+
+
+def test_a_file_that_grows_through_a_clock_change(sqlite_store, make_stream, tmp_path):
+    stream = make_stream("a.csv", timezone="Europe/Berlin", repeated_hour="order")
+    path = tmp_path / "a.csv"
+    path.write_text("time,y\n2025-10-26 00:00,0\n2025-10-26 01:00,1\n")
+    for number, hour in enumerate([2, 2, 3], 2):
+        append(path, f"2025-10-26 0{hour}:00,{number}\n")
+        assert pull(sqlite_store, stream, LATER).revised == 0
+    assert load(sqlite_store, stream).frame[TARGET].to_list() == [0, 1, 2, 3, 4]

@@ -1,0 +1,147 @@
+"""The presets, and the FRED-MD source behind one of them."""
+
+import io
+import math
+import struct
+import zipfile
+import zlib
+from datetime import datetime
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from robustcast.core.errors import InputError
+from robustcast.tables.table import SERIES, TARGET, TIME
+from robustcast_services.config import parse_config
+from robustcast_services.ingestor.ingest import collect
+from robustcast_services.presets import fred, preset_config, uci
+from tests.services.ingest.helpers import load, pull
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def streams(name, data):
+    return parse_config(preset_config(name, data)).streams
+
+
+def zipped(members):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as opened:
+        for name, content in members.items():
+            opened.writestr(name, content)
+    return archive.getvalue()
+
+
+def stored_rar(members):
+    """RAR 4 without compression, which needs no outside program."""
+
+    def block(kind, flags, fields):
+        head = struct.pack("<BHH", kind, flags, 7 + len(fields)) + fields
+        return struct.pack("<H", zlib.crc32(head) & 0xFFFF) + head
+
+    archive = b"Rar!\x1a\x07\x00" + block(0x73, 0, bytes(6))
+    for name, content in members.items():
+        size, checksum = len(content), zlib.crc32(content)
+        fields = struct.pack("<IIBIIBBHI", size, size, 2, checksum, 0, 20, 0x30, len(name), 0x20)
+        archive += block(0x74, 0x8000, fields + name.encode()) + content
+    return archive
+
+
+@pytest.mark.parametrize("place", ["bike", "bike/hour.csv", None])
+def test_bike(shared, server, monkeypatch, place):
+    files = {path.name: path.read_bytes() for path in (shared / "data/bike").glob("*.csv")}
+    server.answer = lambda request: zipped(files)
+    monkeypatch.setattr(uci, "BIKE_URL", server.url)
+    frame = collect(streams("bike", place and shared / "data" / place)["bike"]).frame
+    assert (frame.height, frame[TARGET].sum()) == (17_379, 3_292_679)
+    assert len(server.requests) == (place is None)
+
+
+def test_air_has_five_cities_and_no_sentinel(shared):
+    frame = collect(streams("air", shared / "data/pm25_five_cities")["air"]).frame
+    counts = dict(frame.group_by(SERIES).agg(pl.count(TARGET)).rows())
+    absent = {"Beijing": 2197, "Chengdu": 23684, "Guangzhou": 20232, "Shanghai": 18545}
+    assert counts == {city: 52_584 - n for city, n in (absent | {"Shenyang": 30904}).items()}
+    assert frame["HUMI"].min() >= 0
+    assert frame["precipitation"].max() < 1_000
+
+
+def test_air_is_downloaded_once_from_a_rar_in_a_zip(shared, server, monkeypatch):
+    paths = sorted((shared / "data/pm25_five_cities").glob("*.csv"))
+    files = {path.name: b"".join(path.read_bytes().splitlines(True)[:50]) for path in paths}
+    server.answer = lambda request: zipped({"FiveCitiePMData.rar": stored_rar(files)})
+    monkeypatch.setattr(uci, "AIR_URL", server.url)
+    assert streams("air", None) == streams("air", None)
+    assert len(server.requests) == 1
+    assert collect(streams("air", None)["air"]).frame[SERIES].n_unique() == 5
+
+
+def test_economy_from_a_folder_a_file_or_the_publisher(shared, server, monkeypatch):
+    folder = shared / "data/fred_md"
+    local = streams("economy", folder)
+    tables = {name: collect(stream) for name, stream in local.items()}
+    assert {name: table.frame.row(-1)[1:3] for name, table in tables.items()} == {
+        "unemployment": (datetime(2025, 8, 1), 4.3),
+        "production": (datetime(2025, 8, 1), 103.9203),
+        "gdp": (datetime(2025, 6, 1), 23770.976),
+    }
+    assert local["production"].model.delays["CMRMTSPLx"] == 1
+    assert list(streams("economy", folder / "fred_qd_2025-09.csv")) == ["gdp"]
+    names = {"/monthly/current.csv": "md", "/quarterly/current.csv": "qd"}
+    server.answer = lambda request: (
+        folder / f"fred_{names[request.path]}_2025-09.csv"
+    ).read_bytes()
+    monkeypatch.setattr(fred, "URL", server.url)
+    assert_frame_equal(collect(streams("economy", None)["gdp"]).frame, tables["gdp"].frame)
+
+
+def test_a_wrong_preset_or_place_is_explained(shared):
+    for name, data, message in [
+        ("trains", None, "bike, air, economy"),
+        ("bike", shared / "nowhere", "does not exist"),
+        ("bike", shared / "data/bike/day.csv", "has the preset's columns"),
+        ("economy", shared / "data/bike", "is FRED-MD or FRED-QD"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            preset_config(name, data)
+
+
+def test_each_transformation_code(make_stream, tmp_path):
+    x, names = [2.0, 3.0, 7.0, 8.0], [f"c{code}" for code in range(1, 8)]
+    lines = [f"sasdate,y,{','.join(names)}", "Transform:,5,1,2,3,4,5,6,7"]
+    lines += [f"{month}/1/2020" + f",{value}" * 8 for month, value in enumerate(x, 1)]
+    lines += ["6/1/2020" + ",9" * 8, "7/1/2020" + ",0" * 8]
+    (tmp_path / "md.csv").write_text("\n".join(lines))
+    frame = collect(
+        make_stream({"kind": "fred_md", "path": "md.csv"}, past=names, dayfirst=False)
+    ).frame
+    ln = math.log
+    expected = [8, 1, -3, ln(8), ln(8 / 7), ln(8) - 2 * ln(7) + ln(3), 8 / 7 - 7 / 3]
+    assert frame.select(TARGET, *names).row(3) == pytest.approx([8, *expected])
+    # No difference reaches across the absent May, and zero has no logarithm.
+    assert frame.select(names).row(4) == (9, None, None, pytest.approx(ln(9)), None, None, None)
+    assert frame.select("c2", "c4").row(5) == (-9, None)
+
+
+def test_three_vintages_of_fred_md(store, shared, make_stream):
+    source = {"kind": "fred_md", "path": str(shared / "data/fred_md/fred_md_*.csv")}
+    stream = make_stream(source, target="INDPRO", past=["PAYEMS", "VIXCLSx"])
+    pull(store, stream, datetime(2025, 10, 1))
+    assert pull(store, stream, datetime(2025, 10, 2)).rows == 0
+    collected = collect(stream)
+    assert load(store, stream, as_of="2019-10-01").frame.is_empty()
+    for as_of, june_2019, last in [
+        ("2019-11-01", 109.3078, datetime(2019, 9, 1)),
+        ("2024-03-15", 109.3078, datetime(2019, 9, 1)),
+        ("2024-04-01", 102.4893, datetime(2024, 2, 1)),
+        ("2025-10-01", 102.5425, datetime(2025, 8, 1)),
+    ]:
+        frame = load(store, stream, as_of=as_of).frame
+        assert frame.filter(pl.col(TIME) == datetime(2019, 6, 1))[TARGET].item() == june_2019
+        assert frame[TIME].max() == last
+        assert (frame["VIXCLSx"].count() > 0) == (last.year > 2019)
+        assert_frame_equal(collected.as_of(as_of).frame, frame)

@@ -1,0 +1,64 @@
+import pytest
+from sqlalchemy import text
+
+from robustcast.core.errors import InputError
+from robustcast_services.ingestor.ingest import collect
+from robustcast_services.ingestor.kinds import sql
+from robustcast_services.ingestor.pull import SourceError
+from tests.services.ingest.helpers import day, pull, seen
+
+
+@pytest.fixture
+def sell(store):
+    """The store's own database doubles as the shop's."""
+    with store.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE sales (sold timestamp, amount numeric(8, 2))")
+
+    def insert(number, amount):
+        rows = [{"at": f"{day(number):%F} {hour}:00:00", "n": amount} for hour in ("09", "17")]
+        with store.write() as connection:
+            connection.execute(text("INSERT INTO sales VALUES (:at, :n)"), rows)
+
+    return insert
+
+
+def test_a_query_is_asked_for_recent_periods(store, store_url, sell, make_stream, monkeypatch):
+    monkeypatch.setenv("SHOP", store_url)
+    monkeypatch.setattr(sql, "_ROWS_AT_ONCE", 7)
+    query = "SELECT sold AS time, amount AS y FROM sales WHERE sold >= :since"
+    source = {"kind": "sql", "url_env": "SHOP", "query": query, "lookback": 3}
+    stream = make_stream(source, frequency="daily", repeats="sum")
+    for number in range(1, 21):
+        sell(number, 1 if number < 10 else 1.25)
+    totals = {number: 2 if number < 10 else 2.5 for number in range(1, 21)}
+    pull(store, stream, day(21))
+    assert seen(store, stream) == totals
+    for number in (2, 18, 21):
+        sell(number, 5)
+    pull(store, stream, day(22))
+    assert seen(store, stream) == totals | {18: 12.5, 21: 10}
+    pull(store, stream, day(28))
+    assert seen(store, stream) == totals | {2: 12, 18: 12.5, 21: 10}
+
+
+def test_a_query_cannot_change_its_database(store, store_url, sell, make_stream):
+    sell(1, 1)
+    query = "DELETE FROM sales RETURNING sold AS time, amount AS y"
+    with pytest.raises(InputError, match="query failed"):
+        collect(make_stream({"kind": "sql", "url": store_url, "query": query}))
+    with store.read() as connection:
+        assert connection.scalar(text("SELECT count(*) FROM sales")) == 2
+
+
+def test_a_mistyped_database_is_not_created(sqlite_store, make_stream, tmp_path):
+    source = {"kind": "sql", "url": "sqlite:///shpo.db", "query": "SELECT 1"}
+    with pytest.raises(SourceError, match="could not be opened"):
+        pull(sqlite_store, make_stream(source), day(1))
+    assert not (tmp_path / "shpo.db").exists()
+
+
+def test_a_password_stays_out_of_messages(make_stream):
+    for url in ("nosuch://me:hunter2@127.0.0.1/shop", "me:hunter2 at home"):
+        with pytest.raises(InputError, match="URL cannot be used") as raised:
+            collect(make_stream({"kind": "sql", "url": url, "query": "SELECT 1"}))
+        assert "hunter2" not in str(raised.value)
