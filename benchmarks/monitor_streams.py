@@ -28,8 +28,9 @@ class World:
 
     rows_per_day: int = 24
     series: int = 1
-    level: float = 0.0
-    noise: float = 1.0
+    broken: int = 1
+    level: float = 20.0
+    noise: float = 1.67
     noise_memory: float = 0.8
     freedom: float = 4.0
     volatility: float = 0.4
@@ -39,7 +40,7 @@ class World:
     """The amplitude of a yearly cycle in x0."""
 
     def table(self, seed: int, days: int, change: str = "none", at: int = 0) -> Table:
-        """`change` befalls the first series on day `at`; a `shift` moves all inputs of all."""
+        """`change` befalls the first `broken` series on day `at`; a `shift` moves all inputs of all."""
         rng = np.random.default_rng(seed)
         steps = np.arange(days * self.rows_per_day) / self.rows_per_day
         shape, after = (self.series, len(steps)), steps >= at
@@ -51,14 +52,15 @@ class World:
         noise = self.noise * _autoregressive(shocks, self.noise_memory)
         if change == "shift":
             inputs += 2 * after * inputs.std(axis=-1, keepdims=True)
+        hit = slice(self.broken)
         changes = {
-            "slope": inputs[0, 0],
-            "slope lost": -inputs[0, 0],
-            "slope ramp": inputs[0, 0] * np.minimum((steps - at) / 10, 1),
+            "slope": inputs[0, hit],
+            "slope lost": -inputs[0, hit],
+            "slope ramp": inputs[0, hit] * np.minimum((steps - at) / 10, 1),
             "level": 3 * self.noise,
-            "noise": 2 * noise[0],
+            "noise": 2 * noise[hit],
         }
-        noise[0] += after * changes.get(change, 0)
+        noise[hit] += after * changes.get(change, 0)
         target = (
             self.level + 2 * np.sin(2 * np.pi * steps) + np.tensordot(SLOPES, inputs, 1) + noise
         )

@@ -150,9 +150,11 @@ def _test(
 @kernel
 def _learn(state: Floats, score: float, spread: float, padded: float, tilt: float) -> float:
     """Add one score to a test's reference, and return its clipped distance from the mean."""
-    count = min(state[_COUNT], MEMORY)
+    count = state[_COUNT]
     state[_COUNT] += 1
-    state[_MEAN_COUNT] = min(state[_MEAN_COUNT] + 1, _RELEARNING if state[_ALARM] else MEMORY)
+    # Weights rise with time, so that a young model's errors soon stop counting.
+    memory = _RELEARNING if state[_ALARM] else MEMORY
+    state[_MEAN_COUNT] = min(state[_MEAN_COUNT] + 0.5, memory) if count else 1
     surprise = score - state[_MEAN]
     if count >= LEAST_REFERENCE:
         surprise = min(max(surprise, -_CLIP * spread), _CLIP * spread)
@@ -160,7 +162,7 @@ def _learn(state: Floats, score: float, spread: float, padded: float, tilt: floa
     if not count:
         return float(surprise)
     # A break is not the usual scatter, but repeated ones should dull the test.
-    rate = (0.1 if state[_ALARM] else 1) / count
+    rate = (0.1 if state[_ALARM] else 1) / min((count + 1) / 2, MEMORY)
     state[_SMOOTH] += _SMOOTHING * (surprise - state[_SMOOTH])
     smooth_variance = state[_SMOOTH] ** 2 * (2 / _SMOOTHING - 1)
     state[_VARIANCE] += rate * (surprise**2 - state[_VARIANCE])
@@ -175,6 +177,8 @@ def _learn(state: Floats, score: float, spread: float, padded: float, tilt: floa
 @kernel
 def _long_run_variance(variance: float, smoothed: float) -> float:
     """That of the AR(1) process whose smoothed values would vary this much."""
+    # The estimate is noisy, and a little dependence is within the budget's margin.
+    smoothed /= 1.15
     if smoothed <= variance:
         return variance
     correlation = min((smoothed - variance) / (smoothed + variance) / (1 - _SMOOTHING), 0.9)
@@ -215,7 +219,7 @@ def _accumulate(
                     variance = _long_run_variance(state[_VARIANCE], state[_SMOOTH_VARIANCE])
                     spread = max(np.sqrt(variance), least_spread)
                     # An estimated reference errs, and a high threshold multiplies that error.
-                    doubt = 1 / max(state[_MEAN_COUNT], 1) + 40 / max(count, 1) ** 2
+                    doubt = 0.6 / max(state[_MEAN_COUNT], 1) + 40 / max(count, 1) ** 2
                     padded = spread * (1 + tilt * nominal * doubt)
                     # While evidence builds, the reference is the one from before it began.
                     building = abs(total) > limit / 6 and state[_RUN] < _LONGEST_RUN / 2
@@ -232,6 +236,7 @@ def _accumulate(
                         rise = total + min(max(rise, -_CLIP), _CLIP) - state[_DRIFT_UP]
                         fall = total + min(max(fall, -_CLIP), _CLIP) + state[_DRIFT_DOWN]
                         total = rise if rise > 0 else fall if fall < 0 and two_sided else 0.0
+                        total = min(max(total, -1.25 * limit), 1.25 * limit)
                         if state[_ALARM]:
                             total = np.sign(total) * min(max(abs(total) - drift, 0), limit)
                     surprise = _learn(state, score, spread, padded, tilt)

@@ -168,7 +168,9 @@ class Monitor:
         residual[feeds.shaken] = np.nan
         tracked = self.tracker.update(errors, covered, residual, self.settings)
 
-        budget = self.settings.false_page_every
+        # Scores from single rows are further from normal, and need a wider margin.
+        single_rows = self.relation.rows_per_block == 1
+        budget = self.settings.false_page_every * (1 + single_rows)
         excused = planned.any(axis=-1)
         rise, shocks = self.risk_tests.update(residual, excused, budget / _RISK_SHARE)
         residual[planned] = np.nan
@@ -176,7 +178,6 @@ class Monitor:
         tested = self.relation.update(residual, inputs, explained, budget / _RELATION_SHARE)
         usable = ~np.isnan(residual)
         scales = np.stack([block_mean(errors[0]), block_mean(unit)], axis=-1)
-        single_rows = self.relation.rows_per_block == 1
         moments = self.moments.extended(tested.whitened, usable, scales, single_rows=single_rows)
 
         found = Findings(

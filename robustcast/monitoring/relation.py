@@ -6,7 +6,7 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers
 from robustcast.monitoring.cusum import Alarms, Cusum, Rule
-from robustcast.monitoring.rolling import Running, block_mean
+from robustcast.monitoring.rolling import Running, blank, block_mean, grown
 
 # A change matters when its effect is this share of the usual root mean squared error.
 _LEAST_CHANGE = 0.2
@@ -31,11 +31,12 @@ class Relation:
 
     rows_per_block: int = 1
     autocorrelation: Running = field(default_factory=Running)
-    centres: Running = field(default_factory=lambda: Running(20))
+    last_row: Floats = field(default_factory=blank())
+    centres: Running = field(default_factory=lambda: Running(12))
     powers: Running = field(default_factory=lambda: Running(cap=10))
     usual_inputs: Running = field(default_factory=lambda: Running(365))
     variances: Running = field(default_factory=lambda: Running(365, cap=10))
-    displacement: Running = field(default_factory=lambda: Running(5))
+    displacement: Running = field(default_factory=lambda: Running(4))
     relation: Cusum = field(default_factory=Cusum)
     shift: Cusum = field(default_factory=Cusum)
 
@@ -68,10 +69,11 @@ class Relation:
         away = _departures(columns[:-1], usual[:-1])
         spread = np.sqrt(self.variances.before(block_mean(np.vstack([away, residual[None]]) ** 2)))
         shifts = block_mean(away) / spread[:-1]
+        lags = (centres - usual)[:-1] / spread[:-1]
         sizes = np.empty_like(scores)
         sizes[0] = block_mean(residual)
         sizes[1:] = products[1:] / usual_power[1:-1] * spread[:-1]
-        sizes = self._beyond_extrapolation(sizes / spread[-1], shifts)
+        sizes = self._beyond_extrapolation(sizes / spread[-1], shifts, lags)
 
         # The moments keep the inputs' slow moves, which are what tell causes apart.
         offsets = np.where(np.isnan(usual), 0, centres - usual)[..., None] * whitened[0]
@@ -86,27 +88,41 @@ class Relation:
             whitened,
         )
 
-    def _beyond_extrapolation(self, sizes: Floats, shifts: Floats) -> Floats:
-        """Far from its training data a sound model errs too, above all in its level."""
-        settled = self.displacement.after(shifts) ** 2
-        distance = np.nansum(settled, axis=0) / np.maximum(np.isfinite(settled).sum(axis=0), 1)
-        distance = np.sqrt(distance.clip(1, 4) - 1)
-        sizes[0] /= 1 + 3 * distance
-        sizes[1:] /= 1 + distance / 2
+    def _beyond_extrapolation(self, sizes: Floats, shifts: Floats, centres: Floats) -> Floats:
+        """Discount sizes while the inputs are far from the training data, where any model errs.
+
+        Such an error is one of level. It shows in the inputs' scores too, but only until their
+        recent `centres` have caught up.
+        """
+        settled = self.displacement.after(shifts)
+        distance = _mean_square(settled).clip(1, 3) - 1
+        catching_up = np.sqrt(_mean_square(settled - centres)).clip(0, 1)
+        sizes[0] /= 1 + 7 * distance
+        sizes[1:] /= 1 + 4 * distance * catching_up
         return sizes
 
     def _whiten(self, columns: Floats) -> Floats:
         """Remove the residual's first-order autocorrelation from every column. NaN becomes 0."""
+        # A block of several rows is forecast afresh from its start, so it stands alone.
+        earlier = np.full_like(columns, np.nan)
         if self.rows_per_block > 1:
-            residual = columns[-2]
-            earlier, later = residual[..., :-1], residual[..., 1:]
-            correlation = 2 * np.nansum(earlier * later, -1) / np.nansum(earlier**2 + later**2, -1)
-            factor = np.nan_to_num(self.autocorrelation.before(correlation)).clip(0, 0.99)
-            factor = factor[..., None]
-            steps = columns[..., 1:] - factor * columns[..., :-1]
-            # A row with none before it is shrunk to the same variance (Prais and Winsten).
-            columns *= np.sqrt(1 - factor**2)
-            np.copyto(columns[..., 1:], steps, where=~np.isnan(steps))
+            earlier[..., 1:] = columns[..., :-1]
+        else:
+            earlier[:, :, 0, 0] = grown(self.last_row, columns.shape[:2], np.nan)
+            earlier[:, :, 1:] = columns[:, :, :-1]
+            self.last_row = columns[:, :, -1, 0].copy()
+        pairs = 2 * earlier[-2] * columns[-2], earlier[-2] ** 2 + columns[-2] ** 2
+        factor = self.autocorrelation.before(np.nansum(pairs[0], -1) / np.nansum(pairs[1], -1))
+        if self.rows_per_block == 1:
+            # For a single normal pair this ratio has the mean m = r / (1 + sqrt(1 - r²)).
+            factor = 2 * factor / (1 + factor**2)
+        factor = np.nan_to_num(factor).clip(0, 0.99 if self.rows_per_block > 1 else 0.7)[..., None]
+        # A row with none before it is shrunk to the same variance (Prais and Winsten).
+        np.copyto(
+            earlier, columns * (factor / (1 + np.sqrt(1 - factor**2))), where=np.isnan(earlier)
+        )
+        earlier *= factor
+        columns -= earlier
         np.copyto(columns, 0, where=np.isnan(columns))
         return columns
 
@@ -117,6 +133,12 @@ def _huber_scores(inputs: Floats, residual: Floats, rows: Integers) -> Floats:
     clipped = residual.clip(-bound, bound)
     scores: Floats = np.einsum("csbr,sbr->csb", inputs, clipped) / np.linalg.norm(clipped, axis=-1)
     return scores
+
+
+def _mean_square(values: Floats) -> Floats:
+    """Over the channels that have a value; 0 if none has."""
+    mean: Floats = np.nansum(values**2, axis=0) / np.maximum(np.isfinite(values).sum(axis=0), 1)
+    return mean
 
 
 def _departures(values: Floats, centres: Floats) -> Floats:

@@ -65,7 +65,10 @@ def blank(dtype: type = np.float64) -> Callable[[], NDArray[Any]]:
 
 @dataclass
 class Running:
-    """A plain mean at first, and an exponentially weighted one after `memory` blocks."""
+    """A mean whose weights rise linearly at first, and exponentially with a span of `memory`.
+
+    A model errs most when it is young, and so those blocks soon stop counting.
+    """
 
     memory: int = MEMORY
     cap: float = 0
@@ -109,8 +112,8 @@ def _run_means(
             if np.isfinite(value):
                 if cap and mean > 0 and count >= 10:
                     value = min(value, cap * mean)
-                count = min(count + 1, memory)
-                mean += (value - mean) * (1 / count)
+                count += 1
+                mean += (value - mean) * max(2 / (count + 1), 1 / memory)
             means[row, block + 1] = mean if count >= least else np.nan
         state[row, 0], state[row, 1] = count, mean
 
