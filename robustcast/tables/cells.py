@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from robustcast.tables.limits import MAX_VALUE
 from robustcast.tables.raw import Raw, counted, fold, listed, quoted
 
 _ABSENT = [
@@ -117,7 +118,8 @@ class CellReader:
         words = as_text(cells.filter(bad).unique())
         with_units = len(words) > _MANY_LABELS and words.str.contains(r"^-?[\d.,]+ ?\D+$").all()
         if len(words) >= values.drop_nulls().n_unique() and not with_units:
-            return self.labels(cells)
+            labels = self.labels(cells)
+            return labels if labels.count() else values
         return self.numbers(cells, ", or name the column in --categorical if it holds labels")
 
     def parse(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -140,6 +142,8 @@ class CellReader:
         if markers := self._markers(cells.name):
             sentinels = _to_floats(_plain(pl.Series(markers)), ".").drop_nulls()
             values = values.set(values.is_in(sentinels.implode()).fill_null(False), None)
+        remedy = "Rescale the column, or list the value in --missing if it means no value."
+        self.raw.refuse(cells, values.abs() > MAX_VALUE, f"is beyond ±{MAX_VALUE:g}", remedy)
         return values, bad
 
     @property

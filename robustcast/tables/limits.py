@@ -18,6 +18,8 @@ MAX_PERIODS = 5_000_000
 """From the first time to the last: nine and a half years of minutes."""
 MAX_GRID_CELLS = 100_000_000
 """Series times periods."""
+MAX_VALUE = 1e30
+"""Squares of products must stay finite. Larger numbers are in practice fill values."""
 MAX_LABEL = 200
 """Characters in a series name or a category."""
 

@@ -23,12 +23,15 @@ def on_grid(
     place: str,
     raws: Sequence[Raw],
     notes: list[str],
+    *,
+    whole: bool,
 ) -> tuple[pl.DataFrame, Grid]:
     """Sort rows by series and time, and give each its PERIOD."""
     rows, same_series = _sorted(rows, place)
     times = rows[TIME]
     distinct = times.unique().sort()
-    _refuse_stray_times(rows, distinct, raws)
+    if whole:
+        _refuse_stray_times(rows, distinct, raws)
     if grid is None:
         grid = infer_grid(times, distinct, same_series)
         if columns.frequency:

@@ -49,8 +49,12 @@ def assemble(
     *,
     partial: bool,
     from_pattern: bool = False,
+    whole: bool = True,
 ) -> Table:
-    """One Table from raw tables, whose cells are released as they are read."""
+    """One Table from raw tables, whose cells are released as they are read.
+
+    Unless these are the `whole` data, a time far from the rest may be a correction, and is kept.
+    """
     place = raws[0].name if len(raws) == 1 else f"The set of {len(raws):,} files"
     for raw in raws:
         if len(raws) == 1 or not raw.frame.is_empty():
@@ -69,7 +73,7 @@ def assemble(
     rows = _in_one_zone(rows, zone, columns, grid, raws, notes)
     if rows.is_empty():
         raise EmptyTableError(f"{place} has no rows at times that exist. Check --timezone.")
-    rows, grid = on_grid(rows, columns, grid, place, raws, notes)
+    rows, grid = on_grid(rows, columns, grid, place, raws, notes, whole=whole)
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
     rows = combine_repeats(rows, columns, raws, notes)

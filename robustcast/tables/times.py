@@ -123,6 +123,8 @@ def _lower(text: pl.Series) -> pl.Series:
 
 
 def _whole(raw: Raw, cells: pl.Series, dayfirst: bool | None) -> Stamps:
+    if cells.dtype.is_float():
+        cells = cells.fill_nan(None)
     if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
         utc = cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None).cast(NAIVE)
         return replace(_in_utc(utc), zone=cells.dtype.time_zone)

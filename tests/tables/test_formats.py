@@ -122,6 +122,8 @@ def test_every_way_of_saving_gives_the_same_table(load, form):
         ('{"t": "2024-01-01", "y": 1}\n{"t": \n', "line 2: this is not JSON"),
         ('{"t": "2024-01-01", "y": [1]}\n', "holds lists"),
         (pd.DataFrame({"t": [pd.Period("2024-01")], "y": 1}).to_parquet(), "one number, date"),
+        (parquet(pl.DataFrame({"t": [float("nan")], "y": 1})), "row 1, column 't'"),
+        ("t,y\n2001,1\n2002,1e308\n", "line 3.*beyond.*--missing"),
         ("<!DOCTYPE html><p>Sign in", "web page"),
         (gzip.compress(CSV.encode())[:-20], "damaged or cut off"),
         (parquet(FRAME)[:-20], "damaged or cut off"),
@@ -171,6 +173,7 @@ def test_damaged_files_are_read_or_refused_but_never_crash(load):
         (["TRUE", "false"], {}, [1, 0]),
         (["inf", "#DIV/0!", ".", "nan", "1"], {}, [None, None, None, None, 1]),
         (["-9999.0", "closed", "0"], {"missing": ["-9999", "Closed", "x=0"]}, [None, None, 0]),
+        (["9.97e36", "1"], {"missing": ["9.97e36"]}, [None, 1]),
         (["0", "1"], {"missing": ["y=0"]}, [None, 1]),
     ],
 )

@@ -155,6 +155,7 @@ def test_future_covariates(load):
     assert shared[TARGET].to_list() == [1, 1, None] * 2
     own = read_future(pl.DataFrame({"t": [2003], "s": ["b"], "x": [7]}), table).frame
     assert own["x"].to_list() == [1, 2, 3, 4, 7]
+    assert read_future(b'{"t": 2003, "x": "\\u0001"}', table).frame["x"][2] is None
     for future, message in (
         (b"t,z\n2003,1\n", "no column 'x'"),
         (b"t,x\n2003,hot\n", "numbers in the history"),

@@ -8,9 +8,11 @@ import pytest
 from robustcast.core.errors import InputError
 from robustcast.core.packing import pack, unpack
 from robustcast.tables.columns import Columns
+from robustcast.tables.formats import from_frame
 from robustcast.tables.grid import Grid
+from robustcast.tables.raw import Wanted
 from robustcast.tables.table import TARGET, TIME
-from robustcast.tables.tidy import tidy
+from robustcast.tables.tidy import assemble, tidy
 from robustcast.tables.times import parse_time
 
 SPELLINGS = {
@@ -199,6 +201,13 @@ def test_a_mistyped_year_is_named(load_times, year):
     minutes[20] = minutes[20].replace(year=year)
     with pytest.raises(InputError, match=r"line 22.*Correct the year"):
         load_times(minutes)
+
+
+def test_a_correction_may_be_far_from_the_rows_sent_with_it():
+    times = [datetime(2022, 1, 1), *(datetime(2024, 6, day) for day in range(1, 20))]
+    raw = from_frame("a push", pl.DataFrame({"t": times, "y": 1}), Wanted())
+    table = assemble([raw], Columns("t", "y"), Grid("day"), partial=True, whole=False)
+    assert table.frame[TIME].to_list() == times
 
 
 def test_a_gap_stays_a_gap(load):
