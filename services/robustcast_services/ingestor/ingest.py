@@ -79,6 +79,8 @@ def _pull(
     """Whether the source is done with, for better or worse."""
     with store.read() as connection:
         state, last = describe(connection, stream.name), _last_pull(connection, stream, name)
+    if state is None and source.promised and stream.columns.target not in source.promised:
+        return False
     # Read with other settings, the same bytes may say something else.
     settings = xxhash.xxh3_64_hexdigest(f"{source.model_dump_json()} {stream.columns}".encode())
     cursor = last["cursor"] if last.get("settings") == settings else {}

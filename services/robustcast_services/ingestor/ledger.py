@@ -97,7 +97,7 @@ class Ledger:
             return
         state = self._open(table.grid, frame)
         check_labels(frame, state.is_text, columns)
-        if self.before.state is not None:
+        if self.series[FIRST].count():
             check_times(frame, self._spanned(state), self.series.height, self.now)
         is_text = {name: frame.schema[name] == pl.String for name in segments.value_names(frame)}
         is_text |= {name: True for name, text in state.is_text.items() if text}
@@ -235,7 +235,9 @@ class Ledger:
             for kind, (known_at, cells) in parts.items()
         }
         if frames["revised"].height:
-            self.revised += frames["revised"].height
+            # A second source may only repeat what the first has said.
+            differs = pl.any_horizontal(pl.lit(news[name]) != pl.lit(old[name]) for name in names)
+            self.revised += pl.select(differs.sum()).item()
             self.state = replace(self.state, pulled_at=max(self.state.pulled_at, revised_at))
         return pl.concat(frames.values())
 

@@ -35,6 +35,8 @@ class Request:
     """What the last pull left for this one."""
     partial: bool = False
     """Other sources may hold some of the columns."""
+    piece: bool = False
+    """The rows are a piece of something larger, so a time far from the rest may be right."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,10 @@ def read_rows(
     if partial and counting and not any(raws[0].find(name) for name in columns.covariates):
         # A count has no column of its own, so the events are the rows with no covariate.
         columns, partial = replace(columns, known=(), past=(), categorical=()), False
-    table = assemble(raws, columns, request.grid, partial=partial, from_pattern=from_pattern)
+    whole = request.grid is None or not request.piece
+    table = assemble(
+        raws, columns, request.grid, partial=partial, from_pattern=from_pattern, whole=whole
+    )
     if counting and request.columns.repeats == "count":
         # These zeros stand for absent rows, and absence must not overwrite a stored count.
         table = replace(table, frame=table.frame.filter(pl.col(TARGET).ne_missing(0)))

@@ -67,9 +67,9 @@ class Layout(_Settings):
 class BaseSource(_Settings):
     """Relative paths start from `folder` in the validation context, or the working directory."""
 
-    name: str | None = Field(None, min_length=1, max_length=100)
+    name: str | None = Field(default=None, min_length=1, max_length=100)
     """What messages call the source, and the key under which its progress is kept."""
-    series: str | None = Field(None, min_length=1)
+    series: str | None = Field(default=None, min_length=1)
     """The series to which every row belongs."""
     _folder: Path = PrivateAttr(Path())
 
@@ -100,9 +100,9 @@ class TableSource(BaseSource):
 class RemoteSource(BaseSource):
     """A source that is asked only for recent periods, and now and then for everything."""
 
-    lookback: int | None = Field(None, ge=0)
+    lookback: int | None = Field(default=None, ge=0)
     """Periods before the newest stored one to ask for again. None: a week, or 12 if more."""
-    compare_every_days: float = Field(7, gt=0)
+    compare_every_days: float = Field(default=7, gt=0)
 
 
 class FileSource(TableSource):
@@ -128,7 +128,7 @@ class SqlSource(TableSource, RemoteSource):
     kind: Literal["sql"]
     query: str
     """`:since` stands for the earliest time wanted."""
-    url: str | None = Field(None, repr=False)
+    url: str | None = Field(default=None, repr=False)
     url_env: Variable | None = None
 
     @model_validator(mode="after")
@@ -182,7 +182,7 @@ class OpenAqSource(RemoteSource):
     sensors: dict[str, int] = Field(min_length=1)
     """The sensor for each of the stream's columns."""
     start: date
-    min_coverage: float = Field(0, ge=0, le=100)
+    min_coverage: float = Field(default=0, ge=0, le=100)
     key_env: Variable = "OPENAQ_API_KEY"
     url: Address = "https://api.openaq.org/v3"
 

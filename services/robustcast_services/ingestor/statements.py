@@ -74,12 +74,17 @@ def _applies_to_all(
 ) -> bool:
     """Rows that name no series bear the target's name."""
     unnamed = labels.to_list() == [columns.target]
+    if unnamed and has_target and columns.series and columns.target not in series[SERIES]:
+        raise InputError(
+            f"These values of {columns.target!r} name no series. Add the column "
+            f"{columns.series[0]!r}, or give their source a `series`."
+        )
     if series.is_empty() or (columns.target in series[SERIES] and unnamed):
         return False
     if unnamed and has_target:
         raise InputError(
             f"These values of {columns.target!r} name no series, and the stream has several, such "
-            f"as {series[SERIES][0]!r}. Give the source a `series`, or a column that names it."
+            f"as {series[SERIES][0]!r}. Add a column called 'series', or set the source's `series`."
         )
     if series[SERIES].to_list() == [columns.target] and not (columns.series or columns.wide):
         raise InputError(

@@ -90,7 +90,7 @@ def _save(path: Path, content: bytes) -> None:
 
 
 def _unpack_air(archive: Upload, folder: Path) -> None:
-    import rarfile
+    import rarfile  # type: ignore[import-untyped]
 
     content = member(archive, _AIR_ARCHIVE).data if archive.data[:2] == b"PK" else archive.data
     try:

@@ -23,7 +23,7 @@ SEQUENCE = "__sequence__"
 KEY = "__key__"
 UTC_TIME = pl.Datetime("us", "UTC")
 BOOKKEEPING = pl.Schema(
-    {NUMBER: pl.Int32, PERIOD: pl.Int64, KNOWN_AT: UTC_TIME, SEQUENCE: pl.Int64}
+    {NUMBER: pl.Int32(), PERIOD: pl.Int64(), KNOWN_AT: UTC_TIME, SEQUENCE: pl.Int64()}
 )
 
 _MAX_ROWS = 1 << 16

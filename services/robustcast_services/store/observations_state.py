@@ -58,7 +58,7 @@ def describe(connection: Connection, name: str) -> StreamState | None:
     """None until the stream has a target value."""
     query = select(*(streams.c[field.name] for field in fields(StreamState)))
     row = connection.execute(query.where(streams.c.stream == name)).mappings().first()
-    return row and StreamState(**{**row, "grid": Grid(**row["grid"])})
+    return None if row is None else StreamState(**{**row, "grid": Grid(**row["grid"])})
 
 
 def save(connection: Connection, name: str, state: StreamState, series: bytes) -> None:

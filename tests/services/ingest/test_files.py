@@ -139,6 +139,9 @@ def test_series_keep_their_names_when_one_file_changes(
     assert pull(sqlite_store, stream, day(12)).rows == 1
     counts = load(sqlite_store, stream).frame[SERIES].value_counts()
     assert dict(counts.rows()) == {"north": 10, "south": 11}
+    header = f"time,{columns.get('series', 'series')},y"
+    send(sqlite_store, stream, csv({11: "north,2"}, header), day(12))
+    assert seen(sqlite_store, stream, series="north")[11] == 2
 
 
 def test_a_second_city_does_not_overwrite_the_first(sqlite_store, make_stream, tmp_path):

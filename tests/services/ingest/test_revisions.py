@@ -226,6 +226,12 @@ def test_a_feed_may_resume_after_a_long_silence(sqlite_store, make_stream):
     assert send(sqlite_store, stream, csv(days(900, 900)), day(901)).rows == 1
 
 
+def test_a_push_may_hold_new_rows_and_an_old_correction(sqlite_store, make_stream):
+    stream = make_stream()
+    send(sqlite_store, stream, csv(days(1, 700)), day(701))
+    assert send(sqlite_store, stream, csv(days(701, 720) | {2: 1}), day(721)).revised == 1
+
+
 def test_zeros_for_gaps_never_overwrite(sqlite_store, make_stream, tmp_path):
     (tmp_path / "a.csv").write_text(csv({1: 1, 2: 2, 3: 3, 5: "", 7: 7, 8: 8}))
     stream = make_stream("a.csv", gaps="zero", frequency="daily")

@@ -144,8 +144,10 @@ class _Reader:
     def _in_parts(self, file: File) -> Iterator[Table] | None:
         """None for a file that is small, or cannot be cut."""
         if file.now.size > parts.PART_BYTES and (lines := Lines.of(file, self.wanted)):
+            self.request = replace(self.request, piece=True)
             return self._text_parts(lines, 0)
         if parts.is_large_parquet(file.path, self.wanted):
+            self.request = replace(self.request, piece=True)
             raws = parts.parquet_parts(file.path, self.wanted)
             return (self._table(self._labelled([raw], file)) for raw in raws)
         return None
