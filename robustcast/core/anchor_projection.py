@@ -49,7 +49,7 @@ def find_cells(codes: Integers) -> tuple[Integers, Integers]:
 
 def group_sums(group: Integers, n_groups: int, values: Floats, weights: Floats) -> Floats:
     """The weighted sum of the rows of `values` in each group."""
-    sums: Floats = _membership(group, n_groups, weights) @ values
+    sums: Floats = membership(group, n_groups, weights) @ values
     return sums
 
 
@@ -65,14 +65,14 @@ class LabelEffects:
         if not factors:
             return
         ones = np.ones(len(cells))
-        others = sparse.vstack([_membership(f, f.max() + 1, ones) for f in factors], format="csr")
+        others = sparse.vstack([membership(f, f.max() + 1, ones) for f in factors], format="csr")
         if others.shape[0] > MAX_CROSSED_LEVELS:
             raise InputError(
                 f"Apart from the largest, the label anchors have {others.shape[0]:,} levels; the "
                 f"limit is {MAX_CROSSED_LEVELS:,}. Use coarser labels, or floats for quantities."
             )
         # The normal equations of the other anchors, once the largest is absorbed.
-        crossed = others @ _membership(self._level, len(self._level_weights), weights).T
+        crossed = others @ membership(self._level, len(self._level_weights), weights).T
         gram = ((others * weights) @ others.T).toarray()
         absorbed = ((crossed / self._level_weights) @ crossed.T).toarray()
         self._others = others
@@ -102,7 +102,7 @@ class Projection:
         self.weights = np.ones(len(self.cell)) if weights is None else weights
         self.n_cells = len(cells)
         self.labels = LabelEffects(cells, np.bincount(self.cell, self.weights).astype(np.float64))
-        self._members = _membership(self.cell, self.n_cells, self.weights)
+        self._members = membership(self.cell, self.n_cells, self.weights)
         numbers = self.centred(anchors.numbers)
         left = numbers - self._on_labels(numbers)
         # Orthonormal columns for what the numeric anchors add to the labels.
@@ -130,6 +130,7 @@ class Projection:
         return self.labels.fitted(self._members @ values)[self.cell]
 
 
-def _membership(group: Integers, n_groups: int, weights: Floats) -> sparse.csc_array:
+def membership(group: Integers, n_groups: int, weights: Floats) -> sparse.csc_array:
+    """The sparse matrix of groups by rows that holds each row's weight in its group."""
     n_rows = len(group)
     return sparse.csc_array((weights, group, np.arange(n_rows + 1)), shape=(n_groups, n_rows))

@@ -4,6 +4,7 @@ With more rows than columns that is moments. With more columns, the rows themsel
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from math import inf, sqrt
 from numbers import Real
 
@@ -17,12 +18,13 @@ from robustcast.core.anchor_projection import (
     Projection,
     find_cells,
     group_sums,
+    membership,
 )
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.core.moments import Moments
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = (2048, 16384)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,19 +77,32 @@ class AnchorRows:
         parts = [self.anchors.numbers, self.inputs, self.target[:, None]]
         edges = np.cumsum([0, *(part.shape[1] for part in parts)])
         origin = self._typical_row(parts)
-        size = min(max(_CHUNK_ROWS, len(cells)), len(self))
-        buffer, ones = np.empty((size, len(origin))), np.ones(size)
+        size = min(max(int(np.clip(len(self) // 100, *_CHUNK_ROWS)), len(cells)), len(self))
+        # Each part keeps its own buffer and a full block of origins, so that loops run unbroken.
+        blocks = [
+            (
+                part,
+                slice(*ends),
+                np.tile(origin[slice(*ends)], (size, 1)),
+                np.empty((size, part.shape[1])),
+            )
+            for part, ends in zip(parts, pairwise(edges), strict=True)
+            if part.size
+        ]
         products, sums = np.zeros((len(origin), len(origin))), np.zeros((len(cells), len(origin)))
         for start in range(0, len(self), size):
-            span = slice(start, min(start + size, len(self)))
-            chunk, roots = buffer[: span.stop - start], ones[: span.stop - start]
-            for part, left, right in zip(parts, edges, edges[1:], strict=False):
-                np.subtract(part[span], origin[left:right], out=chunk[:, left:right])
-            if self.weights is not None:
-                roots = np.sqrt(self.weights[span])
-                chunk *= roots[:, None]
-            products += chunk.T @ chunk
-            sums += group_sums(cell[span], len(cells), chunk, roots)
+            span, length = slice(start, start + size), min(size, len(self) - start)
+            roots = np.ones(length) if self.weights is None else np.sqrt(self.weights[span])
+            members, done = membership(cell[span], len(cells), roots), []
+            for part, columns, origins, buffer in blocks:
+                chunk = np.subtract(part[span], origins[:length], out=buffer[:length])
+                if self.weights is not None:
+                    chunk *= roots[:, None]
+                sums[:, columns] += members @ chunk
+                done.append((columns, chunk))
+                for earlier, other in done:
+                    products[earlier, columns] += other.T @ chunk
+        products = np.triu(products) + np.triu(products, 1).T
         cell_weights = np.bincount(cell, self.weights).astype(np.float64)
         weight = float(cell_weights.sum())
         mean = sums.sum(axis=0) / weight
