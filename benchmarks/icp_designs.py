@@ -26,14 +26,15 @@ class Setting:
             return int(rng.integers(1, round(highest * 10) + 1)) / 10
 
         def weights(low: float, high: float) -> Floats:
-            return rng.uniform(low, high, (p, p)) * rng.choice([-1, 1], (p, p)) * edges
+            return np.asarray(rng.uniform(low, high, (p, p)) * rng.choice([-1, 1], (p, p)) * edges)
 
         p = int(rng.integers(5, 41)) if covariates is None else covariates + 1
         order = rng.permutation(p)
         edges = (order[:, None] > order) & (rng.random((p, p)) < rng.integers(1, 5) / (p - 1))
         low = tenth(2)
         effects = np.stack([weights(low, low + tenth(1))] * 2)
-        deviations = np.stack([np.sqrt(rng.uniform(*sorted([tenth(2), tenth(2)]), p))] * 2)
+        quietest, loudest = sorted([tenth(2), tenth(2)])
+        deviations = np.stack([np.sqrt(rng.uniform(quietest, loudest, p))] * 2)
         count = 1 if rng.random() < 1 / 6 else round((p - 1) / (1 + tenth(2)))
         moved = rng.choice(p - 1, count, replace=False)
         least, span = tenth(4), 0 if rng.random() < 1 / 3 else tenth(2)

@@ -200,7 +200,8 @@ def _levels(what: str, values: NDArray[Any]) -> tuple[list[Any], Integers]:
     if values.dtype.kind != "O":
         if values.dtype.kind in "fmM":
             _check_finite(what, values)
-        distinct = np.unique(values)
+        # Labels usually come in runs, and one from each run is enough.
+        distinct = np.unique(values[np.append(True, values[1:] != values[:-1])])
         return distinct.tolist(), np.searchsorted(distinct, values)
     listed = values.tolist()
     levels = sorted(set(listed), key=str)

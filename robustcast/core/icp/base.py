@@ -66,7 +66,8 @@ class Sample:
 
     @property
     def variance(self) -> Floats:
-        return self.squares / np.where(self.count > 1, self.count - 1, np.nan)
+        """NaN for fewer than five rows, on which Welch's test rejects too often."""
+        return self.squares / np.where(self.count >= 5, self.count - 1, np.nan)
 
 
 def welch_p_values(inside: Sample, outside: Sample) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from robustcast.core.arrays import Flags, Floats
+from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.icp.base import (
     InvarianceTest,
     Sample,
@@ -35,8 +35,25 @@ class ChowTest(InvarianceTest):
         below = self.others.counts - fits.rank[:, 1:] - 1
         statistic = np.maximum(rss[:, :1] / rss[:, 1:] - 1, 0) * below / above
         statistic[(above < 1) | (below < 1)] = np.nan
-        smallest = np.fmin.reduce(special.fdtrc(above, below, statistic), axis=1)
+        smallest = smallest_f_tail(statistic, above, below)
         return np.asarray(np.minimum(smallest * len(self.environments), 1.0))
+
+
+def smallest_f_tail(statistic: Floats, above: Integers, below: Integers) -> Floats:
+    """The least upper tail of the F law in each row, leaving out NaN.
+
+    Tails are most of the cost of ICP. The signed root of the deviance is within 1/√freedom of a
+    tail's normal score, so only those that might be the least are computed.
+    """
+    total = above + below
+    deviance = total * np.log((above * statistic + below) / total)
+    deviance -= above * np.log(np.maximum(statistic, 1e-300))
+    score = np.copysign(np.sqrt(np.abs(deviance)), statistic - 1)
+    margin = 1 / np.sqrt(np.minimum(above, below))
+    wanted = score + margin >= np.fmax.reduce(score - margin, axis=1, keepdims=True)
+    tails = np.full(statistic.shape, np.nan)
+    tails[wanted] = special.fdtrc(above[wanted], below[wanted], statistic[wanted])
+    return np.asarray(np.fmin.reduce(tails, axis=1))
 
 
 class ResidualTest(InvarianceTest):

@@ -85,7 +85,7 @@ class _LogisticTest(InvarianceTest):
     def estimates(self, members: Flags) -> Estimates:
         """Log odds ratios, with Wald errors."""
         fit = self.design.fit(members)
-        variances, freedom = self._variances(fit, np.linalg.inv(fit.information))
+        variances, freedom = self._variances(fit, np.asarray(np.linalg.inv(fit.information)))
         scale = np.sqrt(self.pooled.scatter.diagonal()[:-1] / self.pooled.count)
         scale[scale == 0] = 1.0
         known = np.isfinite(fit_sets(self.pooled.scatter[None], members).inverse[:, 0])
@@ -153,7 +153,7 @@ class SukhatmeFisherTest(_LogisticTest):
         error = np.sqrt(variance * count / (inside.count * outside.count))
         location = 2 * special.stdtr(count - 2, -np.abs(inside.mean - outside.mean) / error)
         fisher = special.chdtrc(4, -2 * np.log(location * variance_p_values(inside, outside)))
-        return np.minimum(np.fmin.reduce(fisher, axis=1) * len(self.spans), 1.0)
+        return np.asarray(np.minimum(np.fmin.reduce(fisher, axis=1) * len(self.spans), 1.0))
 
 
 class RawSukhatmeFisherTest(SukhatmeFisherTest):

@@ -111,7 +111,8 @@ class Noise:
     def _scaled(self, residuals: Floats) -> Floats:
         """Variance 1 in each environment: a wrong set's changing variance is not a heavy tail."""
         spread = np.sqrt(np.add.reduceat(residuals**2, self.starts, axis=1) / self.counts)
-        return residuals / np.repeat(np.where(spread > 0, spread, 1.0), self.counts, axis=1)
+        spread[spread == 0] = 1.0
+        return np.asarray(residuals / np.repeat(spread, self.counts, axis=1))
 
     def _correlations(self, residuals: Floats) -> Floats:
         """The size of the lag-one correlation, less the bias of centring each environment."""

@@ -121,9 +121,9 @@ class ICPResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. An unbounded end of an interval is None."""
-        intervals = self.intervals and {
+        bounds = {
             name: [end if math.isfinite(end) else None for end in ends]
-            for name, ends in self.intervals.items()
+            for name, ends in (self.intervals or {}).items()
         }
         return {
             "status": self.status,
@@ -132,7 +132,7 @@ class ICPResult:
             "rejected": self.rejected,
             "n_accepted": self.n_accepted,
             "p_values": self.p_values,
-            "intervals": intervals,
+            "intervals": None if self.intervals is None else bounds,
             "maximin": self.maximin,
             "minimal_sets": self.minimal_sets and [list(names) for names in self.minimal_sets],
             "best_p_value": self.best_p_value,

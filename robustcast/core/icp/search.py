@@ -58,7 +58,7 @@ def search_causes(
     # Short tries come first: a set found for one variable may clear a hard one for nothing. The
     # two orders of descent get lost in different places.
     for include_first, share in ((False, 100), (True, 10), (False, 1)):
-        waiting = [position for position in np.flatnonzero(shared) if position not in causes]
+        waiting = sorted(set(np.flatnonzero(shared).tolist()) - set(causes))
         for turn, position in enumerate(waiting):
             if not shared[position]:
                 continue
@@ -68,7 +68,7 @@ def search_causes(
                 shared &= found
             elif outcome == _NONE:
                 causes.append(position)
-    undecided = [position for position in np.flatnonzero(shared).tolist() if position not in causes]
+    undecided = sorted(set(np.flatnonzero(shared).tolist()) - set(causes))
     status: Status = "identified" if causes else "undecided" if undecided else "nothing_identified"
     return result(status, sorted(causes), undecided)
 

@@ -30,7 +30,7 @@ class ICPSettings:
                 raise InputError(f"{name} is {level}. Give a level between 0 and 1, such as 0.05.")
         for name in ("block_length", "budget", "keep"):
             number = getattr(self, name)
-            if number is not None and not (isinstance(number, Integral) and number >= 1):
+            if number is not None and not (isinstance(number, Integral) and int(number) >= 1):
                 raise InputError(f"{name} is {number}. Give a whole number, 1 or more.")
         if self.test not in TESTS:
             raise InputError(f"There is no test {self.test!r}. Use one of: {', '.join(TESTS)}.")

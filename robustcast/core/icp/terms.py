@@ -61,7 +61,7 @@ class Terms:
 
     def holds(self, codes: Integers) -> Flags:
         """Sets by variables. The first variable is a code's highest bit."""
-        return (codes[:, None] & (1 << np.arange(len(self))[::-1])) != 0
+        return np.asarray(codes[:, None] & (1 << np.arange(len(self))[::-1]), dtype=np.bool_)
 
     def members(self, holds: Flags) -> Flags:
         """Sets by the columns of `order`, without the target."""

@@ -46,7 +46,11 @@ def prepare(frame: pl.DataFrame, roles: Roles) -> Study:
             raise InputError(f"Column {quoted(name)} was given two roles. Give it one.")
     frame = frame.fill_nan(None)
     opens = frame[env].to_struct().rle_id().is_first_distinct()
-    reasons = {} if use else {c.name: _unfit(c, opens) for c in frame if c.name not in named}
+    reasons = (
+        {}
+        if use
+        else {c.name: _unfit(c, opens, frame.columns[0]) for c in frame if c.name not in named}
+    )
     wanted = {*use, *always, *(name for name, reason in reasons.items() if reason is None)}
     if not wanted - set(always):
         raise InputError("No column is left to be a cause. Name the candidates with --use.")
@@ -91,7 +95,7 @@ def choose_cuts(environment: pl.DataFrame, given: str | None) -> Cuts | None:
     return None if are_labels else "median"
 
 
-def _unfit(column: pl.Series, opens: pl.Series) -> str | None:
+def _unfit(column: pl.Series, opens: pl.Series, first: str) -> str | None:
     """Why a column that nobody asked for is no candidate. `opens` marks changes of environment."""
     if not column.count():
         return "empty"
@@ -100,6 +104,10 @@ def _unfit(column: pl.Series, opens: pl.Series) -> str | None:
     if column.dtype.is_numeric():
         counts_up = (column.cast(pl.Float64).diff() == 1).fill_null(False)
         is_index = (counts_up | opens).all() and counts_up.sum() > 0.9 * len(column)
+        # A saved index that was filtered or shuffled is still first, whole and distinct.
+        if column.name == first and (column % 1 == 0).all() and column.is_unique().all():
+            ordered = column.cast(pl.Float64).sort()
+            is_index |= column.is_sorted() or ordered[-1] - ordered[0] < 3 * len(column)
         return "row numbers (--use keeps them)" if is_index else None
     labels = column.drop_nulls().n_unique()
     return "too many labels" if labels > max(min(MOST_LEVELS, len(column) // 5), 2) else None

@@ -1,0 +1,220 @@
+"""Each statistic against a slow computation on the rows."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+from sklearn.linear_model import Lasso
+
+from benchmarks.icp_designs import Setting, two_causes
+from robustcast.core.icp.fits import fit_sets
+from robustcast.core.icp.from_moments import icp_from_moments
+from robustcast.core.icp.gaussian import smallest_f_tail
+from robustcast.core.icp.rows import standardised
+from robustcast.core.icp.screening import holp, square_root_lasso
+from robustcast.core.moments import GroupedMoments, Moments
+from robustcast.estimators.causes import icp
+
+
+def with_ones(x, members):
+    return np.column_stack([np.ones(len(x)), x[:, list(members)]])
+
+
+def solve(design, y):
+    return np.linalg.lstsq(design, y)[0]
+
+
+@pytest.fixture
+def data():
+    return two_causes(np.random.default_rng(0), 120, 3, 3)
+
+
+def test_subset_fits_in_any_order_equal_least_squares():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(30, 7))
+    rows[:, 4], rows[:, 1] = rows[:, 0] - rows[:, 2], 0.1
+    members = rng.random((200, 6)) < 0.6
+    fits = fit_sets(Moments.from_rows(rows).scatter[None], members)
+    for position, chosen in enumerate(members):
+        design = with_ones(rows, np.flatnonzero(chosen))
+        residuals = rows[:, -1] - design @ solve(design, rows[:, -1])
+        assert fits.rss[position, 0] == pytest.approx(residuals @ residuals)
+        assert fits.rank[position, 0] == np.linalg.matrix_rank(design) - 1
+        assert (rows - rows.mean(axis=0)) @ fits.contrasts[position, 0] == pytest.approx(residuals)
+        lost = ([1] if chosen[1] else []) + ([0, 2, 4] if chosen[[0, 2, 4]].all() else [])
+        assert np.flatnonzero(np.isinf(fits.inverse[position, 0])).tolist() == sorted(lost)
+
+
+def test_chow_equals_the_prediction_error_form(data):
+    x, y, env = data
+    for members, p_value in icp(x, y, env, test="chow").set_p_values.items():
+        design, each = with_ones(x, members), []
+        for code in range(3):
+            inside, outside = design[env == code], design[env != code]
+            slopes, rss = np.linalg.lstsq(outside, y[env != code])[:2]
+            errors, freedom = y[env == code] - inside @ slopes, 240 - design.shape[1]
+            spread = np.eye(120) + inside @ np.linalg.solve(outside.T @ outside, inside.T)
+            statistic = errors @ np.linalg.solve(spread, errors) / (120 * rss[0] / freedom)
+            each.append(stats.f.sf(statistic, 120, freedom))
+        assert p_value == pytest.approx(min(1, 3 * min(each)), rel=1e-8)
+
+
+def test_skipping_tails_never_loses_the_smallest():
+    rng = np.random.default_rng(0)
+    above, below = (10 ** (5 * rng.random((2, 5000, 4)) ** 2)).astype(int)
+    # Near ties, from far in one tail to far in the other.
+    tails = special.ndtr(rng.uniform(-7, 4, (5000, 1)) + 0.1 * rng.normal(size=(5000, 4)))
+    statistic = stats.f.isf(tails, above, below)
+    expected = stats.f.sf(statistic, above, below).min(axis=1)
+    assert smallest_f_tail(statistic, above, below) == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_rank_tests_equal_scipy(data, tied):
+    x, y, env = data
+    x, y = (np.round(x), np.round(y)) if tied else (x, y)
+    ranks, ks = (icp(x, y, env, test=test).set_p_values for test in ("ranks", "ks"))
+    for members in ranks:
+        design = with_ones(x, members)
+        residuals = np.round(y - design @ solve(design, y), 9)
+        sides = [(residuals[env == code], residuals[env != code]) for code in range(3)]
+        gap = max(stats.ks_2samp(*pair).statistic for pair in sides)
+        assert ks[members] == pytest.approx(min(1, 3 * stats.kstwobign.sf(gap * 80**0.5)))
+        if not tied:
+            each = [test(*pair).pvalue for pair in sides for test in (stats.ranksums, stats.mood)]
+            assert ranks[members] == pytest.approx(min(1, 6 * min(each)))
+
+
+def test_block_test_equals_a_jackknife_on_the_rows(data):
+    x, y, env = data
+    block = np.arange(360) // 10
+    moments = GroupedMoments.from_rows(np.column_stack([x, y]), block)
+    keep = np.arange(24)
+    found = icp_from_moments(moments[keep], env[::10][keep]).set_p_values
+    x, y, env, block = x[:240], y[:240], env[:240], block[:240]
+    for members, p_value in found.items():
+        design = with_ones(x, members)
+        size, slopes, spreads = design.shape[1], [], []
+        for code in (0, 1):
+            slopes.append(solve(design[env == code], y[env == code]))
+            subsets = [(env == code) & (block != left) for left in set(block[env == code])]
+            moves = np.array([solve(design[rows], y[rows]) - slopes[-1] for rows in subsets])
+            spreads.append(moves.T @ moves * 11 / 12)
+        gap, inverse = slopes[0] - slopes[1], np.linalg.inv(sum(spreads))
+        shares = [spread @ inverse for spread in spreads]
+        freedom = (size + size**2) / sum((np.trace(s @ s) + np.trace(s) ** 2) / 11 for s in shares)
+        below = freedom - size + 1
+        wald = stats.f.sf(gap @ inverse @ gap * below / (freedom * size), size, below)
+        risks = ((y - design @ solve(design, y)) ** 2).reshape(2, 12, 10).mean(axis=2)
+        assert p_value == pytest.approx(min(1, 2 * min(wald, stats.kruskal(*risks).pvalue)))
+
+
+@pytest.mark.parametrize("test", ["chow", "block"])
+def test_intervals_are_the_hull_over_accepted_sets(data, test):
+    x, y, env = data
+    block = np.arange(360) // 10
+    moments = GroupedMoments.from_rows(np.column_stack([x, y]), block)
+    found, ends = icp_from_moments(moments, env[::10], test=test), []
+    for members in found.accepted_sets:
+        design = with_ones(x, members)
+        slopes, rss = np.linalg.lstsq(design, y)[:2]
+        freedom = 360 - design.shape[1]
+        errors = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * rss / freedom)
+        if test == "block":
+            refits = [solve(design[block != left], y[block != left]) for left in range(36)]
+            errors, freedom = np.std(refits, axis=0) * 35**0.5, 35
+        for sign in (-1, 1):
+            ends.append(np.zeros(3))
+            reach = stats.t.isf(0.025 / len(members), freedom) * errors
+            ends[-1][list(members)] = (slopes + sign * reach)[1:]
+    expected = np.column_stack([np.min(ends, axis=0), np.max(ends, axis=0)])
+    assert np.array(list(found.intervals.values())) == pytest.approx(expected)
+
+
+def test_logistic_tests_equal_a_general_optimiser(data):
+    x, y, env = data
+    y = (y > 0).astype(float)
+
+    def fit(design, target):
+        def loss(slopes):
+            odds = design @ slopes
+            gradient = (special.expit(odds) - target) @ design
+            return (np.logaddexp(0, odds) - target * odds).sum(), gradient
+
+        return optimize.minimize(loss, np.zeros(design.shape[1]), jac=True, tol=1e-9)
+
+    ratio = icp(x, y, env, test="likelihood-ratio").set_p_values
+    fisher = icp(x, y, env, test="sukhatme-fisher").set_p_values
+    for members in [(), (0,), (0, 1), (1, 2)]:
+        design, ratios, fishers = with_ones(x, members), [], []
+        pooled = fit(design, y)
+        chances = special.expit(design @ pooled.x)
+        residuals = (y - chances) / np.sqrt(chances * (1 - chances))
+        for inside in (env == code for code in range(3)):
+            apart = sum(fit(design[side], y[side]).fun for side in (inside, ~inside))
+            ratios.append(stats.chi2.sf(2 * (pooled.fun - apart), design.shape[1]))
+            own, rest = residuals[inside], residuals[~inside]
+            law, quotient = stats.f(119, 239), own.var(ddof=1) / rest.var(ddof=1)
+            both = [stats.ttest_ind(own, rest).pvalue, 2 * min(law.sf(quotient), law.cdf(quotient))]
+            fishers.append(stats.combine_pvalues(both).pvalue)
+        assert ratio[members] == pytest.approx(min(1, 3 * min(ratios)), rel=1e-3)
+        assert fisher[members] == pytest.approx(min(1, 3 * min(fishers)), rel=1e-3)
+
+
+@pytest.mark.parametrize("test", ["chow", "residual"])
+def test_moments_give_what_rows_give(data, test):
+    x, y, env = data
+    rows = np.column_stack([x, y])
+    blocks = [Moments.from_rows(part) for part in np.split(rows, 12)]
+    expected = pytest.approx(icp(x, y, env, test=test).set_p_values)
+    assert icp_from_moments(blocks, np.repeat(list("abc"), 4), test=test).set_p_values == expected
+
+
+def test_minimal_sets_have_no_accepted_subset():
+    rng = np.random.default_rng(1)
+    for _ in range(30):
+        found = icp(*Setting.draw(rng, 6).sample(rng), test="chow")
+        sets = found.accepted_sets
+        assert found.minimal_sets == [s for s in sets if not any(set(t) < set(s) for t in sets)]
+        assert set(found.causes) == (set.intersection(*map(set, sets)) if sets else set())
+
+
+def test_the_search_agrees_with_listing_every_set():
+    rng, statuses = np.random.default_rng(2), set()
+    for run in range(400):
+        x, y, env = two_causes(rng, 60, 3, 9) if run % 2 else Setting.draw(rng, 9).sample(rng)
+        options = {"alpha": rng.choice([0.05, 0.3]), "gof": rng.choice([0.01, 0.5])}
+        if run % 3 == 0:
+            x[:, 4], x[:, 5] = x[:, 0] + x[:, 3], 7.0
+            x[env > 0, 6] = 1.0
+        if run % 5 == 0:
+            options |= {"always": [8], "groups": {"pair": [1, 7]}}
+        listed, searched = (icp(x, y, env, test="chow", search=s, **options) for s in (False, True))
+        assert (searched.status, searched.causes) == (listed.status, listed.causes)
+        assert searched.accepted_sets is searched.p_values is searched.intervals is None
+        statuses.add(listed.status)
+    assert statuses == {"identified", "nothing_identified", "rejected"}
+
+
+def test_a_short_budget_leaves_causes_undecided_and_adds_none():
+    data = two_causes(np.random.default_rng(3), 300, 3, 30)
+    answers = [icp(*data, test="chow", budget=budget) for budget in (1, 5, 20, 100, None)]
+    assert (answers[0].status, len(answers[0].undecided)) == ("undecided", 30)
+    assert (answers[-1].causes, answers[-1].undecided) == ([0, 1], [])
+    for found in answers:
+        assert set(found.causes) <= {0, 1} <= {*found.causes, *found.undecided}
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+def test_holp_equals_its_formula(shape):
+    rng = np.random.default_rng(4)
+    x, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    assert holp(x, y) == pytest.approx(x.T @ np.linalg.inv(x @ x.T + 10 * np.eye(len(x))) @ y)
+
+
+def test_square_root_lasso_is_the_lasso_at_its_own_residual_size():
+    rows = standardised(np.column_stack(two_causes(np.random.default_rng(5), 50, 2, 200)[:2]))
+    slopes = square_root_lasso(rows)
+    size = np.linalg.norm(rows[:, -1] - rows[:, :-1] @ slopes)
+    lasso = Lasso(1.1 * stats.norm.isf(0.025 / 200) * size / 100, tol=1e-10)
+    assert slopes.any()
+    assert slopes == pytest.approx(lasso.fit(rows[:, :-1], rows[:, -1]).coef_, abs=1e-3)
