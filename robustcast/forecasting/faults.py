@@ -138,11 +138,11 @@ class _Search:
         """The starts of the runs that could be long enough."""
         begins = np.zeros_like(self.repeats)
         begins[:, :-2] = ~self.repeats[:, :-2] & self.repeats[:, 1:-1] & self.repeats[:, 2:]
-        series, onsets = np.nonzero(begins)
+        series, onsets = np.argwhere(begins).T
         repeats = self._count_before(self.repeat_count, series, onsets, skip=1)
         present = self._count_before(self.present_count, series, onsets)
         needed = _improbable_length((repeats + 1) / (present + 2)).astype(int)
-        ends = np.minimum(onsets + needed, begins.shape[1])
+        ends = np.minimum(onsets + needed, self.values.shape[1])
         long = self.repeat_count[series, ends] - self.repeat_count[series, onsets] >= needed - 1
         zeros = self._count_before(_running_count(self.size == 0), series, onsets)
         begins[series, onsets] = long | ((self.size[series, onsets] == 0) & (zeros == 0))
@@ -153,7 +153,7 @@ class _Search:
     ) -> NDArray[np.int32]:
         """A running count's rise over each onset's reference, less its first `skip` columns."""
         starts = np.minimum(np.maximum(onsets - self.reference, 0) + skip, onsets)
-        return counts[series, onsets] - counts[series, starts]
+        return np.asarray(counts[series, onsets] - counts[series, starts])
 
     def jumps_up(self) -> _Findings:
         """Values a hundred times the largest usual ones."""
@@ -217,7 +217,7 @@ def _extent(past: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _improbable_length(chance: Floats) -> Floats:
     """The length of a run that is out of the question, given the chance of one repeat."""
-    return np.maximum(1 + np.log(_STUCK_CHANCE) / np.log(chance), _SHORTEST_RUN)
+    return np.asarray(1 + np.log(_STUCK_CHANCE) / np.log(chance)).clip(min=_SHORTEST_RUN)
 
 
 def _leading(flags: Flags) -> Flags:

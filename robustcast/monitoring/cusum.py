@@ -39,7 +39,7 @@ def threshold(run_length: Floats, drift: float) -> Floats:
     exponent = np.zeros_like(run_length, float)
     for _ in range(4):
         exponent = np.log(2 * drift**2 * run_length + exponent + 1)
-    return exponent / (2 * drift) - 1.166
+    return np.asarray(exponent / (2 * drift) - 1.166)
 
 
 @dataclass(frozen=True)

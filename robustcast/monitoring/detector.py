@@ -56,11 +56,10 @@ class InvarianceDetector(base.DriftDetector):
         values = values.reshape(len(self._names), *residual.shape)
         for column in (residual, values):
             column[np.isinf(column)] = np.nan
+        values[:, np.isnan(residual)] = np.nan
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             # Half the budget is a margin, as in the monitor.
-            tested = self._relation.update(
-                residual, values, np.zeros_like(residual), 2 * self.false_alarm_every
-            )
+            tested = self._relation.update(residual, values, values[:0], 2 * self.false_alarm_every)
         active, evidence = tested.relation.active[:, 0, 0], tested.relation.evidence[:, 0, 0]
         self._drift_detected = bool(active.any()) and not self._alarmed
         self._alarmed = bool(active.any())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +10,32 @@ from numpy.typing import NDArray
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.moments import GroupedMoments
 from robustcast.monitoring.report import Change, Invariance
-from robustcast.monitoring.rolling import WINDOW, blank, grown
+from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, departures, grown
 
 # The columns: the level, the inputs, and then these.
-_RESIDUAL, _EXPLAINED = -2, -1
+_PAST, _TARGET, _RESIDUAL = -3, -2, -1
 _MOST_NAMED = 5
 _MOST_SEARCHED = 6
 _SETS_SHOWN = 5
 _FEWEST_BLOCKS = 3
+
+
+@dataclass
+class Adjustment:
+    """Prepares the inputs and the target for the moments, without the help of any model."""
+
+    profile: Running = field(default_factory=Running)
+    previous: Running = field(default_factory=lambda: Running(1))
+
+    def columns(self, inputs: Floats, target: Floats, rows_per_block: int) -> Floats:
+        """The inputs, the target's last block mean and the target, less their daily profiles."""
+        values = np.vstack([inputs, target[None]])
+        usual = self.profile.before(values[..., :rows_per_block].swapaxes(-1, -2)).swapaxes(-1, -2)
+        if values.shape[-1] > rows_per_block:
+            usual = usual[..., np.arange(values.shape[-1]).clip(max=rows_per_block - 1)]
+        away = departures(values, usual)
+        past = self.previous.before(block_mean(away[-1]))[..., None]
+        return np.insert(away, -1, np.where(np.isnan(target), np.nan, past), axis=0)
 
 
 @dataclass(frozen=True)
@@ -31,12 +50,12 @@ class RollingMoments:
     """The mean error in the user's units, and the user's units per unit of residual."""
 
     def extended(
-        self, whitened: Floats, usable: Flags, scales: Floats, *, single_rows: bool
+        self, whitened: Floats, usable: Flags, scales: Floats, rows_per_block: int
     ) -> "RollingMoments":
         """The last `WINDOW` blocks, followed by those of these (column, series, block, row)."""
         counts = usable.sum(axis=-1)
         rows = np.moveaxis(whitened, 0, 2)
-        if single_rows:
+        if rows_per_block == 1:
             means, scatters = rows[..., 0], np.zeros((*counts.shape, 0, 0))
         else:
             means = rows.sum(axis=-1) / np.maximum(counts, 1)[..., None]
@@ -58,7 +77,7 @@ class RollingMoments:
             *(part[series, end + 1 : end + 1 + WINDOW] for part in self._arrays())
         )
 
-    def _arrays(self) -> tuple[NDArray, ...]:  # type: ignore[type-arg]
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
         return self.counts, self.means, self.scatters, self.scales
 
     def mean_scale(self, which: int, blocks: slice) -> float:
@@ -86,24 +105,24 @@ def find_changes(
     since = slice(WINDOW - length, None)
     gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
     chosen = _select(gram, rows, evidence)
-    if not chosen:
-        return ()
     slopes = _solve(gram[np.ix_(chosen, chosen)], gram[chosen, _RESIDUAL])
-    earlier = moments.gram(slice(WINDOW - length))[:_RESIDUAL]
-    wide = moments.counts[:, : WINDOW - length].sum() < 2 * len(evidence)
-    fitted = sorted({0, *chosen}) if wide else list(range(len(evidence)))
-    before = np.zeros(len(evidence))
-    before[fitted] = _solve(earlier[np.ix_(fitted, fitted)], earlier[fitted, _EXPLAINED])
-    unit = moments.mean_scale(1, since)
+    slopes *= moments.mean_scale(1, since)
+    earlier = moments.gram(slice(WINDOW - length))
+    wide = moments.counts[:, : WINDOW - length].sum() < 4 * len(evidence)
+    fitted = [*(sorted({0, *chosen}) if wide else range(len(evidence))), len(evidence)]
+    before = _solve(earlier[np.ix_(fitted, fitted)], earlier[fitted, _TARGET])
     return tuple(
-        Change(variables[column - 1], float(slope * unit), float(before[column] * unit))
+        Change(variables[column - 1], float(slope), float(before[fitted.index(column)]))
         for column, slope in zip(chosen, slopes, strict=True)
         if column
     )
 
 
 def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
-    """Stepwise regression of the residual: forwards, and then dropping what became redundant."""
+    """Stepwise regression of the residual: forwards, and then dropping what became redundant.
+
+    If that finds nothing, the column with the most evidence stands.
+    """
     # With few rows for many inputs, one of them would fit by chance.
     allowed = (evidence >= min(0.5, evidence.max())) | (rows >= 3 * len(evidence))
 
@@ -119,12 +138,12 @@ def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
     chosen: list[int] = []
     rest = gram.copy()
     while len(chosen) < min(_MOST_NAMED, max(rows // 4, 1)):
-        power = rest.diagonal()[:_RESIDUAL]
-        free = allowed & (power > 1e-5 * gram.diagonal()[:_RESIDUAL])
-        gains = np.where(free, rest[:_RESIDUAL, _RESIDUAL] ** 2 / power, 0)
+        power = rest.diagonal()[:_PAST]
+        free = allowed & (power > 1e-5 * gram.diagonal()[:_PAST])
+        gains = np.where(free, rest[:_PAST, _RESIDUAL] ** 2 / power, 0)
         best = int(gains.argmax())
         left = rest[_RESIDUAL, _RESIDUAL] - gains[best]
-        if not gains[best] > max(bar(left, len(chosen) + 1) * bool(chosen), 0):
+        if not gains[best] > max(bar(left, len(chosen) + 1), 0):
             break
         chosen.append(best)
         rest -= np.outer(rest[best], rest[best]) / rest[best, best]
@@ -135,7 +154,7 @@ def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
         if losses[chosen[-1]] > bar(whole, len(chosen)):
             break
         chosen.pop()
-    return chosen
+    return chosen or [int(evidence.argmax())]
 
 
 def _solve(gram: Floats, products: Floats) -> Floats:
@@ -152,16 +171,15 @@ def find_invariance(
 ) -> Invariance | None:
     """ICP with the block test. An environment is some series over some blocks.
 
-    The target is the residual plus the inputs' part of the forecast: the real target, net of its
-    season and its own past. None means that there is too little to compare.
+    Every set is adjusted for the target's own past. None means that there is too little to compare.
     """
     from robustcast.core.icp.from_moments import icp_from_moments
     from robustcast.core.icp.terms import Terms
 
     searched = _screen(moments, variables, suspects)
-    picker = np.zeros((moments.means.shape[-1], len(searched) + 1))
+    picker = np.zeros((moments.means.shape[-1], len(searched) + 2))
     picker[np.array(searched, int) + 1, np.arange(len(searched))] = 1
-    picker[[_RESIDUAL, _EXPLAINED], -1] = moments.mean_scale(1, slice(None))
+    picker[[_PAST, _TARGET], [-2, -1]] = 1
     parts = {name: _pool_series(moments, *where, picker) for name, where in environments.items()}
     parts = {name: part for name, part in parts.items() if len(part) >= _FEWEST_BLOCKS}
     if len(parts) < 2:
@@ -173,7 +191,8 @@ def find_invariance(
     )
     names = tuple(variables[column] for column in searched)
     labels = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
-    found = icp_from_moments(blocks, labels, terms=Terms.each(names))
+    terms = Terms.each((*names, None), always=[len(names)])
+    found = icp_from_moments(blocks, labels, terms=terms)
     summary = found.verdict
     if len(names) < len(variables):
         summary += f" Only the {len(names)} likeliest of {len(variables)} variables were searched."
@@ -191,6 +210,7 @@ def find_invariance(
         intervals={
             str(name): (_finite(low), _finite(high))
             for name, (low, high) in (found.intervals or {}).items()
+            if name is not None
         },
         summary=summary,
     )
@@ -204,9 +224,10 @@ def _screen(
     moments: RollingMoments, variables: tuple[str, ...], suspects: tuple[str, ...]
 ) -> list[int]:
     """The suspects, and then the variables that go most closely with the target."""
-    gram = moments.gram(slice(None))[1:]
-    power = gram[:, 1:].diagonal()[:_RESIDUAL]
-    closeness = (gram[:_RESIDUAL, _RESIDUAL] + gram[:_RESIDUAL, _EXPLAINED]) ** 2 / power
+    gram = moments.gram(slice(None))
+    gram = (gram - np.outer(gram[_PAST], gram[_PAST]) / (gram[_PAST, _PAST] or 1))[1:]
+    power = gram[:, 1:].diagonal()[:_PAST]
+    closeness = gram[:_PAST, _TARGET] ** 2 / power
     closeness[[variables.index(name) for name in suspects]] = np.inf
     ranked = [int(column) for column in np.argsort(-closeness, kind="stable") if power[column] > 0]
     return sorted(ranked[:_MOST_SEARCHED])
@@ -224,4 +245,5 @@ def _pool_series(
     scatters = gaps.mT @ gaps
     if moments.scatters.size:
         scatters += picker.T @ moments.scatters[series, blocks].sum(axis=0, dtype=float) @ picker
-    return GroupedMoments(totals, centres, scatters)[totals > 0]
+    filled: Flags = totals > 0
+    return GroupedMoments(totals, centres, scatters)[filled]

@@ -37,6 +37,8 @@ class Findings:
     over_limit: Flags
     feeds: FeedFaults
     planned: Flags
+    categories: Flags
+    """(variable, series, block): an input that has no units."""
     reporting: Integers
     """(block,): the number of series with data."""
     risk: NDArray[np.float32]
@@ -116,18 +118,17 @@ class Findings:
     def _diagnose(
         self, incident: Incident, moments: RollingMoments, rows: Integers, block: int, length: int
     ) -> Incident:
-        evidence: Floats = np.abs(self.relation.evidence[:, :, block]).astype(float)
-        evidence = np.maximum(evidence[:, rows].mean(axis=1), evidence[:, -1] * (len(rows) > 1))
         variables = self.columns[1:]
+        strength: Floats = np.abs(self.relation.evidence[:, :, block]).astype(float)
+        evidence = np.maximum(strength[:, rows].mean(axis=1), strength[:, -1] * (len(rows) > 1))
+        if incident.details.icp or incident.variables:
+            # The evidence drains once an alarm is up, so the last verdict keeps its lead.
+            leader = self.columns.index(incident.variables[0], 1) if incident.variables else 0
+            evidence[leader] = 2
         changes = find_changes(moments, length, evidence, variables)
-        if len(rows) > 1 and not changes:
-            # Slopes that moved in opposite directions cancel out in the pool.
-            worst = np.abs(self.relation.evidence[:, rows, block]).max(axis=0).argmax()
-            alarms = self.relation.active[:, rows, block].sum(axis=1)
-            if alarms[1:].max(initial=0) > max(alarms[0], len(rows) / 2):
-                own = self.moments.window(block, rows[[worst]])
-                changes = find_changes(own, length, evidence, variables)
         named = tuple(change.variable for change in changes)
+        categories = self.categories[:, rows, block].any(axis=1)
+        changes = tuple(one for one in changes if not categories[variables.index(one.variable)])
         since, every = messages.date(incident.since), slice(None)
         environments: dict[str, tuple[Integers | slice, slice]] = {
             f"before {since}": (every, slice(WINDOW - length)),

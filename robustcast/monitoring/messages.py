@@ -38,7 +38,7 @@ def model(incident: Incident, moved: Sequence[str], limit: float | None, quantil
             "No input explains it. Look for a cause that the data lacks, and rely on the "
             "intervals, not the point forecast, until this resolves."
         )
-    elif details.changes:
+    elif incident.variables:
         headline = f"The effect of {_names(incident.variables)} on {where} changed around {since}."
         advice = (
             f"Check whether the meaning, unit or source of {incident.variables[0]} changed. "

@@ -11,19 +11,22 @@ from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.forecasting.scores import Scores
 from robustcast.monitoring import frames, messages
-from robustcast.monitoring.diagnosis import RollingMoments, find_invariance
+from robustcast.monitoring.blocks import Blocks
+from robustcast.monitoring.cusum import Cusum, Rule
+from robustcast.monitoring.diagnosis import Adjustment, RollingMoments, find_invariance
 from robustcast.monitoring.feeds import Feeds
 from robustcast.monitoring.findings import Findings
 from robustcast.monitoring.incidents import Incidents
 from robustcast.monitoring.relation import Relation
 from robustcast.monitoring.report import Incident, Invariance, Report, State
 from robustcast.monitoring.risk import RiskTests, RiskTracker
-from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, by_block, grown
+from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, grown
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import DAY, Grid
 
 # Shares of the false-page budget. The rest is a margin for what the theory leaves out.
 _RELATION_SHARE, _RISK_SHARE = 0.7, 0.1
+_SHIFT = Rule(run_length=200, drift=0.5, least_size=1.25, least_spread=0.2)
 _CELLS_AT_ONCE = 1_000_000
 _MOST_ENVIRONMENTS = 12
 
@@ -46,6 +49,8 @@ class Monitor:
     usual_unit: Running = field(default_factory=lambda: Running(730), repr=False)
     feeds: Feeds = field(default_factory=Feeds, repr=False)
     relation: Relation = field(default_factory=Relation, repr=False)
+    shift: Cusum = field(default_factory=Cusum, repr=False)
+    adjustment: Adjustment = field(default_factory=Adjustment, repr=False)
     risk_tests: RiskTests = field(default_factory=RiskTests, repr=False)
     tracker: RiskTracker = field(default_factory=RiskTracker, repr=False)
     moments: RollingMoments = field(default_factory=RollingMoments, repr=False)
@@ -65,9 +70,8 @@ class Monitor:
             return State.BROKEN
         if not self.blocks_seen:
             return State.INSUFFICIENT_EVIDENCE
-        with_data = self.moments.counts.any(axis=0)
         needed = 60 if self.grid.seconds < 2 * DAY else 24
-        if self.relation.relation.reference() < needed or not with_data[-7:].any():
+        if self.relation.relation.reference() < needed or not self.moments.counts[:, -7:].any():
             return State.INSUFFICIENT_EVIDENCE
         return State.NEVER_INVARIANT if self.relation.relation.leaning().any() else State.HOLDS
 
@@ -89,7 +93,10 @@ class Monitor:
         # A block with no data, or a column that never varies, is 0 / 0: NaN, which says nothing.
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             for start, end in pairwise(cuts if self.series else []):
-                found, figures = self._test(scores, order, start, end)
+                blocks = Blocks.cut(
+                    scores, slice(start, end + 1), self.relation.rows_per_block, order
+                )
+                found, figures = self._test(blocks)
                 changed |= {incident.key: incident for incident in self.cases.follow(found)}
                 times = self.grid.times(scores.edges[start:end])
                 risk.append(frames.risk(self.series, times, figures, scores.gamma[start:end]))
@@ -130,55 +137,32 @@ class Monitor:
         rows = {name: row for row, name in enumerate(series)}
         return np.array([rows.get(name, -1) for name in self.series])
 
-    def _test(
-        self, scores: Scores, order: Integers | None, start: int, end: int
-    ) -> tuple[Findings, dict[str, Floats]]:
-        edges = scores.edges[start : end + 1]
-
-        def blocks(values: np.ndarray, fill: float = np.nan) -> np.ndarray:  # type: ignore[type-arg]
-            cut = by_block(values, edges - scores.edges[0], fill)
-            if order is not None:
-                cut = cut[..., order, :, :]
-                cut[..., order < 0, :, :] = fill
-            return cut
-
-        actual, inputs, unit = blocks(scores.actual), blocks(scores.inputs), blocks(scores.unit)
-        planned = self._planned(blocks(scores.planned, False))
-        faults = blocks(scores.faults, 0)
-        present = ~np.isnan(np.concatenate([actual[None], inputs])).all(axis=-1)
+    def _test(self, blocks: Blocks) -> tuple[Findings, dict[str, Floats]]:
+        rows_per_block = self.relation.rows_per_block
+        present = blocks.present()
+        planned = self._planned(blocks.planned)
         # A closure on a planned day looks like a dead sensor.
-        feeds = self.feeds.update(
-            np.where(planned & (actual == 0), 0, faults), present, self.blocks_seen
-        )
-
-        actual = np.where(faults[0] > 0, np.nan, actual)
-        errors = actual - np.stack([blocks(scores.forecast), blocks(scores.unanchored)])
-        bounds = blocks(scores.bounds)
-        covered = np.where(
-            np.isnan(errors[0] + bounds[::2]),
-            np.nan,
-            (bounds[::2] <= actual) & (actual <= bounds[1::2]),
-        )
-        residual = np.where(
-            faults.any(axis=0) | np.isnan(errors[0]), np.nan, blocks(scores.residual)
-        )
-        residual, unit = self._rescaled(residual, unit)
-        # The rounding error of a perfect forecast is no error.
-        residual[np.abs(residual * unit) < 1e-9 * np.abs(actual)] = 0
+        faults = np.where(planned & (blocks.actual == 0), 0, blocks.faults)
+        feeds = self.feeds.update(faults, present, self.blocks_seen)
+        errors = blocks.errors()
+        residual, unit = self._rescaled(blocks.trusted_residual(), blocks.unit)
         residual[feeds.shaken] = np.nan
-        tracked = self.tracker.update(errors, covered, residual, self.settings)
+        tracked = self.tracker.update(errors, blocks.covered(), residual, self.settings)
 
         # Scores from single rows are further from normal, and need a wider margin.
-        single_rows = self.relation.rows_per_block == 1
-        budget = self.settings.false_page_every * (1 + single_rows)
-        excused = planned.any(axis=-1)
+        budget = self.settings.false_page_every * (2 if rows_per_block == 1 else 1)
+        excused = np.asarray(planned.any(axis=-1))
         rise, shocks = self.risk_tests.update(residual, excused, budget / _RISK_SHARE)
         residual[planned] = np.nan
-        explained = np.nansum(blocks(scores.effects), axis=0)
-        tested = self.relation.update(residual, inputs, explained, budget / _RELATION_SHARE)
         usable = ~np.isnan(residual)
+        inputs, target = (np.where(usable, part, np.nan) for part in (blocks.inputs, blocks.actual))
+        adjusted = self.adjustment.columns(inputs, target, rows_per_block)
+        tested = self.relation.update(residual, inputs, adjusted, budget / _RELATION_SHARE)
+        # A category's effect moves with every refit, which is no shift of the category.
+        categories = blocks.categories()
+        shifts = np.where(categories, np.nan, tested.shifts)
         scales = np.stack([block_mean(errors[0]), block_mean(unit)], axis=-1)
-        moments = self.moments.extended(tested.whitened, usable, scales, single_rows=single_rows)
+        moments = self.moments.extended(tested.whitened, usable, scales, rows_per_block)
 
         found = Findings(
             grid=self.grid,
@@ -186,20 +170,22 @@ class Monitor:
             series=self.series,
             columns=(self.target, *self.variables),
             first_block=self.blocks_seen,
-            starts=np.append(grown(self.starts, (WINDOW,), edges[0]), edges[:-1]),
+            starts=np.append(grown(self.starts, (WINDOW,), blocks.edges[0]), blocks.edges[:-1]),
             relation=tested.relation,
             rise=rise,
-            shift=tested.shift,
+            shift=self.shift.update(shifts, shifts, _SHIFT),
             shocks=shocks,
             over_limit=tracked.over_limit,
             feeds=feeds,
             planned=excused,
+            categories=categories,
             reporting=present[0].sum(axis=0),
             risk=tracked.history,
             moments=moments,
         )
-        self.moments, self.starts = moments.window(end - start - 1), found.starts[-WINDOW:]
-        self.blocks_seen, self.frontier = self.blocks_seen + end - start, int(edges[-1])
+        count = len(blocks.edges) - 1
+        self.moments, self.starts = moments.window(count - 1), found.starts[-WINDOW:]
+        self.blocks_seen, self.frontier = self.blocks_seen + count, int(blocks.edges[-1])
         return found, tracked.columns
 
     def _rescaled(self, residual: Floats, unit: Floats) -> tuple[Floats, Floats]:
@@ -212,6 +198,6 @@ class Monitor:
 
     def _planned(self, planned: Flags) -> Flags:
         """Most months hold a holiday. What is usual excuses nothing."""
-        usual = self.planned_share.before(planned.any(axis=-1).astype(float)) > 0.3
+        usual = self.planned_share.before(np.asarray(planned.any(axis=-1), float)) > 0.3
         unusual: Flags = planned & ~usual[..., None]
         return unusual

@@ -6,11 +6,10 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers
 from robustcast.monitoring.cusum import Alarms, Cusum, Rule
-from robustcast.monitoring.rolling import Running, blank, block_mean, grown
+from robustcast.monitoring.rolling import Running, blank, block_mean, departures, grown
 
 # A change matters when its effect is this share of the usual root mean squared error.
 _LEAST_CHANGE = 0.2
-_LEAST_SHIFT = 1.25
 _SEVERAL = 4
 
 
@@ -19,10 +18,10 @@ class Tested:
     """Channel 0 is the level, and the others are the inputs."""
 
     relation: Alarms
-    shift: Alarms
-    """Inputs that have left their usual range. There is no level channel."""
+    shifts: Floats
+    """(input, series, block): standard deviations from the usual value."""
     whitened: Floats
-    """(column, series, block, row): the level, the inputs, the residual and the explained part."""
+    """(column, series, block, row): the level, the other columns, and the residual."""
 
 
 @dataclass
@@ -36,56 +35,49 @@ class Relation:
     powers: Running = field(default_factory=lambda: Running(cap=10))
     usual_inputs: Running = field(default_factory=lambda: Running(365))
     variances: Running = field(default_factory=lambda: Running(365, cap=10))
+    risk: Running = field(default_factory=lambda: Running(365, cap=10))
     displacement: Running = field(default_factory=lambda: Running(4))
     relation: Cusum = field(default_factory=Cusum)
-    shift: Cusum = field(default_factory=Cusum)
 
-    def update(
-        self, residual: Floats, inputs: Floats, explained: Floats, run_length: float
-    ) -> Tested:
-        """`residual` and `explained` are (series, block, row); `inputs` has channels first."""
+    def update(self, residual: Floats, inputs: Floats, others: Floats, run_length: float) -> Tested:
+        """`residual` is (series, block, row), and wherever it is NaN so are the other columns.
+
+        `others` only want whitening.
+        """
         usable = ~np.isnan(residual)
-        rows = usable.sum(axis=-1)
-        columns = np.where(usable, np.concatenate([inputs, explained[None]]), np.nan)
-        means = block_mean(columns)
+        rows, tested = usable.sum(axis=-1), len(inputs) + 2
+        means = block_mean(inputs)
         # A recent centre keeps a change of level from being blamed on an input.
         centres, usual = self.centres.before(means), self.usual_inputs.before(means)
-        centred = _departures(columns, centres)
         level = np.where(usable, 1.0, np.nan)
-        raw = np.concatenate([level[None], centred[:-1], residual[None], centred[-1:]])
-        whitened = self._whiten(raw)
+        columns = np.vstack(
+            [residual[None], level[None], departures(inputs, centres[..., None]), others]
+        )
+        self._whiten(columns)
 
-        tested = whitened[:-1]
-        power = np.einsum("csbr,csbr->csb", tested, tested) / rows
-        products = np.einsum("csbr,sbr->csb", tested[:-1], tested[-1]) / rows
+        power = np.einsum("csbr,csbr->csb", columns[:tested], columns[:tested]) / rows
+        products = np.einsum("csbr,sbr->csb", columns[1:tested], columns[0]) / rows
         usual_power = self.powers.before(power)
         # A long block is scaled by its own volatility, and a short one mostly by the usual.
         own = rows / (rows + 8 / np.sqrt(self.rows_per_block))
         scale = np.sqrt(own * power + (1 - own) * usual_power)
-        scores = products * np.sqrt(rows) / (scale[:-1] * scale[-1])
+        scores = products * (np.sqrt(rows) / scale[0]) / scale[1:]
         if self.rows_per_block >= _SEVERAL:
-            scores[1:] = _huber_scores(tested[1:-1], tested[-1], rows) / scale[1:-1]
+            scores[1:] = _huber_scores(columns[2:tested], columns[0], rows) / scale[2:]
 
-        away = _departures(columns[:-1], usual[:-1])
-        spread = np.sqrt(self.variances.before(block_mean(np.vstack([away, residual[None]]) ** 2)))
-        shifts = block_mean(away) / spread[:-1]
-        lags = (centres - usual)[:-1] / spread[:-1]
-        sizes = np.empty_like(scores)
-        sizes[0] = block_mean(residual)
-        sizes[1:] = products[1:] / usual_power[1:-1] * spread[:-1]
-        sizes = self._beyond_extrapolation(sizes / spread[-1], shifts, lags)
-
-        # The moments keep the inputs' slow moves, which are what tell causes apart.
-        offsets = np.where(np.isnan(usual), 0, centres - usual)[..., None] * whitened[0]
-        whitened[1:-2] += offsets[:-1]
-        whitened[-1] += offsets[-1]
+        away = departures(inputs, usual[..., None])
+        spread = np.sqrt(self.variances.before(block_mean(away**2)))
+        shifts = block_mean(away) / spread
+        sizes = np.vstack([block_mean(residual)[None], products[1:] / usual_power[2:] * spread])
+        sizes /= np.sqrt(self.risk.before(block_mean(residual**2)))
+        sizes = self._beyond_extrapolation(sizes, shifts, (centres - usual) / spread)
 
         # One row says little, so its evidence has to be gathered over more blocks.
         drift = 0.75 if self.rows_per_block >= _SEVERAL else 0.5
         return Tested(
             self.relation.update(scores, sizes, Rule(run_length, drift, _LEAST_CHANGE, 0.7)),
-            self.shift.update(shifts, shifts, Rule(200, 0.5, _LEAST_SHIFT, 0.2)),
-            whitened,
+            shifts,
+            np.vstack([columns[1:2], columns[tested:], columns[:1]]),
         )
 
     def _beyond_extrapolation(self, sizes: Floats, shifts: Floats, centres: Floats) -> Floats:
@@ -101,8 +93,8 @@ class Relation:
         sizes[1:] /= 1 + 4 * distance * catching_up
         return sizes
 
-    def _whiten(self, columns: Floats) -> Floats:
-        """Remove the residual's first-order autocorrelation from every column. NaN becomes 0."""
+    def _whiten(self, columns: Floats) -> None:
+        """Remove the first column's autocorrelation from all, in place. NaN becomes 0."""
         # A block of several rows is forecast afresh from its start, so it stands alone.
         earlier = np.full_like(columns, np.nan)
         if self.rows_per_block > 1:
@@ -111,7 +103,7 @@ class Relation:
             earlier[:, :, 0, 0] = grown(self.last_row, columns.shape[:2], np.nan)
             earlier[:, :, 1:] = columns[:, :, :-1]
             self.last_row = columns[:, :, -1, 0].copy()
-        pairs = 2 * earlier[-2] * columns[-2], earlier[-2] ** 2 + columns[-2] ** 2
+        pairs = 2 * earlier[0] * columns[0], earlier[0] ** 2 + columns[0] ** 2
         factor = self.autocorrelation.before(np.nansum(pairs[0], -1) / np.nansum(pairs[1], -1))
         if self.rows_per_block == 1:
             # For a single normal pair this ratio has the mean m = r / (1 + sqrt(1 - r²)).
@@ -124,7 +116,6 @@ class Relation:
         earlier *= factor
         columns -= earlier
         np.copyto(columns, 0, where=np.isnan(columns))
-        return columns
 
 
 def _huber_scores(inputs: Floats, residual: Floats, rows: Integers) -> Floats:
@@ -139,11 +130,3 @@ def _mean_square(values: Floats) -> Floats:
     """Over the channels that have a value; 0 if none has."""
     mean: Floats = np.nansum(values**2, axis=0) / np.maximum(np.isfinite(values).sum(axis=0), 1)
     return mean
-
-
-def _departures(values: Floats, centres: Floats) -> Floats:
-    """Values less their block's centre; rounding error in a constant column counts as none."""
-    departures = values - centres[..., None]
-    if values.shape[-1] > 1:
-        np.copyto(departures, 0, where=np.abs(departures) <= 1e-10 * np.abs(centres[..., None]))
-    return departures

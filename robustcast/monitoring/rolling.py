@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Floats, Integers, kernel
+from robustcast.core.arrays import Floats, kernel
 
 MEMORY = 180
 """The blocks that a reference remembers."""
@@ -21,19 +21,6 @@ WINDOW = 90
 Item = TypeVar("Item", bound=np.generic)
 
 
-def by_block(values: NDArray[Item], edges: Integers, fill: float) -> NDArray[Item]:
-    """Split the last axis into (block, row). `edges` are positions; short blocks are padded."""
-    lengths = np.diff(edges)
-    if (lengths == lengths[0]).all():
-        return values[..., edges[0] : edges[-1]].reshape(
-            *values.shape[:-1], len(lengths), lengths[0]
-        )
-    rows = np.arange(lengths.max())
-    blocks = values[..., np.minimum(edges[:-1, None] + rows, edges[-1] - 1)]
-    blocks[..., rows >= lengths[:, None]] = fill
-    return blocks
-
-
 def block_mean(values: Floats) -> Floats:
     """The mean of each block's rows, leaving out NaN."""
     if values.shape[-1] == 1:
@@ -41,6 +28,14 @@ def block_mean(values: Floats) -> Floats:
     present = ~np.isnan(values)
     mean: Floats = np.where(present, values, 0).sum(axis=-1) / present.sum(axis=-1)
     return mean
+
+
+def departures(values: Floats, centres: Floats) -> Floats:
+    """Values less their centres. Rounding error in a constant column's block mean is none."""
+    away = values - centres
+    if values.shape[-1] > 1:
+        np.copyto(away, 0, where=np.abs(away) <= 1e-10 * np.abs(centres))
+    return away
 
 
 def series_mean(values: Floats) -> Floats:

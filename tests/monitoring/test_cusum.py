@@ -62,7 +62,7 @@ def test_rolling_quantiles_match_numpy_through_gaps_and_ties():
         np.testing.assert_allclose(found[:, row, block], expected, rtol=1e-5)
 
 
-def test_a_running_mean_is_plain_at_first_and_skips_gaps():
+def test_a_running_mean_has_rising_weights_and_skips_gaps():
     values = np.array([[np.nan, 1, 2, np.nan, 6, 7]])
-    np.testing.assert_allclose(Running(3).after(values), [[np.nan, 1, 1.5, 1.5, 3, 3 + 4 / 3]])
-    np.testing.assert_allclose(Running(3, least=2).before(values)[0, 2:5], [np.nan, 1.5, 1.5])
+    np.testing.assert_allclose(Running(3).after(values), [[np.nan, 1, 5 / 3, 5 / 3, 23 / 6, 5.1]])
+    np.testing.assert_allclose(Running(3, least=2).before(values)[0, 2:5], [np.nan, 5 / 3, 5 / 3])

@@ -1,0 +1,76 @@
+"""Scores cut into blocks, so that every later step is whole-array arithmetic."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.forecasting.scores import Scores
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The arrays of `Scores`, ending in (series, block, row). Short blocks are padded with NaN."""
+
+    edges: Integers
+    actual: Floats
+    forecast: Floats
+    unanchored: Floats
+    bounds: Floats
+    residual: Floats
+    unit: Floats
+    inputs: Floats
+    effects: Floats
+    planned: Flags
+    faults: NDArray[np.int8]
+
+    @classmethod
+    def cut(cls, scores: Scores, edges: slice, width: int, order: Integers | None) -> "Blocks":
+        """`order` gives each series' row in the scores, or -1 if it has none."""
+        positions = scores.edges[edges] - scores.edges[0]
+        parts = (getattr(scores, part.name) for part in fields(cls)[1:])
+        return cls(scores.edges[edges], *(_cut(part, positions, width, order) for part in parts))
+
+    def present(self) -> Flags:
+        """(column, series, block): whether any value came, the target first."""
+        return np.asarray(~np.isnan(np.vstack([self.actual[None], self.inputs])).all(axis=-1))
+
+    def categories(self) -> Flags:
+        """(variable, series, block): the inputs that are given by their effects."""
+        return np.asarray(((self.inputs == self.effects) & (self.effects != 0)).any(axis=-1))
+
+    def errors(self) -> Floats:
+        """The model's and then gamma = 1's, where the target is to be believed."""
+        actual = np.where(self.faults[0], np.nan, self.actual)
+        return actual - np.stack([self.forecast, self.unanchored])
+
+    def covered(self) -> Floats:
+        """1 inside the 80% and then the 95% interval, 0 outside it, and otherwise NaN."""
+        low, high = self.bounds[::2], self.bounds[1::2]
+        unknown = np.isnan(self.actual + low) | (self.faults[0] > 0)
+        return np.where(unknown, np.nan, (low <= self.actual) & (self.actual <= high))
+
+    def trusted_residual(self) -> Floats:
+        """NaN where any column is faulty. The rounding error of a perfect forecast is no error."""
+        exact = np.abs(self.residual * self.unit) < 1e-9 * np.abs(self.actual)
+        unknown = self.faults.any(axis=0) | np.isnan(self.actual - self.forecast)
+        return np.where(unknown, np.nan, np.where(exact, 0, self.residual))
+
+
+def _cut(values: NDArray[Any], edges: Integers, width: int, order: Integers | None) -> NDArray[Any]:
+    fill = np.nan if values.dtype.kind == "f" else 0
+    lengths = np.diff(edges)
+    if (lengths == width).all():
+        # The forecaster's arrays lie period by period; the kernels read series by series.
+        span = np.ascontiguousarray(values[..., edges[0] : edges[-1]])
+        blocks = span.reshape(*values.shape[:-1], len(lengths), width)
+    else:
+        rows = np.arange(max(width, lengths.max()))
+        blocks = values.take(np.minimum(edges[:-1, None] + rows, edges[-1] - 1), axis=-1)
+        blocks[..., rows >= lengths[:, None]] = fill
+    if order is not None:
+        blocks = blocks.take(order, axis=-3)
+        blocks[..., order < 0, :, :] = fill
+    return blocks
