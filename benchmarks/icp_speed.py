@@ -69,7 +69,8 @@ def search() -> None:
         median = np.median(seconds)
         print(
             f"p = {width}: median {median * 1e3:.2f} ms (1/{large / median:,.0f} and "
-            f"1/{small / median:,.0f} of those), 99th percentile {np.quantile(seconds, 0.99):.2f} s, "
+            f"1/{small / median:,.0f} of those), "
+            f"99th percentile {np.quantile(seconds, 0.99):.2f} s, "
             f"{exact.mean():.1%} of {runs} decided, "
             f"{sum(each.screened is not None for each in found)} screened; "
             f"median {np.median(seconds[useful]) * 1e3:.2f} ms in the {useful.sum()} with a cause"

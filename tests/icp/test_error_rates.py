@@ -9,7 +9,7 @@ from robustcast.estimators.causes import hidden_icp, icp, sequential_icp
 
 
 def least_coverage(runs):
-    """1 − 2 alpha is tight here, since only the true set is accepted: allow for simulation error."""
+    """1 − 2 alpha is tight here, as only the true set is accepted: allow for simulation error."""
     return 0.9 - 2.33 * (0.09 / runs) ** 0.5
 
 
