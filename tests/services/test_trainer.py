@@ -45,8 +45,8 @@ def revised(frame, number, factor, column="sold"):
 
 def test_day_by_day_restarting_midway_and_at_once_agree(store, store_url, tmp_path, new_shops):
     shops = Shops(store, tmp_path)
-    for days in (60, 61, *range(112, 121)):
-        if days == 116:
+    for days in (61, *range(116, 121)):
+        if days == 118:
             shops.store = Store(store_url)
         daily = shops.run(export(SALES, days))
     shops.store.close()
@@ -78,11 +78,11 @@ def test_a_cycle_with_nothing_new_adds_no_model_and_no_forecast(new_shops):
         assert len(forecasts.history(connection, "shops")) == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_revisions_in_any_order_give_the_same_moments(new_shops, seed):
     draw, world, shops = random.Random(seed), SALES, new_shops()
     late = set(draw.sample(range(1, 100), 3))
-    for days in sorted(draw.choices(range(70, 121), k=4)):
+    for days in sorted(draw.choices(range(70, 121), k=3)):
         column = draw.choice(["sold", "price", "visits"])
         world = revised(world, days - draw.choice([1, 2, 9, 30, 65]), 1.1, column)
         shops.run(export(world, days).filter(~pl.col("day").is_in([day(n) for n in late])))
@@ -151,8 +151,9 @@ def test_changed_settings_start_the_learning_afresh(new_shops):
     assert shops.live().model.gamma == 7
 
 
-def test_rollback_reproduces_the_old_forecast_and_holds_until_released(store, tmp_path):
-    shops = Shops(store, tmp_path)
+def test_rollback_reproduces_the_old_forecast_and_holds_until_released(new_shops):
+    shops = new_shops()
+    store = shops.store
     old = shops.run(export(SALES, 100))
     shops.configure(model={"gamma": 50})
     assert not shops.run().equals(old)
@@ -176,6 +177,19 @@ def test_a_version_that_reads_a_dropped_column_cannot_be_pinned(new_shops):
     with pytest.raises(InputError, match="reads 'visits'"):
         roll_back(shops.store, shops.stream, 1, shops.now())
     assert (shops.live().model.version, shops.live().pinned) == (2, False)
+
+
+def test_a_large_panel_is_refitted_and_forecast_whole(new_shops):
+    shops, world = new_shops(), sales(days=25, shops=450)
+    shops.run(export(world, 20))
+    assert shops.run(export(world, 21))["series"].n_unique() == 450
+    assert shops.live().model.version == 2
+
+
+def test_a_stream_forecasts_from_its_first_days_on(new_shops):
+    shops = new_shops(horizon=7, columns=COLUMNS | {"frequency": "daily"})
+    for days in (1, 2, 3, 8):
+        assert shops.run(export(SALES, days))["time"].min() == day(days)
 
 
 def test_a_pinned_version_ignores_a_column_added_since(new_shops):

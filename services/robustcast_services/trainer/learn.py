@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from robustcast.core.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.panel import Rows
 from robustcast.forecasting.scores import Scores
 from robustcast_services.store import checkpoints, observations, scores
 from robustcast_services.store.checkpoints import Checkpoint
@@ -28,22 +29,17 @@ class LearningPass:
         self._scored_until = usable[0].frontier if usable else view.start
         self.learner = self._resume(connection, usable)
         self._start = view.start if self.learner.frontier is None else self.learner.frontier
-        self._table = None
-        if self._start < view.end:
-            self._table = view.load(connection, self.learner.reads_from(view.end))
+        self.table = view.load(connection, self.learner.reads_from(view.end))
         self.blocks = 0
         self.relearnt_blocks = 0
 
     def run(self, store: Store, now: datetime, progress: Progress) -> None:
         """Score and learn every whole block, and queue the scores of those that are new."""
-        table, self._table = self._table, None
-        if table is None:
-            return
-        end, saved_at = self._view.end, monotonic()
+        rows, end, saved_at = Rows(self.table), self._view.end, monotonic()
         for stop in spacing.stops(self._start, end, self._view.periods_per_day):
             # Each batch is held back for a while, so that the last is stored with its checkpoint.
             held = None
-            for batch in self.learner.advance(table, stop):
+            for batch in self.learner.advance(rows, stop):
                 if held is not None:
                     self._commit(store, held, now, save=False)
                 held = batch

@@ -15,19 +15,16 @@ from robustcast.forecasting.model import Model
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 from robustcast_services.store import models
 from robustcast_services.store.models import ModelVersion
-from robustcast_services.trainer.view import View
 
 _CLEARLY = 3
+_MOST_SERIES = 200
 
 
 def objection(
-    connection: Connection, view: View, candidate: Model, live: ModelVersion
+    connection: Connection, table: Table, end: int, candidate: Model, live: ModelVersion
 ) -> str | None:
-    """What is wrong with the candidate, judged by its forecast of the last horizon."""
-    origin = view.end - candidate.horizon
-    if origin <= view.start:
-        return None
-    table = view.load(connection, candidate.reads_from(origin), view.end)
+    """What is wrong with the candidate, judged by its forecast of the horizon before `end`."""
+    origin = end - candidate.horizon
     error = _error(candidate, table, origin)
     if not math.isfinite(error):
         return "Some of its forecasts are not finite."
@@ -45,11 +42,17 @@ def objection(
 
 
 def _error(model: Model, table: Table, origin: int) -> float:
-    """The mean absolute error, in each series' own standard deviations."""
+    """The mean absolute error, in each series' own standard deviations; 0 with no evidence."""
+    if len(model.series) > _MOST_SERIES:
+        # So many series share one fit, which a sample of them shows as well as all.
+        model = replace(model, series=model.series[:: len(model.series) // _MOST_SERIES])
+        table = replace(table, frame=table.frame.filter(pl.col(SERIES).is_in(model.series)))
     is_past = pl.col(TIME) < table.grid.time(origin)
     known_then = table.frame.with_columns(
         pl.when(is_past).then(pl.col(name)) for name in (TARGET, *table.columns.past)
     )
+    if not known_then[TARGET].count():
+        return 0
     forecast = model.forecast(replace(table, frame=known_then), origin).frame
     if not forecast["forecast"].is_finite().all(ignore_nulls=False):
         return math.inf

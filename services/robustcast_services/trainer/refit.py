@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection
 
 from robustcast.core.packing import pack
+from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store
@@ -37,7 +38,7 @@ def refit(
     state = pack(model)
     digest = sha256(view.recipe.encode() + state).hexdigest()
     with store.read() as connection:
-        fault = _examine(connection, view, model, digest)
+        fault = _examine(connection, view, learning.table, model, digest)
     with store.write(f"models {stream.name}") as connection:
         version = _register(connection, view, model, state, digest, now)
         _decide(connection, view, version, fault, now)
@@ -65,7 +66,9 @@ def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> b
     return current is not None and (current.as_of is None or view.as_of < current.as_of)
 
 
-def _examine(connection: Connection, view: View, model: "Model", digest: str) -> str | None:
+def _examine(
+    connection: Connection, view: View, table: Table, model: "Model", digest: str
+) -> str | None:
     from robustcast_services.trainer.promotion import objection
 
     live = models.live(connection, view.stream.name)
@@ -73,7 +76,7 @@ def _examine(connection: Connection, view: View, model: "Model", digest: str) ->
         return None
     if _is_replay(connection, view, model.cutoff, live):
         return None
-    return objection(connection, view, model, live.model)
+    return objection(connection, table, view.end, model, live.model)
 
 
 def _register(
