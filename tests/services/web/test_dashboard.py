@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from starlette.responses import HTMLResponse
 
+from robustcast_services.web.app import create_app
 from tests.services.web.world import (
     API,
     BROKEN,
@@ -161,6 +162,19 @@ def test_empty_and_error_states(page):
     page.unroute("**/timeline?*")
     page.get_by_role("button", name="Try again").click()
     assert_drawn(page, "Forecast against actual")
+
+
+def test_under_a_proxy_s_prefix(browser, filled, config):
+    app = create_app(filled, config)
+
+    async def proxy(scope, receive, send):
+        if scope["type"] == "http" and scope["path"].startswith("/forecasts/"):
+            await app(scope | {"path": scope["path"].removeprefix("/forecasts")}, receive, send)
+
+    with serving(proxy) as address, browser.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{address}/forecasts{STREAM_PAGE}")
+        assert_drawn(page, "Forecast against actual")
 
 
 def test_a_page_from_another_origin_can_neither_read_nor_change(browser, client):

@@ -8,7 +8,12 @@ const AXIS_WIDTH = 64;
 
 export function colour(name, opacity = 1) {
   const hex = getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-  return hex + Math.round(opacity * 255).toString(16).padStart(2, "0");
+  return (
+    hex +
+    Math.round(opacity * 255)
+      .toString(16)
+      .padStart(2, "0")
+  );
 }
 
 const axis = (options) => ({
@@ -98,7 +103,8 @@ function drawMarks(plot, marks) {
   for (const tone of new Set(shown.map((mark) => mark.tone).reverse())) {
     const paint = (opacity, size) => {
       ctx.beginPath();
-      for (const mark of shown) if (mark.tone === tone) ctx.rect(mark.start, bbox.top, ...size(mark));
+      for (const mark of shown)
+        if (mark.tone === tone) ctx.rect(mark.start, bbox.top, ...size(mark));
       ctx.fillStyle = colour(tone, opacity);
       ctx.fill();
     };
@@ -142,7 +148,7 @@ function lineSeries({ tone, opacity, width = 1.75, dash, dots }) {
 export function timeChart({ rows, lines, bands = [], marks = [], timezone, height, log }) {
   const edges = bands.flatMap((band) => [band.high, band.low]);
   const columns = [...edges, ...lines.map((line) => line.value)];
-  const drawable = (value) => (log && value <= 0 ? null : value ?? null);
+  const drawable = (value) => (log && value <= 0 ? null : (value ?? null));
   const data = [
     rows.map((row) => format.seconds(row.time)),
     ...columns.map((column) => rows.map((row) => drawable(column(row)))),
@@ -154,14 +160,21 @@ export function timeChart({ rows, lines, bands = [], marks = [], timezone, heigh
       format.label(row.time),
       ...lines.map(({ text, value }) => value(row) != null && [text, format.number(value(row))]),
       ...bands.map((band) => band.low(row) != null && [band.text, span(band)]),
-      ...marks.filter(({ from, to }) => from <= time && time < to).slice(0, 4).map((mark) => mark.fact),
+      ...marks
+        .filter(({ from, to }) => from <= time && time < to)
+        .slice(0, 4)
+        .map((mark) => mark.fact),
     ];
   };
   const options = {
     ...overTime(timezone),
     yAxis: axis({ size: AXIS_WIDTH, values: (_, splits) => format.ticks(splits) }),
     scales: { y: log ? { distr: 3 } : {} },
-    series: [{}, ...edges.map(() => ({ width: 0, points: { show: false } })), ...lines.map(lineSeries)],
+    series: [
+      {},
+      ...edges.map(() => ({ width: 0, points: { show: false } })),
+      ...lines.map(lineSeries),
+    ],
     bands: bands.map(({ tone, opacity }, i) => ({
       series: [2 * i + 1, 2 * i + 2],
       fill: colour(tone, opacity),
@@ -194,7 +207,14 @@ export function curveChart({ rows, lines, tick, axisLabel, marks, height }) {
       values: (_, splits) => splits.map(signed),
     }),
     // Extreme values of gamma cost hundreds of per cent, and would flatten the few that matter.
-    scales: { x: { time: false }, y: { distr: 4, asinh: 0.02, range: (_, low, high) => [Math.min(-0.02, low * 1.2), Math.max(0.02, high * 1.2)] } },
+    scales: {
+      x: { time: false },
+      y: {
+        distr: 4,
+        asinh: 0.02,
+        range: (_, low, high) => [Math.min(-0.02, low * 1.2), Math.max(0.02, high * 1.2)],
+      },
+    },
     cursor: { y: false, drag: { x: false } },
     series: [{}, ...lines.map((line) => lineSeries({ ...line, dots: true }))],
     draw: (plot) => drawMarks(plot, marks),
@@ -225,7 +245,12 @@ export function heatMap({ times, rows, levels, timezone }) {
       times.forEach((time, i) => {
         if (!cells.has(time)) return;
         ctx.fillStyle = fills.get(cells.get(time).level);
-        ctx.fillRect(xs[i], bbox.top + row * height, xs[i + 1] - xs[i], height - 3 * devicePixelRatio);
+        ctx.fillRect(
+          xs[i],
+          bbox.top + row * height,
+          xs[i + 1] - xs[i],
+          height - 3 * devicePixelRatio,
+        );
       }),
     );
     ctx.restore();

@@ -45,7 +45,11 @@ export const instant = (time) =>
 
 export function ago(time) {
   const elapsed = (Date.parse(time) - Date.now()) / 1000;
-  for (const [unit, size] of [["day", 86400], ["hour", 3600], ["minute", 60]]) {
+  for (const [unit, size] of [
+    ["day", 86400],
+    ["hour", 3600],
+    ["minute", 60],
+  ]) {
     const units = Math.round(elapsed / size);
     if (Math.abs(elapsed) >= size) return relative.format(units, unit);
   }

@@ -83,8 +83,22 @@ export function table(columns, rows) {
     "div.scroll",
     h(
       "table",
-      h("thead", h("tr", cells("th", ([title]) => title))),
-      h("tbody", rows.map((row) => h("tr", cells("td", ([, cell]) => cell(row))))),
+      h(
+        "thead",
+        h(
+          "tr",
+          cells("th", ([title]) => title),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h(
+            "tr",
+            cells("td", ([, cell]) => cell(row)),
+          ),
+        ),
+      ),
     ),
   );
 }

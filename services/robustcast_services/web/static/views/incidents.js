@@ -2,8 +2,23 @@
 
 import { get, post } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, choice, empty, h, heading, link, name } from "../parts.js";
-import { pager, paging, refresh, table, tile, tokenForm, when } from "../parts.js";
+import {
+  badge,
+  card,
+  choice,
+  empty,
+  h,
+  heading,
+  link,
+  name,
+  pager,
+  paging,
+  refresh,
+  table,
+  tile,
+  tokenForm,
+  when,
+} from "../parts.js";
 import { icpResult } from "./invariance.js";
 
 export const KINDS = {
@@ -67,7 +82,10 @@ function entry(incident) {
         "div",
         h("h3", link(["incidents", id], {}, KINDS[incident.kind], h("span.quiet", ` #${id}`))),
         badge(tone, format.words(status)),
-        h("p", facts.filter(Boolean).map((fact, index) => [index > 0 && " · ", fact])),
+        h(
+          "p",
+          facts.filter(Boolean).map((fact, index) => [index > 0 && " · ", fact]),
+        ),
       ),
       h("div.controls", actions(incident, feedback)),
     ),
@@ -83,12 +101,24 @@ async function listing(route, stream) {
   const page = await get(["incidents"], { stream: stream?.name, resolved, ...paging(route) });
   if (page.items.length) return [incidentList(page.items), pager(route, page)];
   const which = resolved == null ? "" : `${route.query.show} `;
-  return empty(`No ${which}incidents`, "Breaks, shocks, bad data and failed jobs are recorded here.");
+  return empty(
+    `No ${which}incidents`,
+    "Breaks, shocks, bad data and failed jobs are recorded here.",
+  );
 }
 
 export function incidentsCard(route, stream) {
-  const filters = [["all", "All"], ["open", "Open"], ["resolved", "Resolved"]];
-  return card("Open first, then newest", null, listing(route, stream), choice(route, "show", filters));
+  const filters = [
+    ["all", "All"],
+    ["open", "Open"],
+    ["resolved", "Resolved"],
+  ];
+  return card(
+    "Open first, then newest",
+    null,
+    listing(route, stream),
+    choice(route, "show", filters),
+  );
 }
 
 export async function incidentsPage(route) {
@@ -111,7 +141,9 @@ const DELIVERY_COLUMNS = [
 
 function seriesLinks({ stream, series }) {
   const rest = series.length - LINKED_SERIES;
-  const links = series.slice(0, LINKED_SERIES).map((s) => link(["streams", stream], { series: s }, name(s)));
+  const links = series
+    .slice(0, LINKED_SERIES)
+    .map((s) => link(["streams", stream], { series: s }, name(s)));
   return h("p.prose.links", links, rest > 0 && h("span.quiet", `and ${format.number(rest)} more`));
 }
 
@@ -125,11 +157,16 @@ export async function incidentPage(id) {
       h(
         "div.tiles",
         tile("Error since it began", format.number(details.error), "RMSE"),
-        tile("Usual error", format.number(details.usual_error), `over ${format.count(details.reference_blocks, "block")}`),
+        tile(
+          "Usual error",
+          format.number(details.usual_error),
+          `over ${format.count(details.reference_blocks, "block")}`,
+        ),
         tile("Bias", format.number(details.bias), "actual minus forecast"),
       ),
     incident.series.length > 0 && card("Series", null, seriesLinks(incident)),
-    details.changes?.length > 0 && card("What changed", null, table(CHANGE_COLUMNS, details.changes)),
+    details.changes?.length > 0 &&
+      card("What changed", null, table(CHANGE_COLUMNS, details.changes)),
     details.icp && card("Invariant causal prediction", null, icpResult(details.icp)),
     incident.paged_at &&
       card(

@@ -14,20 +14,30 @@ export const INVARIANCE = {
   insufficient_evidence: ["Unknown", "too little evidence so far"],
 };
 
-export const SPANS = [["120", "120 blocks"], ["365", "365"], ["1000", "1,000"]];
+export const SPANS = [
+  ["120", "120 blocks"],
+  ["365", "365"],
+  ["1000", "1,000"],
+];
 export const span = (route) => route.query.blocks ?? SPANS[0][0];
 
 // Up to half the threshold is ordinary, above all for the strongest of thousands of series.
 const LEVELS = [
-  { below: 0.5, text: "Holds", tone: "good", opacity: 0.16 },
+  { below: 0.5, text: "No sign of change", tone: "good", opacity: 0.16 },
   { below: 0.75, text: "Slight doubt", tone: "amber", opacity: 0.28 },
   { below: 1, text: "Mounting evidence", tone: "amber", opacity: 0.8 },
-  { below: Infinity, text: "Past the threshold, or named by an incident", tone: "bad", opacity: 0.9 },
+  {
+    below: Infinity,
+    text: "Past the threshold, or named by an incident",
+    tone: "bad",
+    opacity: 0.9,
+  },
 ];
 
 function names(incident, variable, time) {
   const end = incident.closed ? format.seconds(incident.closed) : Infinity;
-  const during = format.seconds(incident.opened) <= format.seconds(time) && format.seconds(time) < end;
+  const during =
+    format.seconds(incident.opened) <= format.seconds(time) && format.seconds(time) < end;
   return during && incident.variables.includes(variable);
 }
 
@@ -57,7 +67,8 @@ async function evidenceMap(route, stream) {
   times.sort((a, b) => format.seconds(a) - format.seconds(b));
   return [
     heatMap({ times, rows, levels: LEVELS, timezone: stream.timezone }),
-    page.next != null && h("p.prose.quiet", `The ${MOST_VARIABLES} variables with the most evidence.`),
+    page.next != null &&
+      h("p.prose.quiet", `The ${MOST_VARIABLES} variables with the most evidence.`),
   ];
 }
 
@@ -65,21 +76,32 @@ function interval([low, high]) {
   const reach = 1.15 * Math.max(Math.abs(low ?? 0), Math.abs(high ?? 0)) || 1;
   const [left, right] = [low ?? -reach, high ?? reach].map((end) => 50 + (50 * end) / reach);
   const fill = h("i", { style: { left: `${left}%`, width: `${right - left}%` } });
-  const [from, to] = [low == null ? "−∞" : format.number(low), high == null ? "∞" : format.number(high)];
+  const [from, to] = [
+    low == null ? "−∞" : format.number(low),
+    high == null ? "∞" : format.number(high),
+  ];
   return [`${from} to ${to}`, h(`span.bar.signed.${low > 0 || high < 0 ? "info" : "plain"}`, fill)];
 }
 
 export function icpResult(icp) {
   const title = (v) => [name(v), " ", icp.causes.includes(v) && badge("info", "Cause")];
-  const sets = icp.accepted_sets.map((set) => (set.length ? `{${set.join(", ")}}` : "the empty set"));
+  const sets = icp.accepted_sets.map((set) =>
+    set.length ? `{${set.join(", ")}}` : "the empty set",
+  );
   const columns = [
     ["Variable", title],
     ["p-value", (v) => format.number(icp.p_values[v]), "figure"],
-    ["Effect of one unit", (v) => (Object.hasOwn(icp.intervals, v) ? interval(icp.intervals[v]) : format.ABSENT), "figure"],
+    [
+      "Effect of one unit",
+      (v) => (Object.hasOwn(icp.intervals, v) ? interval(icp.intervals[v]) : format.ABSENT),
+      "figure",
+    ],
   ];
   return [
     h("p.prose", icp.summary),
-    !icp.rejected && icp.variables.length > 0 && table(columns, [...new Set([...icp.variables, ...Object.keys(icp.intervals)])]),
+    !icp.rejected &&
+      icp.variables.length > 0 &&
+      table(columns, [...new Set([...icp.variables, ...Object.keys(icp.intervals)])]),
     h(
       "p.prose.quiet.footnote",
       sets.length > 0 && `Smallest sets that hold: ${format.some(sets, 6)}.\n`,
@@ -90,22 +112,33 @@ export function icpResult(icp) {
 
 async function newestIcp(stream) {
   const { items } = await get(["streams", stream.name, "invariance"]);
-  if (!items.length) return empty("No result yet", "ICP needs covariates, and enough blocks to compare.");
+  if (!items.length)
+    return empty("No result yet", "ICP needs covariates, and enough blocks to compare.");
   // A rejected model has no intervals, so the last ones that there were follow it.
-  const shown = [items[0], items[0].rejected && items.find((icp) => Object.keys(icp.intervals).length)];
-  return shown.filter(Boolean).map((icp, earlier) => [
-    h(
-      "h3.subheading",
-      `${earlier ? "The last intervals, as of" : "As of"} ${format.label(icp.time)}`,
-      icp.rejected && badge("warn", "No set holds"),
-    ),
-    icpResult(icp),
-  ]);
+  const shown = [
+    items[0],
+    items[0].rejected && items.find((icp) => Object.keys(icp.intervals).length),
+  ];
+  return shown
+    .filter(Boolean)
+    .map((icp, earlier) => [
+      h(
+        "h3.subheading",
+        `${earlier ? "The last intervals, as of" : "As of"} ${format.label(icp.time)}`,
+        icp.rejected && badge("warn", "No set holds"),
+      ),
+      icpResult(icp),
+    ]);
 }
 
 async function gammaCurve(stream) {
   if (!stream.model) return empty("No model yet", "The first refit chooses γ from forward scores.");
-  const { gamma, explanation } = await get(["streams", stream.name, "models", stream.model.version]);
+  const { gamma, explanation } = await get([
+    "streams",
+    stream.name,
+    "models",
+    stream.model.version,
+  ]);
   const rows = explanation.gamma_curve;
   const plain = rows.find((row) => row.gamma === 1);
   const change = (key) => (row) => row[key] / plain[key] - 1;
@@ -136,8 +169,16 @@ export async function invarianceTab(route, stream) {
       evidenceMap(route, stream),
       choice(route, "blocks", SPANS),
     ),
-    card("Invariant causal prediction", "Which inputs give one relation in every environment.", newestIcp(stream)),
-    card("The γ trade-off", "Forward risk, against least squares (γ = 1). Lower is better.", gammaCurve(stream)),
+    card(
+      "Invariant causal prediction",
+      "Which inputs give one relation in every environment.",
+      newestIcp(stream),
+    ),
+    card(
+      "The γ trade-off",
+      "Forward risk, against least squares (γ = 1). Lower is better.",
+      gammaCurve(stream),
+    ),
   ]);
   return [map, h("div.pair", pair)];
 }

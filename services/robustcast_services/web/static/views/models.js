@@ -17,7 +17,11 @@ const COLUMNS = [
   ["Fitted", (model) => when(model.created_at)],
   ["Data before", (model) => format.label(model.cutoff)],
   ["γ", (model) => format.gamma(model.gamma), "figure"],
-  ["Why", ({ events }) => events.map((e) => h("div", `${format.words(e.action)}: ${e.reason}`)), "wide"],
+  [
+    "Why",
+    ({ events }) => events.map((e) => h("div", `${format.words(e.action)}: ${e.reason}`)),
+    "wide",
+  ],
 ];
 
 async function versions(route, stream) {
@@ -27,6 +31,7 @@ async function versions(route, stream) {
 }
 
 export function modelsTab(route, stream) {
-  const note = "A refit is compared with the live model first. “robustcast rollback” pins an earlier one.";
+  const note =
+    "A refit is compared with the live model first. “robustcast rollback” pins an earlier one.";
   return card("Model versions", note, versions(route, stream));
 }

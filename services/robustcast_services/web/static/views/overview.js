@@ -14,7 +14,9 @@ const STREAMS_SEARCHED = 12;
 function streamTable(streams) {
   const title = (s) => [link(["streams", s.name], {}, name(s.name)), h("small", shape(s))];
   const issued = ({ forecast }) =>
-    forecast ? [format.label(forecast.origin), h("small", "issued ", when(forecast.issued_at))] : format.ABSENT;
+    forecast
+      ? [format.label(forecast.origin), h("small", "issued ", when(forecast.issued_at))]
+      : format.ABSENT;
   return table(
     [
       ["Stream", title],
@@ -53,13 +55,26 @@ export function overviewPage(streams) {
     heading("Overview", "Streams and series, the most troubled first."),
     h(
       "div.tiles",
-      tile("Streams", streams.length, troubled ? `${troubled} in need of attention` : "none is alerting"),
+      tile(
+        "Streams",
+        streams.length,
+        troubled ? `${troubled} in need of attention` : "none is alerting",
+      ),
       tile("Series", format.number(total((s) => s.series_count)), "in all streams"),
       tile("Open incidents", open, "of every kind"),
-      tile("Last run", when(newest?.started_at), failed ? `${format.count(failed, "job")} failing` : newest ? "no job is failing" : "nothing has run yet"),
+      tile(
+        "Last run",
+        when(newest?.started_at),
+        failed
+          ? `${format.count(failed, "job")} failing`
+          : newest
+            ? "no job is failing"
+            : "nothing has run yet",
+      ),
     ),
     card("Streams", ERROR_NOTE, streamTable(streams)),
-    open > 0 && card("Open incidents", null, openIncidents(), link(["incidents"], {}, "All incidents")),
+    open > 0 &&
+      card("Open incidents", null, openIncidents(), link(["incidents"], {}, "All incidents")),
     panels.length > 0 && card("Series to look at first", null, worstSeries(panels)),
   ]);
 }

@@ -2,7 +2,19 @@
 
 import { get } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, empty, h, heading, link, name, pager, paging, table, when } from "../parts.js";
+import {
+  badge,
+  card,
+  empty,
+  h,
+  heading,
+  link,
+  name,
+  pager,
+  paging,
+  table,
+  when,
+} from "../parts.js";
 
 const FACTS = {
   skipped: (reason) => `skipped: ${reason}`,
@@ -19,7 +31,9 @@ const FACTS = {
 
 function outcome({ error, details }) {
   if (error) return h("span.error", error);
-  const facts = Object.entries(FACTS).flatMap(([key, say]) => (details[key] ? say(details[key]) : []));
+  const facts = Object.entries(FACTS).flatMap(([key, say]) =>
+    details[key] ? say(details[key]) : [],
+  );
   return [
     facts.length ? facts.join(", ") : h("span.quiet", "nothing new"),
     details.notes?.map((note) => h("small", note)),
@@ -34,7 +48,10 @@ const status = (run) => [
 async function history(route, stream) {
   const page = await get(["runs"], { stream: stream?.name, ...paging(route) });
   if (!page.items.length) {
-    return empty("Nothing has run yet", "Wait for the schedule, or start a cycle with “robustcast run”.");
+    return empty(
+      "Nothing has run yet",
+      "Wait for the schedule, or start a cycle with “robustcast run”.",
+    );
   }
   const columns = [
     ["Started", (run) => when(run.started_at)],

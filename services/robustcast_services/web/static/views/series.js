@@ -39,7 +39,10 @@ async function ranking(route, stream) {
   const { search } = route.query;
   const page = await get(["streams", stream.name, "series"], { search, ...paging(route) });
   if (page.items.length) {
-    return [seriesTable(page.items.map((row) => ({ ...row, stream: stream.name }))), pager(route, page)];
+    return [
+      seriesTable(page.items.map((row) => ({ ...row, stream: stream.name }))),
+      pager(route, page),
+    ];
   }
   return search
     ? empty("No series matches", `No name holds “${search}”.`)

@@ -27,11 +27,15 @@ function incidentMarks(incidents, series) {
 
 async function forecastChart(stream, series) {
   if (series == null) {
-    return empty("No data yet", "Add a source to robustcast.toml and run “robustcast run”, or push observations to the API.");
+    return empty(
+      "No data yet",
+      "Add a source to robustcast.toml and run “robustcast run”, or push observations to the API.",
+    );
   }
   const periods = Math.min(2000, Math.max(60, 6 * stream.horizon));
   const { items: rows } = await get(["streams", stream.name, "timeline"], { series, periods });
-  if (!rows.length) return empty("Nothing recent", "This series has no recent values and no forecast.");
+  if (!rows.length)
+    return empty("Nothing recent", "This series has no recent values and no forecast.");
   const band = (level, opacity) => {
     const [low, high] = [field(`lo_${level}`), field(`hi_${level}`)];
     return { text: `${level}% band`, tone: "accent", opacity, low, high };
@@ -46,7 +50,9 @@ async function forecastChart(stream, series) {
         { text: "Actual", tone: "text", width: 1.25, value: field("actual") },
       ],
       bands: [band(80, 0.2), band(95, 0.12)],
-      marks: stream.forecast ? [{ from: origin, to: Infinity, tone: "muted", text: "Forecast in force" }] : [],
+      marks: stream.forecast
+        ? [{ from: origin, to: Infinity, tone: "muted", text: "Forecast in force" }]
+        : [],
       timezone: stream.timezone,
       height: 260,
     }),
@@ -56,7 +62,10 @@ async function forecastChart(stream, series) {
 
 function riskChart(stream, blocks, marks, log) {
   if (!blocks.length) {
-    return empty("No blocks scored yet", "Each block is scored before it is learnt, once the model has some history.");
+    return empty(
+      "No blocks scored yet",
+      "Each block is scored before it is learnt, once the model has some history.",
+    );
   }
   return timeChart({
     rows: blocks.toReversed(),
@@ -64,7 +73,13 @@ function riskChart(stream, blocks, marks, log) {
       { text: "Each block", tone: "muted", opacity: 0.55, width: 1, value: rootOf("risk") },
       { text: "Median", tone: "good", value: rootOf("q50") },
       { text: "q90", tone: "accent", value: rootOf("q90") },
-      { text: "q90 at γ = 1", tone: "accent", dash: true, width: 1.25, value: rootOf("unanchored_q90") },
+      {
+        text: "q90 at γ = 1",
+        tone: "accent",
+        dash: true,
+        width: 1.25,
+        value: rootOf("unanchored_q90"),
+      },
       { text: "q95", tone: "violet", width: 1.25, value: rootOf("q95") },
       { text: "q99", tone: "violet", opacity: 0.45, width: 1.25, value: rootOf("q99") },
     ],
@@ -75,19 +90,33 @@ function riskChart(stream, blocks, marks, log) {
   });
 }
 
-function tiles({ invariance, model }, newest = {}) {
+function tiles({ invariance, model, series_count }, newest = {}) {
   const figure = (caption, value, show, note) =>
     tile(caption, show(value), value == null ? "not measured yet" : note);
   const rmse = (risk) => format.number(format.root(risk));
   const guarded = `1 is usual; γ guards up to ${format.gamma(newest.gamma)}`;
   return h(
     "div.tiles",
-    tile("Invariance", ...INVARIANCE[invariance]),
-    figure("Error of a bad block (q90)", newest.q90, rmse, `${rmse(newest.unanchored_q90)} at γ = 1`),
-    figure("In the 80% band", newest.coverage_80, format.percent, `${format.percent(newest.coverage_95)} in the 95% band`),
+    tile(series_count > 1 ? "Invariance, all series" : "Invariance", ...INVARIANCE[invariance]),
+    figure(
+      "Error of a bad block (q90)",
+      newest.q90,
+      rmse,
+      `${rmse(newest.unanchored_q90)} at γ = 1`,
+    ),
+    figure(
+      "In the 80% band",
+      newest.coverage_80,
+      format.percent,
+      `${format.percent(newest.coverage_95)} in the 95% band`,
+    ),
     figure("Present shift", newest.shift, format.number, guarded),
     model
-      ? tile("Live model", `v${model.version}`, model.pinned ? "pinned by a rollback" : "follows each refit")
+      ? tile(
+          "Live model",
+          `v${model.version}`,
+          model.pinned ? "pinned by a rollback" : "follows each refit",
+        )
       : tile("Live model", format.ABSENT, "none fitted yet"),
   );
 }
@@ -142,9 +171,14 @@ export async function summaryTab(route, stream) {
       "Conditional risk",
       `Each block's RMSE and its rolling quantiles${scope}.`,
       riskChart(stream, blocks.items, incidentMarks(incidents.items, chosen), log),
-      chosen != null && stream.series_count > 1 && h("a", { href: changed(route, { series: null }) }, "All series"),
+      chosen != null &&
+        stream.series_count > 1 &&
+        h("a", { href: changed(route, { series: null }) }, "All series"),
       blocks.items.length > 0 && [
-        choice(route, "scale", [["linear", "Linear"], ["log", "Log"]]),
+        choice(route, "scale", [
+          ["linear", "Linear"],
+          ["log", "Log"],
+        ]),
         choice(route, "blocks", SPANS),
       ],
     ),
