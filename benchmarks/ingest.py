@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from statistics import median
 
@@ -151,6 +151,28 @@ def appending(folder: Path) -> None:
         )
 
 
+def daily_files(folder: Path) -> None:
+    costs = []
+    for days in (100, 1000):
+        place, store = folder / f"days-{days}", new_store(folder)
+        place.mkdir()
+        stream, pulls = stream_of(place / "*.parquet", []), []
+        for day in range(days + 16):
+            rows(500, day, 1, DAY, []).write_parquet(
+                path := place / f"{date(2001, 1, 1) + day * DAY}.parquet"
+            )
+            os.utime(path, (time.time() - 60,) * 2)
+            if day == days - 1:
+                pull(store, stream, 500 * days)
+            elif day >= days:
+                pulls.append(timed(lambda s=store, t=stream: pull(s, t, 500)))
+        costs.append(np.mean(pulls))
+    print(
+        f"One more daily file: {costs[0] * 1000:.0f} ms after 100 files, "
+        f"{costs[1] * 1000:.0f} ms after 1,000; {costs[1] / costs[0]:.2f}x"
+    )
+
+
 def rewritten_parquet(folder: Path) -> None:
     history = rows(5000, 0, 1100, DAY, [])
     longer = pl.concat([history, rows(5000, 1100, 1, DAY, [])])
@@ -205,6 +227,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         first_load(Path(name), arguments.postgres)
         appending(Path(name))
+        daily_files(Path(name))
         rewritten_parquet(Path(name))
         memory(Path(name), arguments.huge)
 

@@ -10,9 +10,11 @@ from datetime import datetime
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from typer.testing import CliRunner
 
 from robustcast.core.errors import InputError
 from robustcast.tables.table import SERIES, TARGET, TIME
+from robustcast_services.cli.app import app
 from robustcast_services.config import parse_config
 from robustcast_services.ingestor.ingest import collect
 from robustcast_services.presets import fred, preset_config, uci
@@ -145,3 +147,23 @@ def test_three_vintages_of_fred_md(store, shared, make_stream):
         assert frame[TIME].max() == last
         assert (frame["VIXCLSx"].count() > 0) == (last.year > 2019)
         assert_frame_equal(collected.as_of(as_of).frame, frame)
+
+
+def test_a_run_uses_only_the_vintage_of_its_time(shared, tmp_path):
+    def forecast(files, as_of):
+        folder = tmp_path / files.replace("*", "all")
+        folder.mkdir(exist_ok=True)
+        (folder / "robustcast.toml").write_text(
+            "[streams.production]\nhorizon = 1\n"
+            "columns = { time = 'sasdate', target = 'INDPRO', past = ['PAYEMS'] }\n"
+            f"[[streams.production.sources]]\nkind = 'fred_md'\n"
+            f"path = '{shared}/data/fred_md/fred_md_{files}.csv'"
+        )
+        places = ["--config", f"{folder}/robustcast.toml", "--out", f"{folder}/out.csv"]
+        result = CliRunner().invoke(app, ["run", "--as-of", as_of, *places])
+        assert result.exit_code == 0, result.output
+        return pl.read_csv(folder / "out.csv").select("time", "forecast").row(0)
+
+    assert forecast("*", "2019-11-01") == pytest.approx(forecast("2019-10", "2019-11-01"))
+    # The next vintage rebases the index, and the trainer goes back to the start.
+    assert forecast("*", "2024-04-01") == pytest.approx(forecast("2024-03", "2024-04-01"))
