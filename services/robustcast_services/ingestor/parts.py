@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import polars as pl
 import xxhash
@@ -24,8 +24,7 @@ _BLOCK_BYTES = 1 << 18
 _SETTLED_NANOSECONDS = 2 * 10**9
 
 
-@dataclass(frozen=True)
-class Fingerprint:
+class Fingerprint(NamedTuple):
     stamp: str | None
     """What the file system says. None: so recent that another write might not alter it."""
     size: int

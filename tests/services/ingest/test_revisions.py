@@ -13,6 +13,7 @@ from robustcast.core.errors import InputError
 from robustcast.tables.read import read_table
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
 from robustcast_services.ingestor.ingest import collect, push
+from robustcast_services.ingestor.pushed import MAX_PUSH_BYTES
 from robustcast_services.store import observations, observations_schema, observations_segments
 from tests.services.ingest.helpers import csv, day, days, describe, load, pull, seen, send
 
@@ -218,6 +219,11 @@ def test_a_bad_push_stores_nothing(sqlite_store, make_stream, body, message):
     with pytest.raises(InputError, match=message):
         send(sqlite_store, stream, body, day(22))
     assert describe(sqlite_store, stream) == before
+
+
+def test_a_push_past_the_limit_is_refused_unread(sqlite_store, make_stream):
+    with pytest.raises(InputError, match="64 MiB"):
+        push(sqlite_store, make_stream(), bytes(MAX_PUSH_BYTES + 1), "text/csv", day(1))
 
 
 def test_a_feed_may_resume_after_a_long_silence(sqlite_store, make_stream):

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Iterator
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[F
 
 
 def fingerprints(files: list[File]) -> dict[str, Any]:
-    return {str(file.path): list(astuple(file.now)) for file in files}
+    return {str(file.path): file.now for file in files}
 
 
 def _unreadable(error: OSError) -> InputError:
