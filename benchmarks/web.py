@@ -154,6 +154,10 @@ def main() -> None:
             for path in DASHBOARD:
                 times = [client.get(path).raise_for_status().elapsed for _ in range(9)]
                 print(f"| `{path}` | {median(times).total_seconds() * 1000:.0f} |")
+            prices = [{"day": "2026-01-01", "price": 12}]
+            replies = [client.post("/api/streams/panel/what-if", json=prices) for _ in range(3)]
+            taken = median(reply.raise_for_status().elapsed for reply in replies)
+            print(f"| a what-if for every series | {taken.total_seconds() * 1000:.0f} |")
         print("\n| server | forecast | reads/s | empty route/s | ratio |\n|---|---|---|---|---|")
         compare(address, "idle", options.seconds)
         refitting.set()

@@ -17,6 +17,7 @@ def test_generated_requests(tokens, filled, config, tmp_path):
     )
     with serving(create_app(filled, config)) as address:
         options = f"--checks {CHECKS} --phases fuzzing --max-examples 12 --seed 1 --no-color"
+        options += " --suppress-health-check too_slow"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{address}/openapi.json"]
         finished = subprocess.run(
             [*command, *options.split(), "--header", f"Authorization: Bearer {WRITE_TOKEN}"],

@@ -97,7 +97,7 @@ function tiles({ invariance, model, series_count }, newest = {}) {
   const guarded = `1 is usual; γ guards up to ${format.gamma(newest.gamma)}`;
   return h(
     "div.tiles",
-    tile(series_count > 1 ? "Invariance, all series" : "Invariance", ...INVARIANCE[invariance]),
+    tile(series_count > 1 ? "Invariance of the stream" : "Invariance", ...INVARIANCE[invariance]),
     figure(
       "Error of a bad block (q90)",
       newest.q90,
