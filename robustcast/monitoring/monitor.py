@@ -24,8 +24,9 @@ from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, gr
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import DAY, Grid
 
-# Shares of the false-page budget. The rest is a margin for what the theory leaves out.
-_RELATION_SHARE, _RISK_SHARE = 0.7, 0.1
+# Shares of the false-page budget. Risk has a small one, so that three bad days are not yet a
+# lasting rise. The rest is a margin for what the theory leaves out.
+_RELATION_SHARE, _RISK_SHARE = 0.7, 0.02
 _SHIFT = Rule(run_length=200, drift=0.5, least_size=1.25, least_spread=0.2)
 _CELLS_AT_ONCE = 1_000_000
 _MOST_ENVIRONMENTS = 12
@@ -152,7 +153,7 @@ class Monitor:
         # Scores from single rows are further from normal, and need a wider margin.
         budget = self.settings.false_page_every * (2 if rows_per_block == 1 else 1)
         excused = np.asarray(planned.any(axis=-1))
-        rise, shocks = self.risk_tests.update(residual, excused, budget / _RISK_SHARE)
+        rise, shocks = self.risk_tests.update(residual, errors[0], excused, budget / _RISK_SHARE)
         residual[planned] = np.nan
         usable = ~np.isnan(residual)
         inputs, target = (np.where(usable, part, np.nan) for part in (blocks.inputs, blocks.actual))

@@ -37,6 +37,7 @@ class Relation:
     variances: Running = field(default_factory=lambda: Running(365, cap=10))
     risk: Running = field(default_factory=lambda: Running(365, cap=10))
     displacement: Running = field(default_factory=lambda: Running(4))
+    unsettled: Running = field(default_factory=lambda: Running(45))
     relation: Cusum = field(default_factory=Cusum)
 
     def update(self, residual: Floats, inputs: Floats, others: Floats, run_length: float) -> Tested:
@@ -89,7 +90,8 @@ class Relation:
         settled = self.displacement.after(shifts)
         distance = _mean_square(settled).clip(1, 3) - 1
         catching_up = np.sqrt(_mean_square(settled - centres)).clip(0, 1)
-        sizes[0] /= 1 + 7 * distance
+        # The model takes longer to learn the new range than the usual values take to follow it.
+        sizes[0] /= 1 + 7 * np.maximum(distance, 2.5 * self.unsettled.after(distance))
         sizes[1:] /= 1 + 4 * distance * catching_up
         return sizes
 

@@ -101,19 +101,23 @@ class RiskTests:
     worst_centre: Running = field(default_factory=Running)
     worst_variance: Running = field(default_factory=lambda: Running(cap=9, least=LEAST_REFERENCE))
 
-    def update(self, residual: Floats, excused: Flags, run_length: float) -> tuple[Alarms, Flags]:
+    def update(
+        self, residual: Floats, error: Floats, excused: Flags, run_length: float
+    ) -> tuple[Alarms, Flags]:
         """Alarms for a lasting rise, and (series, block) shocks.
 
-        `excused` blocks can be shocks, but are no evidence of a rise.
+        A rise only matters if the published forecast's `error` shows it too. `excused` blocks can
+        be shocks, but are no evidence of a rise.
         """
-        risk = block_mean(residual**2)
-        ratio = risk / self.usual.before(risk)
+        risks = block_mean(np.stack([residual, error]) ** 2)
         # The floor stops a few lucky rows from making a huge negative logarithm.
-        logs = np.log(ratio + 0.5 / (~np.isnan(residual)).sum(axis=-1))
+        logs = np.log(risks / self.usual.before(risks) + 0.5 / (~np.isnan(residual)).sum(axis=-1))
         logs[np.isinf(logs)] = np.nan
-        scores = np.where(excused, np.nan, logs)[None]
+        scores = np.where(excused, np.nan, logs[:1])
         rule = Rule(run_length, 0.75, np.log(_LEAST_RISE), 0.2, two_sided=False)
-        return self.rise.update(scores, scores, rule), self._shocks(logs)
+        return self.rise.update(scores, logs.min(axis=0, keepdims=True), rule), self._shocks(
+            logs[0]
+        )
 
     def _shocks(self, logs: Floats) -> Flags:
         logs = np.vstack([series_mean(logs), logs])

@@ -1,0 +1,89 @@
+"""The monitor on the scores of the default forecaster."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import polars as pl
+import pytest
+
+from benchmarks.monitor_streams import REAL, START, World, forward_scores
+from robustcast.monitoring.monitor import Monitor
+from robustcast.monitoring.settings import Kind
+from robustcast.tables.table import TARGET, TIME
+
+BREAK = START + timedelta(days=150)
+
+
+def incidents_of(table, horizon=24):
+    monitor = Monitor(table.grid, target=table.columns.target)
+    reports = [monitor.update(scores) for scores in forward_scores(table, horizon)]
+    return list({one.key: one for report in reports for one in report.incidents}.values())
+
+
+def pages_after_the_break(table):
+    return [one for one in incidents_of(table) if one.pages and one.opened >= BREAK]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_doubled_slope_is_one_page_with_its_size(seed):
+    (page,) = pages_after_the_break(World(noise=1).table(seed, 200, "slope", 150))
+    assert (page.kind, page.variables[0]) == (Kind.INVARIANCE_REJECTED, "x0")
+    assert page.opened - BREAK <= timedelta(days=6)
+    change = page.details.changes[0]
+    assert (change.before, change.slope) == pytest.approx((1, 1), abs=0.35)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shifted_inputs_page_nobody(seed):
+    later = [
+        one
+        for one in incidents_of(World(noise=1).table(seed, 180, "shift", 150))
+        if one.opened >= BREAK
+    ]
+    assert Kind.COVARIATE_SHIFT in {one.kind for one in later}
+    assert not any(one.pages for one in later)
+
+
+@pytest.mark.parametrize(
+    ("column", "hours", "value"),
+    [
+        (TARGET, 12, pl.lit(0.0)),
+        ("x0", 12, pl.lit(0.0)),
+        (TARGET, 1, pl.lit(-9999.0)),
+        ("x1", 72, pl.col("x1") * 1000),
+        (TARGET, 24 * 40, pl.col(TARGET) * 1000),
+    ],
+)
+def test_bad_data_is_one_data_fault(column, hours, value):
+    table = World(noise=1).table(0, 190)
+    start = BREAK + timedelta(hours=18)
+    during = pl.col(TIME).is_between(start, start + timedelta(hours=hours), closed="left")
+    damaged = table.frame.with_columns(pl.when(during).then(value).otherwise(column).alias(column))
+    (page,) = pages_after_the_break(replace(table, frame=damaged))
+    assert (page.kind, page.variables) == (Kind.DATA_FAULT, ("y" if column == TARGET else column,))
+
+
+def real(name):
+    load, horizon = REAL[name]
+    return incidents_of(load(), horizon)
+
+
+def opened_within(incidents, first, last):
+    first, last = datetime.fromisoformat(first), datetime.fromisoformat(last)
+    return [one for one in incidents if first <= one.opened <= last]
+
+
+def test_both_hurricanes_are_recorded_in_two_quiet_years(shared):
+    incidents = real("bike, hourly")
+    assert opened_within(incidents, "2011-08-27", "2011-08-27")
+    assert opened_within(incidents, "2012-10-29", "2012-10-30")
+    assert len(incidents) <= 2 * 20
+    assert sum(one.pages for one in incidents) <= 2 * 4
+
+
+def test_the_pilots_strike_is_one_grouped_page(shared):
+    (page,) = (
+        one for one in opened_within(real("ansett"), "1989-07-01", "1990-06-01") if one.pages
+    )
+    assert len(page.series) >= 15
+    assert page.opened < datetime(1989, 9, 15)
