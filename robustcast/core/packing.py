@@ -63,9 +63,9 @@ def _field_types(kind: type) -> dict[str, Any]:
 
 
 def _decode(kind: Any, value: Any, archive: ZipFile) -> Any:
+    if value is None or kind in (str, int, float, bool):
+        return value
     origin, arguments = get_origin(kind), get_args(kind)
-    if value is None:
-        return None
     if isinstance(value, dict) and _ARRAY in value:
         return np.load(io.BytesIO(archive.read(value[_ARRAY])), allow_pickle=False)
     if origin in (Union, UnionType):

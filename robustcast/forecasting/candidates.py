@@ -18,6 +18,7 @@ from robustcast.forecasting.knobs import K
 CHOSEN, UNANCHORED, BLIND = 0, 1, 2
 """Variants of every candidate: as chosen, at gamma = 1, and without the known covariates."""
 
+MEMORIES = 3
 _OWN_FITS_BUDGET = 4e7
 
 

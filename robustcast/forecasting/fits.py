@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.forecasting.candidates import BLIND, CHOSEN, UNANCHORED, apply
+from robustcast.forecasting.candidates import BLIND, CHOSEN, MEMORIES, UNANCHORED, apply
 from robustcast.forecasting.features import Design, Features
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import bands
@@ -32,6 +32,11 @@ class Fits:
         """The entries that serve this origin and later ones."""
         first = int(self.serving(np.array(origin)))
         return Fits(*(getattr(self, part.name)[first:].copy() for part in fields(self)))
+
+    def blank(self, views: int, width: int) -> "Fits":
+        """The same intervals around the simple forecast alone."""
+        coefs = np.zeros((1, views, 1, MEMORIES, BLIND + 1, width))
+        return Fits(self.starts, coefs, np.eye(views * MEMORIES + 1)[-1:], self.offsets)
 
     def padded(self, starts: Integers, coefs: Floats) -> "Fits":
         """With more entries, whose weights and offsets stay as they last were until set."""

@@ -1,7 +1,8 @@
 """A model version: everything that a forecast needs but the data. It never changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,12 +16,13 @@ from robustcast.forecasting.intervals import BOUNDS
 from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import Asks
+from robustcast.forecasting.terms import Asks, from_origins
+from robustcast.forecasting.tasks import run_each
+from robustcast.forecasting.output import caveats, forecast_frame, hindcast_frame, notes, shares_frame
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
 
-LABELS = ("anchor", "anchor-without-covariates", "fallback")
-_FEW_SCORES = 20
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -42,21 +44,39 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Model:
-    grid: Grid
-    horizon: int
-    settings: ModelSettings
+class CohortModel:
     series: tuple[str, ...]
-    cutoff: int
-    """The first period that it has not learnt."""
     version: FeatureVersion | None
     """None before there is a whole block to learn from: it then gives a simple forecast."""
     fits: Fits
     choices: Choices
 
+    def predict(self, panel: Panel, asks: Asks, settings: ModelSettings) -> Prediction:
+        version, fits = self.version, self.fits
+        if version is None:
+            version = Features.frozen(panel, asks.take(slice(0)), settings).version
+            fits = fits.blank(len(version.views), len(version.groups) + 1)
+        features = Features(panel, version, settings)
+        return Prediction(features, asks, features.designs(asks), fits)
+
+
+@dataclass(frozen=True)
+class Model:
+    grid: Grid
+    horizon: int
+    settings: ModelSettings
+    cutoff: int
+    """The first period that it has not learnt."""
+    cohorts: tuple[CohortModel, ...]
+    """The first is the oldest. It also serves any series that training never saw."""
+
     @property
     def gamma(self) -> float:
-        return self.choices.gamma
+        return self.cohorts[0].choices.gamma
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        return tuple(name for cohort in self.cohorts for name in cohort.series)
 
     def reads_from(self, origin: int) -> int:
         """The earliest period that a forecast from this origin depends on."""
@@ -64,41 +84,34 @@ class Model:
 
     def forecast(self, table: Table | Rows, origin: int | None = None) -> Forecast:
         """Forecast every series. Known covariates come from the table's rows from the origin on."""
-        prediction = self._predict(table, origin)
-        frame = forecast_frame(prediction)
-        return Forecast(frame, self._notes(prediction, frame))
+        parts = self._each(table, origin, lambda made: (forecast_frame(made), caveats(made)))
+        frame = pl.concat(frame for frame, _ in parts).sort("series", maintain_order=True)
+        blocks = self.cohorts[0].choices.blocks_scored
+        return Forecast(frame, notes([caveat for _, found in parts for caveat in found], blocks))
+
+    def hindcast(self, table: Table | Rows, origin: int) -> pl.DataFrame:
+        """The forecast table, with `actual` and `unanchored`."""
+        return pl.concat(self._each(table, origin, hindcast_frame))
 
     def shares(self, table: Table | Rows, origin: int | None = None) -> pl.DataFrame:
-        """Each forecast as a sum, in the user's units: `history`, and one part for each covariate."""
-        prediction = self._predict(table, origin)
-        point, panel = prediction.published(), prediction.features.panel
-        weights = prediction.fits.weights[:, :-1].reshape(1, len(prediction.designs), -1)
-        parts = np.zeros((len(panel.covariates), *point.shape))
-        for view, design in enumerate(prediction.designs):
-            power = design.power
-            # The slope of the way back from the power scale, halfway along all effects together.
-            whole = weights[:, view].sum()
-            effects = prediction.effects(view, weights[:, view])
-            halfway = to_power(point, power) - effects.sum(axis=0) / (2 * whole or 1)
-            parts += effects * np.abs(halfway) ** (1 / power - 1) / power
-        named = {covariate.name: part for covariate, part in zip(panel.covariates, parts, strict=True)}
-        named = {f"share_{name}": part for name, part in named.items()}
-        values = {"forecast": point, "history": point - parts.sum(axis=0), **named}
-        return by_series(panel, prediction.asks, values).filter(pl.col("forecast").is_not_null())
+        """Each forecast as a sum, in the user's units: `history`, and a share for each covariate."""
+        return pl.concat(self._each(table, origin, shares_frame)).sort("series", maintain_order=True)
 
     def explain(self) -> dict[str, Any]:
-        """The choices in force, ready for JSON."""
-        choices = self.choices
+        """The choices in force in the oldest cohort, ready for JSON."""
+        choices, weights = self.cohorts[0].choices, self.cohorts[0].fits.weights[-1].tolist()
         return {
             "gamma": choices.gamma,
             "why": choices.why,
             "gamma_curve": list(choices.gamma_curve),
-            "weights": dict(zip(choices.members, self.fits.weights[-1].tolist(), strict=True)),
+            "weights": dict(zip(choices.members, weights, strict=True)),
             "dropped": list(choices.dropped),
             "blocks_scored": choices.blocks_scored,
         }
 
-    def _predict(self, table: Table | Rows, origin: int | None) -> Prediction:
+    def _each(
+        self, table: Table | Rows, origin: int | None, finish: Callable[[Prediction], Result]
+    ) -> list[Result]:
         rows = table if isinstance(table, Rows) else Rows(table)
         if rows.table.grid != self.grid:
             raise InputError(
@@ -106,78 +119,20 @@ class Model:
                 f"{rows.table.grid.name} table's. Give data like its history, or fit a new model."
             )
         origin = rows.require_end() if origin is None else origin
-        series = (*self.series, *rows.newcomers(set(self.series), origin))
-        if not series:
+        begun = rows.newcomers((), origin)
+        if not begun:
             raise InputError(f"There is no target before {self.grid.time(origin)}. Give history.")
-        panel = Panel.cut(rows, series, self.reads_from(origin), origin + self.horizon, self.settings)
-        asks = from_origins(np.array([origin - panel.start]), self.horizon)
-        version, fits = self.version, self.fits
-        if version is None:
-            version = Features.frozen(panel, asks.take(slice(0)), self.settings).version
-            shape = (1, len(version.views), 1, 3, 3, len(version.groups) + 1)
-            weights = np.eye(3 * len(version.views) + 1)[-1:]
-            fits = Fits(fits.starts, np.zeros(shape), weights, fits.offsets)
-        features = Features(panel, version, self.settings)
-        return Prediction(features, asks, features.designs(asks), fits)
+        periods, start = range(origin, origin + self.horizon), self.reads_from(origin)
+        known = set(self.series)
+        unseen = tuple(name for name in begun if name not in known)
 
-    def _notes(self, prediction: Prediction, frame: pl.DataFrame) -> tuple[str, ...]:
-        panel, notes = prediction.features.panel, []
-        series = np.array(panel.series)
-        forecast = np.isin(series, frame["series"].unique().to_numpy())
-        for covariate in panel.covariates:
-            absent = np.isnan(covariate.values[prediction.asks.targets]) & ~prediction.blind
-            if covariate.known and (absent & forecast).any():
-                notes.append(f"Some future values of {covariate.name!r} are absent; usual ones stand in.")
-        for cells, text in (
-            (
-                prediction.blind & forecast,
-                "future values of the known covariates are absent, so a model that needs none was "
-                "used. Give them with --future, or as rows with an empty target.",
-            ),
-            (
-                prediction.fallback & forecast,
-                "the history is too short or does not vary, so this is a simple fallback forecast.",
-            ),
-            (~forecast[None], "there is no recent history, so there is no forecast."),
-        ):
-            if names := series[cells.any(axis=0)].tolist():
-                more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-                notes.append(f"{', '.join(names[:5])}{more}: {text}")
-        if self.choices.blocks_scored < _FEW_SCORES:
-            notes.append(
-                f"Only {self.choices.blocks_scored} blocks have been scored, so the intervals are rough."
-            )
-        return tuple(notes)
+        def one(cohort: CohortModel) -> Result | None:
+            series = cohort.series + (unseen if cohort is self.cohorts[0] else ())
+            if begun.keys().isdisjoint(series):
+                return None
+            part = rows.part(series, start, periods.stop)
+            panel = Panel.cut(part, series, periods, origin - start, self.settings)
+            asks = from_origins(np.array([origin - panel.start]), self.horizon)
+            return finish(cohort.predict(panel, asks, self.settings))
 
-
-def from_origins(origins: Integers, horizon: int) -> Asks:
-    """Every step from each origin."""
-    targets = origins[:, None] + np.arange(horizon)
-    return Asks(targets.ravel(), np.repeat(origins, horizon), horizon)
-
-
-def by_series(panel: Panel, asks: Asks, values: dict[str, Any]) -> pl.DataFrame:
-    """(row, series) arrays as a long frame, with the keys of a forecast table."""
-    grid, count = panel.rhythm.grid, len(panel.series)
-    rows = np.tile(np.arange(len(asks.targets)), count)
-    keys = {
-        "series": pl.Series(panel.series, dtype=pl.String).gather(
-            np.repeat(np.arange(count), len(asks.targets))
-        ),
-        "origin": grid.times(asks.origins + panel.start).gather(rows),
-        "time": grid.times(asks.targets + panel.start).gather(rows),
-        "step": asks.steps[rows],
-    }
-    columns = {name: pl.Series(array.T.ravel(), nan_to_null=True) for name, array in values.items()}
-    return pl.DataFrame(keys | columns).sort("series", maintain_order=True)
-
-
-def forecast_frame(prediction: Prediction, **more: Floats) -> pl.DataFrame:
-    """The forecast table, and any further columns. A series with no recent history has no rows."""
-    point = prediction.published()
-    labels = np.where(prediction.fallback, 2, prediction.blind)
-    bounds = dict(zip(BOUNDS, prediction.bounds(point), strict=True))
-    values = {"forecast": point, **bounds, "model": labels, **more}
-    frame = by_series(prediction.features.panel, prediction.asks, values)
-    frame = frame.with_columns(model=pl.Series(LABELS).gather(frame["model"]))
-    return frame.filter(pl.col("forecast").is_not_null())
+        return [result for result in run_each(one, self.cohorts) if result is not None]

@@ -1,7 +1,8 @@
 """A window of a table as dense arrays, so that a lag counts time and never rows."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from robustcast.forecasting.faults import find_faults
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.tables.grid import Grid
-from robustcast.tables.table import SERIES, TARGET, Table
+from robustcast.tables.table import SERIES, TARGET, TIME, Table
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,11 @@ class Panel:
 
     @classmethod
     def cut(
-        cls, rows: "Rows", series: tuple[str, ...], start: int, stop: int, settings: ModelSettings
+        cls, rows: "Rows", series: tuple[str, ...], wanted: range, reach: int, settings: ModelSettings
     ) -> "Panel":
-        """The periods from `start` up to `stop`, for these series in this order."""
+        """Some periods and up to `reach` before them, for these series in this order."""
         table, rhythm = rows.table, Rhythm(rows.table.grid)
-        start = min(max(start, rows.first), stop)
+        start, stop = min(max(wanted.start - reach, rows.first), wanted.start), wanted.stop
         periods = np.arange(start - 1, stop)
         place = {name: position for position, name in enumerate(series)}
         places = np.array([place.get(name, -1) for name in rows.series], np.int64)[rows.codes]
@@ -113,6 +114,26 @@ class Rows:
         self.end = int(self.periods[observed].max()) + 1 if observed.any() else None
         """The period after the last target."""
 
+    def part(self, series: tuple[str, ...], start: int, stop: int) -> "Rows":
+        """What a task needs: some series' rows in some periods. The summaries stay the whole's."""
+        wanted = set(series)
+        codes = np.array([code for code, name in enumerate(self.series) if name in wanted], np.int64)
+        if len(codes) == len(self.series) and start <= self.first:
+            return self
+        # Rows are sorted by series and time, so each series' part is one run.
+        low, high = (np.searchsorted(self._keys, _key(codes, edge - self.first)) for edge in (start, stop))
+        lengths = high - low
+        kept = np.arange(lengths.sum()) + np.repeat(low - (np.cumsum(lengths) - lengths), lengths)
+        part = object.__new__(Rows)
+        part.series, part.starts, part.first, part.end = self.series, self.starts, self.first, self.end
+        part.table = replace(self.table, frame=self.table.frame.drop(SERIES, TIME)[kept])
+        part.periods, part.codes = self.periods[kept], self.codes[kept]
+        return part
+
+    @cached_property
+    def _keys(self) -> Integers:
+        return _key(self.codes, self.periods - self.first)
+
     def require_end(self) -> int:
         if self.end is None:
             raise InputError(
@@ -129,6 +150,10 @@ class Rows:
     def lateness(self, name: str, settings: ModelSettings) -> int:
         """How much later than the target a past covariate is published."""
         return max(0, settings.delays.get(name, 0) - settings.delays.get(self.table.columns.target, 0))
+
+
+def _key(codes: Integers, offsets: Integers | int) -> Integers:
+    return np.asarray((codes << 36) + np.clip(offsets, 0, 2**35))
 
 
 def covered(

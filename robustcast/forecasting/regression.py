@@ -23,6 +23,10 @@ class Regression:
     """The coefficients whose errors set the rows' weights, through one round."""
     tolerance: float
 
+    def members(self) -> list[str]:
+        pairs = zip(self.version.views, self.chains, strict=True)
+        return [f"{name}, power {view.power:g}" for view, chain in pairs for name in chain.names]
+
     def renew_judge(self, coefs: Floats) -> None:
         """Take one entry's coefficients for the coming round."""
         self.judge = coefs[0, -1, 0, CHOSEN].copy()

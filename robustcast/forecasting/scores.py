@@ -52,3 +52,5 @@ class Scores:
     """(1 + variable, series, period): the `Fault` of the target, then of each variable."""
     gamma: Floats
     """(block,): the gamma in force."""
+    categorical: tuple[str, ...] = ()
+    """The variables whose `inputs` are effects."""

@@ -1,84 +1,91 @@
-"""From the learner's strides to the monitor's scores."""
+"""Forward forecasts as the monitor's scores, and how batches of them are joined and cut."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robustcast.core.arrays import Floats, Integers
-from robustcast.forecasting.candidates import CHOSEN
-from robustcast.forecasting.covariates import Past
+from robustcast.core.arrays import Integers
+from robustcast.forecasting.candidates import CHOSEN, MEMORIES
 from robustcast.forecasting.fits import Prediction
 from robustcast.forecasting.history import to_power
-from robustcast.forecasting.sampling import Lesson
 from robustcast.forecasting.scores import Scores
 
-_VALUES_PER_BATCH = 4_000_000
+_VALUES_PER_BATCH = 6_000_000
 
 
-@dataclass(frozen=True)
-class Stride:
-    """Some blocks just learnt, with the forecasts that were made of them beforehand."""
-
-    edges: Integers
-    lesson: Lesson
-    prediction: Prediction
-    gamma: float
-
-    def scores(self) -> Scores:
-        prediction = self.prediction.take(self.lesson.watched)
-        features, asks, fits = prediction.features, prediction.asks, prediction.fits
-        panel, power = features.panel, prediction.designs[0].power
-        actual, point = panel.actual[asks.targets], prediction.published()
-        # A short memory would soon absorb the very break that the monitor is there to find.
-        lasting = 1 if fits.coefs.shape[2] > 1 else 0
-        views = len(prediction.designs)
-        shares = fits.weights[:, :-1].reshape(len(fits.weights), views, -1).sum(axis=2) + 1e-6
-        shares = (shares / shares.sum(axis=1, keepdims=True))[prediction.entries]
-        steady = np.einsum("vrs,rv->rs", prediction.members(CHOSEN)[:-1][lasting::3], shares)
-        residual = np.where(prediction.fallback, np.nan, to_power(actual, power) - to_power(steady, power))
-        effects = prediction.effects(0, np.tile(np.eye(3)[lasting], (len(fits.weights), 1)))
-        inputs = effects.copy()
-        for position, covariate in enumerate(panel.covariates):
-            if covariate.labels is None:
-                inputs[position] = covariate.values[asks.targets if covariate.known else asks.latest]
-        centre = np.abs(to_power(steady, power)) + prediction.designs[0].scale / 2
-        return Scores(
-            series=panel.series,
-            variables=tuple(covariate.name for covariate in panel.covariates),
-            edges=self.edges,
-            actual=actual.T,
-            forecast=point.T,
-            unanchored=prediction.unanchored().T,
-            bounds=prediction.bounds(point).swapaxes(1, 2),
-            residual=residual.T,
-            unit=(centre ** (1 / power - 1) / power).T,
-            inputs=inputs.swapaxes(1, 2),
-            effects=effects.swapaxes(1, 2),
-            planned=features.calendar.planned[asks.targets].T,
-            faults=panel.faults[:, asks.targets].swapaxes(1, 2),
-            gamma=np.full(len(self.edges) - 1, self.gamma),
-        )
+def forward_scores(prediction: Prediction, edges: Integers, gamma: float) -> Scores:
+    """From one forecast of each period of some blocks."""
+    features, asks, fits = prediction.features, prediction.asks, prediction.fits
+    panel, design, views = features.panel, prediction.designs[0], len(prediction.designs)
+    actual, point, power = panel.actual[asks.targets], prediction.published(), design.power
+    # A short memory would soon absorb the very break that the monitor is there to find.
+    lasting = 1 if fits.coefs.shape[2] > 1 else 0
+    shares = fits.weights[:, : views * MEMORIES].reshape(-1, views, MEMORIES).sum(axis=2) + 1e-6
+    shares = (shares / shares.sum(axis=1, keepdims=True))[prediction.entries]
+    members = prediction.members(CHOSEN)[lasting : views * MEMORIES : MEMORIES]
+    steady = to_power(np.einsum("vrs,rv->rs", members, shares), power)
+    effects = prediction.effects(0, np.tile(np.eye(MEMORIES)[lasting], (len(fits.weights), 1)))
+    inputs = effects.copy()
+    for position, covariate in enumerate(panel.covariates):
+        if covariate.labels is None:
+            inputs[position] = covariate.values[asks.targets if covariate.known else asks.latest]
+    return Scores(
+        series=panel.series,
+        variables=tuple(covariate.name for covariate in panel.covariates),
+        categorical=tuple(c.name for c in panel.covariates if c.labels is not None),
+        edges=edges,
+        actual=actual.T,
+        forecast=point.T,
+        unanchored=prediction.unanchored().T,
+        bounds=prediction.bounds(point).swapaxes(1, 2),
+        residual=np.where(prediction.fallback, np.nan, to_power(actual, power) - steady).T,
+        unit=((np.abs(steady) + design.scale / 2) ** (1 / power - 1) / power).T,
+        inputs=inputs.swapaxes(1, 2),
+        effects=effects.swapaxes(1, 2),
+        planned=features.calendar.planned[asks.targets].T,
+        faults=panel.faults[:, asks.targets].swapaxes(1, 2),
+        gamma=np.full(len(edges) - 1, gamma),
+    )
 
 
-def batched_scores(strides: Iterator[Stride]) -> Iterator[Scores]:
-    """The strides' scores, joined into batches of a bounded size."""
-    batch: list[Scores] = []
-    for stride in strides:
-        batch.append(scores := stride.scores())
-        cells = (scores.edges[-1] - batch[0].edges[0]) * len(scores.series)
-        if cells * (10 + 2 * len(scores.variables)) > _VALUES_PER_BATCH:
-            yield _joined(batch)
-            batch = []
-    if batch:
-        yield _joined(batch)
+def end_to_end(runs: list[Scores]) -> Scores:
+    """Consecutive scores of the same series, as one."""
+    arrays = [_cells(scores) | {"gamma": scores.gamma} for scores in runs]
+    joined: dict[str, Any] = {name: np.concatenate([a[name] for a in arrays], -1) for name in arrays[0]}
+    return replace(runs[0], edges=np.unique(np.concatenate([run.edges for run in runs])), **joined)
 
 
-def _joined(batch: list[Scores]) -> Scores:
-    arrays = {
-        part.name: np.concatenate([getattr(scores, part.name) for scores in batch], axis=-1)
-        for part in fields(Scores)
-        if part.name not in ("series", "variables", "edges")
-    }
-    edges = np.unique(np.concatenate([scores.edges for scores in batch]))
-    return replace(batch[0], edges=edges, **arrays)
+def side_by_side(cohorts: list[Scores], series: tuple[str, ...]) -> Scores:
+    """Scores that end together, for all series in order. The oldest cohort's come first."""
+    if cohorts[0].series == series:
+        return cohorts[0]
+    places = {name: place for place, name in enumerate(series)}
+    joined: dict[str, Any] = {}
+    for name, array in _cells(cohorts[0]).items():
+        shape = (*array.shape[:-2], len(series), array.shape[-1])
+        joined[name] = np.full(shape, np.nan if array.dtype.kind == "f" else 0, array.dtype)
+    for scores in cohorts:
+        rows = np.array([places[name] for name in scores.series])
+        for name, array in _cells(scores).items():
+            joined[name][..., rows, -array.shape[-1] :] = array
+    return replace(cohorts[0], series=series, **joined)
+
+
+def in_batches(scores: Scores) -> Iterator[Scores]:
+    """The same scores in pieces that are small enough to store."""
+    blocks = len(scores.gamma)
+    count = min(blocks, 1 + sum(array.size for array in _cells(scores).values()) // _VALUES_PER_BATCH)
+    for first, stop in pairwise(np.linspace(0, blocks, count + 1).astype(int)):
+        periods = slice(*(scores.edges[[first, stop]] - scores.edges[0]))
+        cells: dict[str, Any] = {name: array[..., periods] for name, array in _cells(scores).items()}
+        yield replace(scores, edges=scores.edges[first : stop + 1], gamma=scores.gamma[first:stop], **cells)
+
+
+def _cells(scores: Scores) -> dict[str, NDArray[Any]]:
+    """The arrays that end in (series, period)."""
+    values = {part.name: getattr(scores, part.name) for part in fields(scores)}
+    return {name: value for name, value in values.items() if getattr(value, "ndim", 0) > 1}

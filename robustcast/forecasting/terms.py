@@ -41,6 +41,12 @@ class Asks:
         return Asks(self.targets[rows], self.origins[rows], self.horizon)
 
 
+def from_origins(origins: Integers, horizon: int) -> Asks:
+    """Every step from each origin."""
+    targets = origins[:, None] + np.arange(horizon)
+    return Asks(targets.ravel(), np.repeat(origins, horizon), horizon)
+
+
 class Group(IntEnum):
     """Columns of one group share a penalty."""
 

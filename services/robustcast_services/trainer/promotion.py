@@ -44,9 +44,9 @@ def objection(
 def _error(model: Model, table: Table, origin: int) -> float:
     """The mean absolute error, in each series' own standard deviations; 0 with no evidence."""
     if len(model.series) > _MOST_SERIES:
-        # So many series share one fit, which a sample of them shows as well as all.
-        model = replace(model, series=model.series[:: len(model.series) // _MOST_SERIES])
-        table = replace(table, frame=table.frame.filter(pl.col(SERIES).is_in(model.series)))
+        # So many series share their fits, which a sample of them shows as well as all.
+        sample = model.series[:_MOST_SERIES]
+        table = replace(table, frame=table.frame.filter(pl.col(SERIES).is_in(sample)))
     is_past = pl.col(TIME) < table.grid.time(origin)
     known_then = table.frame.with_columns(
         pl.when(is_past).then(pl.col(name)) for name in (TARGET, *table.columns.past)
