@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
+from polars.exceptions import PanicException
+
 from robustcast.core.errors import InputError
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.failures import describe, is_expected
@@ -42,7 +44,7 @@ class Cycle:
     clock: Clock = utc_now
     progress: Progress = lambda share: None
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
-    failures: dict[str, Exception] = field(default_factory=dict)
+    failures: dict[str, BaseException] = field(default_factory=dict)
 
     def run(self, jobs: Iterable[str] = runs.JOBS) -> None:
         """Each job once, now. Bad input ends the cycle and leaves no trace: the caller is told."""
@@ -66,7 +68,8 @@ class Cycle:
             self.details[job] = self._work(job, slot, started_at)
         except raising:
             raise
-        except Exception as error:
+        # A panic inside polars is no Exception.
+        except (Exception, PanicException) as error:
             self.failures[job] = error
         failure, seconds = self.failures.get(job), round(monotonic() - started, 3)
         facts = {"stream": name, "job": job, "slot": slot.isoformat(), "seconds": seconds}

@@ -19,4 +19,6 @@ def describe(error: BaseException) -> str:
     if is_from_store(error):
         cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
         return f"The store failed: {cause}"
-    return str(error) if is_expected(error) else f"{type(error).__name__}: {error}"
+    words = str(error) if is_expected(error) else f"{type(error).__name__}: {error}"
+    # A message may quote a damaged file, and PostgreSQL's text cannot hold NUL.
+    return words.replace("\0", " ")

@@ -172,8 +172,8 @@ class Scheduler:
                     wanted = work()
             except Stopping:
                 return
-            except Exception as error:
-                # Mostly the store itself, so there is nowhere else to record it.
+            except BaseException as error:
+                # Mostly the store itself. Whatever it is, the next turn must still be booked.
                 trace = None if is_expected(error) else error
                 _log.error("will retry", extra=facts | {"error": describe(error)}, exc_info=trace)
                 wanted = utc_now() + _AFTER_TROUBLE

@@ -19,7 +19,7 @@ from robustcast.tables.table import TARGET
 from robustcast_services.cli.app import app
 from robustcast_services.config import load_config
 from robustcast_services.roles import lock_name
-from robustcast_services.store import forecasts, observations, risk, runs
+from robustcast_services.store import forecasts, models, observations, risk
 from robustcast_services.store.database import Store, sqlite_url
 from tests.services.postgres import free_port
 from tests.services.shops import HORIZON, Shops, day, export, sales, stream_settings
@@ -103,37 +103,25 @@ class Site:
         return replica.exitcode
 
     def settle(self):
-        """Wait until every day so far has been acknowledged, forecast from and monitored."""
-
-        def is_settled():
-            with self.store.read() as connection:
-                issue = forecasts.latest(connection, "shops")
-                newest = risk.latest(connection, "shops")
-                refit = runs.latest(connection, "shops", "refit", runs.SUCCEEDED)
-                published = runs.latest(connection, "shops", "forecast", runs.SUCCEEDED)
-            return (
-                self.acknowledged == self.days
-                and issue
-                and newest
-                and issue.origin == day(self.days)
-                and newest["time"].date() == day(self.days - 1).date()
-                and published
-                and published.started_at > refit.started_at
-            )
-
-        wait_for(is_settled)
+        wait_for(self._is_settled)
 
     def kill_repeatedly(self, kills):
-        """Two replicas at a time, from before the first load."""
-        busy = 0
+        """Two replicas at a time, from the first load on, while new days keep arriving."""
+        span, busy = 0.2, 0
         for _ in range(kills // 2):
-            pair = [self.start(), self.start()]
             self.days += 1
-            for replica in pair:
-                time.sleep(self.draw.uniform(0, 1))
+            pair = [self.start(), self.start()]
+            wait_for(lambda: "refit" in self._running() or self._is_settled())
+            issued = self._issue_count()
+            for replica in self.draw.sample(pair, 2):
+                time.sleep(self.draw.uniform(0, span))
+                self.days += self.draw.random() < 0.5
+                time.sleep(self.draw.uniform(0, 0.1))
                 running = self._running()
                 self.end(replica, signal.SIGKILL)
                 busy += bool(running - self._running())
+            # However fast the machine is, the kills come to be spread over a whole cycle.
+            span *= 0.85 if self._issue_count() > issued else 1.3
         return f"{kills} kills, {busy} of them in the middle of a job"
 
     def restart_database(self, server, times):
@@ -141,7 +129,8 @@ class Site:
         self.settle()
         for _ in range(times):
             self.days += 20
-            wait_for(lambda: self.acknowledged == self.days and "refit" in self._running())
+            wait_for(lambda: self.acknowledged == self.days)
+            wait_for(lambda: "refit" in self._running())
             server.stop()
             time.sleep(0.5)
             server.start()
@@ -197,6 +186,24 @@ class Site:
             f"all {SHOPS * self.days} acknowledged targets kept, {len(issues)} forecasts "
             "each whole and issued once, the last of them and every block's risk as if undisturbed"
         )
+
+    def _is_settled(self):
+        """Whether every day so far has been acknowledged, forecast from and monitored."""
+        with self.store.read() as connection:
+            issue, live = forecasts.latest(connection, "shops"), models.live(connection, "shops")
+            newest = risk.latest(connection, "shops")
+        return (
+            self.acknowledged == self.days
+            and issue
+            and newest
+            and issue.origin == live.model.cutoff == day(self.days)
+            and issue.model_version == live.model.version
+            and newest["time"].date() == day(self.days - 1).date()
+        )
+
+    def _issue_count(self):
+        with self.store.read() as connection:
+            return len(forecasts.history(connection, "shops", limit=10**6))
 
     def _running(self):
         def is_held(job):

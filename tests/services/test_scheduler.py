@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from polars.exceptions import PanicException
 
 from robustcast_services.cycle import Cycle
 from robustcast_services.roles import lock_name
@@ -9,7 +10,7 @@ from robustcast_services.scheduler import StreamWorker
 from robustcast_services.store import forecasts, incidents, runs
 from tests.services.shops import Shops, export, sales
 
-SALES = sales()
+SALES = sales(days=30)
 SIX = datetime(2025, 6, 2, 6, tzinfo=UTC)
 DAY, SECOND = timedelta(days=1), timedelta(seconds=1)
 
@@ -46,14 +47,14 @@ class Site(Shops):
 @pytest.fixture
 def site(sqlite_store, tmp_path):
     site = Site(sqlite_store, tmp_path, schedule={"cycle": "0 6 * * *"})
-    site.receive(60)
+    site.receive(10)
     return site
 
 
 def test_downtime_gives_one_run_against_the_newest_slot_and_a_restart_none(site):
     site.time = SIX + 3 * DAY + timedelta(minutes=10)
     assert site.worker().work() == SIX + 4 * DAY
-    site.receive(61)
+    site.receive(11)
     site.worker().work()
     for job in runs.JOBS:
         assert [(run.slot, run.status) for run in site.ledger(job)] == [
@@ -68,7 +69,7 @@ def test_replicas_publish_each_slot_once(store, tmp_path):
     with ThreadPoolExecutor(3) as pool:
         for days in range(3):
             site.time = SIX + days * DAY
-            site.receive(60 + days)
+            site.receive(10 + days)
             list(pool.map(StreamWorker.work, replicas))
             replicas[days].work()
     assert site.published() == [SIX, SIX + DAY, SIX + 2 * DAY]
@@ -82,7 +83,7 @@ def test_a_crash_between_publishing_and_the_ledger_publishes_nothing_again(site,
         site.worker("forecast").work()
     first = site.forecast()
     site.time += SECOND
-    site.receive(61)
+    site.receive(11)
     Cycle(site.store, site.config, site.stream).run(["ingest"])
     site.worker("forecast").work()
     assert site.published() == [SIX]
@@ -97,7 +98,7 @@ def test_the_night_when_the_clocks_go_back_has_one_slot(site):
     first_pass = datetime(2025, 10, 26, 0, 30, tzinfo=UTC)
     for days, minutes in enumerate((0, 45, 60, 90)):
         site.time = first_pass + timedelta(minutes=minutes)
-        site.receive(60 + days)
+        site.receive(10 + days)
         site.worker().work()
     assert site.published() == [first_pass]
 
@@ -107,7 +108,7 @@ def test_forecasts_follow_new_data_between_refits(site):
     worker = site.worker()
     for days in range(8):
         site.time = SIX + days * DAY
-        site.receive(60 + days)
+        site.receive(10 + days)
         worker.work()
     assert [run.slot for run in site.ledger("refit")] == [SIX, SIX + 7 * DAY]
     assert len(site.published()) == 8
@@ -134,7 +135,7 @@ def test_the_monitor_waits_for_a_long_refit_that_is_still_running(site):
     assert site.ledger("monitor") == []
     site.worker("refit").work()
     monitor.work()
-    assert site.ledger("monitor")[0].details["blocks"] > 50
+    assert site.ledger("monitor")[0].details["blocks"] == 9
 
 
 def test_a_brief_failure_is_retried_and_pages_nobody(site):
@@ -142,12 +143,22 @@ def test_a_brief_failure_is_retried_and_pages_nobody(site):
     (site.folder / "sales.csv").unlink()
     site.work_until(worker, SIX + 5 * SECOND)
     assert "sales.csv" in site.ledger("ingest")[0].error
-    site.receive(60)
+    site.receive(10)
     site.work_until(worker, SIX + 60 * SECOND)
     assert [(run.status, run.attempts) for run in site.ledger("ingest")] == [("succeeded", 2)]
     assert site.published() == [SIX]
     with site.store.read() as connection:
         assert incidents.count(connection, kind="job_failed") == 0
+
+
+def test_any_failure_reaches_the_ledger(store, tmp_path, monkeypatch):
+    def panic(*arguments):
+        raise PanicException("bad\0byte")
+
+    monkeypatch.setattr("robustcast_services.cycle.ingest", panic)
+    site = Site(store, tmp_path)
+    site.worker("ingest").work()
+    assert site.ledger("ingest")[0].error == "PanicException: bad byte"
 
 
 def test_a_lasting_failure_is_one_incident_and_the_other_jobs_go_on(site):
@@ -158,6 +169,6 @@ def test_a_lasting_failure_is_one_incident_and_the_other_jobs_go_on(site):
     assert site.open_incidents() == ["job_failed"]
     assert site.ledger("ingest")[1].attempts <= 10
     assert site.ledger("forecast")[1].status == "succeeded"
-    site.receive(61)
+    site.receive(11)
     site.work_until(worker, SIX + DAY + timedelta(hours=5))
     assert site.open_incidents() == []

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from robustcast.core.errors import InputError
 from robustcast_services.config_file import choose_streams, read_settings, store_url
 
 if TYPE_CHECKING:
@@ -26,4 +27,6 @@ def open_store(path: Path) -> "Store":
 
 def stream_names(path: Path, wanted: str | None = None) -> list[str]:
     streams = read_settings(path).get("streams")
-    return choose_streams(list(streams) if isinstance(streams, dict) else [], wanted)
+    if not (streams and isinstance(streams, dict)):
+        raise InputError(f"{path} has no [streams.NAME] table. `robustcast init` drafts one.")
+    return choose_streams(list(streams), wanted)
