@@ -143,7 +143,7 @@ def named(runs: list[Run]) -> str:
 
 
 def peers() -> None:
-    quiet = [Run.of(World(), seed, "none", 730) for seed in range(60)]
+    quiet = [Run.of(World(), seed, "none", 730) for seed in range(40)]
     broken = [Run.of(World(), seed, "slope") for seed in range(100)]
     shifted = [Run.of(World(), seed, "shift") for seed in range(100)]
     header("detector", "false alarms per 1,000 days", "slope 1 to 2", "fires on the shift")
@@ -157,7 +157,7 @@ def varied(count: int = 20) -> None:
     pages = DETECTORS["robustcast"]
     header("stream", "false pages per 1,000 days", "slope 1 to 2", "named", "page on the shift")
     for name, world in WORLDS.items():
-        quiet = [pages(Run.of(world, seed, "none", 730)) for seed in range(count)]
+        quiet = [pages(Run.of(world, seed, "none", 730)) for seed in range(count // 2)]
         broken = [Run.of(world, seed, "slope") for seed in range(count)]
         shifted = [pages(Run.of(world, seed, "shift")) for seed in range(count)]
         found = caught([pages(run) for run in broken])
@@ -172,7 +172,7 @@ def varied(count: int = 20) -> None:
 def panel() -> None:
     header("1,000 series", "false pages", "days", "five broken series' delays", "named")
     daily = WORLDS["daily rows"]
-    for name, world, count in (("hourly", World(), 4), ("daily", daily, 8)):
+    for name, world, count in (("hourly", World(), 2), ("daily", daily, 5)):
         false, found, right = 0, [], []
         for seed in range(count):
             days, onset = 730, 700

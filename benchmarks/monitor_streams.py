@@ -40,7 +40,7 @@ class World:
     """The amplitude of a yearly cycle in x0."""
 
     def table(self, seed: int, days: int, change: str = "none", at: int = 0) -> Table:
-        """`change` befalls the first `broken` series on day `at`; a `shift` moves all inputs of all."""
+        """`change` befalls the `broken` series on day `at`; a `shift` moves every input."""
         rng = np.random.default_rng(seed)
         steps = np.arange(days * self.rows_per_day) / self.rows_per_day
         shape, after = (self.series, len(steps)), steps >= at

@@ -220,6 +220,7 @@ def _accumulate(
                     spread = max(np.sqrt(variance), least_spread)
                     # An estimated reference errs, and a high threshold multiplies that error.
                     doubt = 0.6 / max(state[_MEAN_COUNT], 1) + 40 / max(count, 1) ** 2
+                    doubt *= max(variance / max(state[_VARIANCE], 1e-12), 1)
                     padded = spread * (1 + tilt * nominal * doubt)
                     # While evidence builds, the reference is the one from before it began.
                     building = abs(total) > limit / 6 and state[_RUN] < _LONGEST_RUN / 2

@@ -22,6 +22,8 @@ _WIDE_SHARE = 0.2
 _MOST_SEPARATE = 15
 _LASTING_FAULT = 3
 _CROWD = 50
+# A long-memory model takes this many blocks to learn a change, which may show again meanwhile.
+_LEARNING = 90
 
 
 class Family(StrEnum):
@@ -42,7 +44,7 @@ _KINDS = {
     Family.SHOCK: Kind.SHOCK,
 }
 # The quiet blocks after which an incident closes.
-_PATIENCE = {Family.FAULT: 3, Family.MODEL: 7, Family.LIMIT: 7, Family.SHIFT: 7, Family.SHOCK: 1}
+_PATIENCE = {Family.FAULT: 3, Family.MODEL: 14, Family.LIMIT: 7, Family.SHIFT: 7, Family.SHOCK: 1}
 
 
 @dataclass
@@ -61,10 +63,10 @@ class Case:
 
 @dataclass
 class Incidents:
-    """The open incidents, and the recent faults that still bear on new ones."""
+    """The open incidents, and the recently closed ones that still bear on new ones."""
 
     open: list[Case] = field(default_factory=list)
-    past_faults: list[Case] = field(default_factory=list)
+    closed: list[Case] = field(default_factory=list)
 
     def follow(self, found: Findings) -> list[Incident]:
         """Apply the rules to each block, and return every change in order."""
@@ -159,9 +161,10 @@ class Incidents:
     def _already_told(self, new: Case) -> bool:
         """Whether every series of a new incident is explained by one that came just before."""
         told = [np.zeros(0, np.int64)]
-        for case in [*self.open, *self.past_faults]:
+        for case in [*self.open, *self.closed]:
             if case.family is not Family.FAULT:
-                explains = case.incident.pages and new.opened - case.opened <= _SAME_EVENT
+                recent = case.incident.pages and new.opened - case.opened <= _SAME_EVENT
+                explains = recent or _relapses(new, case)
             elif new.family is Family.FAULT:
                 recurs = new.incident.details.faults.items() <= case.incident.details.faults.items()
                 explains = recurs and new.opened - case.last_active <= 2 * _SAME_EVENT
@@ -180,13 +183,13 @@ class Incidents:
         changes = []
         for case in list(self.open):
             quiet = now - case.last_active
-            if quiet >= min(_PATIENCE[case.family], 3 if slow else 7):
+            if quiet >= min(_PATIENCE[case.family], 3 if slow else _SAME_EVENT):
                 case.incident = found.closed(case.incident, case.members, block, quiet)
                 changes.append(case.incident)
                 self.open = [other for other in self.open if other is not case]
-                if case.family is Family.FAULT:
-                    kept = [old for old in self.past_faults if now - old.last_active <= 60]
-                    self.past_faults = [*kept, case]
+                if case.family in (Family.FAULT, Family.MODEL):
+                    kept = [old for old in self.closed if now - old.last_active <= _LEARNING]
+                    self.closed = [*kept, case]
             elif case.family is Family.MODEL:
                 explained = case.incident.kind is Kind.RISK_HIGH and _leaning(found, case, block)
                 if explained:
@@ -200,6 +203,13 @@ class Incidents:
 
 def _alarms(found: Findings, family: Family) -> tuple[Alarms, ...]:
     return (found.relation, found.rise) if family is Family.MODEL else (found.shift,)
+
+
+def _relapses(new: Case, old: Case) -> bool:
+    """Whether the same slope is off in the same direction, before the model could learn it."""
+    leaders = [case.incident.details.changes[:1] for case in (new, old)]
+    moves = {(change.variable, change.slope > 0) for leader in leaders for change in leader}
+    return all(leaders) and len(moves) == 1 and new.opened - old.last_active <= _LEARNING
 
 
 def _routine_gap(found: Findings, case: Case, block: int) -> bool:

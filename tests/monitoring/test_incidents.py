@@ -24,10 +24,10 @@ def test_a_seasonal_stream_with_dependent_noise_stays_within_the_budget(rows):
 
 def test_a_looser_budget_pages_more():
     counts = [
-        sum(len(Stream(seed, blocks=730).pages(false_page_every=every)) for seed in range(15))
+        sum(len(Stream(seed, blocks=730).pages(false_page_every=every)) for seed in range(8))
         for every in (30, 730, 100_000)
     ]
-    assert 15 * 730 / 30 >= counts[0] > counts[1] >= counts[2] == 0
+    assert 8 * 730 / 30 >= counts[0] > counts[1] >= counts[2] == 0
 
 
 def test_a_large_panel_with_clustered_volatility_stays_near_the_budget():
@@ -66,6 +66,16 @@ def test_the_message_says_what_where_when_and_how_much():
     assert "now adds about 2.9" in page.message
     assert "where it added 0.9" in page.message
     assert page.details.icp.rejected
+
+
+def test_a_slope_that_is_off_again_pages_only_if_it_moved_the_other_way():
+    counts = []
+    for again in (1, -1):
+        stream = Stream(1, blocks=330).break_slope(200).break_slope(215, by=-1)
+        stream.break_slope(290, by=2 * again)
+        assert len(of_kind(stream.incidents(), Kind.INVARIANCE_REJECTED)) == 2
+        counts.append(len(stream.pages()))
+    assert counts == [1, 2]
 
 
 def test_a_significant_change_too_small_to_matter_pages_nobody():

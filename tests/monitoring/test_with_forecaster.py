@@ -38,7 +38,7 @@ def test_shifted_inputs_page_nobody(seed):
     later = [
         one
         for one in incidents_of(World(noise=1).table(seed, 180, "shift", 150))
-        if one.opened >= BREAK
+        if one.since >= BREAK - timedelta(days=3)
     ]
     assert Kind.COVARIATE_SHIFT in {one.kind for one in later}
     assert not any(one.pages for one in later)
