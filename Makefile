@@ -1,0 +1,44 @@
+# Each target sets up all that it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+.PHONY: demo test lint install constraints
+
+demo: install
+	$(BIN)/robustcast demo
+
+install: .venv/.runtime
+
+# The demo compiles the forecaster's kernels once, so that each worker need not.
+test: export OMP_NUM_THREADS = 1
+test: export OPENBLAS_NUM_THREADS = 1
+test: .venv/.dev
+	$(BIN)/robustcast demo > /dev/null
+	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pins what pyproject.toml has gained. ARGS=--upgrade moves every pin to the newest release.
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
+		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt $(ARGS)
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[boost,dask,postgres]' --group dev
+	touch $@
+
+# `uv sync` may have made the environment already, and leaves pip out of it.
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("robustcast needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv --clear --without-pip .venv
+	$(BIN)/python -m ensurepip > /dev/null
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'uv>=0.8'
