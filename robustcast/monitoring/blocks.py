@@ -22,7 +22,6 @@ class Blocks:
     residual: Floats
     unit: Floats
     inputs: Floats
-    effects: Floats
     planned: Flags
     faults: NDArray[np.int8]
 
@@ -36,10 +35,6 @@ class Blocks:
     def present(self) -> Flags:
         """(column, series, block): whether any value came, the target first."""
         return np.asarray(~np.isnan(np.vstack([self.actual[None], self.inputs])).all(axis=-1))
-
-    def categories(self) -> Flags:
-        """(variable, series, block): the inputs that are given by their effects."""
-        return np.asarray(((self.inputs == self.effects) & (self.effects != 0)).any(axis=-1))
 
     def errors(self) -> Floats:
         """The model's and then gamma = 1's, where the target is to be believed."""

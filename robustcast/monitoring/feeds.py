@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from robustcast.core.arrays import Flags, Integers
 from robustcast.forecasting.scores import Fault
-from robustcast.monitoring.cusum import LEAST_REFERENCE
-from robustcast.monitoring.rolling import Running, blank, grown
+from robustcast.monitoring.rolling import LEAST_REFERENCE, Running, blank, grown
 
 STALE = max(Fault) + 1
 _STALE_AFTER = 3, 14

@@ -26,6 +26,7 @@ class Findings:
     series: tuple[str, ...]
     columns: tuple[str, ...]
     """The target, and then the variables."""
+    categorical: tuple[str, ...]
     first_block: int
     """How many blocks the monitor had seen before."""
     starts: Integers
@@ -37,8 +38,6 @@ class Findings:
     over_limit: Flags
     feeds: FeedFaults
     planned: Flags
-    categories: Flags
-    """(variable, series, block): an input that has no units."""
     reporting: Integers
     """(block,): the number of series with data."""
     risk: NDArray[np.float32]
@@ -127,8 +126,7 @@ class Findings:
             evidence[leader] = 2
         changes = find_changes(moments, length, evidence, variables)
         named = tuple(change.variable for change in changes)
-        categories = self.categories[:, rows, block].any(axis=1)
-        changes = tuple(one for one in changes if not categories[variables.index(one.variable)])
+        changes = tuple(one for one in changes if one.variable not in self.categorical)
         since, every = messages.date(incident.since), slice(None)
         environments: dict[str, tuple[Integers | slice, slice]] = {
             f"before {since}": (every, slice(WINDOW - length)),

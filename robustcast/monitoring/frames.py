@@ -45,11 +45,13 @@ def evidence(
     strength = np.abs(alarms.evidence)
     blocks, channels = np.divmod(np.arange(len(times) * len(strength)), len(strength))
     strongest = strength.argmax(axis=1)[channels, blocks]
+    judged = (alarms.run >= 0).any(axis=1)[channels, blocks]
+    values = np.where(judged, strength[channels, strongest, blocks], np.nan)
     return pl.DataFrame(
         [
             times.gather(blocks),
             pl.Series("variable", [None, *variables], pl.String).gather(channels),
-            pl.Series("evidence", strength[channels, strongest, blocks], pl.Float64),
+            pl.Series("evidence", values, pl.Float64, nan_to_null=True),
             pl.Series("series", [*series, None], pl.String).gather(strongest),
         ]
     )

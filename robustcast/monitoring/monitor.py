@@ -44,6 +44,7 @@ class Monitor:
     """The first period not yet seen."""
     series: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
     blocks_seen: int = 0
     starts: Integers = field(default_factory=blank(np.int64))
     planned_share: Running = field(default_factory=Running, repr=False)
@@ -83,7 +84,7 @@ class Monitor:
                 f"The monitor follows {list(self.variables)}, but the scores are for "
                 f"{list(scores.variables)}. Start a new monitor when the covariates change."
             )
-        self.variables = scores.variables
+        self.variables, self.categorical = scores.variables, scores.categorical
         order = self._admit(scores.series)
         first = 0 if self.frontier is None else int(np.searchsorted(scores.edges, self.frontier))
         cells = len(self.series) * (len(self.variables) + 3) * self.relation.rows_per_block
@@ -160,8 +161,8 @@ class Monitor:
         adjusted = self.adjustment.columns(inputs, target, rows_per_block)
         tested = self.relation.update(residual, inputs, adjusted, budget / _RELATION_SHARE)
         # A category's effect moves with every refit, which is no shift of the category.
-        categories = blocks.categories()
-        shifts = np.where(categories, np.nan, tested.shifts)
+        shifts = tested.shifts
+        shifts[[name in self.categorical for name in self.variables]] = np.nan
         scales = np.stack([block_mean(errors[0]), block_mean(unit)], axis=-1)
         moments = self.moments.extended(tested.whitened, usable, scales, rows_per_block)
 
@@ -179,7 +180,7 @@ class Monitor:
             over_limit=tracked.over_limit,
             feeds=feeds,
             planned=excused,
-            categories=categories,
+            categorical=self.categorical,
             reporting=present[0].sum(axis=0),
             risk=tracked.history,
             moments=moments,

@@ -112,7 +112,10 @@ class Report:
     `coverage_80` and `coverage_95`, and `shift`, to be read beside `gamma`.
     """
     evidence: pl.DataFrame
-    """A row per variable and block: `time`, `variable` (null for the level), `evidence` (1 is the
-    threshold) and the `series` where it is strongest (null for all of them together)."""
+    """A row per variable and block.
+
+    `time`, `variable` (null for the level), `evidence` (1 is the threshold; null with too little
+    reference) and the `series` where it is strongest (null for all of them together).
+    """
     incidents: tuple[Incident, ...]
     """Those opened, updated or closed in the batch, each once, as it stood at the batch's end."""

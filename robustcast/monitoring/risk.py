@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.monitoring.cusum import LEAST_REFERENCE, Alarms, Cusum, Rule
+from robustcast.monitoring.cusum import Alarms, Cusum, Rule
 from robustcast.monitoring.rolling import (
+    LEAST_REFERENCE,
     WINDOW,
     Running,
     blank,

@@ -15,6 +15,8 @@ from robustcast.core.arrays import Floats, kernel
 
 MEMORY = 180
 """The blocks that a reference remembers."""
+LEAST_REFERENCE = 12
+"""The blocks before any judgement. With so few, only gross breaks count."""
 WINDOW = 90
 """The blocks in a rolling quantile, and in the rolling moments."""
 

@@ -172,6 +172,22 @@ def test_degenerate_columns_and_series_give_finite_answers(rows):
         assert all(np.isfinite(list(monitor.invariance().p_values.values())))
 
 
+def test_evidence_is_unknown_at_first_and_names_the_series():
+    stream = Stream(1, blocks=205, series=3).break_slope(200, series=1, by=3)
+    evidence = stream.monitor().update(stream.scores()).evidence.filter(variable="x0")
+    assert evidence["evidence"][:10].null_count() == 10
+    assert evidence.row(202)[2:] == (pytest.approx(1.1, abs=0.15), "s1")
+
+
+def test_a_category_has_no_units_and_no_range():
+    stream = Stream(1).break_slope(200)
+    stream.inputs[0, :, stream.at(100)] += 3
+    report = stream.monitor().update(replace(stream.scores(), categorical=("x0",)))
+    (page,) = (incident for incident in report.incidents if incident.kind != "shock")
+    assert page.variables == ("x0",)
+    assert "unit of" not in page.message
+
+
 def test_other_covariates_are_refused():
     monitor = Stream(0).monitor()
     monitor.update(Stream(0, blocks=5).scores())

@@ -1,0 +1,48 @@
+"""A backtest with the monitor watching: the alerts that history would have raised."""
+
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+from robustcast.forecasting.backtest import Progress
+from robustcast.forecasting.forecaster import Forecaster
+from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.summary import Backtest
+from robustcast.monitoring.monitor import Monitor
+from robustcast.monitoring.report import Incident
+from robustcast.monitoring.settings import MonitorSettings
+from robustcast.tables.table import Table
+
+
+def backtest_with_alerts(
+    forecaster: Forecaster,
+    data: Any = None,
+    *,
+    start: str | date,
+    step: int | None = None,
+    monitor: MonitorSettings | None = None,
+    progress: Progress | None = None,
+) -> Backtest:
+    """`forecaster.backtest`, with the incidents opened from `start` on as its `alerts`.
+
+    The monitor watches all history, as it would have live: what came before is its reference.
+    """
+    settings = monitor or MonitorSettings()
+    watching: list[Monitor] = []
+    incidents: dict[str, Incident] = {}
+
+    def watch(table: Table, scores: Scores) -> None:
+        if not watching:
+            watching.append(Monitor(table.grid, settings, target=table.columns.target))
+        incidents.update((found.key, found) for found in watching[0].update(scores).incidents)
+
+    result = forecaster.backtest(data, start=start, step=step, watcher=watch, progress=progress)
+    rhythm = Rhythm(result.grid)
+    first = rhythm.block(result.grid.period_of(result.start))
+    raised = [
+        incident.as_dict()
+        for incident in sorted(incidents.values(), key=lambda incident: incident.opened)
+        if rhythm.block(result.grid.period_of(incident.opened)) >= first
+    ]
+    return replace(result, alerts=tuple(raised))
