@@ -7,7 +7,18 @@ import typer
 from typer.core import TyperGroup
 
 from robustcast.core.errors import InputError
-from robustcast_services.cli import alerts, causes, demo, init, models, run, serve, status, upkeep
+from robustcast_services.cli import (
+    alerts,
+    causes,
+    demo,
+    forecast,
+    init,
+    models,
+    run,
+    serve,
+    status,
+    upkeep,
+)
 from robustcast_services.failures import describe, is_expected
 
 
@@ -48,6 +59,8 @@ def robustcast(
 
 
 app.command()(demo.demo)
+app.command()(forecast.forecast)
+app.command()(forecast.backtest)
 app.command()(causes.causes)
 app.command()(init.init)
 app.command()(run.run)

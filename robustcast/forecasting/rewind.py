@@ -1,0 +1,96 @@
+"""A learner that follows a table whose past may change."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from robustcast.core.packing import pack, unpack
+from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.rhythm import Rhythm
+from robustcast.tables.table import SERIES, TARGET, TIME, Table
+
+_SETTLED_AFTER = 8
+"""Blocks. Most corrections are younger, so a checkpoint this far back spares a whole refit."""
+
+
+@dataclass
+class Follower:
+    """Goes back to before the first changed value, so that learning on equals learning at once."""
+
+    learner: Learner
+    seen: Table | None = None
+    checkpoints: dict[int, bytes] = field(default_factory=dict)
+    """Packed learners by their frontier."""
+
+    def stops(self, table: Table) -> Iterator[int]:
+        """Rewind as `table` requires. The caller then advances `learner` to each period yielded."""
+        self._rewind(table)
+        end, rhythm = end_of(table), Rhythm(table.grid)
+        if end is None:
+            return
+        settled = rhythm.edge(rhythm.block(end) - _SETTLED_AFTER)
+        if self.learner.frontier is None or self.learner.frontier < settled:
+            yield settled
+        self._keep(end)
+        yield end
+
+    def _rewind(self, table: Table) -> None:
+        changed = None if self.seen is None else first_change(self.seen, table)
+        self.seen, old = table, self.learner
+        if changed is None or old.frontier is None or changed >= old.frontier:
+            return
+        self.checkpoints = {at: state for at, state in self.checkpoints.items() if at <= changed}
+        if self.checkpoints:
+            self.learner = unpack(Learner, self.checkpoints[max(self.checkpoints)])
+        else:
+            self.learner = Learner(old.grid, old.columns, old.horizon, old.settings)
+
+    def _keep(self, end: int) -> None:
+        if self.learner.frontier is None:
+            return
+        self.checkpoints[self.learner.frontier] = pack(self.learner)
+        # The oldest of each doubling of age stays, so their number grows with its logarithm.
+        kept = {(end - at).bit_length(): at for at in sorted(self.checkpoints, reverse=True)}
+        self.checkpoints = {at: self.checkpoints[at] for at in kept.values()}
+
+
+def end_of(table: Table) -> int | None:
+    """The period after the last target."""
+    times = table.frame[TIME].filter(table.frame[TARGET].is_not_null())
+    return int(table.grid.periods(times.top_k(1))[0]) + 1 if len(times) else None
+
+
+def first_change(old: Table, new: Table) -> int | None:
+    """The earliest period in which two tables with no vintages differ."""
+    keys = [SERIES, TIME]
+    both = old.frame.join(new.frame, on=keys, how="full", coalesce=True, suffix="__new__")
+    names = [name for name in old.frame.columns if name not in keys]
+    differs = pl.any_horizontal(pl.col(n).ne_missing(pl.col(f"{n}__new__")) for n in names)
+    times = both.filter(differs)[TIME]
+    return int(new.grid.periods(times).min()) if len(times) else None
+
+
+def overlaid(old: Table, new: Table) -> Table:
+    """`old` with the rows of `new`, whose values win. An empty cell deletes nothing."""
+    filled = new.frame.select(column for column in new.frame if column.count())
+    rows = pl.concat([old.frame, filled], how="diagonal_relaxed")
+    keys = [name for name in rows.columns if name not in (TARGET, *old.columns.covariates)]
+    rows = rows.group_by(keys).agg(pl.all().drop_nulls().last()).sort(keys).select(rows.columns)
+    if (old.columns.gaps == "zero" or old.columns.repeats == "count") and len(keys) == 2:
+        rows = _with_zeros(replace(old, frame=rows))
+    return replace(old, frame=rows, notes=new.notes)
+
+
+def _with_zeros(table: Table) -> pl.DataFrame:
+    """The periods between two deliveries are gaps too."""
+    observed = table.frame.select(SERIES, period=table.periods()).filter(
+        table.frame[TARGET].is_not_null()
+    )
+    every = observed.group_by(SERIES).agg(pl.int_range(pl.col("period").min(), end_of(table)))
+    every = every.explode("period")
+    every = every.select(SERIES, table.grid.times(every["period"].to_numpy()).alias(TIME))
+    zeros = every.join(table.frame, on=[SERIES, TIME], how="anti").with_columns(
+        pl.lit(0.0).alias(TARGET)
+    )
+    return pl.concat([table.frame, zeros], how="diagonal").sort(SERIES, TIME)
