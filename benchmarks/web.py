@@ -3,7 +3,7 @@
     python benchmarks/web.py [--series 5000] [--seconds 2]
 
 Needs wrk (Debian: wrk). The server is one process, as under `robustcast serve`, and refits run in
-a thread of it. The empty route is matched first, so it pays for no routing.
+another of its threads. The empty route is matched first, so it pays for no routing.
 """
 
 import argparse
@@ -103,16 +103,14 @@ def serve(folder: Path, listener: socket.socket, refitting: Event) -> None:
     async def empty() -> Response:
         return Response()
 
-    def refit_forever() -> None:
-        refitting.wait()
-        # Under a new name each time, so that every cycle learns two years from the start.
-        for number in count():
-            run_cycle(store, config, "bike", f"bike-{number}")
-
     app.router.routes.insert(0, app.router.routes.pop())
-    Thread(target=refit_forever, daemon=True).start()
     settings = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False)
-    uvicorn.Server(settings).run([listener])
+    # The server is the daemon thread: if a refit fails, it stops too, and so does the benchmark.
+    Thread(target=uvicorn.Server(settings).run, args=([listener],), daemon=True).start()
+    refitting.wait()
+    # Under a new name each time, so that every cycle learns two years from the start.
+    for number in count():
+        run_cycle(store, config, "bike", f"bike-{number}")
 
 
 def rate(url: str, seconds: int) -> float:
@@ -149,6 +147,7 @@ def main() -> None:
         refitting = processes.Event()
         server = processes.Process(target=serve, args=(folder, listener, refitting), daemon=True)
         server.start()
+        listener.close()
         with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
             print(f"| request, {options.series:,} series | median, ms |\n|---|---|")
             for path in DASHBOARD:
