@@ -18,7 +18,7 @@ from robustcast.forecasting.backtest import Progress, Watcher, backtest
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rewind import Follower, overlaid
 from robustcast.forecasting.settings import ModelSettings, Span
-from robustcast.forecasting.summary import Backtest
+from robustcast.forecasting.summary import FRAMES, Backtest
 from robustcast.tables.columns import Columns
 from robustcast.tables.formats import from_frame
 from robustcast.tables.limits import check_span
@@ -122,8 +122,7 @@ class Forecaster:
         result = backtest(
             table, self.horizon, self.settings, start, step, watcher=watcher, progress=progress
         )
-        frames = {k: v for k, v in vars(result).items() if isinstance(v, pl.DataFrame)}
-        return replace(result, **{name: _as_kind(frame, pandas) for name, frame in frames.items()})
+        return replace(result, **{name: _as_kind(getattr(result, name), pandas) for name in FRAMES})
 
     def read(self, data: Any = None) -> Table:
         """Data as this forecaster understands it. With none, the history that it was given."""

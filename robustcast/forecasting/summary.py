@@ -1,8 +1,8 @@
 """What a backtest showed, beside its baselines on the same rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,9 @@ import polars as pl
 from robustcast.core.arrays import Floats, Integers
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.tables.formats import from_frame
 from robustcast.tables.grid import Grid
+from robustcast.tables.raw import LINE, Wanted
 from robustcast.tables.table import Table
 
 BASELINES = {
@@ -21,6 +23,7 @@ BASELINES = {
 METHODS = {"forecast": "robustcast", **BASELINES}
 """Columns of a backtest's forecasts, and what people call them."""
 LEVELS = (80, 95)
+FRAMES = ("forecasts", "by_step", "by_series", "blocks")
 
 _QUANTILES = (0.5, 0.9, 0.95, 0.99)
 _FEWEST_SPANS, _MOST_SPANS, _RESAMPLES, _RANKS = 8, 50, 400, 2048
@@ -67,6 +70,13 @@ class Backtest(Accuracy):
         """What a block is here, in words."""
         span = "day" if Rhythm(self.grid).intraday else "period"
         return f"one {span}" + (" of one series" if len(self.by_series) > 1 else "")
+
+    def in_polars(self) -> Self:
+        frames: dict[str, Any] = {
+            name: from_frame(name, getattr(self, name), Wanted()).frame.drop(LINE)
+            for name in FRAMES
+        }
+        return replace(self, **frames)
 
     def __repr__(self) -> str:
         naive = self.baselines["seasonal_naive"].mae
