@@ -19,6 +19,7 @@ _HOMES = {
     "Monitor": "monitoring.monitor",
     "MonitorSettings": "monitoring.settings",
     "RobustcastError": "core.errors",
+    "Summary": "estimators.summaries",
     "gamma_for_quantile": "core.anchor",
     "hidden_icp": "estimators.causes",
     "icp": "estimators.causes",
@@ -26,6 +27,7 @@ _HOMES = {
     "read_frame": "tables.read",
     "read_table": "tables.read",
     "sequential_icp": "estimators.causes",
+    "summarise": "estimators.summaries",
 }
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
     from robustcast.estimators.cross_validation import AnchorRegressionCV as AnchorRegressionCV
     from robustcast.estimators.forest import AnchorForest as AnchorForest
     from robustcast.estimators.linear import AnchorRegression as AnchorRegression
+    from robustcast.estimators.summaries import Summary as Summary
+    from robustcast.estimators.summaries import summarise as summarise
     from robustcast.forecasting.forecaster import Forecaster as Forecaster
     from robustcast.forecasting.settings import ModelSettings as ModelSettings
     from robustcast.monitoring.monitor import Monitor as Monitor

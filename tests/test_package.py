@@ -24,8 +24,8 @@ SHIPPED = {
 PUBLIC = """
     AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Columns Forecaster
     GroupedMoments ICPResult InputError ModelSettings Moments Monitor MonitorSettings
-    RobustcastError gamma_for_quantile hidden_icp icp icp_from_moments read_frame read_table
-    sequential_icp
+    RobustcastError Summary gamma_for_quantile hidden_icp icp icp_from_moments read_frame
+    read_table sequential_icp summarise
 """
 
 

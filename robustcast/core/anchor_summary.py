@@ -3,7 +3,7 @@
 With more rows than columns that is moments. With more columns, the rows themselves are smaller.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import inf, sqrt
 from numbers import Real
@@ -154,6 +154,18 @@ class AnchorSummary:
     cells: Integers
     cell_weights: Floats
     cell_sums: Floats
+
+    @classmethod
+    def of_cells(cls, cells: Integers, parts: list[Moments]) -> "AnchorSummary":
+        """From the moments of each cell of labels."""
+        total, weights = Moments.merge(parts), np.array([part.weight for part in parts])
+        sums = np.array([part.mean - total.mean for part in parts]) * weights[:, None]
+        centred = replace(total, mean=sums.sum(axis=0) / total.weight)
+        return cls(total.mean, centred, 0, cells, weights, sums)
+
+    def vary(self) -> bool:
+        """Whether the anchors take more than one value."""
+        return len(self.cells) > 1 or bool(self.total.scatter.diagonal()[: self.n_numeric].any())
 
     def __add__(self, other: "AnchorSummary") -> "AnchorSummary":
         shift, theirs = other.origin - self.origin, other.total

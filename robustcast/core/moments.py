@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.errors import InputError
+from robustcast.core.partitions import fold_partitions, is_dask_frame
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +36,11 @@ class Moments:
 
     @classmethod
     def from_rows(cls, rows: ArrayLike, weights: ArrayLike | None = None) -> "Moments":
-        """Summarise a matrix of rows by columns. Rows of weight zero are not counted."""
+        """Summarise a matrix of rows by columns, or a Dask frame. Weights of zero do not count."""
+        if is_dask_frame(rows):
+            return fold_partitions(
+                lambda _, *part: cls.from_rows(*part), cls.__add__, rows, weights
+            )
         matrix = _as_matrix(rows)
         shares = None if weights is None else checked_weights(weights, len(matrix))
         count = len(matrix) if shares is None else int(np.count_nonzero(shares))

@@ -47,6 +47,16 @@ class AnchorCoder:
             _side_by_side([_finite(n, numbers[n]) for n in self.numeric], n_rows, np.float64),
         )
 
+    def adopt(self, other: "AnchorCoder", cells: Integers) -> Integers:
+        """Cells that another coder numbered, in this one's codes."""
+        if (list(other.levels), other.numeric) != (list(self.levels), self.numeric):
+            raise InputError("The anchor's columns differ in type between partitions. Cast them.")
+        recoded = np.empty_like(cells)
+        for position, (name, known) in enumerate(self.levels.items()):
+            codes = [known.setdefault(label, len(known)) for label in other.levels[name]]
+            recoded[:, position] = np.array(codes)[cells[:, position]]
+        return recoded
+
     def labels(self, cells: Integers) -> list[Any]:
         """Each cell's label, or tuple of labels if there are several label anchors."""
         names = [list(known) for known in self.levels.values()]

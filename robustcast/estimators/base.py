@@ -21,6 +21,7 @@ from robustcast.estimators.anchors import AnchorCoder
 
 # Sums of squares of anything larger overflow.
 LARGEST = 1e140
+NO_ANCHOR = "Without an anchor gamma has no effect: pass anchor=."
 
 
 class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -45,7 +46,7 @@ class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if anchor is None:
             raise InputError("Worst-case risk needs the anchor that the shifts act through.")
         rows, _ = self._residuals(X, y, anchor, sample_weight)
-        _check_anchor_varies(rows)
+        check_anchor_varies(rows.anchors.vary())
         return float(shifted_risk(rows, rows.target[:, None], strength)[0])
 
     def conditional_risk(
@@ -78,9 +79,9 @@ class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """A whole training set. If `anchored`, gamma is meant to matter, so check that it can."""
         rows = self._rows(X, y, anchor, weights, coder, reset=True)
         if anchored and anchor is None:
-            warnings.warn("Without an anchor gamma has no effect: pass anchor=.", stacklevel=3)
+            warnings.warn(NO_ANCHOR, stacklevel=3)
         elif anchored:
-            _check_anchor_varies(rows)
+            check_anchor_varies(rows.anchors.vary())
             for name, codes in zip(coder.levels, rows.anchors.codes.T, strict=True):
                 if _mostly_single(coder.levels[name], codes):
                     raise InputError(
@@ -168,8 +169,8 @@ def finite_gamma(gamma: float) -> float:
     return float(gamma)
 
 
-def _check_anchor_varies(rows: AnchorRows) -> None:
-    if not rows.anchors.vary():
+def check_anchor_varies(varies: bool) -> None:
+    if not varies:
         raise InputError(
             "The anchor has one level, so it shows no shift to guard against. Give rows from "
             "two or more environments, or use gamma=1 for least squares."

@@ -13,6 +13,7 @@ from robustcast.core.icp.hidden import HiddenResult, causal_dantzig
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.rows import Rows
 from robustcast.core.icp.settings import ICPSettings
+from robustcast.core.partitions import is_dask_frame
 from robustcast.estimators.causes_input import Cuts, arrange_terms, read_design, read_environments
 
 Groups = Mapping[Hashable, Iterable[Hashable]]
@@ -43,7 +44,7 @@ def icp(
 
     Parameters
     ----------
-    X : array, or pandas or polars frame
+    X : array, or pandas, polars or Dask frame
         Variables are named by column, or by position from 0. Text columns are factors.
     y : vector
         Numbers, or any two values.
@@ -69,6 +70,14 @@ def icp(
         only when there are too many for the test.
     """
     settings = ICPSettings(alpha, test, gof, block_length, search, budget, screen, keep)
+    if is_dask_frame(X):
+        from robustcast.estimators.causes_dask import gathered, icp_from_partitions
+
+        if (rows := gathered(X, y, env)) is None:
+            if cuts is not None:
+                raise InputError("These Dask frames are too large for `cuts`. Give env as labels.")
+            return icp_from_partitions(X, y, env, settings, always, groups or {})
+        X, y, env = rows
     design = read_design(X, y)
     codes, notes = read_environments(env, len(design.values), cuts)
     terms = arrange_terms(design.terms, always, groups or {})

@@ -1,16 +1,25 @@
 """Linear anchor regression for scikit-learn."""
 
+import warnings
 from copy import deepcopy
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from robustcast.core.anchor import AnchorPath, checked_gammas
 from robustcast.core.anchor_summary import AnchorRows, AnchorSummary, Penalty
 from robustcast.core.arrays import Floats
+from robustcast.core.partitions import fold_partitions, is_dask_frame
 from robustcast.estimators.anchors import AnchorCoder
-from robustcast.estimators.base import AnchorEstimator
+from robustcast.estimators.base import NO_ANCHOR, AnchorEstimator, check_anchor_varies
+
+if TYPE_CHECKING:
+    from robustcast.estimators.summaries import Summary
+
+_Part = tuple[AnchorCoder, AnchorSummary]
 
 
 class LinearAnchorEstimator(AnchorEstimator):
@@ -62,13 +71,26 @@ class AnchorRegression(LinearAnchorEstimator):
     def fit(self, X: Any, y: Any, anchor: Any = None, sample_weight: Any = None) -> Self:
         """Fit afresh. `anchor` is a vector of labels, a numeric matrix or a data frame.
 
-        In a frame, float columns are numeric anchors and all others are labels.
+        In a frame, float columns are numeric anchors and all others are labels. If X is a Dask
+        frame, the other arguments are columns of the same frame, and each partition is a task.
         """
+        if is_dask_frame(X):
+            part = fold_partitions(_summarise_partition, _merge, X, y, anchor, sample_weight)
+            return self._fit_merged(*part, list(X.columns))
         coder = AnchorCoder()
         rows = self._training_rows(X, y, anchor, sample_weight, coder, anchored=self.gamma != 1)
         self._solve(deepcopy(rows) if rows.wide else rows.summary(), self.gamma)
         self._coder = coder
         return self
+
+    def fit_summary(self, summary: "Summary") -> Self:
+        """Fit afresh to what `summarise` kept. Its label columns are the anchors."""
+        coder, labels = AnchorCoder(), np.array(list(summary.groups), dtype=object).T
+        # A lone anchor is named as a vector is, so that `partial_fit` can go on with one.
+        columns = dict(zip(summary.by, labels, strict=True))
+        cells = coder.encode(labels[0] if len(labels) == 1 else columns, len(summary.groups)).codes
+        seen = AnchorSummary.of_cells(cells, list(summary.groups.values()))
+        return self._fit_merged(coder, seen, list(summary.inputs))
 
     def partial_fit(self, X: Any, y: Any, anchor: Any = None, sample_weight: Any = None) -> Self:
         """Add rows; the result is that of one `fit` to them all. Levels may span batches."""
@@ -82,3 +104,30 @@ class AnchorRegression(LinearAnchorEstimator):
         self._solve(seen, self.gamma)
         self._coder = coder
         return self
+
+    def _fit_merged(self, coder: AnchorCoder, seen: AnchorSummary, names: list[Any]) -> Self:
+        if self.gamma != 1 and not (coder.levels or coder.numeric):
+            warnings.warn(NO_ANCHOR, stacklevel=3)
+        elif self.gamma != 1:
+            check_anchor_varies(seen.vary())
+            if coder.levels and len(seen.cells) == seen.total.count:
+                raise InputError("The anchor has as many levels as rows. Use coarser labels.")
+        self._solve(seen, self.gamma)
+        self._coder, self.n_features_in_ = coder, len(names)
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+        return self
+
+
+def _summarise_partition(number: int, X: Any, y: Any, anchor: Any, weights: Any) -> _Part | None:
+    if weights is not None and (weights == 0).all():
+        return None
+    coder = AnchorCoder()
+    return coder, AnchorRegression()._rows(X, y, anchor, weights, coder, reset=True).summary()
+
+
+def _merge(first: _Part, second: _Part) -> _Part:
+    # Copied, since Dask may run a task again on the same inputs.
+    coder, (other, seen) = deepcopy(first[0]), second
+    return coder, first[1] + replace(seen, cells=coder.adopt(other, seen.cells))

@@ -15,6 +15,7 @@ from typing import IO, Any
 import polars as pl
 
 from robustcast.core.errors import InputError
+from robustcast.core.partitions import is_dask_frame
 from robustcast.tables import limits
 from robustcast.tables.delimited import HEAD_BYTES, HEAD_ROWS, find_header, read_delimited
 from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted, listed, quoted
@@ -72,7 +73,12 @@ def table_files(names: list[str]) -> list[str]:
 
 
 def from_frame(name: str, frame: Any, wanted: Wanted) -> Raw:
-    """A polars or pandas frame as a raw table."""
+    """A polars, pandas or Dask frame as a raw table."""
+    if is_dask_frame(frame):
+        if frame.index.name is not None and frame.index.name not in frame.columns:
+            frame = frame.reset_index()
+        used = wanted.pick(name, [str(column) for column in frame.columns])
+        frame = frame[[frame.columns[position] for position in used]].compute()
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return _from_lazy(name, frame.lazy(), wanted)
     if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):

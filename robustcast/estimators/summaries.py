@@ -1,0 +1,242 @@
+"""More rows than fit in memory, as the moments of each group of them."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from glob import glob
+from itertools import islice
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from robustcast.core.anchor_projection import find_cells
+from robustcast.core.arrays import Floats
+from robustcast.core.cluster import as_executor
+from robustcast.core.errors import InputError
+from robustcast.core.icp.from_moments import icp_from_moments
+from robustcast.core.icp.result import ICPResult
+from robustcast.core.icp.terms import Terms
+from robustcast.core.moments import GroupedMoments, Moments
+from robustcast.core.partitions import fold_partitions, is_dask_frame
+from robustcast.estimators.anchors import AnchorCoder
+
+Label = tuple[Any, ...]
+Names = str | Sequence[str]
+
+MAX_SUMMARY_BYTES = 2**29
+_GROUP_OVERHEAD = 500
+_CELLS_PER_PIECE = 8_000_000
+_PIECES_IN_FLIGHT = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Moments of (inputs, target) for each combination of labels in the columns `by`."""
+
+    inputs: tuple[Hashable, ...]
+    target: Hashable
+    by: tuple[Hashable, ...]
+    groups: dict[Label, Moments]
+
+    def __repr__(self) -> str:
+        rows = sum(group.count for group in self.groups.values())
+        return f"<Summary of {rows:,} rows in {len(self.groups):,} groups>"
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if (self.inputs, self.target, self.by) != (other.inputs, other.target, other.by):
+            raise InputError("These summaries have different columns. Summarise the same in both.")
+        merged = replace(self, groups=dict(self.groups))
+        merged._absorb(other.groups.items())
+        return merged
+
+    def pooled(self) -> Moments:
+        """The moments of all rows together."""
+        return Moments.merge(self.groups.values())
+
+    def grouped(self, by: Names) -> "Summary":
+        """The same rows, grouped by only some of the label columns."""
+        coarser = replace(self, by=_names(by), groups={})
+        coarser._absorb(zip(self._labels(coarser.by), self.groups.values(), strict=True))
+        return coarser
+
+    def icp(
+        self, env: Names, alpha: float = 0.05, test: str = "auto", *, gof: float | None = None
+    ) -> ICPResult:
+        """ICP across the labels in `env`. The other label columns, if any, cut them into blocks.
+
+        `auto` is the block test if there are blocks, and otherwise Chow's.
+        """
+        codes: dict[Label, int] = {}
+        owners = [codes.setdefault(label, len(codes)) for label in self._labels(_names(env))]
+        blocked = owners if len(codes) < len(owners) else None
+        terms = Terms.each(self.inputs)
+        return icp_from_moments(
+            self.groups.values(), blocked, terms=terms, test=test, alpha=alpha, gof=gof
+        )
+
+    def _labels(self, names: tuple[Hashable, ...]) -> list[Label]:
+        for name in names:
+            if name not in self.by:
+                raise InputError(f"The rows were not grouped by {name!r}. Use: {list(self.by)}.")
+        positions = [self.by.index(name) for name in names]
+        return [tuple(label[position] for position in positions) for label in self.groups]
+
+    def _absorb(self, groups: Iterable[tuple[Label, Moments]]) -> None:
+        for label, moments in groups:
+            self.groups[label] = self.groups[label] + moments if label in self.groups else moments
+        _check_size(self, len(self.groups))
+
+
+def summarise(
+    data: Any, *, target: str, inputs: Names, by: Names = (), executor: Any = None
+) -> Summary:
+    """Read data once, in pieces, keeping only the moments of each group.
+
+    `data` is Parquet (files, folders or patterns), a frame, an iterable of polars or pandas frames,
+    or a Dask frame. `executor`, such as a Dask client, reads the pieces of Parquet files; its
+    workers must find them under the same paths.
+    """
+    whole = Summary(_names(inputs), target, _names(by), {})
+    used = [*whole.inputs, target]
+    if len(set(used)) < len(used):
+        raise InputError("A column is named twice among the inputs and the target. Name each once.")
+    if is_dask_frame(data):
+        needed = data[_needed(whole, data.columns)]
+        return fold_partitions(partial(_of_partition, whole), add, needed)
+    several = isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "columns"))
+    for part in _parts(data if several else [data], replace(whole, groups={}), executor):
+        whole._absorb(part.groups.items())
+    if not whole.groups:
+        raise InputError("There are no rows to summarise. Check the source.")
+    return whole
+
+
+def numbers(frame: Any, names: Sequence[Hashable]) -> Floats:
+    """These columns of a polars or pandas frame as a matrix, all finite."""
+    matrix = np.empty((len(frame), len(names)), order="F")
+    for name, values in zip(names, matrix.T, strict=True):
+        column = frame[name]
+        if isinstance(column, pl.Series):
+            numeric = column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)
+        else:
+            numeric = column.dtype.kind in "biuf"
+        if not numeric:
+            raise InputError(f"Column {name!r} does not hold numbers. Encode it, or leave it out.")
+        if isinstance(column, pl.Series):
+            values[:] = column.cast(pl.Float64).to_numpy()
+        else:
+            values[:] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        if not (finite := np.isfinite(values)).all():
+            raise InputError(
+                f"Column {name!r} is missing or infinite in row {finite.argmin()}. "
+                "Drop or fill such rows."
+            )
+    return matrix
+
+
+def _parts(sources: Iterable[Any], blank: Summary, executor: Any) -> Iterator[Summary]:
+    pool, files = as_executor(executor), dict[Path, None]()
+    for number, source in enumerate(sources):
+        if isinstance(source, str | os.PathLike):
+            files |= dict.fromkeys(_parquet_files(source))
+        elif not isinstance(source, pl.DataFrame) and not hasattr(source, "iloc"):
+            raise InputError(
+                f"Batch {number} is a {type(source).__name__}. Give polars or pandas data frames, "
+                "or the paths of Parquet files."
+            )
+        elif len(source):
+            yield _of_frame(blank, source, f"In batch {number}: ")
+    yield from _of_files(files, blank, pool)
+
+
+def _parquet_files(source: str | os.PathLike[str]) -> list[Path]:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        # Writers keep their own bookkeeping under names that start with a dot or an underscore.
+        inside = (file.relative_to(path) for file in path.rglob("*.parquet"))
+        found = [path / file for file in inside if all(p[0] not in "._" for p in file.parts)]
+    else:
+        found = [path] if path.exists() else [*map(Path, glob(str(path), recursive=True))]  # noqa: PTH207
+    if not (files := sorted(file.resolve() for file in found if file.is_file())):
+        raise InputError(f"No Parquet file was found at {source}. Check the path.")
+    return files
+
+
+def _of_files(files: Iterable[Path], blank: Summary, pool: Executor | None) -> Iterator[Summary]:
+    length = max(1, _CELLS_PER_PIECE // (len(blank.inputs) + len(blank.by) + 1))
+    pieces = (
+        (file, start, length)
+        for file in files
+        for start in range(0, _read(file, blank, lambda scan: scan.select(pl.len())).item(), length)
+    )
+    while some := list(islice(pieces, _PIECES_IN_FLIGHT)):
+        yield from (map if pool is None else pool.map)(partial(_of_piece, blank), some)
+
+
+def _read(
+    file: Path, blank: Summary, query: Callable[[pl.LazyFrame], pl.LazyFrame]
+) -> pl.DataFrame:
+    try:
+        scan = pl.scan_parquet(file, glob=False, hive_partitioning=True)
+        return query(scan.select(_needed(blank, scan.collect_schema(), f"{file}: "))).collect()
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{file} cannot be read as Parquet ({error}). Check the file.") from None
+
+
+def _of_piece(blank: Summary, piece: tuple[Path, int, int]) -> Summary:
+    file, start, length = piece
+    frame = _read(file, blank, lambda scan: scan.slice(start, length))
+    return _of_frame(blank, frame, f"{file}, counting from row {start:,}: ")
+
+
+def _of_partition(blank: Summary, number: int, frame: Any) -> Summary:
+    return _of_frame(blank, frame, "")
+
+
+def _of_frame(blank: Summary, frame: Any, place: str) -> Summary:
+    _needed(blank, frame.columns, place)
+    coder = AnchorCoder()
+    try:
+        rows = numbers(frame, [*blank.inputs, blank.target])
+        codes = coder.encode({name: frame[name].to_numpy() for name in blank.by}, len(rows)).codes
+    except InputError as error:
+        raise InputError(f"{place}{error}") from None
+    if coder.numeric:
+        raise InputError(
+            f"{place}Column {coder.numeric[0]!r} holds fractions or has gaps, so it cannot label "
+            "groups. Round it to whole numbers, and drop or fill the gaps."
+        )
+    cells, cell = find_cells(codes)
+    _check_size(blank, len(cells))
+    labels = coder.labels(cells)
+    groups = GroupedMoments.from_rows(rows, cell)
+    keys = [(label,) for label in labels] if len(blank.by) == 1 else labels
+    # Copied, as one view would keep all of this piece's groups in memory.
+    parts = (replace(part, mean=part.mean.copy(), scatter=part.scatter.copy()) for part in groups)
+    return replace(blank, groups=dict(zip(keys, parts, strict=True)))
+
+
+def _needed(blank: Summary, present: Iterable[Hashable], place: str = "") -> list[Hashable]:
+    needed, found = list(dict.fromkeys([*blank.inputs, blank.target, *blank.by])), list(present)
+    for name in needed:
+        if name not in found:
+            raise InputError(f"{place}There is no column {name!r}. Use some of: {found[:30]}.")
+    return needed
+
+
+def _check_size(summary: Summary, n_groups: int) -> None:
+    most = MAX_SUMMARY_BYTES // (8 * (len(summary.inputs) + 2) ** 2 + _GROUP_OVERHEAD)
+    if n_groups > most:
+        raise InputError(
+            f"The labels in {list(summary.by)} make more than {most:,} groups, the limit for "
+            f"{len(summary.inputs):,} inputs. Use coarser labels."
+        )
+
+
+def _names(names: Names) -> tuple[Hashable, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

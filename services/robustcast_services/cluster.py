@@ -1,0 +1,55 @@
+"""Connecting to the Dask scheduler that a setting names."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from importlib.metadata import version
+
+from robustcast.core.cluster import ClusterError, as_executor
+from robustcast.core.errors import InputError
+
+CONNECT_SECONDS = 10.0
+_ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})")
+
+
+def checked_address(address: str) -> str:
+    found = _ADDRESS.fullmatch(address)
+    if not found or not 0 < int(found["port"]) < 2**16:
+        raise InputError("A Dask scheduler's address looks like tcp://HOST:8786. Give one such.")
+    return address
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Executor | None]:
+    """An executor on that scheduler's workers. With no address None, which means this machine."""
+    if address is None:
+        yield None
+        return
+    checked_address(address)
+    try:
+        import dask
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "A scheduler needs Dask. Install robustcast with its `dask` extra, as in "
+            'pip install ".[dask]", or leave the scheduler out.'
+        ) from None
+    # Dask warns of large tasks, but a cohort's rows are sent with it on purpose.
+    dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GiB"})
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="robustcast")
+    except (OSError, TypeError) as error:
+        # A tls:// address with no certificates in Dask's configuration is a TypeError.
+        raise ClusterError(
+            f"The Dask scheduler at {address} cannot be reached ({error}). Check the address and "
+            "that `dask scheduler` runs there, or leave the scheduler out."
+        ) from None
+    with client:
+        ours = version("robustcast")
+        for worker, theirs in client.run(version, "robustcast", on_error="return").items():
+            # A worker that has just died gives no answer, and will be given no work.
+            if theirs != ours and not isinstance(theirs, OSError):
+                found = f"robustcast {theirs}" if isinstance(theirs, str) else "no robustcast"
+                raise ClusterError(f"The Dask worker {worker} has {found}. Install {ours} there.")
+        yield as_executor(client)
