@@ -140,28 +140,42 @@ def sachs() -> None:
         )
 
 
-def simulate_yeast(rng: np.random.Generator) -> tuple[Floats, Integers, sparse.csr_array]:
+def simulate_yeast(
+    rng: np.random.Generator, depth: int, chosen: bool
+) -> tuple[Floats, Integers, sparse.csr_array]:
     """Expression in 160 wild types and 1,479 knock-outs, the genes knocked out, and the effects.
 
-    Genes are in causal order, each with a Poisson(1) number of regulators. A knock-out holds its
-    gene 10 noise deviations below the mean.
+    Genes are in causal order, each with a Poisson number of regulators: 1 on average among all
+    genes, or, if the knock-outs are `chosen` for being regulators, 2 among those. A knock-out holds
+    its gene `depth` noise deviations below the mean.
     """
-    genes, wild, knocked = 6170, 160, rng.choice(6170, 1479, replace=False)
-    children = np.repeat(np.arange(1, genes), rng.poisson(1, genes - 1))
+    genes, wild = 6170, 160
+    regulators = 1479 if chosen else genes
+    knocked = rng.choice(regulators, 1479, replace=False)
+    children = np.repeat(np.arange(1, genes), rng.poisson(1 + chosen, genes - 1))
     weights = rng.uniform(0.4, 1, len(children)) * rng.choice([-1, 1], len(children))
-    effects = sparse.csr_array((weights, (children, rng.integers(children))), (genes, genes))
+    parents = rng.integers(np.minimum(children, regulators))
+    effects = sparse.csr_array((weights, (children, parents)), (genes, genes))
     system = sparse.eye_array(genes, format="csr") - effects
     expression = spsolve_triangular(system, rng.normal(size=(genes, wild + len(knocked))))
     pushes = np.zeros_like(expression)
     mutants = wild + np.arange(len(knocked))
-    pushes[knocked, mutants] = -10 - expression[knocked, mutants]
+    pushes[knocked, mutants] = -depth - expression[knocked, mutants]
     return (expression + spsolve_triangular(system, pushes)).T, knocked, effects
 
 
 def knockouts() -> None:
+    for depth, chosen in ((10, False), (40, False), (40, True)):
+        print(
+            f"Knock-outs of {'regulators' if chosen else 'random genes'}, {depth} deviations deep"
+        )
+        validate_knockouts(depth, chosen)
+
+
+def validate_knockouts(depth: int, chosen: bool) -> None:
     """Three folds of knock-outs. A finding is checked on its cause's held-out knock-out."""
     rng = np.random.default_rng(0)
-    expression, knocked, effects = simulate_yeast(rng)
+    expression, knocked, effects = simulate_yeast(rng, depth, chosen)
     genes, wild = expression.shape[1], len(expression) - len(knocked)
     row_of = np.full(genes, -1)
     row_of[knocked] = wild + np.arange(len(knocked))

@@ -18,7 +18,7 @@ from robustcast.core.icp.rows import Rows, standardised
 _FEWEST_ROWS = 10
 _AMPLE_BLOCKS = 50
 # A block is this many times the noise's memory, if an environment then has this many blocks.
-_TRADE_OFFS = ((10, 16), (5, 6), (3, 3))
+_TRADE_OFFS = ((10, 16), (5, 10), (2.5, 3))
 
 
 class Noise:
@@ -58,8 +58,8 @@ class Noise:
         """Long enough for the dependence, and longer where that still leaves ample blocks."""
         if not len(self.counts):
             return 1
-        # Blocks of five times this lose about a tenth of the long-run variance at their edges. The
-        # fewer the rows, the more of that is traded for having blocks to compare.
+        # Blocks of five times the excess lose a tenth of the long-run variance at their edges.
+        # The fewer the rows, the more of it is traded for having blocks to compare.
         excess, rows = self.memory - 1, int(np.sort(self.rows.counts)[-2])
         needed = max(min(times * excess, rows // blocks) for times, blocks in _TRADE_OFFS)
         ample = min(self.counts.mean() // _AMPLE_BLOCKS, self.counts.min() // _FEWEST_ROWS)

@@ -27,10 +27,10 @@ _FREE, _IN, _OUT = range(3)
 
 
 def is_searchable(terms: Terms, counts: Integers) -> bool:
-    """Whether every set leaves the test some power, and the search's matrices fit in memory."""
+    """Whether every set can be tested, and the search's matrices fit in memory."""
     size = len(terms.order)
     entries = len(terms) * (len(counts) + 2) * size**2
-    return bool(2 * size <= counts.sum() - counts.max()) and entries <= _MOST_ENTRIES
+    return bool(size < counts.sum() - counts.max()) and entries <= _MOST_ENTRIES
 
 
 def search_causes(
