@@ -102,18 +102,27 @@ def find_changes(
     An input that merely moves with the culprit also gathers `evidence`, so the errors are
     regressed on the inputs one at a time, each adjusted for those already chosen.
     """
-    since = slice(WINDOW - length, None)
+    earlier, since = slice(WINDOW - length), slice(WINDOW - length, None)
     gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
-    chosen = _select(gram, rows, evidence)
-    slopes = _solve(gram[np.ix_(chosen, chosen)], gram[chosen, _RESIDUAL])
-    slopes *= moments.mean_scale(1, since)
-    earlier = moments.gram(slice(WINDOW - length))
-    wide = moments.counts[:, : WINDOW - length].sum() < 4 * len(evidence)
-    fitted = [*(sorted({0, *chosen}) if wide else range(len(evidence))), len(evidence)]
-    before = _solve(earlier[np.ix_(fitted, fitted)], earlier[fitted, _TARGET])
+    history, columns = moments.gram(earlier), list(range(len(evidence) + 1))
+    contrast = np.eye(len(gram))
+    contrast[_RESIDUAL, _RESIDUAL] = moments.mean_scale(1, since)
+    grams = [contrast.T @ gram @ contrast]
+    wide = moments.counts[:, earlier].sum() < 4 * len(evidence)
+    if not wide:
+        # The forecaster chases a large break, which blurs its errors. A fit frozen before the
+        # onset does not, so its errors serve whenever they leave less unexplained.
+        contrast[:, _RESIDUAL] = contrast[:, _TARGET]
+        contrast[columns, _RESIDUAL] = -_fit(history, columns, _TARGET)
+        grams.append(contrast.T @ gram @ contrast)
+    selections = ((errors, _select(errors, rows, evidence)) for errors in grams)
+    gram, chosen = min(selections, key=lambda selection: _unexplained(*selection))
+    if wide:
+        columns = sorted({0, *chosen, len(evidence)})
+    before = dict(zip(columns, _fit(history, columns, _TARGET).tolist(), strict=True))
     return tuple(
-        Change(variables[column - 1], float(slope), float(before[fitted.index(column)]))
-        for column, slope in zip(chosen, slopes, strict=True)
+        Change(variables[column - 1], slope, before[column])
+        for column, slope in zip(chosen, _fit(gram, chosen, _RESIDUAL).tolist(), strict=True)
         if column
     )
 
@@ -130,11 +139,6 @@ def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
         # With many rows a trifle is significant, so it must also explain a fair share.
         return rss * max((6 + 2 * math.log(len(evidence))) / max(rows - size, 1), 0.02)
 
-    def rss(columns: list[int]) -> float:
-        products = gram[columns, _RESIDUAL]
-        fitted = products @ _solve(gram[np.ix_(columns, columns)], products) if columns else 0
-        return float(gram[_RESIDUAL, _RESIDUAL] - fitted)
-
     chosen: list[int] = []
     rest = gram.copy()
     while len(chosen) < min(_MOST_NAMED, max(rows // 4, 1)):
@@ -148,8 +152,10 @@ def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
         chosen.append(best)
         rest -= np.outer(rest[best], rest[best]) / rest[best, best]
     while len(chosen) > 1:
-        whole = rss(chosen)
-        losses = {one: rss([c for c in chosen if c != one]) - whole for one in chosen}
+        whole = _unexplained(gram, chosen)
+        losses = {
+            one: _unexplained(gram, [c for c in chosen if c != one]) - whole for one in chosen
+        }
         chosen.sort(key=lambda column: -losses[column])
         if losses[chosen[-1]] > bar(whole, len(chosen)):
             break
@@ -157,10 +163,17 @@ def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
     return chosen or [int(evidence.argmax())]
 
 
-def _solve(gram: Floats, products: Floats) -> Floats:
-    scale = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
-    fit = np.linalg.lstsq(gram / np.outer(scale, scale), products / scale, rcond=1e-6)[0]
+def _fit(gram: Floats, columns: list[int], response: int) -> Floats:
+    """Least squares, on a common scale so that the rank does not depend on units."""
+    own = gram[np.ix_(columns, columns)]
+    scale = np.sqrt(own.diagonal()) + (own.diagonal() == 0)
+    fit = np.linalg.lstsq(own / np.outer(scale, scale), gram[columns, response] / scale, 1e-6)[0]
     return np.asarray(fit / scale)
+
+
+def _unexplained(gram: Floats, columns: list[int]) -> float:
+    fitted = gram[columns, _RESIDUAL] @ _fit(gram, columns, _RESIDUAL)
+    return float(gram[_RESIDUAL, _RESIDUAL] - fitted)
 
 
 def find_invariance(

@@ -45,7 +45,7 @@ def evidence(
     strength = np.abs(alarms.evidence)
     blocks, channels = np.divmod(np.arange(len(times) * len(strength)), len(strength))
     strongest = strength.argmax(axis=1)[channels, blocks]
-    judged = (alarms.run >= 0).any(axis=1)[channels, blocks]
+    judged = alarms.run.max(axis=1)[channels, blocks] >= 0
     values = np.where(judged, strength[channels, strongest, blocks], np.nan)
     return pl.DataFrame(
         [

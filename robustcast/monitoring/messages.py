@@ -80,8 +80,8 @@ def fault(incident: Incident) -> str:
     problems = [f"{column} {problem}" for column, problem in faults.items()]
     return (
         f"Bad data for {_where(incident)} since {date(incident.since)}: {_names(problems)}. "
-        "Those values are left out of the fit and of the model's alerts. Check the source; "
-        "corrected values replace them once they are loaded."
+        "Faulty values are left out of the fit and of the model's alerts, but one that lasts is "
+        "taken as the new level. Check the source, and load the corrected values."
     )
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,17 @@ def test_a_slope_that_is_off_again_pages_only_if_it_moved_the_other_way():
         assert len(of_kind(stream.incidents(), Kind.INVARIANCE_REJECTED)) == 2
         counts.append(len(stream.pages()))
     assert counts == [1, 2]
+
+
+def test_a_slope_is_named_though_the_model_chases_the_jump_in_level_that_it_causes():
+    stream = Stream(1)
+    stream.inputs += 10
+    scores = stream.break_slope(200).scores()
+    learnt = 10 * (1 - 0.6 ** (np.arange(300) - 200).clip(0)).repeat(24)
+    chased = replace(scores, forecast=scores.forecast + learnt, residual=scores.residual - learnt)
+    (page,) = (one for one in stream.monitor().update(chased).incidents if one.pages)
+    assert page.variables == ("x0",)
+    assert page.details.changes[0].slope == pytest.approx(1, abs=0.15)
 
 
 def test_a_significant_change_too_small_to_matter_pages_nobody():
