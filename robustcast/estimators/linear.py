@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from robustcast.core.anchor import AnchorPath, checked_gammas
 from robustcast.core.anchor_summary import AnchorRows, AnchorSummary, Penalty
 from robustcast.core.arrays import Floats
+from robustcast.core.errors import InputError
 from robustcast.core.partitions import fold_partitions, is_dask_frame
 from robustcast.estimators.anchors import AnchorCoder
 from robustcast.estimators.base import NO_ANCHOR, AnchorEstimator, check_anchor_varies
