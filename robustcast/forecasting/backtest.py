@@ -1,6 +1,7 @@
 """The training loop run over the past, forecasting from each origin with what was known there."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -37,6 +38,7 @@ def backtest(
     *,
     watcher: Watcher | None = None,
     progress: Progress | None = None,
+    executor: Executor | None = None,
 ) -> Backtest:
     """Forecast from `start` and every `step` periods after it, and score against the latest values.
 
@@ -44,7 +46,7 @@ def backtest(
     """
     latest = table.latest()
     origins, end = _origins(latest, horizon, start, horizon if step is None else step)
-    run = _Run(table, horizon, settings, origins, watcher, progress or (lambda share: None))
+    run = _Run(table, horizon, settings, origins, watcher, progress or (lambda _: None), executor)
     revised = KNOWN_AT in table.frame.columns and table.frame[KNOWN_AT].count() > 0
     parts = list(run.by_vintage() if revised else run.at_once(latest, end))
     frame = _with_actuals(pl.concat(parts), latest, settings, end) if parts else pl.DataFrame()
@@ -67,6 +69,7 @@ class _Run:
     origins: Integers
     watcher: Watcher | None
     progress: Progress
+    executor: Executor | None
     learner: Learner | None = None
     """The one that ran last."""
 
@@ -111,7 +114,9 @@ class _Run:
         self, learner: Learner, table: Table, until: int, origins: Integers
     ) -> Iterator[tuple[int, pl.DataFrame | None]]:
         self.learner = learner
-        for batch in learner.replay(table, until, origins=origins, watch=self.watcher is not None):
+        for batch in learner.replay(
+            table, until, origins=origins, watch=self.watcher is not None, executor=self.executor
+        ):
             if self.watcher and batch.scores is not None:
                 self.watcher(table, batch.scores)
             yield batch.frontier, batch.forecasts

@@ -2,6 +2,7 @@
 
 import io
 import os
+from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from datetime import date
 from difflib import get_close_matches
@@ -12,6 +13,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import polars as pl
 
+from robustcast.core.cluster import as_executor
 from robustcast.core.errors import InputError
 from robustcast.core.packing import pack, unpack
 from robustcast.forecasting.backtest import Progress, Watcher, backtest
@@ -21,10 +23,9 @@ from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.forecasting.summary import FRAMES, Backtest
 from robustcast.tables.columns import Columns
 from robustcast.tables.formats import from_frame
-from robustcast.tables.limits import check_span
 from robustcast.tables.read import read_future, read_raws, read_table
 from robustcast.tables.rows import wanted_for
-from robustcast.tables.table import SERIES, Table
+from robustcast.tables.table import Table
 from robustcast.tables.tidy import EmptyTableError, assemble, tidy
 from robustcast.tables.write import write_whole
 
@@ -46,15 +47,23 @@ class Forecaster:
     Keywords are the fields of `Columns` (`series`, `known`, `past`, `missing`, `dayfirst`,
     `timezone`...) and of `ModelSettings` (`gamma`, `quantile`, `half_life`, `country`...).
     Data is a polars or pandas frame, and results are of the same kind; or it is paths to files.
+    `executor`, a Dask client or a `concurrent.futures` executor, shares out a large panel.
     """
 
     def __init__(
-        self, *, time: str | list[str], target: str, horizon: int = 24, **options: Any
+        self,
+        *,
+        time: str | list[str],
+        target: str,
+        horizon: int = 24,
+        executor: Any = None,
+        **options: Any,
     ) -> None:
         if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
             raise InputError(f"The horizon is {horizon!r}. Use a whole number of periods, from 1.")
         self.horizon = int(horizon)
         self.columns, self.settings = _split({"time": time, "target": target, **options})
+        self.executor = as_executor(executor)
         self.notes: tuple[str, ...] = ()
         """What the last call had to say about the data or the forecast."""
         self._table: Table | None = None
@@ -81,9 +90,9 @@ class Forecaster:
             table = overlaid(self._table, _read_more(data, self._table))
         except EmptyTableError:
             return self
-        periods = table.periods()
-        check_span("The history", table.frame[SERIES].n_unique(), int(np.ptp(periods)) + 1)
-        self._learn(self._follower, table)
+        # On a copy, so that a failure leaves the fit as it was.
+        learner, checkpoints = deepcopy(self._follower.learner), dict(self._follower.checkpoints)
+        self._learn(Follower(learner, self._follower.seen, checkpoints), table)
         return self
 
     def predict(self, future: Any = None) -> Any:
@@ -118,17 +127,22 @@ class Forecaster:
 
         The data defaults to what was fitted, and the fit is left as it is.
         """
-        table, pandas = self.read(data), self._pandas if data is None else _is_pandas(data)
+        table = self._history() if data is None else self.read(data)
+        pandas = self._pandas if data is None else _is_pandas(data)
         result = backtest(
-            table, self.horizon, self.settings, start, step, watcher=watcher, progress=progress
+            table,
+            self.horizon,
+            self.settings,
+            start,
+            step,
+            watcher=watcher,
+            progress=progress,
+            executor=self.executor,
         )
         return replace(result, **{name: _as_kind(getattr(result, name), pandas) for name in FRAMES})
 
-    def read(self, data: Any = None) -> Table:
-        """Data as this forecaster understands it. With none, the history that it was given."""
-        if data is None:
-            self._fitted()
-            data = self._table
+    def read(self, data: Any) -> Table:
+        """Data as this forecaster understands it."""
         if isinstance(data, Table):
             return data
         return (read_table if _is_paths(data) else tidy)(data, self.columns)
@@ -140,7 +154,7 @@ class Forecaster:
             archive.writestr("forecaster", pack(_Saved(_FORMAT, self._pandas)))
             archive.writestr("learner", pack(learner))
             history = io.BytesIO()
-            self.read().frame.write_parquet(history)
+            self._history().frame.write_parquet(history)
             archive.writestr("history.parquet", history.getvalue())
         write_whole(Path(path), buffer.getvalue())
 
@@ -164,13 +178,18 @@ class Forecaster:
     def _learn(self, follower: Follower, table: Table) -> None:
         latest = table.latest()
         for until in follower.stops(latest):
-            for _ in follower.learner.replay(latest, until):
+            for _ in follower.learner.replay(latest, until, executor=self.executor):
                 pass
         self._table, self._follower, self.notes = table, follower, table.notes
 
-    def _fitted(self, future: Any = None) -> tuple[Learner, Table]:
-        if self._follower is None or (table := self._follower.seen) is None:
+    def _history(self) -> Table:
+        if self._table is None:
             raise InputError("This Forecaster has no history yet. Call fit first.")
+        return self._table
+
+    def _fitted(self, future: Any = None) -> tuple[Learner, Table]:
+        table = self._history().latest()
+        assert self._follower is not None
         return self._follower.learner, table if future is None else read_future(future, table)
 
 

@@ -20,6 +20,9 @@ _LINES = {
     "unanchored": ("#d98a00", (0, (3, 3)), 1.2),
 }
 _WIDE, _NARROW = (10, 2.7), (4.9, 3)
+# For ticks that are years, months, days, hours, minutes or seconds apart.
+_DATES = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+_ROUND_DATES = ["%Y", "%b %Y", "%d %b\n%Y", "%d %b", "%H:%M", "%H:%M:%S"]
 _PERIODS_SHOWN, _MOST_POINTS = 240, 400
 
 
@@ -48,7 +51,7 @@ def risk_over_time(result: Backtest) -> bytes:
     axes = _axes(_WIDE, "mean squared error")
     _compare(axes, _clock(risk["time"]), {name: risk[name].to_numpy() for name in _LINES}, 0.6)
     _logarithmic(axes)
-    for pages, colour, label in ((True, _ALARM, "page"), (False, _INK, "other alert")):
+    for pages, colour, label in ((False, _INK, "alert"), (True, _ALARM, "page")):
         opened = [a["opened"][:19] for a in result.alerts or () if a["pages"] == pages]
         if len(times := np.array(opened, "datetime64[s]")):
             where = axes.get_xaxis_transform()
@@ -99,11 +102,11 @@ def _compare(axes: Axes, x: np.ndarray, lines: dict[str, np.ndarray], weight: fl
 
 
 def _logarithmic(axes: Axes) -> None:
-    """Unless the values are close, or a perfect block would have no place."""
-    low, high = axes.dataLim.intervaly
-    if 0 < 20 * low < high:
+    """Unless the values are close together."""
+    low, high = axes.dataLim.minposy, axes.dataLim.ymax
+    if 20 * low < high:
         axes.set_yscale("log")
-        axes.set_ylim(max(low, high / 1e6) / 1.3, high * 1.3)
+        axes.set_ylim(max(low, high / 1e5) / 1.3, high * 1.3)
 
 
 def _clock(times: pl.Series) -> np.ndarray:
@@ -112,7 +115,12 @@ def _clock(times: pl.Series) -> np.ndarray:
 
 def _drawn(axes: Axes, *, dated: bool = False) -> bytes:
     if dated:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        ticks = axes.xaxis.get_major_locator()
+        axes.xaxis.set_major_formatter(
+            ConciseDateFormatter(
+                ticks, formats=_DATES, zero_formats=_ROUND_DATES, show_offset=False
+            )
+        )
     axes.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1.02),

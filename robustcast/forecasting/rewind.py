@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
+from robustcast.core.errors import InputError
 from robustcast.core.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rhythm import Rhythm
+from robustcast.tables.grid import DAY
+from robustcast.tables.limits import check_span
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 
 _SETTLED_AFTER = 8
@@ -64,7 +68,9 @@ def end_of(table: Table) -> int | None:
 def first_change(old: Table, new: Table) -> int | None:
     """The earliest period in which two tables with no vintages differ."""
     keys = [SERIES, TIME]
-    both = old.frame.join(new.frame, on=keys, how="full", coalesce=True, suffix="__new__")
+    # A column's kind is not settled until it has a value.
+    before = old.frame.cast(new.frame.schema)
+    both = before.join(new.frame, on=keys, how="full", coalesce=True, suffix="__new__")
     names = [name for name in old.frame.columns if name not in keys]
     differs = pl.any_horizontal(pl.col(n).ne_missing(pl.col(f"{n}__new__")) for n in names)
     times = both.filter(differs)[TIME]
@@ -73,6 +79,7 @@ def first_change(old: Table, new: Table) -> int | None:
 
 def overlaid(old: Table, new: Table) -> Table:
     """`old` with the rows of `new`, whose values win. An empty cell deletes nothing."""
+    _check_near(old, new)
     filled = new.frame.select(column for column in new.frame if column.count())
     rows = pl.concat([old.frame, filled], how="diagonal_relaxed")
     keys = [name for name in rows.columns if name not in (TARGET, *old.columns.covariates)]
@@ -80,6 +87,22 @@ def overlaid(old: Table, new: Table) -> Table:
     if (old.columns.gaps == "zero" or old.columns.repeats == "count") and len(keys) == 2:
         rows = _with_zeros(replace(old, frame=rows))
     return replace(old, frame=rows, notes=new.notes)
+
+
+def _check_near(old: Table, new: Table) -> None:
+    """A mistyped year would move the start of the forecast."""
+    grid, known = old.grid, old.periods()
+    first, last = int(known.min()), int(known.max())
+    periods = np.unique(np.append(new.periods(), (first, last)))
+    gaps = np.diff(periods)
+    if gaps.max(initial=0) > max(last - first, 300 * DAY / grid.seconds, 2):
+        before, after = periods[gaps.argmax() :][:2].tolist()
+        raise InputError(
+            f"{grid.time(after if after > last else before)} is far from the history, which runs "
+            f"from {grid.time(first)} to {grid.time(last)}. Correct the year, or fit all the data."
+        )
+    span = int(np.ptp(periods)) + 1
+    check_span("The history", pl.concat([old.frame[SERIES], new.frame[SERIES]]).n_unique(), span)
 
 
 def _with_zeros(table: Table) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from robustcast.tables.raw import LINE, Wanted
 from robustcast.tables.table import Table
 
 BASELINES = {
-    "unanchored": "the same at gamma = 1",
+    "unanchored": "at gamma = 1",
     "seasonal_naive": "seasonal naive",
     "last_value": "last value",
 }

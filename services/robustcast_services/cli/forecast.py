@@ -20,9 +20,14 @@ if TYPE_CHECKING:
     from robustcast.monitoring.settings import MonitorSettings
     from robustcast.tables.table import Table
 
-    Trial = tuple[str, Forecaster, Table, MonitorSettings | None]
+    Trial = tuple[str, Forecaster, Table, MonitorSettings | None, str | None]
+    """A name, what to run on which data, and the configured monitor and scheduler."""
 
 Out = Annotated[Path | None, typer.Option(help="Write the forecasts to this CSV or Parquet file.")]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Share a large panel out on this Dask cluster."),
+]
 Explain = Annotated[bool, typer.Option("--explain", help="Say what the model chose, and why.")]
 
 
@@ -39,6 +44,7 @@ def forecast(
     out: Out = None,
     explain: Explain = False,
     as_json: JsonOption = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Forecast the periods after the last target in your data."""
     from robustcast.forecasting.learner import Learner
@@ -47,21 +53,24 @@ def forecast(
     from robustcast.tables.read import read_future, read_table
     from robustcast.tables.write import write_table
     from robustcast_services.cli import forecast_text, output
+    from robustcast_services.cluster import connected
 
     settings = ModelSettings(**model_settings)
     _check_out(out, [*files, *filter(None, [future])])
-    with output.progress("Forecasting") as progress:
+    with output.progress("Forecasting") as progress, connected(scheduler) as executor:
         table = read_table(files, columns).latest()
         if future:
             table = read_future(future, table)
         learner = Learner(table.grid, table.columns, horizon, settings)
         first, end = int(table.periods().min()), end_of(table)
         assert end is not None
-        for batch in learner.replay(table):
+        for batch in learner.replay(table, executor=executor):
             progress((batch.frontier - first) / (end - first))
         model = learner.model()
         result = model.forecast(table)
     notes = (*table.notes, *result.notes)
+    if not future and result.frame["model"].str.ends_with("without-covariates").any():
+        notes += ("--future FILE takes a table of future values.",)
     output.print_notes(notes)
     if out:
         write_table(result.frame, out, table.grid)
@@ -103,11 +112,13 @@ def backtest(
     alerts: Annotated[bool, typer.Option(help="Replay the monitor too.")] = True,
     explain: Explain = False,
     as_json: JsonOption = False,
+    scheduler: Scheduler = None,
     stream: StreamOption = None,
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Forecast the past from what was known at each origin, and compare with baselines."""
     from robustcast_services.cli import forecast_text, output
+    from robustcast_services.cluster import connected
 
     _check_out(out, files or [])
     if report and (report.suffix.lower() not in (".html", ".htm") or report.is_dir()):
@@ -122,8 +133,12 @@ def backtest(
         else _of_streams(config_path, stream, model_settings, horizon, out)
     )
     results: dict[str, Backtest] = {}
-    for name, forecaster, table, monitor in trials:
-        with output.progress(f"Backtesting {name}") as progress:
+    for name, forecaster, table, monitor, configured in trials:
+        with (
+            output.progress(f"Backtesting {name}") as progress,
+            connected(scheduler or configured) as executor,
+        ):
+            forecaster.executor = executor
             if alerts:
                 from robustcast.monitoring.history import backtest_with_alerts
 
@@ -160,7 +175,7 @@ def _of_files(
             "A backtest of files needs --time, --target and --horizon. Give all three."
         )
     forecaster = Forecaster(horizon=horizon, **columns, **settings)
-    yield columns["target"], forecaster, forecaster.read(files), None
+    yield columns["target"], forecaster, forecaster.read(files), None, None
 
 
 def _of_streams(
@@ -187,7 +202,7 @@ def _of_streams(
         }
         options = vars(stream.columns) | vars(model) | added
         forecaster = Forecaster(horizon=horizon or stream.horizon, **options)
-        yield name, forecaster, collect(stream), stream.monitor
+        yield name, forecaster, collect(stream), stream.monitor, config.scheduler
 
 
 def _check_out(out: Path | None, sources: Sequence[str]) -> None:
