@@ -107,6 +107,8 @@ class GroupedMoments:
         counts = np.bincount(groups)
         in_order = bool((groups[1:] >= groups[:-1]).all())
         order = None if in_order else np.argsort(groups, kind="stable")
+        # `take` would copy a matrix that is stored by column, once for every group.
+        matrix = matrix if in_order else np.ascontiguousarray(matrix)
         width = matrix.shape[1]
         means, scatters = np.zeros((len(counts), width)), np.zeros((len(counts), width, width))
         ends = np.cumsum(counts)
