@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast.core.arrays import Flags, Integers
-from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.rolling import LEAST_REFERENCE, Running, blank, grown
 
-STALE = max(Fault) + 1
 _STALE_AFTER = 3, 14
 _RETIRED_AFTER = 30
 # The memory of a gap loses one block of its length in this many blocks.
@@ -22,9 +20,9 @@ class FeedFaults:
     """(column, series, block), the target first."""
 
     codes: NDArray[np.int8]
-    """A `Fault`, or `STALE`."""
+    """Each a `Fault`."""
     gaps: Integers
-    """(series, block): for how many blocks a stale column has been absent."""
+    """For how many blocks a stale column has been absent."""
     gappy: Flags
     """(block,): the stream has lately had long gaps that closed by themselves."""
     shaken: Flags
@@ -47,8 +45,7 @@ class Feeds:
         before = np.column_stack([grown(self.last_faulty, faulty.shape[:1]), faulty[:, :-1]])
         self.last_faulty = faulty[:, -1].copy()
         gaps, gappy = self._stale(present, first_block)
-        codes[gaps > 0] = STALE
-        return FeedFaults(codes, gaps.max(axis=0), gappy, faulty | before)
+        return FeedFaults(codes, gaps, gappy, faulty | before)
 
     def _stale(self, present: Flags, first_block: int) -> tuple[Integers, Flags]:
         """The length of each gap in a regular column that is too long, while the rest carry on."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,17 @@ from robustcast.monitoring.report import Details, Incident
 from robustcast.monitoring.rolling import WINDOW
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import Grid
+
+
+class Family(StrEnum):
+    """A series is in at most one open incident of each family."""
+
+    FAULT = "fault"
+    STALE = "stale"
+    MODEL = "model"
+    LIMIT = "limit"
+    SHIFT = "shift"
+    SHOCK = "shock"
 
 
 @dataclass(frozen=True)
@@ -47,33 +59,54 @@ class Findings:
     def time(self, block: int) -> datetime:
         return self.grid.time(int(self.starts[WINDOW + block]))
 
-    def onset(self, kind: Kind, rows: Integers, block: int) -> int:
+    def onset(self, family: Family, rows: Integers, block: int) -> int:
         """The block at which the trouble that these rows' tests show most likely began."""
-        if kind is Kind.DATA_FAULT:
-            return block + 1 - int(self.feeds.gaps[rows, block].max(initial=1))
-        alarms = {Kind.COVARIATE_SHIFT: self.shift, Kind.INVARIANCE_REJECTED: self.relation}
-        if kind is Kind.SHOCK:
-            return block
-        tests = alarms.get(kind, self.rise)
-        runs = tests.run[:, rows, block][tests.active[:, rows, block]]
-        return block + 1 - (int(np.median(runs)) if runs.size else 1)
+        if family is Family.STALE:
+            return block + 1 - int(self.feeds.gaps[:, rows, block].max())
+        for tests in self.alarms(family):
+            runs = tests.run[:, rows, block][tests.active[:, rows, block]]
+            if runs.size:
+                return block + 1 - int(np.median(runs))
+        return block
+
+    def alarms(self, family: Family) -> tuple[Alarms, ...]:
+        """The sequential tests behind a family, the most telling first."""
+        return {Family.MODEL: (self.relation, self.rise), Family.SHIFT: (self.shift,)}.get(
+            family, ()
+        )
+
+    def faults(self, family: Family, members: Integers, block: int) -> dict[str, str]:
+        """What is wrong with each column that is faulty, or else stale."""
+        stale = family is Family.STALE
+        found = (self.feeds.gaps if stale else self.feeds.codes)[:, members, block].max(axis=1)
+        return {
+            self.columns[column]: messages.STALE if stale else messages.FAULTS[found[column]]
+            for column in np.flatnonzero(found)
+        }
 
     def suspects(self, block: int) -> int:
         """How many series are well on the way to an alarm."""
         own = np.abs(self.relation.evidence[:, :-1, block]).max(axis=0)
         return int((np.maximum(own, self.rise.evidence[0, :-1, block]) >= 0.7).sum())
 
-    def led_by(self, alarms: tuple[Alarms, ...], block: int) -> Flags:
+    def led_by(self, family: Family, block: int) -> Flags:
         """The series whose own evidence backs the stream's alarm."""
         support = np.zeros(len(self.series))
-        for tests in alarms:
+        for tests in self.alarms(family):
             raised = tests.evidence[tests.active[:, -1, block], :, block]
             backing = raised[:, :-1] * np.sign(raised[:, -1:])
             support = np.maximum(support, backing.max(axis=0, initial=0))
         return support >= min(0.3, support.max() / 2)
 
     def describe(
-        self, incident: Incident, members: Integers, block: int, length: int, *, diagnose: bool
+        self,
+        incident: Incident,
+        family: Family,
+        members: Integers,
+        block: int,
+        length: int,
+        *,
+        diagnose: bool,
     ) -> Incident:
         """The incident as of a block, `length` blocks after its onset.
 
@@ -91,7 +124,9 @@ class Findings:
             details=replace(details, error=_root_mean(risk[:, -length:])),
         )
         if incident.kind is Kind.DATA_FAULT:
-            return self._describe_fault(incident, members, block)
+            faults = incident.details.faults | self.faults(family, members, block)
+            incident = replace(incident, variables=tuple(faults), details=Details(faults=faults))
+            return replace(incident, message=messages.fault(incident))
         if incident.kind is Kind.COVARIATE_SHIFT:
             return self._describe_shift(incident, members, block)
         moments = self.moments.window(block, members)
@@ -103,7 +138,7 @@ class Findings:
         if diagnose and incident.kind is Kind.INVARIANCE_REJECTED:
             incident = self._diagnose(incident, moments, members, block, length)
         moved = self._moved(members, block)
-        limit = self.settings.risk_limit if incident.key.startswith("limit") else None
+        limit = self.settings.risk_limit if family is Family.LIMIT else None
         message = messages.model(incident, moved, limit, self.settings.risk_quantile)
         return replace(incident, message=message)
 
@@ -147,16 +182,6 @@ class Findings:
         moved = tuple(dict.fromkeys(incident.variables + self._moved(members, block)))
         incident = replace(incident, variables=moved)
         return replace(incident, message=messages.shift(incident))
-
-    def _describe_fault(self, incident: Incident, members: Integers, block: int) -> Incident:
-        codes = self.feeds.codes[:, members, block].max(axis=1)
-        found = {self.columns[column]: int(codes[column]) for column in np.flatnonzero(codes)}
-        faults = incident.details.faults | {
-            name: messages.FAULTS[code] for name, code in found.items()
-        }
-        details = Details(faults=faults)
-        incident = replace(incident, variables=tuple(faults), details=details)
-        return replace(incident, message=messages.fault(incident))
 
 
 def _root_mean(risks: Floats) -> float | None:

@@ -1,15 +1,12 @@
 """The incident rules: one event is one incident, however many tests and series it sets off."""
 
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
 import numpy as np
 
 from robustcast.core.arrays import Flags, Integers
 from robustcast.forecasting.scores import Fault
-from robustcast.monitoring.cusum import Alarms
-from robustcast.monitoring.feeds import STALE
-from robustcast.monitoring.findings import Findings
+from robustcast.monitoring.findings import Family, Findings
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.rolling import WINDOW
 from robustcast.monitoring.settings import Kind
@@ -26,25 +23,23 @@ _CROWD = 50
 _LEARNING = 90
 
 
-class Family(StrEnum):
-    """A series is in at most one open incident of each family."""
-
-    FAULT = "fault"
-    MODEL = "model"
-    LIMIT = "limit"
-    SHIFT = "shift"
-    SHOCK = "shock"
-
-
 _KINDS = {
     Family.FAULT: Kind.DATA_FAULT,
+    Family.STALE: Kind.DATA_FAULT,
     Family.MODEL: Kind.RISK_HIGH,
     Family.LIMIT: Kind.RISK_HIGH,
     Family.SHIFT: Kind.COVARIATE_SHIFT,
     Family.SHOCK: Kind.SHOCK,
 }
 # The quiet blocks after which an incident closes.
-_PATIENCE = {Family.FAULT: 3, Family.MODEL: 14, Family.LIMIT: 7, Family.SHIFT: 7, Family.SHOCK: 1}
+_PATIENCE = {
+    Family.FAULT: 3,
+    Family.STALE: 3,
+    Family.MODEL: 14,
+    Family.LIMIT: 7,
+    Family.SHIFT: 7,
+    Family.SHOCK: 1,
+}
 
 
 @dataclass
@@ -73,6 +68,7 @@ class Incidents:
         stream = np.zeros((1, len(found.reporting)), bool)
         signals = {
             Family.FAULT: np.vstack([found.feeds.codes.any(axis=0), stream]),
+            Family.STALE: np.vstack([found.feeds.gaps.any(axis=0), stream]),
             Family.MODEL: found.relation.active.any(axis=0) | found.rise.active[0],
             Family.LIMIT: np.vstack([found.over_limit, stream]),
             Family.SHIFT: found.shift.active.any(axis=0),
@@ -108,7 +104,7 @@ class Incidents:
                     known = 2 * (case.incident.details.error or 0) ** 2
                     fresh[case.members] &= found.risk[case.members, WINDOW + block] > known
         if common and not any(case.wide for case in cases):
-            fresh |= found.led_by(_alarms(found, family), block)
+            fresh |= found.led_by(family, block)
             for case in cases:
                 fresh[case.members] = False
         rows = np.flatnonzero(fresh)
@@ -145,14 +141,14 @@ class Incidents:
         kind = _KINDS[family]
         if family is Family.MODEL and found.relation.active[:, tested, block].any():
             kind = Kind.INVARIANCE_REJECTED
-        onset = block if family is Family.LIMIT else found.onset(kind, tested, block)
+        onset = found.onset(family, tested, block)
         opened = found.time(block)
         key = f"{family}:{opened.date()}:{'*' if wide else found.series[rows[0]]}"
         incident = Incident(key, kind, (), opened, found.time(onset), None, (), False, "")
         case = Case(incident, family, rows, found.first_block + onset, now, now, wide)
         _describe(found, case, block, diagnose=True)
         pages = kind in found.settings.pages and not self._already_told(case)
-        if family is Family.FAULT and _routine_gap(found, case, block):
+        if family is Family.STALE and _routine_gap(found, case, block):
             pages = False
         case.incident = replace(case.incident, pages=pages)
         self.open.append(case)
@@ -162,10 +158,10 @@ class Incidents:
         """Whether every series of a new incident is explained by one that came just before."""
         told = [np.zeros(0, np.int64)]
         for case in [*self.open, *self.closed]:
-            if case.family is not Family.FAULT:
+            if case.incident.kind is not Kind.DATA_FAULT:
                 recent = case.incident.pages and new.opened - case.opened <= _SAME_EVENT
                 explains = recent or _relapses(new, case)
-            elif new.family is Family.FAULT:
+            elif new.incident.kind is Kind.DATA_FAULT:
                 recurs = new.incident.details.faults.items() <= case.incident.details.faults.items()
                 explains = recurs and new.opened - case.last_active <= 2 * _SAME_EVENT
             else:
@@ -187,7 +183,7 @@ class Incidents:
                 case.incident = found.closed(case.incident, case.members, block, quiet)
                 changes.append(case.incident)
                 self.open = [other for other in self.open if other is not case]
-                if case.family in (Family.FAULT, Family.MODEL):
+                if case.family in (Family.FAULT, Family.STALE, Family.MODEL):
                     kept = [old for old in self.closed if now - old.last_active <= _LEARNING]
                     self.closed = [*kept, case]
             elif case.family is Family.MODEL:
@@ -201,10 +197,6 @@ class Incidents:
         return changes
 
 
-def _alarms(found: Findings, family: Family) -> tuple[Alarms, ...]:
-    return (found.relation, found.rise) if family is Family.MODEL else (found.shift,)
-
-
 def _relapses(new: Case, old: Case) -> bool:
     """Whether the same slope is off in the same direction, before the model could learn it."""
     leaders = [case.incident.details.changes[:1] for case in (new, old)]
@@ -214,11 +206,9 @@ def _relapses(new: Case, old: Case) -> bool:
 
 def _routine_gap(found: Findings, case: Case, block: int) -> bool:
     """An absence that needs nobody: of an input, in a gappy stream, or of one series in a crowd."""
-    codes = found.feeds.codes[:, case.members, block]
-    if ((codes > 0) & (codes != STALE)).any():
-        return False
+    target_absent = found.feeds.gaps[0, case.members, block].any()
     retiring = not case.wide and found.reporting[block] > _CROWD
-    return bool(retiring or found.feeds.gappy[block] or not codes[0].any())
+    return bool(retiring or found.feeds.gappy[block] or not target_absent)
 
 
 def _leaning(found: Findings, case: Case, block: int) -> bool:
@@ -228,16 +218,19 @@ def _leaning(found: Findings, case: Case, block: int) -> bool:
 
 def _spreading(found: Findings, case: Case, block: int) -> bool:
     """Whether a fault or a shift has reached another column, or a shock another block."""
-    if case.family is Family.FAULT:
-        columns = np.flatnonzero(found.feeds.codes[:, case.members, block].any(axis=1))
-    elif case.family is Family.SHIFT:
+    if case.incident.kind is Kind.DATA_FAULT:
+        return not found.faults(case.family, case.members, block).keys() <= set(
+            case.incident.variables
+        )
+    if case.family is Family.SHIFT:
         columns = 1 + np.flatnonzero(found.shift.active[:, case.members, block].any(axis=1))
-    else:
-        return case.family is Family.SHOCK
-    return not {found.columns[column] for column in columns} <= set(case.incident.variables)
+        return not {found.columns[column] for column in columns} <= set(case.incident.variables)
+    return case.family is Family.SHOCK
 
 
 def _describe(found: Findings, case: Case, block: int, *, diagnose: bool) -> Incident:
     length = found.first_block + block - case.onset + 1
-    case.incident = found.describe(case.incident, case.members, block, length, diagnose=diagnose)
+    case.incident = found.describe(
+        case.incident, case.family, case.members, block, length, diagnose=diagnose
+    )
     return case.incident

@@ -6,7 +6,6 @@ from datetime import datetime
 import numpy as np
 
 from robustcast.forecasting.scores import Fault
-from robustcast.monitoring.feeds import STALE
 from robustcast.monitoring.report import Change, Details, Incident, Invariance
 from robustcast.monitoring.settings import Kind
 
@@ -14,8 +13,8 @@ FAULTS = {
     Fault.STUCK: "is stuck at one value",
     Fault.SENTINEL: "holds a placeholder, such as -9999 or an impossible 0",
     Fault.UNIT_JUMP: "jumped a hundredfold or more, as if its unit had changed",
-    STALE: "has stopped arriving",
 }
+STALE = "has stopped arriving"
 _MOST_LISTED = 4
 
 
@@ -78,6 +77,11 @@ def shift(incident: Incident) -> str:
 def fault(incident: Incident) -> str:
     faults = incident.details.faults
     problems = [f"{column} {problem}" for column, problem in faults.items()]
+    if STALE in faults.values():
+        return (
+            f"Missing data for {_where(incident)} since {date(incident.since)}: "
+            f"{_names(problems)}, while the rest goes on. Check the source."
+        )
     return (
         f"Bad data for {_where(incident)} since {date(incident.since)}: {_names(problems)}. "
         "Faulty values are left out of the fit and of the model's alerts, but one that lasts is "

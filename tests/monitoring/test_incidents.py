@@ -192,6 +192,14 @@ def test_a_series_that_stops_while_the_rest_go_on_is_stale():
     assert "stopped arriving" in page.message
 
 
+def test_an_absent_input_pages_nobody_and_hides_no_other_fault():
+    stream = Stream(1)
+    stream.inputs[2, 0, stream.at(200, 220)] = np.nan
+    stream.faults[0, 0, stream.at(210, 211)] = Fault.STUCK
+    faults = of_kind(stream.incidents(), Kind.DATA_FAULT)
+    assert [(one.variables, one.pages) for one in faults] == [(("x2",), False), (("y",), True)]
+
+
 def test_a_break_in_every_series_is_one_incident():
     (page,) = Stream(0, series=30).break_slope(200, series=slice(None)).pages()
     assert (len(page.series), page.variables) == (30, ("x0",))
