@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args, get_type_hints
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -19,6 +20,7 @@ from robustcast.core.errors import InputError
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.monitoring.settings import MonitorSettings
 from robustcast.tables.columns import Columns
+from robustcast_services.cluster import checked_address
 from robustcast_services.config_file import DEFAULT_PATH, DEFAULT_STORE, read_settings, store_url
 from robustcast_services.ingestor.settings import Source
 from robustcast_services.monitor.settings import Notifier, check_notifiers
@@ -69,6 +71,8 @@ class Config(_Settings):
     store: str = Field(default=DEFAULT_STORE, repr=False)
     retention_days: int | None = Field(default=None, ge=1, le=36_500)
     """`serve` prunes what is older once a day. None keeps everything."""
+    scheduler: Annotated[str, AfterValidator(checked_address)] | None = None
+    """The Dask scheduler whose workers do the refits. None: this machine."""
     streams: dict[str, StreamConfig] = Field(min_length=1)
     notifiers: tuple[Notifier, ...] = ()
     web: WebSettings = Field(default_factory=WebSettings)

@@ -102,7 +102,9 @@ class Cycle:
         if job == Job.INGEST:
             return self._ingest(now)
         if job == Job.REFIT:
-            return refit(self.store, self.stream, now, self.as_of, self.progress)
+            return refit(
+                self.store, self.stream, now, self.as_of, self.progress, self.config.scheduler
+            )
         if job == Job.FORECAST:
             refitted = self.details.get(Job.REFIT, {})
             fitted = None if refitted.get("refused") or not self.as_of else refitted.get("version")

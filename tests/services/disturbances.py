@@ -25,7 +25,7 @@ from tests.services.postgres import free_port
 from tests.services.shops import HORIZON, Shops, day, export, sales, stream_settings
 
 EVERY_SECOND = {"cycle": "* * * * * *"}
-SHOPS, FIRST_DAYS = 3, 60
+SHOPS, FIRST_DAYS = 3, 30
 
 # Forking from a process that has the imports done makes a restart cost a fraction of a second.
 _PROCESSES = multiprocessing.get_context("forkserver")

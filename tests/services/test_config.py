@@ -60,8 +60,12 @@ def test_the_environment_names_the_store_and_its_password_is_not_shown(write, mo
         (MINIMAL.replace("= 7", "= 0"), "streams.sales.horizon: Input should be greater"),
         (MINIMAL.replace("sales]", "sales"), "line 2"),
         (MINIMAL.replace(".sales", '."a/b"'), "no slash"),
-        ("store = 'mysql://me:secret@127.0.0.1/x'" + MINIMAL, "SQLite file or PostgreSQL"),
-        (MINIMAL + "[[notifiers]]\nkind='slack'\nurl='http://127.0.0.1/secret'", "slack.url is"),
+        ("store = 'mysql://me:hunter2@127.0.0.1/x'" + MINIMAL, "SQLite file or PostgreSQL"),
+        (
+            MINIMAL + "[[notifiers]]\nkind='slack'\nurl='http://127.0.0.1/hunter2'",
+            "notifiers[1].slack",
+        ),
+        ("scheduler = 'nowhere'" + MINIMAL, "scheduler: A Dask scheduler's address"),
         ("", "streams is missing"),
     ],
 )
@@ -69,7 +73,7 @@ def test_a_mistake_is_refused_with_its_place(write, text, words):
     with pytest.raises(InputError) as refusal:
         load_config(write(text))
     assert words in str(refusal.value)
-    assert "secret" not in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_a_missing_file_points_to_init(tmp_path):

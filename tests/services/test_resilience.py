@@ -10,8 +10,8 @@ from tests.services.disturbances import EVERY_SECOND, Site
 from tests.services.shops import stream_settings
 
 
-def test_kills_at_random_moments(tmp_path, store_url):
-    with Site(tmp_path, store_url) as site:
+def test_kills_at_random_moments(tmp_path):
+    with Site(tmp_path, sqlite_url(tmp_path / "robustcast.db")) as site:
         site.kill_repeatedly(4)
         site.verify()
 

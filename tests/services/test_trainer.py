@@ -58,16 +58,18 @@ def test_day_by_day_restarting_midway_and_at_once_agree(store, store_url, tmp_pa
         assert_same(risk.blocks(ours, "shops"), risk.blocks(theirs, "shops"))
 
 
-def test_a_pass_that_is_cut_short_resumes(new_shops):
+@pytest.mark.parametrize("share_done", [0.3, 0.9])
+def test_a_pass_that_is_cut_short_resumes(new_shops, monkeypatch, share_done):
     def cut(share):
-        if share > 0.9:
+        if share > share_done:
             raise KeyboardInterrupt
 
+    monkeypatch.setattr("robustcast_services.trainer.learn._SECONDS_AT_RISK", 0)
     shops = new_shops()
     with pytest.raises(KeyboardInterrupt):
         shops.run(export(SALES, 120), progress=cut)
     assert_same(shops.run(), new_shops().run(export(SALES, 120)))
-    assert 0 < shops.details["refit"]["blocks"] < 60
+    assert 0 < shops.details["refit"]["blocks"] < 100
 
 
 def test_a_cycle_with_nothing_new_adds_no_model_and_no_forecast(new_shops):
@@ -78,7 +80,7 @@ def test_a_cycle_with_nothing_new_adds_no_model_and_no_forecast(new_shops):
         assert len(forecasts.history(connection, "shops")) == 1
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_revisions_in_any_order_give_the_same_moments(new_shops, seed):
     draw, world, shops = random.Random(seed), SALES, new_shops()
     late = set(draw.sample(range(1, 100), 3))

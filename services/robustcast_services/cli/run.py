@@ -49,7 +49,7 @@ def run(
     if out and Job.FORECAST not in jobs:
         raise InputError("--out needs a forecast: add --only forecast.")
     if out:
-        _check_destination(out, config)
+        check_out(out, config)
     # Failures are reported below, in words.
     logging.getLogger("robustcast_services.cycle").addHandler(logging.NullHandler())
     reports, frames, failures = {}, {}, []
@@ -87,7 +87,8 @@ def run(
         )
 
 
-def _check_destination(out: Path, config: "Config") -> None:
+def check_out(out: Path, config: "Config") -> None:
+    """Refuse a path that cannot take a table, or that a stream would read back as its data."""
     from robustcast.tables.write import check_destination
 
     check_destination(out)

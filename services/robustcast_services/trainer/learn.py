@@ -1,5 +1,6 @@
 """Bring a stream's learner up to date, from the newest checkpoint that the data still support."""
 
+from concurrent.futures import Executor
 from datetime import datetime
 from time import monotonic
 
@@ -33,17 +34,21 @@ class LearningPass:
         self.blocks = 0
         self.relearnt_blocks = 0
 
-    def run(self, store: Store, now: datetime, progress: Progress) -> None:
+    def run(
+        self, store: Store, now: datetime, progress: Progress, executor: Executor | None
+    ) -> None:
         """Score and learn every whole block, and queue the scores of those that are new."""
         rows, end, saved_at = Rows(self.table), self._view.end, monotonic()
         for stop in spacing.stops(self._start, end, self._view.periods_per_day):
             # Each batch is held back for a while, so that the last is stored with its checkpoint.
             held = None
-            for batch in self.learner.advance(rows, stop):
+            for batch in self.learner.advance(rows, stop, executor):
                 if held is not None:
                     self._commit(store, held, now, save=False)
                 held = batch
-                if stop != end and monotonic() - saved_at > _SECONDS_AT_RISK:
+                # The learner may be ahead of its batches, and then cannot be saved with this one.
+                can_save = stop != end and self.learner.frontier == batch.edges[-1]
+                if can_save and monotonic() - saved_at > _SECONDS_AT_RISK:
                     self._commit(store, batch, now, save=True)
                     held, saved_at = None, monotonic()
                 progress((int(batch.edges[-1]) - self._start) / (end - self._start))

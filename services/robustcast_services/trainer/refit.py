@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from robustcast.core.packing import pack
 from robustcast.tables.table import Table
+from robustcast_services import cluster
 from robustcast_services.config import StreamConfig
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
 
 
 def refit(
-    store: Store, stream: StreamConfig, now: datetime, as_of: str | None, progress: Progress
+    store: Store,
+    stream: StreamConfig,
+    now: datetime,
+    as_of: str | None,
+    progress: Progress,
+    scheduler: str | None,
 ) -> dict[str, Any]:
     """Gives the ledger's details. `version` is the model fitted to the data, live or not."""
     with store.read() as connection:
@@ -33,7 +39,8 @@ def refit(
         from robustcast_services.trainer.learn import LearningPass
 
         learning = LearningPass(connection, view)
-    learning.run(store, now, progress)
+    with cluster.connected(scheduler) as executor:
+        learning.run(store, now, progress, executor)
     model = learning.learner.model()
     state = pack(model)
     digest = sha256(view.recipe.encode() + state).hexdigest()
@@ -89,7 +96,7 @@ def _register(
         stream=name,
         version=models.next_version(connection, name),
         created_at=now,
-        cutoff=view.grid.starts(model.cutoff).item(),
+        cutoff=view.grid.starts(model.cutoff if model.series else view.start).item(),
         timezone=view.grid.timezone,
         gamma=model.gamma,
         known=list(view.stream.columns.known),
