@@ -183,13 +183,13 @@ def _of_streams(
 ) -> Iterator["Trial"]:
     """The configured streams. Options overrule their settings, to try a change before making it."""
     from robustcast.forecasting.forecaster import Forecaster
-    from robustcast_services.cli.run import _check_destination
+    from robustcast_services.cli.run import check_out
     from robustcast_services.config import load_config
     from robustcast_services.ingestor.ingest import collect
 
     config = load_config(path)
     if out:
-        _check_destination(out, config)
+        check_out(out, config)
     if settings.keys() & {"half_life", "window"}:
         settings = {"half_life": None, "window": None} | settings
     for name in choose_streams(list(config.streams), wanted):
