@@ -72,6 +72,7 @@ class _Run:
     executor: Executor | None
     learner: Learner | None = None
     """The one that ran last."""
+    longest_wait: int = 0
 
     @property
     def delay(self) -> int:
@@ -136,6 +137,7 @@ class _Run:
 
     def _issued_later(self, forecasts: pl.DataFrame, wait: int) -> pl.DataFrame:
         """Forecasts from the end of the published targets, as issued `wait` periods after it."""
+        self.longest_wait = max(self.longest_wait, wait)
         if not wait:
             return forecasts
         grid = self.table.grid
@@ -198,9 +200,13 @@ def _notes(frame: pl.DataFrame, run: _Run, revised: bool) -> Iterator[str]:
             "result: expect larger errors live, or move them to --past and compare."
         )
     if revised:
-        yield "Each origin used only the values published by then. Actuals are the latest values."
-    elif run.delay:
-        yield f"Each origin did without the last {counted(run.delay, 'period')} of the target."
+        yield (
+            "Each origin used only the values published by then. Actuals are the latest values, "
+            "so the errors include later revisions, which the intervals do not allow for."
+        )
+    if run.longest_wait:
+        waited = counted(run.longest_wait, "period")
+        yield f"The target was unpublished for up to {waited} before an origin."
     if unserved := len(run.origins) - frame["origin"].n_unique():
         yield f"{counted(unserved, 'origin')} had no recent history, and so no forecast."
     if absent := sorted(set(table.frame[SERIES].unique()) - set(frame["series"].unique())):

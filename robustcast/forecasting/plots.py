@@ -117,7 +117,7 @@ def _drawn(axes: Axes, *, dated: bool = False) -> bytes:
     if dated:
         ticks = axes.xaxis.get_major_locator()
         axes.xaxis.set_major_formatter(
-            ConciseDateFormatter(
+            ConciseDateFormatter(  # type: ignore[no-untyped-call]
                 ticks, formats=_DATES, zero_formats=_ROUND_DATES, show_offset=False
             )
         )

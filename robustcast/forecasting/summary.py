@@ -162,14 +162,17 @@ def _verdict(
         f"Against gamma = 1, the {quantile:g} quantile of block risk is {_change(ours, theirs)} "
         f"and the MAE is {_change(own.mae, plain.mae)}."
     )
+    spans = min(_MOST_SPANS, blocks["block"].n_unique() // max(4, blocks_per_forecast))
     if settings.gamma == 1:
         verdict = "Gamma was fixed at 1, so there was no anchoring."
     elif np.allclose(blocks["forecast"], blocks["unanchored"], rtol=1e-9, atol=0):
         verdict = "Anchoring bought nothing: the forecasts are those of gamma = 1."
     elif abs(ours - theirs) <= _NEGLIGIBLE * theirs:
         verdict = f"Anchoring bought nothing to speak of. {figures}"
-    elif not _beyond_chance(blocks, quantile, blocks_per_forecast):
-        verdict = f"Anchoring made no difference that this test can tell from chance. {figures}"
+    elif spans < _FEWEST_SPANS:
+        verdict = f"The test is too short to judge anchoring. {figures}"
+    elif not _beyond_chance(blocks, quantile, spans):
+        verdict = f"What anchoring changed cannot be told from chance. {figures}"
     else:
         verdict = f"Anchoring {'helped' if ours < theirs else 'hurt'}. {figures}"
     best = min(("seasonal_naive", "last_value"), key=lambda name: baselines[name].mae)
@@ -185,15 +188,13 @@ def _change(ours: float, theirs: float) -> str:
     return size + ("lower" if ours < theirs else "higher")
 
 
-def _beyond_chance(blocks: pl.DataFrame, quantile: float, blocks_per_forecast: int) -> bool:
+def _beyond_chance(blocks: pl.DataFrame, quantile: float, count: int) -> bool:
     """Whether the same side wins in 97.5% of resamples.
 
-    Whole spans of time are drawn, since errors go together across series and from day to day.
+    Time is cut into `count` spans, which are drawn whole: errors go together across series and
+    from day to day.
     """
     times, positions = np.unique(blocks["block"].to_numpy(), return_inverse=True)
-    count = min(_MOST_SPANS, len(times) // max(4, blocks_per_forecast))
-    if count < _FEWEST_SPANS:
-        return False
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     ours, theirs = (
         _resampled(blocks[name].to_numpy(), positions * count // len(times), draws, quantile)

@@ -170,6 +170,7 @@ def test_each_origin_sees_only_the_gdp_vintage_of_its_day(shared):
 
     latest = dict(known(datetime(2100, 1, 1)).rows())
     assert result.forecasts["actual"].to_list() == [latest[t] for t in result.forecasts["time"]]
+    assert any("up to 1 period before" in note for note in result.notes)
     # The comprehensive revision of July 2013 raised all history by about 3%.
     for origin in (datetime(2013, 7, 1), datetime(2014, 1, 1)):
         rows, then = result.forecasts.filter(origin=origin), known(origin)

@@ -41,7 +41,7 @@ def print_forecast(frame: pl.DataFrame, table: Table, out: Path | None) -> None:
 
 def print_choices(choices: dict[str, Any]) -> None:
     console.print(f"\nGamma is {choices['gamma']:g}. {cell(choices['why'])}")
-    if curve := choices["gamma_curve"]:
+    if len(curve := choices["gamma_curve"]) > 1:
         print_rows(list(curve[0]), [list(point.values()) for point in curve])
     weights = sorted(choices["weights"].items(), key=lambda member: -member[1])
     console.print()

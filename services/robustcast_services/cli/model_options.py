@@ -41,7 +41,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     for name, kind, metavar, text in _OPTIONS:
         flag = f"--{name.replace('_', '-')}"
         option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model")
-        annotation: Any = Annotated[kind | None, option]  # type: ignore[operator]
+        annotation: Any = Annotated[kind | None, option]
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
     expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
