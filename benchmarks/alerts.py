@@ -47,7 +47,6 @@ def simulated(series: int, start: int, end: int) -> Scores:
         residual=residual,
         unit=np.ones_like(forecast),
         inputs=inputs,
-        effects=inputs,
         planned=np.zeros(forecast.shape, bool),
         faults=np.zeros((3, *forecast.shape), np.int8),
         gamma=np.ones(end - start),

@@ -23,6 +23,8 @@ class RollingAnchor:
     """Moments by (memory, ROWS or LEVELS), the target last, and the sums of the open levels."""
 
     decays: Floats
+    active: Flags
+    """(memory, column): the coefficients that a memory may move. It keeps only their scatter."""
     weights: Floats
     means: Floats
     scatters: Floats
@@ -30,11 +32,11 @@ class RollingAnchor:
     open_sums: Floats
 
     @classmethod
-    def empty(cls, width: int, half_lives: Floats) -> "RollingAnchor":
+    def empty(cls, half_lives: Floats, active: Flags) -> "RollingAnchor":
         """`half_lives` are in levels."""
-        shape = (len(half_lives), 2)
+        shape, width = (len(half_lives), 2), active.shape[1]
         moments = np.zeros(shape), np.zeros((*shape, width)), np.zeros((*shape, width, width))
-        return cls(0.5 ** (1 / half_lives), *moments, np.zeros(0), np.zeros((0, width)))
+        return cls(0.5 ** (1 / half_lives), active, *moments, np.zeros(0), np.zeros((width, 0)))
 
     def moments(self, memory: int, part: int) -> Moments:
         weight = float(self.weights[memory, part])
@@ -42,7 +44,7 @@ class RollingAnchor:
 
     def drop_open_levels(self) -> None:
         """Let the rows of the open levels belong to no level."""
-        self.open_weights, self.open_sums = self.open_weights[:0], self.open_sums[:0]
+        self.open_weights, self.open_sums = self.open_weights[:0], self.open_sums[:, :0]
 
     def roll(
         self,
@@ -63,12 +65,49 @@ class RollingAnchor:
         added = weights.shape[1] - len(self.open_weights)
         if added:
             self.open_weights = np.pad(self.open_weights, (0, added))
-            self.open_sums = np.pad(self.open_sums, ((0, added), (0, 0)))
+            self.open_sums = np.pad(self.open_sums, ((0, 0), (0, added)))
         rows, weights, priors = (np.ascontiguousarray(part) for part in (rows, weights, priors))
-        state = self.decays, self.weights, self.means, self.scatters
-        schedule = blocks.offsets, blocks.closes_level, blocks.refit
-        open_levels = self.open_weights, self.open_sums
-        return _roll(rows, weights, *schedule, *state, *open_levels, gammas, penalties, priors)
+        levels, level_weights = self._close_levels(rows, weights, blocks)
+        # Rather than fade all that came before, each level counts for more than the last.
+        closed = np.append(0, np.cumsum(blocks.closes_level))
+        fading = np.append(0, np.cumsum(level_weights.any(axis=1)))[closed]
+        boosts = self.decays[:, None] ** -fading
+        row_boosts = np.repeat(boosts[:, :-1], np.diff(blocks.offsets), axis=1)
+        fits = _roll(
+            (rows.reshape(len(rows), -1), levels.reshape(len(rows), -1)),
+            (
+                _boosted(weights, row_boosts),
+                _boosted(level_weights, boosts[:, :-1][:, blocks.closes_level]),
+            ),
+            np.array([blocks.offsets, closed]) * weights.shape[1],
+            blocks.refit,
+            boosts,
+            self.active,
+            self.weights,
+            self.means,
+            self.scatters,
+            gammas,
+            np.where(self.active[:, None], penalties, np.inf),
+            priors,
+        )
+        self.weights /= boosts[:, -1, None]
+        self.scatters /= boosts[:, -1, None, None, None]
+        return fits
+
+    def _close_levels(
+        self, rows: Floats, weights: Floats, blocks: "Blocks"
+    ) -> tuple[Floats, Floats]:
+        """The means (column, level, series) and weights (level, series) of the levels that close."""
+        ends = np.append(blocks.offsets[1:][blocks.closes_level], len(weights))
+        sums, totals = _level_sums(rows, weights, ends)
+        sums[:, 0] += self.open_sums
+        totals[0] += self.open_weights
+        self.open_sums, self.open_weights = sums[:, -1].copy(), totals[-1].copy()
+        return sums[:, :-1] / np.where(totals[:-1] > 0, totals[:-1], 1), totals[:-1]
+
+
+def _boosted(weights: Floats, boosts: Floats) -> Floats:
+    return np.ascontiguousarray(boosts[:, :, None] * weights).reshape(len(boosts), -1)
 
 
 @dataclass(frozen=True)
@@ -81,46 +120,54 @@ class Blocks:
 
 
 @kernel
+def _level_sums(rows: Floats, weights: Floats, ends: Integers) -> tuple[Floats, Floats]:
+    width, _, n_series = rows.shape
+    sums, totals = np.zeros((width, len(ends), n_series)), np.zeros((len(ends), n_series))
+    for column in range(width + 1):
+        for level in range(len(ends)):
+            total = sums[column, level] if column < width else totals[level]
+            for row in range(ends[level - 1] if level else 0, ends[level]):
+                for series in range(n_series):
+                    value = rows[column, row, series] if column < width else 1.0
+                    total[series] += weights[row, series] * value
+    return sums, totals
+
+
+@kernel
 def _roll(
-    rows: Floats,
-    row_weights: Floats,
+    columns: tuple[Floats, Floats],
+    shares: tuple[Floats, Floats],
     offsets: Integers,
-    closes_level: Flags,
     refit: Flags,
-    decays: Floats,
+    boosts: Floats,
+    active: Flags,
     weights: Floats,
     means: Floats,
     scatters: Floats,
-    open_weights: Floats,
-    open_sums: Floats,
     gammas: Floats,
     penalties: Floats,
     priors: Floats,
 ) -> Floats:
-    width, _, n_series = rows.shape
-    flat = rows.reshape(width, -1)
-    fits = np.zeros((len(refit), len(decays), len(gammas), width))
+    fits = np.zeros((len(refit), len(weights), len(gammas), active.shape[1]))
+    merged, anchored = np.zeros(2, np.int64), False
+    for gamma in gammas:
+        anchored |= gamma != 1
     for block in range(len(refit)):
-        first, stop = offsets[block], offsets[block + 1]
-        shares = row_weights[first:stop].reshape(-1)
-        _merge(flat, first * n_series, shares, ROWS, np.ones_like(decays), weights, means, scatters)
-        for row in range(first, stop):
-            for series in range(n_series):
-                open_weights[series] += row_weights[row, series]
-        for column in range(width):
-            for row in range(first, stop):
-                for series in range(n_series):
-                    open_sums[series, column] += row_weights[row, series] * rows[column, row, series]
-        if closes_level[block]:
-            level_means = np.zeros((width, n_series))
-            for series in range(n_series):
-                for column in range(width if open_weights[series] else 0):
-                    level_means[column, series] = open_sums[series, column] / open_weights[series]
-            # An empty level leaves the memories as they were: a gap is no reason to forget.
-            if open_weights.any():
-                _merge(level_means, 0, open_weights, LEVELS, decays, weights, means, scatters)
-            open_weights[:], open_sums[:] = 0.0, 0.0
-        for memory in range(len(decays) if refit[block] else 0):
+        for part in (ROWS, LEVELS):
+            # Rows wait until a fit needs them, since one large product is quicker than many small.
+            if block == len(refit) - 1 or (refit[block] and (part == ROWS or anchored)):
+                first, merged[part] = merged[part], offsets[part, block + 1]
+                for memory in range(len(weights)):
+                    weights[memory, part] += _merge(
+                        columns[part],
+                        first,
+                        shares[part][memory, first : merged[part]],
+                        active[memory],
+                        weights[memory, part],
+                        means[memory, part],
+                        scatters[memory, part],
+                    )
+        for memory in range(len(weights) if refit[block] else 0):
             for variant in range(len(gammas)):
                 _solve(
                     weights[memory, ROWS],
@@ -128,6 +175,7 @@ def _roll(
                     scatters[memory],
                     gammas[variant],
                     penalties[memory, variant],
+                    boosts[memory, block + 1],
                     fits[block, memory - 1, variant] if memory else priors[block, variant],
                     fits[block, memory, variant],
                 )
@@ -139,40 +187,40 @@ def _merge(
     columns: Floats,
     first: int,
     shares: Floats,
-    part: int,
-    decays: Floats,
-    weights: Floats,
-    means: Floats,
-    scatters: Floats,
-) -> None:
-    """Add weighted rows to one part of every memory, then fade both parts."""
-    width, weight = len(columns), shares.sum()
+    active: Flags,
+    before: float,
+    mean: Floats,
+    scatter: Floats,
+) -> float:
+    """Add weighted rows to moments of weight `before`, and return their weight."""
+    width, count, weight = len(columns), len(shares), 0.0
+    roots = np.empty(count)
+    for row in range(count):
+        weight, roots[row] = weight + shares[row], shares[row] ** 0.5
     if weight == 0:
-        return
-    mean, centred, roots = np.empty(width), np.empty((width, len(shares))), np.sqrt(shares)
+        return 0.0
+    # The gap between the two means enters as one more row.
+    centred, share, size = np.empty((width, count + 1)), weight / (before + weight), 0
     for column in range(width):
-        values = columns[column, first : first + len(shares)]
-        mean[column] = np.dot(values, shares) / weight
-        for row in range(len(shares)):
-            centred[column, row] = (values[row] - mean[column]) * roots[row]
-    added = np.dot(centred, centred.T)
-    gap = np.empty(width)
-    for memory in range(len(decays)):
-        before, decay, scatter = weights[memory, part], decays[memory], scatters[memory, part]
-        share = weight / (before + weight)
-        for i in range(width):
-            gap[i] = mean[i] - means[memory, part, i]
-            means[memory, part, i] += share * gap[i]
-        for i in range(width):
-            pull = before * share * gap[i]
-            for j in range(width):
-                scatter[i, j] = decay * (scatter[i, j] + added[i, j] + pull * gap[j])
-        weights[memory, part] = decay * (before + weight)
-        if decay != 1:
-            weights[memory, 1 - part] *= decay
-            other = scatters[memory, 1 - part].reshape(-1)
-            for i in range(len(other)):
-                other[i] *= decay
+        values = columns[column, first : first + count]
+        centre = np.dot(values, shares) / weight
+        for row in range(count):
+            centred[column, row] = (values[row] - centre) * roots[row]
+        centred[column, count] = (centre - mean[column]) * (before * share) ** 0.5
+        mean[column] += share * (centre - mean[column])
+        size += active[column]
+    wanted = centred if size == width else np.empty((size, count + 1))
+    position = 0
+    for column in range(width if size < width else 0):
+        for row in range(count + 1 if active[column] else 0):
+            wanted[position, row] = centred[column, row]
+        position += active[column]
+    added, position = np.dot(wanted, centred.T), 0
+    for column in range(width):
+        for other in range(width if active[column] else 0):
+            scatter[column, other] += added[position, other]
+        position += active[column]
+    return weight
 
 
 @kernel
@@ -182,39 +230,40 @@ def _solve(
     scatters: Floats,
     gamma: float,
     penalty: Floats,
+    boost: float,
     prior: Floats,
     fit: Floats,
 ) -> None:
     """Fit the prior's residuals on the columns of finite penalty, and add that to the prior."""
     last = len(mean) - 1
-    free, size = np.empty(last, np.int64), 0
+    free, size = np.empty(last + 1, np.uint64), 0
     residual = np.ones(last + 1)
     for column in range(last):
         fit[column], residual[column], free[size] = prior[column], -prior[column], column
         size += penalty[column] < np.inf
     bias = np.dot(mean, residual) - prior[last]
-    # What is left of the means' pull once a penalised intercept has taken its part.
-    pull = weight * penalty[last] / (weight + penalty[last])
-    total, between = scatters[ROWS], scatters[LEVELS]
-    gram, step = np.empty((size, size)), np.empty(size)
+    taken = weight / (weight + boost * penalty[last])
+    # What a penalised intercept does not take of the mean residual is left to the slopes.
+    pull = weight * (1 - taken)
+    # With the right-hand side as a last row, the factorisation does the forward substitution too.
+    gram, row = np.zeros((size + 1, size + 1)), np.empty(last + 1)
+    gram[size, size] = 1e200
     for i in range(size):
-        a = free[i]
-        step[i] = pull * mean[a] * bias
-        step[i] += np.dot(total[a], residual) + (gamma - 1) * np.dot(between[a], residual)
+        total, between = scatters[ROWS, free[i]], scatters[LEVELS, free[i]]
+        if gamma != 1:
+            for column in range(last + 1):
+                row[column] = total[column] + (gamma - 1) * between[column]
+        anchored, lever = row if gamma != 1 else total, pull * mean[free[i]]
         for j in range(i + 1):
-            b = free[j]
-            gram[i, j] = total[a, b] + (gamma - 1) * between[a, b] + pull * mean[a] * mean[b]
-            gram[j, i] = gram[i, j]
-        gram[i, i] += penalty[a]
+            gram[i, j] = anchored[free[j]] + lever * mean[free[j]]
+        gram[i, i] += boost * penalty[free[i]]
+        gram[size, i] = np.dot(anchored, residual) + lever * bias
     lower = np.linalg.cholesky(gram)
-    for i in range(size):
-        for j in range(i):
-            step[i] -= lower[i, j] * step[j]
-        step[i] /= lower[i, i]
+    step = lower[size]
     for i in range(size - 1, -1, -1):
-        step[i] /= lower[i, i]
+        value, factors = step[i] / lower[i, i], lower[i]
         for j in range(i):
-            step[j] -= lower[i, j] * step[i]
-        fit[free[i]] += step[i]
-        bias -= mean[free[i]] * step[i]
-    fit[last] = prior[last] + bias * weight / (weight + penalty[last])
+            step[j] -= factors[j] * value
+        fit[free[i]] += value
+        bias -= mean[free[i]] * value
+    fit[last] = prior[last] + bias * taken

@@ -5,10 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast.core.arrays import Floats, Integers, kernel
-from robustcast.forecasting.knobs import K
+
+# The weight of each memory before there is evidence. The rest is the simple forecast's.
+_PRIOR = (0.38, 0.38, 0.19)
+_HALF_LIFE = 45
+_CAUTION = 3.0
+
 
 @dataclass
 class Blend:
+    powers: tuple[float, ...]
     products: Floats
     """Decayed cross-products of the candidates' errors."""
     evidence: Floats
@@ -17,13 +23,31 @@ class Blend:
     weights: Floats
 
     @classmethod
-    def begin(cls, prior: Floats) -> "Blend":
-        return cls(np.zeros((len(prior), len(prior))), np.zeros(1), prior, prior.copy())
+    def begin(cls, powers: tuple[float, ...]) -> "Blend":
+        prior = np.append(np.tile(_PRIOR, len(powers)) / len(powers), 1 - sum(_PRIOR))
+        return cls(powers, np.zeros((len(prior), len(prior))), np.zeros(1), prior, prior.copy())
+
+    def ranked(self, least_share: float) -> tuple[float, ...]:
+        """The power with most weight, then any others with at least this share."""
+        shares = self.weights[:-1].reshape(len(self.powers), -1).sum(axis=1)
+        best, *rest = np.argsort(-shares.round(6), kind="stable")
+        kept = [best, *(view for view in rest if shares[view] >= least_share * shares.sum())]
+        return tuple(self.powers[view] for view in kept)
+
+    def among(self, powers: tuple[float, ...]) -> "Blend":
+        """For other views, keeping the evidence if all of them have some."""
+        blend = Blend.begin(powers)
+        if set(powers) <= set(self.powers):
+            members = np.arange(len(self.prior) - 1).reshape(len(self.powers), -1)
+            kept = np.append(members[[self.powers.index(power) for power in powers]], -1)
+            blend.products, blend.evidence = self.products[np.ix_(kept, kept)], self.evidence
+            blend.weights = (self.weights[kept] + 1e-9) / (self.weights[kept] + 1e-9).sum()
+        return blend
 
     def learn(self, errors: Floats, row_weights: Floats, offsets: Integers) -> Floats:
         """Take (candidate, row, series) errors; return the weights after each block."""
         state = self.products, self.evidence, self.prior, self.weights
-        return _learn(errors, row_weights, offsets, 0.5 ** (1 / K.blendhl), K.kappa, *state)
+        return _learn(errors, row_weights, offsets, 0.5 ** (1 / _HALF_LIFE), _CAUTION, *state)
 
 
 @kernel

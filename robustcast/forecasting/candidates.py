@@ -10,22 +10,17 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.rolling import Blocks, RollingAnchor
-from robustcast.forecasting.features import FeatureVersion
+from robustcast.forecasting.features import Design, FeatureVersion
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.knobs import K
 
 CHOSEN, UNANCHORED, BLIND = 0, 1, 2
 """Variants of every candidate: as chosen, at gamma = 1, and without the known covariates."""
 
 MEMORIES = 3
+_HALF_LIVES = (500.0, 60.0, 12.0)
+_SLOW_HALF_LIVES = (200.0, 40.0, 10.0)
 _OWN_FITS_BUDGET = 4e7
-
-
-def long_half_life(rhythm: Rhythm, settings: ModelSettings) -> float:
-    if settings.window is not None:
-        return np.inf
-    return settings.half_life or K.hls[0]
 
 
 @dataclass
@@ -36,13 +31,18 @@ class Chain:
     own: list[RollingAnchor]
 
     @classmethod
-    def begin(cls, width: int, n_series: int, rhythm: Rhythm, settings: ModelSettings) -> "Chain":
-        long = long_half_life(rhythm, settings)
-        lives = np.minimum([long, *K.hls[1:]], long) / rhythm.blocks_per_level
-        if 1 < n_series <= _OWN_FITS_BUDGET / (width**3 / 3 + 5e5) and K.own:
-            own = [RollingAnchor.empty(width, lives[[0, -1]]) for _ in range(n_series)]
-            return cls(RollingAnchor.empty(width, lives[:1]), own)
-        return cls(RollingAnchor.empty(width, lives), [])
+    def begin(
+        cls, version: FeatureVersion, n_series: int, rhythm: Rhythm, settings: ModelSettings
+    ) -> "Chain":
+        long, *shorter = _HALF_LIVES if rhythm.has_weekdays else _SLOW_HALF_LIVES
+        long = np.inf if settings.window else settings.half_life or long
+        lives = np.minimum([long, *shorter], long) / rhythm.blocks_per_level
+        quick = np.append(version.quick, True)
+        active = np.array([np.ones_like(quick), quick, quick])
+        if 1 < n_series <= _OWN_FITS_BUDGET / (len(quick) ** 3 / 3 + 5e5):
+            own = [RollingAnchor.empty(lives[[0, -1]], active[:2]) for _ in range(n_series)]
+            return cls(RollingAnchor.empty(lives[:1], active[:1]), own)
+        return cls(RollingAnchor.empty(lives, active), [])
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,12 +50,11 @@ class Chain:
 
     def roll(
         self,
-        columns: Floats,
+        design: Design,
         weights: Floats,
         blocks: Blocks,
         gamma: float,
         ridge: Floats,
-        version: FeatureVersion,
         known: Integers,
     ) -> Floats:
         """Learn, and return coefficients by (block, fit, candidate, variant, column).
@@ -63,8 +62,7 @@ class Chain:
         The last fit is the pooled one. `known` lists the columns of known covariates.
         """
         first = np.append(ridge, 1.0)
-        middle = first * K.midf + (K.own if self.own else K.mid)
-        recent = np.where(np.append(version.quick, True), first + K.quick, np.inf)
+        middle, recent = first + (10 if self.own else 30), first + 10
         # Variants that would come out the same are solved once.
         solved = [CHOSEN] + [UNANCHORED] * (gamma != 1) + [BLIND] * bool(len(known))
         penalties = np.repeat(np.array([first, middle, recent])[:, None], len(solved), axis=1)
@@ -72,27 +70,32 @@ class Chain:
         gammas = np.array([1.0 if variant == UNANCHORED else gamma for variant in solved])
         priors = np.zeros((len(blocks.refit), len(solved), len(first)))
         depth = len(self.pooled.decays)
-        pooled = self.pooled.roll(columns, weights, blocks, gammas, penalties[:depth], priors)
+        pooled = self.pooled.roll(
+            design.columns, weights, blocks, gammas, penalties[:depth], priors
+        )
         fits = np.empty((len(pooled), len(self.own) + 1, 3, *priors.shape[1:]))
         fits[:] = pooled[:, None]
         for series, state in enumerate(self.own):
-            alone = columns[:, :, series, None], weights[:, series, None]
+            alone = design.of_series[series, ..., None], weights[:, series, None]
             fits[:, series, 1:] = state.roll(*alone, blocks, gammas, penalties[1:], pooled[:, 0])
         return fits[:, :, :, [solved.index(v) if v in solved else 0 for v in range(3)]]
 
 
-def apply(columns: Floats, coefs: Floats, which: Integers) -> Floats:
+def apply(design: Design, coefs: Floats, which: Integers) -> Floats:
     """Fitted values, by (output, row, series).
 
     `coefs` is (choice, fit, output, column), and `which` gives each row's choice.
     """
-    own = coefs.shape[1] - 1
-    fitted = np.empty((coefs.shape[2], *columns.shape[1:]))
-    pooled = coefs[which, -1]
-    rest = pooled[..., :-1] @ columns[:-1, :, own:].transpose(1, 0, 2) + pooled[..., -1:]
-    fitted[:, :, own:] = rest.transpose(1, 0, 2)
-    for series in range(min(own, columns.shape[2])):
-        mine = coefs[which, series]
-        rows = np.ascontiguousarray(columns[:-1, :, series].T)[..., None]
-        fitted[:, :, series] = (mine[..., :-1] @ rows + mine[..., -1:])[..., 0].T
+    _, n_rows, n_series = design.columns.shape
+    own, rows = coefs.shape[1] - 1, np.arange(n_rows)
+    singly = n_series if n_series < 8 else min(own, n_series)
+    fitted = np.empty((coefs.shape[2], n_rows, n_series))
+    for series in range(singly):
+        # One product for all choices is quicker than copying a choice for every row.
+        fit = coefs[:, min(series, own)]
+        every = np.tensordot(fit[..., :-1], design.of_series[series, :-1], 1) + fit[..., -1:]
+        fitted[:, :, series] = every[which, :, rows].T
+    if singly < n_series:
+        pooled, rest = coefs[which, -1], design.columns[:-1, :, singly:].swapaxes(0, 1)
+        fitted[:, :, singly:] = (pooled[..., :-1] @ rest + pooled[..., -1:]).swapaxes(0, 1)
     return fitted

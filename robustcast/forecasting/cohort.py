@@ -1,23 +1,21 @@
 """The one loop: score a block, then learn it. Training and backtests both run through it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from robustcast.core.arrays import Floats, Integers
-from robustcast.core.errors import InputError
 from robustcast.core.rolling import Blocks
 from robustcast.forecasting.blend import Blend
-from robustcast.forecasting.candidates import BLIND, CHOSEN, Chain, apply
+from robustcast.forecasting.candidates import BLIND, CHOSEN
 from robustcast.forecasting.features import Features, reach
 from robustcast.forecasting.fits import Fits, Prediction
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import Calibration
 from robustcast.forecasting.model import Choices, CohortModel
 from robustcast.forecasting.output import hindcast_frame
-from robustcast.forecasting.terms import from_origins
 from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.regression import Regression, row_weights
 from robustcast.forecasting.rhythm import Rhythm
@@ -26,12 +24,14 @@ from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.scoring import end_to_end, forward_scores
 from robustcast.forecasting.search import Search
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.terms import from_origins
 from robustcast.forecasting.timetable import Timetable
-from robustcast.forecasting.knobs import K
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
-from robustcast.tables.table import Table
 
+_POWERS = (0.5, 0.25, 1.0)
+_COSTLY = 8e8
+_TRIAL_BLOCKS = 100
 _CELLS_PER_PANEL = 3_000_000
 _ROWS_PER_STRIDE = 40_000
 _ROWS_PER_REBUILD = 400_000
@@ -52,13 +52,13 @@ class Cohort:
     first_block: int
     search: Search
     calibrations: list[Calibration]
+    blend: Blend
     age: int = 1
     starts: dict[str, int] = field(default_factory=dict)
     """Each series' first period with a target, oldest first."""
     regression: Regression | None = None
     fits: Fits | None = None
     """Those of the last horizon, since a row is scored by the fit that served its origin."""
-    blend: Blend | None = None
 
     def __post_init__(self) -> None:
         self.rhythm = Rhythm(self.grid)
@@ -70,7 +70,16 @@ class Cohort:
     ) -> "Cohort":
         search = Search.begin(len(columns.covariates), settings)
         calibrations = [Calibration.begin(horizon) for _ in (CHOSEN, BLIND)]
-        return cls(grid, columns, horizon, settings, Rhythm(grid).block(start), search, calibrations)
+        return cls(
+            grid,
+            columns,
+            horizon,
+            settings,
+            Rhythm(grid).block(start),
+            search,
+            calibrations,
+            Blend.begin(_POWERS),
+        )
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -94,13 +103,19 @@ class Cohort:
         while self.age < self._age(stop):
             for edges, lesson, prediction in self._through_one_panel(rows, self._age(stop)):
                 if watch:
-                    scores.append(forward_scores(prediction.take(lesson.watched), edges, self.search.gamma))
+                    scores.append(
+                        forward_scores(prediction.take(lesson.watched), edges, self.search.gamma)
+                    )
                 features, fits = prediction.features, prediction.fits
-                within = origins[(origins >= edges[0]) & (origins < edges[-1])] - features.panel.start
+                within = (
+                    origins[(origins >= edges[0]) & (origins < edges[-1])] - features.panel.start
+                )
                 at_once = max(1, _ROWS_PER_STRIDE // (self.horizon * len(self.starts)))
                 for first in range(0, len(within), at_once):
                     asks = from_origins(within[first : first + at_once], self.horizon)
-                    forecasts.append(hindcast_frame(Prediction(features, asks, features.designs(asks), fits)))
+                    forecasts.append(
+                        hindcast_frame(Prediction(features, asks, features.designs(asks), fits))
+                    )
         return end_to_end(scores) if scores else None, forecasts
 
     def model(self) -> CohortModel:
@@ -123,7 +138,11 @@ class Cohort:
             self._renew(rows, age)
         assert self.regression is not None and self.fits is not None
         cells_per_block = len(self.series) * self.rhythm.per_block
-        end = min(end, self.timetable.next_version(age), age + max(64, _CELLS_PER_PANEL // cells_per_block))
+        end = min(
+            end,
+            self.timetable.next_version(age),
+            age + max(64, _CELLS_PER_PANEL // cells_per_block),
+        )
         # It runs a horizon further, so that a backtest can forecast from these blocks.
         stop = self._edge(end) + self.horizon
         panel = self._panel(rows, self.series, age, stop)
@@ -133,13 +152,19 @@ class Cohort:
         while age < end:
             if self.timetable.begins_round(age):
                 self.regression.renew_judge(self.fits.coefs[-1])
-                self.search.next_round(self._edge(age), self.horizon, self.regression.chains[0].pooled, self.regression.version, self.settings.quantile)
+                self.search.next_round(
+                    self._edge(age),
+                    self.horizon,
+                    self.regression.chains[0].pooled,
+                    self.regression.version,
+                    self.settings.quantile,
+                )
             after = min(end, self.timetable.next_round(age), age + self._stride(len(self.series)))
             yield self._score_and_learn(features, age, after)
             age = after
 
     def _score_and_learn(self, features: Features, age: int, end: int) -> Stride:
-        assert self.regression and self.fits and self.blend
+        assert self.regression and self.fits
         panel = features.panel
         edges, rows, blocks = self._lesson(panel, age, end, self.regression.per_target, age)
         designs = features.designs(rows.asks)
@@ -150,7 +175,9 @@ class Cohort:
         fits, new = self.fits.padded(edges[1:], coefs), slice(len(self.fits.starts), None)
         # A row reads only entries from before its block, so each step can fill in the next's.
         prediction = Prediction(features, rows.asks, designs, fits)
-        fits.weights[new] = self.blend.learn(prediction.members(CHOSEN) - actual, weights, rows.offsets)
+        fits.weights[new] = self.blend.learn(
+            prediction.members(CHOSEN) - actual, weights, rows.offsets
+        )
         power = designs[0].power
         spread = np.where(prediction.spread > 0, prediction.spread, np.nan)
         for position, variant in enumerate((CHOSEN, BLIND)[: 1 + bool(self.columns.known)]):
@@ -169,12 +196,18 @@ class Cohort:
         thinning = -(-len(series) // max(100, _ROWS_PER_REBUILD // rows_per_series))
         panel = self._panel(rows, series[::thinning], first, self._edge(age))
         asks = self._lesson(panel, first, age, per_target, age)[1].asks
+        # Every view costs as much again, so costly ones must earn their place.
+        costly = (
+            self.regression is not None and self.regression.cost(len(series), self.rhythm) > _COSTLY
+        )
+        powers = self.blend.ranked(0.25 if costly and self.search.scored >= _TRIAL_BLOCKS else 0)
         count = min(len(asks.targets), max(200, _ROWS_PER_FREEZE // len(panel.series)))
         sample = np.random.default_rng(0).choice(len(asks.targets), count, replace=False)
-        features = Features.frozen(panel, asks.take(np.sort(sample)), self.settings)
-        version, width = features.version, len(features.version.groups) + 1
-        chains = [Chain.begin(width, len(series), self.rhythm, self.settings) for _ in version.views]
-        self.regression = regression = Regression(version, per_target, chains, np.zeros(width), 3.0)
+        features = Features.frozen(panel, asks.take(np.sort(sample)), powers, self.settings)
+        version = features.version
+        self.regression = regression = Regression.begin(
+            version, per_target, len(series), self.rhythm, self.settings
+        )
         served = self._age(self._edge(age) - self.horizon)
         starts, entries = [], []
         while first < age:
@@ -188,18 +221,18 @@ class Cohort:
             entries.append(coefs[blocks.refit])
             first = end
         if thinning > 1:
-            for chain in chains:
+            for chain in regression.chains:
                 chain.pooled.drop_open_levels()
-        prior = np.append(np.tile(K.prior, len(chains)) * (1 - K.simple) / len(chains), K.simple)
-        if self.blend is None or len(self.blend.prior) != len(prior):
-            self.blend = Blend.begin(prior)
+        self.blend = self.blend.among(tuple(view.power for view in version.views))
         fits = self._first_fits(np.concatenate(starts), np.concatenate(entries), self.blend.weights)
         self.fits = fits.since(self._edge(age) - self.horizon)
         self.search.forget_challengers()
 
     def _panel(self, rows: Rows, series: tuple[str, ...], age: int, stop: int) -> Panel:
         start = self._edge(age)
-        return Panel.cut(rows, series, range(start, stop), start - self._earliest(age), self.settings)
+        return Panel.cut(
+            rows, series, range(start, stop), start - self._earliest(age), self.settings
+        )
 
     def _begun(self, age: int) -> tuple[str, ...]:
         """The series that had begun by an age; later ones must not shape a version."""
@@ -208,7 +241,9 @@ class Cohort:
 
     def _first_fits(self, starts: Integers, coefs: Floats, weights: Floats) -> Fits:
         offsets = np.array([calibration.offsets() for calibration in self.calibrations])
-        return Fits(starts, coefs, *(np.repeat(p[None], len(starts), 0) for p in (weights, offsets)))
+        return Fits(
+            starts, coefs, *(np.repeat(p[None], len(starts), 0) for p in (weights, offsets))
+        )
 
     def _lesson(
         self, panel: Panel, age: int, end: int, per_target: int, refit_from: int
@@ -217,7 +252,11 @@ class Cohort:
         edges = self.rhythm.edges(self.first_block + ages)
         rows = lesson(edges, panel.start, self.horizon, per_target, self.rhythm.intraday)
         closes = ages[1:] % self.rhythm.blocks_per_level == 0
-        return edges, rows, Blocks(rows.offsets, closes, (ages[:-1] >= refit_from) | (ages[1:] == end))
+        return (
+            edges,
+            rows,
+            Blocks(rows.offsets, closes, (ages[:-1] >= refit_from) | (ages[1:] == end)),
+        )
 
     def _stride(self, n_series: int) -> int:
         assert self.regression is not None

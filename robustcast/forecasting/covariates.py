@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast.core.arrays import Floats
-from robustcast.forecasting.filters import carried, decayed_mean, filled
+from robustcast.forecasting.filters import carried, decayed_mean
 from robustcast.forecasting.panel import Covariate
 from robustcast.forecasting.seasons import Seasons
 from robustcast.forecasting.terms import Asks, Group, Term
-from robustcast.forecasting.knobs import K
 
-MOST_LABELS = 12
+_MOST_LABELS = 12
 FEW_COVARIATES = 12
 """Beyond this many of a kind, each gets only its plainest columns."""
 
@@ -26,19 +25,18 @@ class Encoding:
     low: float = 0.0
     high: float = 0.0
     knots: tuple[float, ...] = ()
-    labels: tuple[str, ...] | None = None
-    """A category's commonest labels. Any other reads as an average of them, not as one of them."""
-    shares: tuple[float, ...] = ()
     wanders: bool = False
-    """It has no level to return to, so only its changes say anything."""
+    """It has no level to return to, so its changes say more than its values."""
+    labels: tuple[str, ...] | None = None
+    """A category's commonest labels. Any other reads as unknown, never as one of them."""
+    shares: tuple[float, ...] = ()
 
     @classmethod
     def freeze(cls, covariate: Covariate) -> "Encoding":
-        values = covariate.values
-        seen = values[np.isfinite(values)]
+        seen = covariate.values[np.isfinite(covariate.values)]
         if covariate.labels is not None:
             counts = np.bincount(seen.astype(np.int64), minlength=len(covariate.labels))
-            common = [i for i in np.argsort(-counts, kind="stable")[:MOST_LABELS] if counts[i] > 2]
+            common = [i for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS] if counts[i] > 2]
             shares = tuple(counts[common] / max(len(seen), 1))
             return cls(labels=tuple(covariate.labels[i] for i in common), shares=shares)
         if not len(seen):
@@ -46,19 +44,18 @@ class Encoding:
         low, high = np.quantile(seen, [0.005, 0.995])
         if low == high:
             low, high = seen.min(), seen.max()
-        seen = np.clip(seen, low, high)
-        centre = seen.mean()
         if low == high:
-            return cls(centre=float(low))
+            return cls(centre=low)
+        seen = np.clip(seen, low, high)
         # A rare flag keeps its natural size, or its few rows would escape the penalty.
-        spread = max(seen.std(), (high - low) / 8)
+        centre, spread = seen.mean(), max(seen.std(), (high - low) / 8)
         inner = seen[(seen > low) & (seen < high)]
-        knots = np.unique(np.quantile(inner, K.knots)) if len(inner) else np.zeros(0)
-        changes = np.abs(np.diff(values, axis=0))
+        knots = np.unique(np.quantile(inner, [0.2, 0.5, 0.8])) if len(inner) else inner
+        changes = np.abs(np.diff(covariate.values, axis=0))
         changes = changes[np.isfinite(changes)]
-        wanders = bool(len(changes) and changes.mean() < K.wander * spread)
-        bounds = (float((bound - centre) / spread) for bound in (low, high))
-        return cls(centre, spread, *bounds, tuple((knots - centre) / spread), wanders=wanders)
+        wanders = bool(len(changes) and changes.mean() < 0.15 * spread)
+        low, high, *knots = (np.array([low, high, *knots]) - centre) / spread
+        return cls(centre, spread, low, high, tuple(knots), wanders)
 
     def standard(self, covariate: Covariate) -> list[Floats]:
         """A number as one array, or a category as one indicator for each label."""
@@ -68,47 +65,50 @@ class Encoding:
         if self.labels is None:
             # An ordinary shift or trend extrapolates; a wild value does not.
             room = self.high - self.low
-            return [np.clip((values - self.centre) / self.spread, self.low - room, self.high + room)]
-        present = covariate.labels or ()
-        hits = [values == (present.index(label) if label in present else -1) for label in self.labels]
+            return [
+                np.clip((values - self.centre) / self.spread, self.low - room, self.high + room)
+            ]
+        codes = {label: code for code, label in enumerate(covariate.labels or ())}
+        hits = [values == codes.get(label, -1) for label in self.labels]
         familiar = np.any(hits, axis=0)
         pairs = zip(hits, self.shares, strict=True)
         return [np.where(familiar, 2 * (hit - share), np.nan) for hit, share in pairs]
 
 
 class Known:
-    """A covariate whose value is given for the period being forecast."""
+    """A covariate whose value is given for the period being forecast.
+
+    The target's own past already carries the covariate's usual effect, so most columns are
+    departures from its usual value.
+    """
 
     def __init__(
         self, variable: int, covariate: Covariate, encoding: Encoding, seasons: Seasons, rich: bool
     ) -> None:
-        self.variable, self.seasons, self.rich = variable, seasons, rich
-        self.numeric = encoding.labels is None
-        block = seasons.rhythm.per_block
-        self.lines, self.departures, self.curves, self.recent = [], [], [], []
-        for line in encoding.standard(covariate):
-            line = carried(line, block // 4)
-            departure = self._departure(line)
-            self.lines.append(line)
-            self.departures.append(departure)
-            self.recent.append(decayed_mean(departure, max(2, block)))
-        if self.numeric and rich:
-            inside = np.clip(self.lines[0], encoding.low, encoding.high)
-            hinges = [np.maximum(np.sign(k or 1) * (inside - k), 0) for k in encoding.knots]
-            self.curves = [(hinge, self._departure(hinge)) for hinge in hinges]
-        self.echoes = []
-        if rich:
-            lengths = (block / 12, block / 3) if seasons.rhythm.intraday else (1,)
-            lengths = lengths if self.numeric else lengths[-1:]
-            sources = self.departures + [c[1] for c in self.curves[:K.echo]]
-            self.echoes = [decayed_mean(part, h) for part in sources for h in lengths]
-        self.continuous = bool(encoding.knots)
-
-    def _departure(self, values: Floats) -> Floats:
-        return values - self.seasons.usual(values, self.seasons.each)
+        self.variable, self.rich, self.numeric = variable, rich, encoding.labels is None
+        block, intraday = seasons.rhythm.per_block, seasons.rhythm.intraday
+        self.lines = [carried(line, block // 4) for line in encoding.standard(covariate)]
+        # Hinges stop at the range seen, so only the straight line extrapolates.
+        hinges = [
+            np.maximum(
+                np.copysign(1, knot) * (np.clip(line, encoding.low, encoding.high) - knot), 0
+            )
+            for line in self.lines
+            for knot in (encoding.knots if rich else ())
+        ]
+        self.departures, self.curves = (
+            [part - seasons.usual(part, seasons.each) for part in parts]
+            for parts in (self.lines, hinges)
+        )
+        self.recent = [decayed_mean(part, max(2, block)) for part in self.departures]
+        lives = [block / 3, block / 12][: 1 + self.numeric] if intraday else [1.0]
+        echoes = [(part, life) for part in self.departures for life in lives * rich]
+        echoes += [(curve, block / 4 if intraday else 3.0) for curve in self.curves]
+        self.echoes = [(decayed_mean(part, life), life) for part, life in echoes]
+        """Effects that build up and linger, each with its half-life."""
 
     def terms(self, asks: Asks, size: Floats) -> Iterator[Term]:
-        """`size` says how large the usual value is here, since many effects are proportional."""
+        """Many effects are proportional, so the curved columns also come times `size`."""
         targets, latest, variable = asks.targets, asks.latest, self.variable
         main = Group.LINEAR if self.numeric else Group.CURVED
         for line, departures, recent in zip(self.lines, self.departures, self.recent, strict=True):
@@ -120,19 +120,22 @@ class Known:
                 continue
             yield Term(departure * size, Group.CURVED, variable)
             # What the covariate did to the last values will not last as their other causes do.
-            yield Term(departures[latest] * asks.fades[min(1, len(asks.fades) - 1)], main, variable)
+            for fade in asks.fades[1 : 2 + self.numeric] or asks.fades:
+                yield Term(departures[latest] * fade, main, variable)
             if self.numeric:
-                yield Term(line[targets] - line[latest], main, variable)
+                change = line[targets] - line[latest]
+                yield Term(change, main, variable)
+                yield Term(change * size, Group.CURVED, variable)
                 yield Term(recent[latest], main, variable)
-                if len(asks.fades) > 2:
-                    yield Term(departures[latest] * asks.fades[-1], main, variable)
-        for hinge, departures in self.curves:
-            if K.rawhinge:
-                yield Term(hinge[targets], Group.CURVED, variable)
-            yield Term(departures[targets], Group.CURVED, variable)
-            yield Term(departures[targets] * size, Group.CURVED, variable)
-        for echo in self.echoes:
-            yield Term(echo[targets], Group.CURVED, variable)
+        curved = [curve[targets] for curve in self.curves]
+        # What had built up by the origin is already in the target's last values.
+        curved += [
+            echo[targets] - echo[latest] * 0.5 ** (asks.steps[:, None] / life)
+            for echo, life in self.echoes
+        ]
+        for values in curved:
+            yield Term(values, Group.CURVED, variable)
+            yield Term(values * size, Group.CURVED, variable)
 
 
 class Past:
@@ -143,23 +146,23 @@ class Past:
     ) -> None:
         self.variable, self.rich = variable, rich
         block = seasons.rhythm.per_block
-        self.lines = [carried(line, 3 * block) for line in encoding.standard(covariate)]
-        self.signals = []
-        for line in self.lines:
+        self.signals: list[Floats] = []
+        for standard in encoding.standard(covariate):
+            line = carried(standard, 3 * block)
             if encoding.wanders:
+                self.signals += [line] * rich
                 change = np.diff(line, axis=0, prepend=np.nan)
                 with np.errstate(invalid="ignore", divide="ignore"):
-                    change = np.clip(change / decayed_mean(np.abs(change), 24 * block), -4, 4)
-                self.signals += [line] * rich
-                line = change
-            else:
-                line = np.clip(line, encoding.low, encoding.high) if not rich else line
-            self.signals += [line, decayed_mean(line, max(K.pasthl, block / 4))]
+                    line = np.clip(change / decayed_mean(np.abs(change), 24 * block), -4, 4)
+            elif not rich and encoding.labels is None:
+                # Among many inputs, one is always wild.
+                line = np.clip(line, encoding.low, encoding.high)
+            self.signals += [line, decayed_mean(line, max(1.5, block / 4))]
             if rich:
-                self.signals.append(line[np.maximum(np.arange(len(line)) - 1, 0)])
+                self.signals.append(line[seasons.each.latest])
 
     def terms(self, asks: Asks, size: Floats) -> Iterator[Term]:
         for position, signal in enumerate(self.signals):
-            known = signal[asks.latest]
+            known, quick = signal[asks.latest], self.rich and not position
             for fade in asks.fades if self.rich else asks.fades[:1]:
-                yield Term(known * fade, Group.PAST, self.variable, quick=self.rich and not position)
+                yield Term(known * fade, Group.PAST, self.variable, quick)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.core.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting import history
 from robustcast.forecasting.calendar import Calendar, DayMark, find_day_marks
 from robustcast.forecasting.covariates import FEW_COVARIATES, Encoding, Known, Past
@@ -17,7 +18,9 @@ from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.seasons import Seasons
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.terms import Asks, Group, Term
-from robustcast.forecasting.knobs import K
+
+_LEAST_LIMIT = 6.0
+_TARGET_LIMIT = 1e4
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,13 @@ class View:
 class FeatureVersion:
     """Everything that turns data into rows. Moments belong to one version."""
 
+    signed: bool
+    """The target has been negative, so it is only read on the plain scale."""
     marks: tuple[DayMark, ...]
     encodings: tuple[Encoding, ...]
     views: tuple[View, ...]
     groups: Integers
+    """Each column's `Term.group`; the next two likewise."""
     variables: Integers
     quick: Flags
 
@@ -55,6 +61,11 @@ class Design:
     scale: Floats
     """Zero where the series has no variation to learn from."""
     power: float
+
+    @cached_property
+    def of_series(self) -> Floats:
+        """`columns` as (series, column, row)."""
+        return np.ascontiguousarray(self.columns.transpose(2, 0, 1))
 
     def take(self, rows: slice, series: slice = slice(None)) -> "Design":
         cells = rows, series
@@ -79,39 +90,42 @@ class Features:
         self.calendar = Calendar(panel, version.marks, settings)
         seasons = Seasons(panel, self.calendar)
         self.histories = [History(panel.trusted, view.power, seasons) for view in version.views]
-        self.covariates: list[Known | Past] = []
-        for variable, (covariate, encoding) in enumerate(
-            zip(panel.covariates, version.encodings, strict=True)
-        ):
-            rich = sum(other.known == covariate.known for other in panel.covariates) <= FEW_COVARIATES
-            kind = Known if covariate.known else Past
-            self.covariates.append(kind(variable, covariate, encoding, seasons, rich))
+        kinds = [covariate.known for covariate in panel.covariates]
+        self.covariates = [
+            (Known if known else Past)(
+                i, covariate, encoding, seasons, kinds.count(known) <= FEW_COVARIATES
+            )
+            for i, (known, covariate, encoding) in enumerate(
+                zip(kinds, panel.covariates, version.encodings, strict=True)
+            )
+        ]
         negative = trailing_mean((panel.trusted < 0) * 1.0, history.reach(panel.rhythm))
         self.floors = np.where(negative > 0, -np.inf, 0.0)
         """A series that has not been negative is not forecast to be."""
 
     @classmethod
-    def frozen(cls, panel: Panel, sample: Asks, settings: ModelSettings) -> "Features":
-        """Make a version from a panel's history, judging choices on a sample of its rows."""
+    def frozen(
+        cls, panel: Panel, sample: Asks, powers: tuple[float, ...], settings: ModelSettings
+    ) -> "Features":
+        """Make a new version from a panel's history, judging choices on a sample of its rows."""
         encodings = tuple(Encoding.freeze(covariate) for covariate in panel.covariates)
-        powers = (1.0,) if (panel.trusted < 0).any() else K.powers
-        nothing = np.zeros(0)
-        views = tuple(View(power, 0, nothing, nothing) for power in powers)
-        draft = FeatureVersion(find_day_marks(panel), encodings, views, *[nothing] * 3)
-        features, frozen = cls(panel, draft, settings), []
-        for view, past in zip(features.rescale(-1).views, features.histories, strict=True):
-            scale = features._scale(view, past, sample)
-            baselines = past.baselines(sample)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                errors = np.abs(np.array(baselines) - past.values[sample.targets]) / scale
-            errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0)]
-            # With nothing to go on, the last value is the safest guess.
-            best = int(errors.sum(axis=1).argmin()) if errors.size else len(past.means) + 1
-            view = replace(view, baseline=best)
-            terms = list(features._terms(view, past, sample, baselines, scale))
-            frozen.append(replace(view, limits=np.array([_limit(term) for term in terms])))
-        groups, variables, quick = (np.array(part) for part in zip(*(t[1:] for t in terms), strict=True))
-        features.version = FeatureVersion(draft.marks, encodings, tuple(frozen), groups, variables, quick)
+        signed, nothing = bool((panel.trusted < 0).any()), np.zeros(0)
+        views = [View(power, 0, nothing, nothing) for power in ((1.0,) if signed else powers)]
+        draft = signed, find_day_marks(panel), encodings
+        columns = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, bool)
+        features = cls(panel, FeatureVersion(*draft, tuple(views), *columns), settings)
+        for position, view in enumerate(features.rescale(-1).views):
+            past = features.histories[position]
+            baselines, scale = past.baselines(sample), _scale(view, past, sample)
+            errors = np.abs(np.array(baselines) - past.values[sample.targets]) * _inverse(scale)
+            errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
+            best = int(errors.sum(axis=1).round(6).argmin()) if errors.size else past.last_value
+            terms = list(features._terms(past, sample, baselines, baselines[best], scale))
+            views[position] = View(
+                view.power, best, view.scales, np.array(list(map(_limit, terms)))
+            )
+        groups, variables, quick = map(np.array, zip(*(term[1:] for term in terms), strict=True))
+        features.version = FeatureVersion(*draft, tuple(views), groups, variables, quick)
         return features
 
     def rescale(self, position: int) -> FeatureVersion:
@@ -134,44 +148,37 @@ class Features:
         return [self._design(view, past, asks) for view, past in pairs]
 
     def _design(self, view: View, past: History, asks: Asks) -> Design:
-        baselines, scale = past.baselines(asks), self._scale(view, past, asks)
+        baselines, scale = past.baselines(asks), _scale(view, past, asks)
         base = baselines[view.baseline]
         columns = np.empty((len(view.limits) + 1, *base.shape))
-        for position, term in enumerate(self._terms(view, past, asks, baselines, scale)):
-            columns[position] = term.values
-        columns[-1] = (to_power(self.panel.actual[asks.targets], view.power) - base) * _inverse(scale)
-        _bound(columns.reshape(len(columns), -1), np.append(view.limits, 1e4))
+        terms = self._terms(past, asks, baselines, base, scale)
+        for column, term, limit in zip(columns, terms, view.limits, strict=False):
+            _write(column, term.values, limit)
+        actual = to_power(self.panel.actual[asks.targets], view.power)
+        _write(columns[-1], (actual - base) * _inverse(scale), _TARGET_LIMIT)
         return Design(columns, base, scale, view.power)
 
-    def _scale(self, view: View, past: History, asks: Asks) -> Floats:
-        """The frozen noise, so that effects keep their size, unless the series has left it behind."""
-        local = past.noise[asks.latest]
-        frozen = np.full(local.shape[1], np.nan)
-        frozen[: len(view.scales)] = view.scales[: len(frozen)]
-        return np.clip(filled(frozen, local), local / 4, local * 4)
-
     def _terms(
-        self, view: View, past: History, asks: Asks, baselines: list[Floats], scale: Floats
+        self, past: History, asks: Asks, baselines: list[Floats], base: Floats, scale: Floats
     ) -> Iterator[Term]:
-        inverse, base = _inverse(scale), baselines[view.baseline]
-        for term in past.terms(asks, baselines, base):
+        inverse, size = _inverse(scale), past.size(asks, baselines, scale)
+        for term in past.terms(asks, baselines, base, size):
             yield term._replace(values=term.values * inverse)
-        level = past.means[-1][asks.latest]
-        size = np.tanh((baselines[0] - level) * _inverse(np.abs(level) + 4 * scale)) * 2
-        if self.panel.rhythm.has_weekdays:
-            for position in K.sizeint:
-                gap = (baselines[position] - baselines[0]) * inverse * size
-                for fade in asks.fades[:2]:
-                    yield Term(gap * fade, Group.HISTORY)
-        for fade in asks.fades[1:]:
-            yield Term(fade, Group.CALENDAR)
-        for wave in self.calendar.waves(asks.targets):
+        for wave in (*asks.fades[1:], *self.calendar.waves(asks.targets)):
             yield Term(wave, Group.CALENDAR)
         for days in self.calendar.special_days(asks.targets):
             yield Term(days, Group.LINEAR)
             yield Term(days * size, Group.LINEAR)
         for covariate in self.covariates:
             yield from covariate.terms(asks, size)
+
+
+def _scale(view: View, past: History, asks: Asks) -> Floats:
+    """The frozen noise, so that effects keep their size, unless the series has left it behind."""
+    local = past.noise[asks.latest]
+    frozen = np.full(local.shape[1], np.nan)
+    frozen[: len(view.scales)] = view.scales[: len(frozen)]
+    return np.clip(filled(frozen, local), local / 4, local * 4)
 
 
 def _inverse(scale: Floats) -> Floats:
@@ -183,16 +190,19 @@ def _limit(term: Term) -> float:
     if term.group != Group.HISTORY:
         return np.inf
     sizes = np.abs(term.values[np.isfinite(term.values)])
-    return max(K.minlim, K.lim * float(np.quantile(sizes, 0.995))) if len(sizes) else K.minlim
+    if not len(sizes):
+        return _LEAST_LIMIT
+    rank = int(0.995 * (len(sizes) - 1))
+    return max(_LEAST_LIMIT, 2.5 * float(np.partition(sizes, rank)[rank]))
 
 
-from robustcast.core.arrays import kernel
+def _write(column: Floats, values: Floats, limit: float) -> None:
+    column[:] = values
+    _bound(column.reshape(-1), limit)
 
 
 @kernel
-def _bound(columns: Floats, limits: Floats) -> None:
-    for column in range(len(columns)):
-        limit = limits[column]
-        for cell in range(columns.shape[1]):
-            value = columns[column, cell]
-            columns[column, cell] = min(max(value, -limit), limit) if value == value else 0.0
+def _bound(values: Floats, limit: float) -> None:
+    for cell in range(len(values)):
+        value = values[cell]
+        values[cell] = min(max(value, -limit), limit) if value == value else 0.0

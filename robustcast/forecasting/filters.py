@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from robustcast.core.arrays import Flags, Floats, Integers, kernel
+from robustcast.forecasting.terms import Asks
 
 HALF_LIVES_KEPT = 4
 
@@ -16,8 +17,6 @@ def memory(half_life: float) -> int:
 
 def decayed_mean(values: Floats, half_life: float) -> Floats:
     """The mean up to and including each period."""
-    if not half_life:
-        return values
     return _running_mean(np.ascontiguousarray(values), 0.5 ** (1 / half_life), memory(half_life))
 
 
@@ -37,19 +36,24 @@ def filled(values: Floats, otherwise: Floats | float) -> Floats:
 def profile(
     values: Floats,
     kinds: Flags,
+    wanted: Flags,
     earlier: Integers,
-    targets: Integers,
-    origins: Integers,
+    asks: Asks,
     half_life: float,
     hops: int,
+    shift: int = 0,
 ) -> Floats:
     """For each target, the decayed mean of the comparable values from before its origin.
 
     `earlier` leads from a period to the comparable one before it: the same hour a day earlier,
-    say. Of the `hops` latest, those count whose kind is the target's.
+    say. Of the `hops` latest, those count whose kind is the one wanted at the target.
     """
-    decay = 0.5 ** (1 / half_life)
-    return _profile(np.ascontiguousarray(values), kinds, earlier, targets, origins, decay, hops)
+    first = earlier[asks.targets]
+    first = np.where(first > 0, first + shift, 0)
+    values, wanted = np.ascontiguousarray(values), wanted[asks.targets]
+    return _profile(
+        values, kinds, wanted, earlier, first, asks.origins, 0.5 ** (1 / half_life), hops
+    )
 
 
 @kernel
@@ -89,30 +93,50 @@ def _running_mean(values: Floats, decay: float, length: int) -> Floats:
 def _profile(
     values: Floats,
     kinds: Flags,
+    wanted: Flags,
     earlier: Integers,
-    targets: Integers,
+    first: Integers,
     origins: Integers,
     decay: float,
     hops: int,
 ) -> Floats:
     width = values.shape[1]
-    means = np.empty((len(targets), width))
-    total, weight = np.empty(width), np.empty(width)
-    for row in range(len(targets)):
-        target = targets[row]
-        period = earlier[target]
-        while period >= origins[row] and period > 0:
+    means, weights, chain = (
+        np.zeros((len(first), width)),
+        np.empty(width),
+        np.empty(hops, np.uint64),
+    )
+    shares = np.empty(hops)
+    for hop in range(hops):
+        shares[hop] = decay**hop
+    for row in range(len(first)):
+        period, length = first[row], 0
+        while period > 0 and length < hops:
+            chain[length] = period
+            length += period < origins[row]
             period = earlier[period]
-        total[:], weight[:], share = 0.0, 0.0, 1.0
-        for _ in range(hops):
-            if period == 0:
-                break
+        if width < 8:
             for series in range(width):
-                value = values[period, series]
-                counts = (value == value) & (kinds[period, series] == kinds[target, series])
-                total[series] += share * value if counts else 0.0
-                weight[series] += share if counts else 0.0
-            period, share = earlier[period], share * decay
+                total = weight = 0.0
+                for hop in range(length):
+                    value = values[chain[hop], series]
+                    if value == value and kinds[chain[hop], series] == wanted[row, series]:
+                        total, weight = total + shares[hop] * value, weight + shares[hop]
+                means[row, series] = total / weight
+            continue
+        # The same sums, in the order in which the processor can take many series at once.
+        weights[:] = 0.0
+        for hop in range(length):
+            earlier_values, earlier_kinds, share = (
+                values[chain[hop]],
+                kinds[chain[hop]],
+                shares[hop],
+            )
+            for series in range(width):
+                value = earlier_values[series]
+                counts = (value == value) & (earlier_kinds[series] == wanted[row, series])
+                means[row, series] += share * value if counts else 0.0
+                weights[series] += share if counts else 0.0
         for series in range(width):
-            means[row, series] = total[series] / weight[series]
+            means[row, series] /= weights[series]
     return means

@@ -1,5 +1,6 @@
 """The numbers that turn rows into forecasts, for one block or a run of them."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, fields
 
@@ -79,7 +80,7 @@ class Prediction:
             variant = CHOSEN
         if variant not in self._members:
             parts = [
-                design.restore(apply(design.columns, coefs[:, view, :, :, variant], self.entries))
+                design.restore(apply(design, coefs[:, view, :, :, variant], self.entries))
                 for view, design in enumerate(self.designs)
             ]
             parts.append(self.designs[0].restore(np.zeros((1, 1, 1))))
@@ -112,14 +113,13 @@ class Prediction:
         """Where the series gave the regression nothing to work with."""
         return np.asarray(self.designs[0].scale == 0)
 
-    def effects(self, view: int, mix: Floats) -> Floats:
+    def effects(self, view: int, mix: Floats, variables: Sequence[int]) -> Floats:
         """(variable, row, series): each covariate's part, on a view's power scale.
 
         `mix` is (entry, candidate): how that view's candidates are combined.
         """
-        variables = np.append(self.features.version.variables, -1)
-        owned = variables == np.arange(len(self.features.covariates))[:, None]
+        owned = np.append(self.features.version.variables, -1) == np.array(variables)[:, None]
         coefs = np.einsum("efcp,ec->efp", self.fits.coefs[:, view, :, :, CHOSEN], mix)
         design = self.designs[view]
-        parts = apply(design.columns, coefs[:, :, None] * owned, self.entries)
+        parts = apply(design, coefs[:, :, None] * owned, self.entries)
         return np.asarray(parts * design.scale * ~self.blind)

@@ -1,167 +1,191 @@
 """The columns that come from the target's own past, on one power scale."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from robustcast.core.arrays import Floats
-from robustcast.forecasting.filters import carried, decayed_mean, filled, memory, trailing_mean
+from robustcast.forecasting.filters import carried, decayed_mean, filled, memory
+from robustcast.forecasting.last_year import LastYear
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.seasons import DAYS_READ, SEASONS_READ, Seasons
 from robustcast.forecasting.terms import Asks, Group, Term
-from robustcast.forecasting.knobs import K
 
-NOISE_BLOCKS = 24
+_NOISE_BLOCKS = 24
+_SPIKE_BLOCKS = 7
+_SPIKE_LIMIT = 2.5
 
 
 def to_power(values: Floats, power: float) -> Floats:
-    return values if power == 1 else np.copysign(np.abs(values) ** power, values)
-
-
-def half_lives(rhythm: Rhythm) -> list[float]:
-    """The lengths, in periods, over which the recent past is averaged."""
-    if rhythm.intraday:
-        day = rhythm.per_block
-        return [0, *np.geomspace(1, 3 * day, 4 if day <= 48 else 5)]
-    if rhythm.has_weekdays:
-        return [0, 1.5, 5, 20]
-    return [0, 1, 3, 9] if rhythm.per_year <= 26 else [0, 1, 4, 16]
+    """Raise to a power, which is 2 to a whole exponent, and keep the sign."""
+    if power == 1:
+        return values
+    size = np.abs(values)
+    # Roots and squares take a fraction of the time of a general power.
+    for _ in range(round(abs(np.log2(power)))):
+        size = np.sqrt(size) if power < 1 else np.square(size)
+    return np.copysign(size, values)
 
 
 def reach(rhythm: Rhythm) -> int:
     """How many periods before its origin a row can depend on."""
     block, season = rhythm.per_block, rhythm.per_season
-    usual = (SEASONS_READ + 2) * season
+    usual = (SEASONS_READ + 1) * season
+    noise = memory(_NOISE_BLOCKS) * block + 8
     if not rhythm.has_weekdays:
-        return usual + memory(NOISE_BLOCKS) + 2 * season
-    cleaning = (DAYS_READ + memory(7)) * block
-    return rhythm.per_year + 4 * season + usual + cleaning
+        return usual + noise + 2 * season + 8
+    return rhythm.per_year + noise + usual + (DAYS_READ + memory(_SPIKE_BLOCKS)) * block
+
+
+def _half_lives(rhythm: Rhythm) -> list[float]:
+    """The lengths, in periods, over which the recent past is averaged."""
+    if rhythm.intraday:
+        day = rhythm.per_block
+        return list(np.geomspace(1, 3 * day, 4 if day <= 48 else 5))
+    if rhythm.has_weekdays:
+        return [1.5, 5, 20]
+    return [1, 3, 9] if rhythm.per_year <= 26 else [1, 4, 16]
 
 
 class History:
+    """Arrays are (period, series), and know nothing later than their own period."""
+
     def __init__(self, trusted: Floats, power: float, seasons: Seasons) -> None:
-        self.seasons, self.power = seasons, power
-        self.rhythm = rhythm = seasons.rhythm
+        self.seasons, self.rhythm = seasons, seasons.rhythm
+        weekly = self.rhythm.has_weekdays
         self.values = values = to_power(trusted, power)
         self.level = seasons.level(values)
-        self.typical = self._without_spikes() if rhythm.has_weekdays else values
+        self.typical = self._without_spikes() if weekly else values
         usual = seasons.usual(self.typical, seasons.each)
         self.departures = values - usual
         # On slow data `usual` follows the level, so only its seasonal part is taken out.
-        self.adjusted = self.departures
-        if not rhythm.has_weekdays:
-            self.adjusted = values - filled(usual - self.level[seasons.each.latest], 0)
-        self.means = self._means(values)
-        self.adjusted_means = self._means(self.adjusted)
-        steps = [np.abs(np.diff(part, axis=0, prepend=np.nan)) for part in (values, self.adjusted)]
-        self.jumps = filled(steps[1], steps[0])
-        span = NOISE_BLOCKS * rhythm.per_block
-        self.noise = carried(np.fmin(*(decayed_mean(part, span) for part in steps)), rhythm.per_year)
-        """The error of the better of two naive forecasts, one step ahead."""
+        adjusted = (
+            self.departures
+            if weekly
+            else values - filled(usual - self.level[seasons.each.latest], 0)
+        )
+        self.means, self.adjusted_means = self._means(values), self._means(adjusted)
+        # Changes bridge short gaps, or a series that misses every other period would have none.
+        changes = [
+            np.abs(part - carried(part, 7)[seasons.each.latest]) for part in (values, adjusted)
+        ]
+        self._changes = filled(changes[1], changes[0])
+        self.noise = np.fmin(*(self._lasting_mean(part) for part in changes))
+        """The error of the better of two naive forecasts; zero if there is none to speak of."""
         self.noise[~(self.noise > 1e-9 * np.abs(self.means[-1]))] = 0
-        if rhythm.has_weekdays:
-            self._look_a_year_back()
-
-    def _without_spikes(self) -> Floats:
-        """The values with odd days pulled in, so that one storm does not set next week's profile."""
-        seasons = self.seasons
-        rough = seasons.by_day_type(self.values, seasons.each, 7)
-        spread = decayed_mean(np.abs(self.values - rough), 7 * self.rhythm.per_block)
-        limit = K.wins * spread
-        return filled(np.clip(self.values, rough - limit, rough + limit), self.values)
-
-    def _means(self, values: Floats) -> list[Floats]:
-        """A mean for each half-life; after a gap, the next longer one stands in."""
-        means = [carried(values, 2)] + [decayed_mean(values, h) for h in half_lives(self.rhythm)[1:]]
-        means[-1] = carried(means[-1], self.rhythm.per_year)
-        for position in range(len(means) - 2, -1, -1):
-            means[position] = filled(means[position], means[position + 1])
-        return means
-
-    def _look_a_year_back(self) -> None:
-        rhythm, last = self.rhythm, len(self.values) - 1
-        week, positions = rhythm.per_season, self.seasons.each.targets
-        self.years_before = self.seasons.years_before()
-        self.fortnight = trailing_mean(self.values, 2 * week)
-        around = trailing_mean(self.departures, 2 * week)[np.minimum(positions + week, last)]
-        anomaly = self.departures - around
-        # Only a day that stood out as a whole is likely to do so again.
-        size = np.abs(anomaly)
-        ahead = np.minimum(positions + rhythm.per_block // 4, last)
-        oddness = trailing_mean(size, max(1, rhythm.per_block // 2))[ahead]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            oddness /= trailing_mean(size, 3 * week)
-        self.anomalies = anomaly, anomaly * np.clip(oddness - K.odd, 0, 1)
+        self.last_year = (
+            LastYear(values, self.typical, self.departures, self.noise, seasons) if weekly else None
+        )
 
     def baselines(self, asks: Asks) -> list[Floats]:
-        """Simple forecasts: the usual value, that plus a recent departure, and recent means."""
+        """Simple forecasts: the usual value, that plus each recent departure, and recent means."""
         plain = [mean[asks.latest] for mean in self.means]
         usual = filled(self.seasons.usual(self.typical, asks), plain[-1])
         season = usual if self.rhythm.has_weekdays else usual - self.level[asks.latest]
         pairs = zip(self.adjusted_means, plain, strict=True)
         return [usual, *(filled(season + mean[asks.latest], m) for mean, m in pairs), *plain]
 
-    def terms(self, asks: Asks, baselines: list[Floats], base: Floats) -> Iterator[Term]:
+    @property
+    def last_value(self) -> int:
+        """Which of the baselines repeats the last value."""
+        return 1 + len(self.adjusted_means)
+
+    def size(self, asks: Asks, baselines: list[Floats], scale: Floats) -> Floats:
+        """How far above its level the series is expected to be, as a bounded fraction."""
+        level, fade = self.means[-1][asks.latest], asks.fades[min(1, len(asks.fades) - 1)]
+        expected = baselines[0] + (baselines[2] - baselines[0]) * fade
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.asarray(2 * np.tanh((expected - level) / (np.abs(level) + 4 * scale)))
+
+    def terms(
+        self, asks: Asks, baselines: list[Floats], base: Floats, size: Floats
+    ) -> Iterator[Term]:
         """Other guesses at the target, as differences from `base`, before scaling."""
         for baseline in baselines:
             gap = baseline - base
-            for position, fade in enumerate(asks.fades):
-                yield Term(gap * fade, Group.HISTORY, quick=position == 0 and K.quickhist)
-        more = self._weekly_terms if self.rhythm.has_weekdays else self._yearly_terms
-        for values in more(asks, baselines[0]):
-            yield Term(values, Group.HISTORY)
+            yield Term(gap, Group.HISTORY, quick=True)
+            yield from (Term(gap * fade, Group.HISTORY) for fade in asks.fades[1:])
+        more = (
+            self._yearly_terms(asks, baselines[0])
+            if self.last_year is None
+            else self._weekly_terms(asks, baselines, size, self.last_year)
+        )
+        yield from (Term(values, Group.HISTORY) for values in more)
 
-    def _weekly_terms(self, asks: Asks, usual: Floats) -> Iterator[Floats]:
-        seasons, rhythm = self.seasons, self.rhythm
+    def spread(self, asks: Asks) -> Floats:
+        """How large errors should be here and now, up to a factor that depends on the step."""
+        recent, lasting = (mean[asks.latest] for mean in self._mean_changes)
+        spread = (filled(recent, lasting) + lasting) / 2
+        if self.rhythm.intraday:
+            by_slot = self.seasons.by_day_type(self._changes, asks, 20)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                spread *= filled((by_slot / lasting + 0.5) / 1.5, 1)
+        # One observation says nothing about the spread but the size of the numbers.
+        return filled(spread, np.abs(self.means[0][asks.latest]) / 4)
+
+    @cached_property
+    def _mean_changes(self) -> tuple[Floats, Floats]:
+        recent = decayed_mean(self._changes, 5 * self.rhythm.per_block)
+        return recent, self._lasting_mean(self._changes)
+
+    def _lasting_mean(self, values: Floats) -> Floats:
+        mean = decayed_mean(values, _NOISE_BLOCKS * self.rhythm.per_block)
+        return carried(mean, self.rhythm.per_year)
+
+    def _without_spikes(self) -> Floats:
+        """The values with odd days pulled in, so that one storm does not set next week's profile."""
+        rough = self.seasons.by_day_type(self.values, self.seasons.each, 7)
+        spread = decayed_mean(np.abs(self.values - rough), _SPIKE_BLOCKS * self.rhythm.per_block)
+        limit = _SPIKE_LIMIT * spread
+        return filled(np.clip(self.values, rough - limit, rough + limit), self.values)
+
+    def _means(self, values: Floats) -> list[Floats]:
+        """The last value, then a mean for each half-life. After a gap, a longer one stands in."""
+        means = [carried(values, 2), *(decayed_mean(values, h) for h in _half_lives(self.rhythm))]
+        means[-1] = carried(means[-1], self.rhythm.per_year)
+        for position in range(len(means) - 2, -1, -1):
+            np.copyto(means[position], means[position + 1], where=np.isnan(means[position]))
+        return means
+
+    def _weekly_terms(
+        self, asks: Asks, baselines: list[Floats], size: Floats, last_year: LastYear
+    ) -> Iterator[Floats]:
+        seasons, usual = self.seasons, baselines[0]
+        yield seasons.usual(self.values, asks) - usual
         yield seasons.by_day_type(self.typical, asks, 2) - usual
         yield seasons.by_season(self.typical, asks, 20) - usual
         yield seasons.by_season(self.values, asks, 1, 2) - usual
-        yield self.level[asks.latest] + seasons.by_season(self.typical - self.level, asks, 8) - usual
-        if rhythm.intraday:
+        yield self.level[asks.latest] + seasons.by_season(self._shape, asks, 8) - usual
+        if self.rhythm.intraday:
             yield seasons.by_day(self.values, asks, 1, 1) - usual
             yield seasons.by_day(self.values, asks, 4, 14) - usual
             yield seasons.by_day(self.departures, asks, 1, 1)
             yield seasons.by_day(self.departures, asks, 3, 7)
-        week = rhythm.per_season
-        for earlier in self.years_before:
-            then = earlier[asks.targets]
-            then = np.where(then + week < asks.origins, then, 0)
-            yield from (anomaly[then] for anomaly in self.anomalies)
-        weekday = self.years_before[0]
-        then = weekday[asks.targets]
-        then = np.where((then > 0) & (then + week < asks.origins), then + week, 0)
-        yield self.fortnight[then] - self.fortnight[weekday[asks.latest]]
+        # A departure grows with the usual value, and does not outlast an undeclared holiday.
+        for position in (2, 4):
+            yield from ((baselines[position] - usual) * size * fade for fade in asks.fades[:2])
+        for position in (3, 4):
+            yield (baselines[position] - usual) * last_year.idleness[asks.latest]
+        yield from last_year.terms(asks)
 
     def _yearly_terms(self, asks: Asks, usual: Floats) -> Iterator[Floats]:
-        seasons, length = self.seasons, self.rhythm.per_season
-        level = self.level[asks.latest]
-        for span in {min(length, 4), max(length, 2), max(3 * length // 2, 8)}:
+        seasons, length, level = self.seasons, self.rhythm.per_season, self.level[asks.latest]
+        for span in sorted({min(length, 4), max(length, 2), max(3 * length // 2, 8)}):
             before = np.maximum(asks.latest - span, 0)
             yield (level - self.level[before]) * asks.steps[:, None] / asks.horizon
         if length == 1:
             return
-        seasonal = self.values - self.level
         for half_life, count in ((1, 1), (20, SEASONS_READ)):
-            index = seasons.by_season(seasonal, asks, half_life, count)
+            index = seasons.by_season(self._shape, asks, half_life, count)
             yield level + index - usual
             now = Asks(asks.latest, asks.latest, 1)
-            yield index - seasons.by_season(seasonal, now, half_life, count)
+            yield index - seasons.by_season(self._shape, now, half_life, count)
         if length > 12:
+            # Weeks do not divide a year evenly, so the weeks on either side count too.
             for shift in (-1, 1):
-                near = np.clip(asks.targets + shift, 0, len(seasonal) - 1)
-                yield seasons.by_season(seasonal, Asks(near, asks.origins, 1), 3)
+                yield seasons.by_season(self._shape, asks, 3, shift=shift)
 
-    def spread(self, asks: Asks) -> Floats:
-        """How large errors should be here and now, up to a factor that depends on the step."""
-        block = self.rhythm.per_block
-        if not hasattr(self, "_recent"):
-            self._recent = decayed_mean(self.jumps, K.vol * block)
-            self._long = carried(decayed_mean(self.jumps, NOISE_BLOCKS * block), self.rhythm.per_year)
-        long = self._long[asks.latest]
-        spread = (filled(self._recent[asks.latest], long) + long) / 2
-        if self.rhythm.intraday:
-            by_slot = filled(self.seasons.by_day_type(self.jumps, asks, 20), long)
-            with np.errstate(invalid="ignore"):
-                spread *= filled((by_slot / long + 0.5) / 1.5, 1)
-        # One observation says nothing about the spread but the size of the numbers.
-        return filled(spread, np.abs(self.means[0][asks.latest]) / 4)
+    @cached_property
+    def _shape(self) -> Floats:
+        return self.typical - self.level

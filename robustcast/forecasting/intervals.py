@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast.core.arrays import Floats, Integers, kernel
-from robustcast.forecasting.knobs import K
 
 BOUNDS = ("lo_80", "hi_80", "lo_95", "hi_95")
 _SIDES = np.array([-1.0, 1.0, -1.0, 1.0])
@@ -18,6 +17,8 @@ _MISS_RATES = np.array([0.1, 0.1, 0.025, 0.025])
 # Between the Gaussian's and the Laplace's multiples of the mean absolute error.
 _FIRST_FACTORS = np.array([1.62, 1.62, 2.8, 2.8])
 _MOST_BANDS = 12
+_PACE = 0.015
+_MEMORY = 60.0
 
 
 def bands(steps: Integers, horizon: int) -> Integers:
@@ -51,7 +52,7 @@ class Calibration:
     def learn(self, scores: Floats, row_bands: Integers, offsets: Integers) -> Floats:
         """Take (row, series) scores, NaN where unknown; return the offsets after each block."""
         state = self.sizes, self.evidence, self.factors
-        return _learn(scores, row_bands, offsets, *state, _SIDES, _MISS_RATES, K.eta, K.calhl)
+        return _learn(scores, row_bands, offsets, *state, _SIDES, _MISS_RATES, _PACE, _MEMORY)
 
 
 @kernel
@@ -93,7 +94,10 @@ def _learn(
             if counts[band]:
                 worth = counts[band] ** 0.5
                 evidence[band] = evidence[band] * memory / (memory + worth**0.5) + worth
-                size = sizes[band] + (totals[band] / counts[band] - sizes[band]) * worth / evidence[band]
+                size = (
+                    sizes[band]
+                    + (totals[band] / counts[band] - sizes[band]) * worth / evidence[band]
+                )
                 sizes[band] = max(size, 1e-6)
                 for bound in range(4):
                     excess = misses[band, bound] / counts[band] - miss_rates[bound]

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from copy import deepcopy
 from dataclasses import dataclass, field
-from itertools import groupby
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
-from robustcast.forecasting.tasks import one_blas_thread, run_each
 
 from robustcast.core.arrays import Integers
 from robustcast.core.errors import InputError
@@ -21,6 +20,7 @@ from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.scoring import in_batches, side_by_side
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.tasks import one_blas_thread, run_each
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
@@ -137,7 +137,9 @@ class Learner:
             else:
                 hosts = [self._cohort(start) for _ in range(0, len(names), COHORT_SIZE)]
                 self.cohorts += hosts
-            for host, members in zip(hosts, np.array_split(range(len(names)), len(hosts)), strict=True):
+            for host, members in zip(
+                hosts, np.array_split(range(len(names)), len(hosts)), strict=True
+            ):
                 host.starts |= {names[member]: start for member in members}
         self.series += tuple(newcomers)
 

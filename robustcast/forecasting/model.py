@@ -7,18 +7,21 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.forecasting.features import Features, FeatureVersion, reach
 from robustcast.forecasting.fits import Fits, Prediction
-from robustcast.forecasting.history import to_power
-from robustcast.forecasting.intervals import BOUNDS
+from robustcast.forecasting.output import (
+    caveats,
+    forecast_frame,
+    hindcast_frame,
+    notes,
+    shares_frame,
+)
 from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import Asks, from_origins
 from robustcast.forecasting.tasks import run_each
-from robustcast.forecasting.output import caveats, forecast_frame, hindcast_frame, notes, shares_frame
+from robustcast.forecasting.terms import Asks, from_origins
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
 
@@ -54,7 +57,7 @@ class CohortModel:
     def predict(self, panel: Panel, asks: Asks, settings: ModelSettings) -> Prediction:
         version, fits = self.version, self.fits
         if version is None:
-            version = Features.frozen(panel, asks.take(slice(0)), settings).version
+            version = Features.frozen(panel, asks.take(slice(0)), (1.0,), settings).version
             fits = fits.blank(len(version.views), len(version.groups) + 1)
         features = Features(panel, version, settings)
         return Prediction(features, asks, features.designs(asks), fits)
@@ -95,7 +98,9 @@ class Model:
 
     def shares(self, table: Table | Rows, origin: int | None = None) -> pl.DataFrame:
         """Each forecast as a sum, in the user's units: `history`, and a share for each covariate."""
-        return pl.concat(self._each(table, origin, shares_frame)).sort("series", maintain_order=True)
+        return pl.concat(self._each(table, origin, shares_frame)).sort(
+            "series", maintain_order=True
+        )
 
     def explain(self) -> dict[str, Any]:
         """The choices in force in the oldest cohort, ready for JSON."""

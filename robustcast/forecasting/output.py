@@ -36,12 +36,14 @@ def shares_frame(prediction: Prediction) -> pl.DataFrame:
     shares = np.zeros((len(covariates), *point.shape))
     for view, design in enumerate(prediction.designs):
         weights = prediction.fits.weights[:, view * MEMORIES : (view + 1) * MEMORIES]
-        effects, power = prediction.effects(view, weights), design.power
+        effects, power = prediction.effects(view, weights, range(len(covariates))), design.power
         # The way back from the power scale is taken as straight, with its slope at halfway.
         halfway = to_power(point, power) - effects.sum(axis=0) / (2 * weights.sum() or 1)
         shares += effects * np.abs(halfway) ** (1 / power - 1) / power
     named = {f"share_{c.name}": share for c, share in zip(covariates, shares, strict=True)}
-    return _by_series(prediction, {"forecast": point, "history": point - shares.sum(axis=0), **named})
+    return _by_series(
+        prediction, {"forecast": point, "history": point - shares.sum(axis=0), **named}
+    )
 
 
 def caveats(prediction: Prediction) -> list[tuple[str, str]]:
@@ -90,5 +92,7 @@ def _by_series(prediction: Prediction, values: dict[str, Any]) -> pl.DataFrame:
         "time": panel.rhythm.grid.times(asks.targets + panel.start).gather(rows),
         "step": asks.steps[rows],
     }
-    columns = {name: pl.Series(array[rows, series], nan_to_null=True) for name, array in values.items()}
+    columns = {
+        name: pl.Series(array[rows, series], nan_to_null=True) for name, array in values.items()
+    }
     return pl.DataFrame(keys | columns)

@@ -51,7 +51,12 @@ class Panel:
 
     @classmethod
     def cut(
-        cls, rows: "Rows", series: tuple[str, ...], wanted: range, reach: int, settings: ModelSettings
+        cls,
+        rows: "Rows",
+        series: tuple[str, ...],
+        wanted: range,
+        reach: int,
+        settings: ModelSettings,
     ) -> "Panel":
         """Some periods and up to `reach` before them, for these series in this order."""
         table, rhythm = rows.table, Rhythm(rows.table.grid)
@@ -117,15 +122,24 @@ class Rows:
     def part(self, series: tuple[str, ...], start: int, stop: int) -> "Rows":
         """What a task needs: some series' rows in some periods. The summaries stay the whole's."""
         wanted = set(series)
-        codes = np.array([code for code, name in enumerate(self.series) if name in wanted], np.int64)
+        codes = np.array(
+            [code for code, name in enumerate(self.series) if name in wanted], np.int64
+        )
         if len(codes) == len(self.series) and start <= self.first:
             return self
         # Rows are sorted by series and time, so each series' part is one run.
-        low, high = (np.searchsorted(self._keys, _key(codes, edge - self.first)) for edge in (start, stop))
+        low, high = (
+            np.searchsorted(self._keys, _key(codes, edge - self.first)) for edge in (start, stop)
+        )
         lengths = high - low
         kept = np.arange(lengths.sum()) + np.repeat(low - (np.cumsum(lengths) - lengths), lengths)
         part = object.__new__(Rows)
-        part.series, part.starts, part.first, part.end = self.series, self.starts, self.first, self.end
+        part.series, part.starts, part.first, part.end = (
+            self.series,
+            self.starts,
+            self.first,
+            self.end,
+        )
         part.table = replace(self.table, frame=self.table.frame.drop(SERIES, TIME)[kept])
         part.periods, part.codes = self.periods[kept], self.codes[kept]
         return part
@@ -149,7 +163,9 @@ class Rows:
 
     def lateness(self, name: str, settings: ModelSettings) -> int:
         """How much later than the target a past covariate is published."""
-        return max(0, settings.delays.get(name, 0) - settings.delays.get(self.table.columns.target, 0))
+        return max(
+            0, settings.delays.get(name, 0) - settings.delays.get(self.table.columns.target, 0)
+        )
 
 
 def _key(codes: Integers, offsets: Integers | int) -> Integers:

@@ -44,8 +44,6 @@ class Scores:
     """The user's units per unit of `residual`."""
     inputs: Floats
     """(variable, series, period): as the model read them. A category is given by its effect."""
-    effects: Floats
-    """(variable, series, period): each variable's part of the forecast, on `residual`'s scale."""
     planned: Flags
     """A holiday or a declared event."""
     faults: NDArray[np.int8]

@@ -21,31 +21,41 @@ def forward_scores(prediction: Prediction, edges: Integers, gamma: float) -> Sco
     """From one forecast of each period of some blocks."""
     features, asks, fits = prediction.features, prediction.asks, prediction.fits
     panel, design, views = features.panel, prediction.designs[0], len(prediction.designs)
-    actual, point, power = panel.actual[asks.targets], prediction.published(), design.power
+    actual, point = panel.actual[asks.targets], prediction.published()
+    # The monitor's scale stays put when the views change.
+    power = 1.0 if features.version.signed else 0.5
     # A short memory would soon absorb the very break that the monitor is there to find.
     lasting = 1 if fits.coefs.shape[2] > 1 else 0
     shares = fits.weights[:, : views * MEMORIES].reshape(-1, views, MEMORIES).sum(axis=2) + 1e-6
     shares = (shares / shares.sum(axis=1, keepdims=True))[prediction.entries]
     members = prediction.members(CHOSEN)[lasting : views * MEMORIES : MEMORIES]
-    steady = to_power(np.einsum("vrs,rv->rs", members, shares), power)
-    effects = prediction.effects(0, np.tile(np.eye(MEMORIES)[lasting], (len(fits.weights), 1)))
-    inputs = effects.copy()
+    steady = np.einsum("vrs,rv->rs", members, shares)
+    size = np.abs(steady) + (design.scale / 2) ** (1 / design.power)
+    unit = size ** (1 - power) / power
+    inputs = np.empty((len(panel.covariates), *actual.shape))
     for position, covariate in enumerate(panel.covariates):
-        if covariate.labels is None:
-            inputs[position] = covariate.values[asks.targets if covariate.known else asks.latest]
+        inputs[position] = covariate.values[asks.targets if covariate.known else asks.latest]
+    categorical = [
+        i for i, covariate in enumerate(panel.covariates) if covariate.labels is not None
+    ]
+    if categorical:
+        mix = np.tile(np.eye(MEMORIES)[lasting], (len(fits.weights), 1))
+        to_monitor = size ** (1 - design.power) / design.power / np.where(unit > 0, unit, 1)
+        inputs[categorical] = prediction.effects(0, mix, categorical) * to_monitor
     return Scores(
         series=panel.series,
         variables=tuple(covariate.name for covariate in panel.covariates),
-        categorical=tuple(c.name for c in panel.covariates if c.labels is not None),
+        categorical=tuple(panel.covariates[position].name for position in categorical),
         edges=edges,
         actual=actual.T,
         forecast=point.T,
         unanchored=prediction.unanchored().T,
         bounds=prediction.bounds(point).swapaxes(1, 2),
-        residual=np.where(prediction.fallback, np.nan, to_power(actual, power) - steady).T,
-        unit=((np.abs(steady) + design.scale / 2) ** (1 / power - 1) / power).T,
+        residual=np.where(
+            prediction.fallback, np.nan, to_power(actual, power) - to_power(steady, power)
+        ).T,
+        unit=unit.T,
         inputs=inputs.swapaxes(1, 2),
-        effects=effects.swapaxes(1, 2),
         planned=features.calendar.planned[asks.targets].T,
         faults=panel.faults[:, asks.targets].swapaxes(1, 2),
         gamma=np.full(len(edges) - 1, gamma),
@@ -55,7 +65,9 @@ def forward_scores(prediction: Prediction, edges: Integers, gamma: float) -> Sco
 def end_to_end(runs: list[Scores]) -> Scores:
     """Consecutive scores of the same series, as one."""
     arrays = [_cells(scores) | {"gamma": scores.gamma} for scores in runs]
-    joined: dict[str, Any] = {name: np.concatenate([a[name] for a in arrays], -1) for name in arrays[0]}
+    joined: dict[str, Any] = {
+        name: np.concatenate([a[name] for a in arrays], -1) for name in arrays[0]
+    }
     return replace(runs[0], edges=np.unique(np.concatenate([run.edges for run in runs])), **joined)
 
 
@@ -78,11 +90,17 @@ def side_by_side(cohorts: list[Scores], series: tuple[str, ...]) -> Scores:
 def in_batches(scores: Scores) -> Iterator[Scores]:
     """The same scores in pieces that are small enough to store."""
     blocks = len(scores.gamma)
-    count = min(blocks, 1 + sum(array.size for array in _cells(scores).values()) // _VALUES_PER_BATCH)
+    count = min(
+        blocks, 1 + sum(array.size for array in _cells(scores).values()) // _VALUES_PER_BATCH
+    )
     for first, stop in pairwise(np.linspace(0, blocks, count + 1).astype(int)):
         periods = slice(*(scores.edges[[first, stop]] - scores.edges[0]))
-        cells: dict[str, Any] = {name: array[..., periods] for name, array in _cells(scores).items()}
-        yield replace(scores, edges=scores.edges[first : stop + 1], gamma=scores.gamma[first:stop], **cells)
+        cells: dict[str, Any] = {
+            name: array[..., periods] for name, array in _cells(scores).items()
+        }
+        yield replace(
+            scores, edges=scores.edges[first : stop + 1], gamma=scores.gamma[first:stop], **cells
+        )
 
 
 def _cells(scores: Scores) -> dict[str, NDArray[Any]]:

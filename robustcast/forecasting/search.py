@@ -9,24 +9,31 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from robustcast.core.anchor import anchor_fit
-from robustcast.core.arrays import Floats, Integers
+from robustcast.core.arrays import Floats
 from robustcast.core.rolling import LEVELS, ROWS, RollingAnchor
-from robustcast.forecasting.features import Design, FeatureVersion
 from robustcast.forecasting.candidates import apply
+from robustcast.forecasting.features import Design, FeatureVersion
 from robustcast.forecasting.sampling import Lesson
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.terms import Group
-from robustcast.forecasting.knobs import K
 
 BLOCKS_KEPT = 365
 _MOST_DROPPABLE = 8
-_MOST_SERIES = 400
+_MOST_SERIES = 250
 
 GAMMA, OWN_PAST, COVARIATES, FIRST_VARIABLE = 0, 1, 2, 3
 # The first option is the default, which another must clearly beat.
 _GAMMAS = (1.0, 0.0, 0.3, 3.0, 10.0, 100.0)
 _FACTORS = (1.0, 0.1, 10.0, 100.0)
 _KEEP_OR_DROP = (1.0, 1e9)
+_MARGIN = 0.005
+_RIDGES = {
+    Group.HISTORY: 3.0,
+    Group.CALENDAR: 10.0,
+    Group.LINEAR: 1.0,
+    Group.CURVED: 30.0,
+    Group.PAST: 3.0,
+}
 
 
 @dataclass
@@ -57,10 +64,10 @@ class Search:
     def penalties(self, version: FeatureVersion, answers: list[int] | None = None) -> Floats:
         """The ridge of each column, as a number of observations."""
         chosen = [o[a] for o, a in zip(self.options, answers or self.answers, strict=True)]
-        penalties = np.array(K.pen)[version.groups]
+        penalties = np.array([_RIDGES[group] for group in Group])[version.groups]
         # Many past covariates share one budget: most of them will be noise.
         past = version.groups == Group.PAST
-        penalties[past] *= max(1, past.sum()) 
+        penalties[past] *= max(1, past.sum())
         penalties *= np.where(version.variables < 0, chosen[OWN_PAST], chosen[COVARIATES])
         for variable, factor in enumerate(chosen[FIRST_VARIABLE:]):
             penalties[version.variables == variable] *= factor
@@ -81,7 +88,12 @@ class Search:
         return coefs
 
     def next_round(
-        self, start: int, horizon: int, state: RollingAnchor, version: FeatureVersion, quantile: float
+        self,
+        start: int,
+        horizon: int,
+        state: RollingAnchor,
+        version: FeatureVersion,
+        quantile: float,
     ) -> None:
         self.choose(quantile)
         self.rounds.append((start, self.challengers(state, version)))
@@ -95,12 +107,15 @@ class Search:
         """Record each option's risk in each block, over the rows whose origin it was ready for."""
         starts, coefs = zip(*self.rounds, strict=True)
         ready = np.searchsorted(starts, lesson.asks.origins + panel_start, side="right") - 1
-        design, actual = design.take(slice(None), slice(_MOST_SERIES)), actual[:, :_MOST_SERIES]
-        fitted = design.restore(apply(design.columns, np.array(coefs)[:, None], np.maximum(ready, 0)))
+        if actual.shape[1] > _MOST_SERIES:
+            design, actual = design.take(slice(None), slice(_MOST_SERIES)), actual[:, :_MOST_SERIES]
+        fitted = design.restore(apply(design, np.array(coefs)[:, None], np.maximum(ready, 0)))
         weights = np.isfinite(actual) * (lesson.weights * (ready >= 0))[:, None]
         squares = (np.where(weights > 0, fitted - actual, 0) ** 2 * weights).sum(axis=2).T
         totals = np.add.reduceat(weights.sum(axis=1), lesson.offsets[:-1])
-        losses = np.add.reduceat(squares, lesson.offsets[:-1])[totals > 0] / totals[totals > 0, None]
+        losses = (
+            np.add.reduceat(squares, lesson.offsets[:-1])[totals > 0] / totals[totals > 0, None]
+        )
         self.losses = np.vstack([self.losses, losses])[-BLOCKS_KEPT:]
         self.scored += len(losses)
 
@@ -111,17 +126,25 @@ class Search:
             return "No block has been scored yet.", ()
         tails = tail_risk(losses, settings.quantile)
         points = zip(self.options[GAMMA], losses.mean(axis=0).tolist(), tails.tolist(), strict=True)
-        curve = tuple({"gamma": gamma, "mean": mean, name: tail} for gamma, mean, tail in sorted(points))
+        curve = tuple(
+            {"gamma": gamma, "mean": mean, name: tail} for gamma, mean, tail in sorted(points)
+        )
         span = f"over the last {len(losses)} blocks"
         if settings.gamma is not None:
             return "It is fixed in the settings.", curve
         if self.gamma == 1:
-            return f"No other gamma had clearly lower forward risk than least squares {span}.", curve
+            return (
+                f"No other gamma had clearly lower forward risk than least squares {span}.",
+                curve,
+            )
         change = tails[self.answers[GAMMA]] / tails[0] - 1
-        return f"Its forward risk was clearly lower {span}: {name} is {change:+.1%} against gamma = 1.", curve
+        return (
+            f"Its forward risk was clearly lower {span}: {name} is {change:+.1%} against gamma = 1.",
+            curve,
+        )
 
     def choose(self, quantile: float) -> None:
-        if len(self.losses) < 8 or not K.search:
+        if len(self.losses) < 8:
             return
         for question in range(len(self.options)):
             losses = self.of(question)
@@ -129,7 +152,7 @@ class Search:
             # Options that are far apart differ by chance too, so each is charged its own noise.
             roots = np.sqrt(losses)
             noise = 2 * (roots - roots[:, :1]).std(axis=0) / roots[:, 0].mean() / len(losses) ** 0.5
-            self.answers[question] = int((risk + K.nz * noise + K.margin * (noise > 0)).argmin())
+            self.answers[question] = int((risk + noise + _MARGIN * (noise > 0)).argmin())
 
     def of(self, question: int) -> Floats:
         """(block, option) risk for one question."""
@@ -137,7 +160,9 @@ class Search:
         return self.losses[:, first : first + len(self.options[question])] + 1e-300
 
     def _each(self) -> list[tuple[int, int]]:
-        return [(q, option) for q, options in enumerate(self.options) for option in range(len(options))]
+        return [
+            (q, option) for q, options in enumerate(self.options) for option in range(len(options))
+        ]
 
 
 def tail_risk(losses: Floats, quantile: float) -> Floats:

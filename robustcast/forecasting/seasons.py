@@ -7,57 +7,70 @@ from robustcast.forecasting.calendar import Calendar
 from robustcast.forecasting.filters import filled, profile, trailing_mean
 from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.terms import Asks
-from robustcast.forecasting.knobs import K
 
 DAYS_READ = 21
 SEASONS_READ = 10
 
 
 class Seasons:
+    """Half-lives here count comparable periods: days, or seasons."""
+
     def __init__(self, panel: Panel, calendar: Calendar) -> None:
-        self.rhythm, self.day_off = panel.rhythm, calendar.day_off
-        self.alike = np.zeros(panel.actual.shape, bool)
-        self.season_before = self.rhythm.seasons_before(panel.periods)
-        self.day_before = self.rhythm.days_before(panel.periods, 1)
-        self.periods = panel.periods
+        self.rhythm, self.calendar, self.periods = panel.rhythm, calendar, panel.periods
+        self._working = np.zeros(panel.actual.shape, bool)
+        self._season_before = self.rhythm.seasons_before(panel.periods)
+        self._day_before = self.rhythm.days_before(panel.periods, 1)
         positions = np.arange(len(panel.periods))
         self.each = Asks(positions, positions, 1)
         """Every period, from itself."""
 
     def by_day_type(self, values: Floats, asks: Asks, half_life: float) -> Floats:
         """The same time on recent days of the same type."""
-        where = self.day_before, asks.targets, asks.origins
-        return profile(values, self.day_off, *where, half_life, DAYS_READ)
+        off = self.calendar.day_off
+        return profile(values, off, off, self._day_before, asks, half_life, DAYS_READ)
+
+    def working_and_off(self, values: Floats, asks: Asks) -> tuple[Floats, Floats]:
+        """The same time on recent working days and on recent days off, whichever this one is."""
+        working, off = (
+            profile(values, self.calendar.day_off, wanted, self._day_before, asks, 10, DAYS_READ)
+            for wanted in (self._working, ~self._working)
+        )
+        return working, off
 
     def by_day(self, values: Floats, asks: Asks, half_life: float, days: int) -> Floats:
         """The same time on recent days of any type."""
-        where = self.day_before, asks.targets, asks.origins
-        return profile(values, self.alike, *where, half_life, days)
+        return profile(
+            values, self._working, self._working, self._day_before, asks, half_life, days
+        )
 
     def by_season(
-        self, values: Floats, asks: Asks, half_life: float, seasons: int = SEASONS_READ
+        self,
+        values: Floats,
+        asks: Asks,
+        half_life: float,
+        seasons: int = SEASONS_READ,
+        shift: int = 0,
     ) -> Floats:
         """The same point of recent weeks, or of recent years for slower data."""
-        where = self.season_before, asks.targets, asks.origins
-        return profile(values, self.day_off, *where, half_life, seasons)
+        off = self.calendar.day_off
+        return profile(values, off, off, self._season_before, asks, half_life, seasons, shift)
 
     def level(self, values: Floats) -> Floats:
         return trailing_mean(values, self.rhythm.per_season)
 
     def usual(self, values: Floats, asks: Asks) -> Floats:
         if self.rhythm.has_weekdays:
-            by_type = self.by_day_type(values, asks, K.type_hl)
-            by_weekday = self.by_season(values, asks, K.week_hl)
+            by_type, by_weekday = self.by_day_type(values, asks, 7), self.by_season(values, asks, 4)
             return (filled(by_type, by_weekday) + filled(by_weekday, by_type)) / 2
+        # Over years the level moves far, so the season is taken as a departure from it.
         level = self.level(values)
         if self.rhythm.per_season == 1:
             return level[asks.latest]
-        return level[asks.latest] + filled(self.by_season(values - level, asks, K.year_hl), 0)
+        return level[asks.latest] + filled(self.by_season(values - level, asks, 3), 0)
 
     def years_before(self) -> tuple[Integers, Integers]:
         """The positions of the same weekday and of the same date, a year earlier."""
-        days = self.rhythm.grid.local(self.periods).astype("datetime64[D]")
-        months = days.astype("datetime64[M]")
+        months = self.rhythm.grid.local(self.periods).astype("datetime64[M]")
         lengths = months.astype("datetime64[D]") - (months - 12).astype("datetime64[D]")
         same_date = self.rhythm.days_before(self.periods, lengths.astype(np.int64))
         return self.rhythm.days_before(self.periods, 364), same_date

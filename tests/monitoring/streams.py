@@ -53,7 +53,6 @@ class Stream:
             residual=self.error.copy(),
             unit=np.ones_like(forecast),
             inputs=self.inputs,
-            effects=self.inputs / 2,
             planned=self.planned,
             faults=self.faults,
             gamma=np.full(len(self.edges) - 1, 2.0),

@@ -55,7 +55,6 @@ def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
             residual=residual[cut],
             unit=np.ones_like(forecast),
             inputs=inputs[cut],
-            effects=inputs[cut],
             planned=np.zeros(forecast.shape, bool),
             faults=np.zeros((3, *forecast.shape), np.int8),
             gamma=np.full(end_day - first_day, 2.0),
