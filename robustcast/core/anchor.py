@@ -10,7 +10,8 @@ is free. Where columns are collinear, the smallest coefficients that fit are ret
 """
 
 from dataclasses import dataclass
-from math import inf, sqrt
+from math import inf
+from numbers import Real
 from statistics import NormalDist
 
 import numpy as np
@@ -145,14 +146,9 @@ def gamma_for_quantile(quantile: float) -> float:
 
     It is the quantile of chi-squared with one degree of freedom: 0.95 gives 3.84.
     """
-    if not 0 <= quantile <= 1:
+    if not (isinstance(quantile, Real) and 0 <= quantile <= 1):
         raise InputError(f"A quantile lies between 0 and 1, such as 0.9; got {quantile}.")
     return inf if quantile == 1 else NormalDist().inv_cdf((1 - quantile) / 2) ** 2
-
-
-def quantile_for_gamma(gamma: float) -> float:
-    """The inverse of `gamma_for_quantile`: least squares guards the 68% quantile."""
-    return 2 * NormalDist().cdf(sqrt(checked_gammas([gamma])[0])) - 1
 
 
 def checked_gammas(gammas: ArrayLike) -> Floats:

@@ -167,7 +167,10 @@ class GroupedMoments:
 
 def checked_weights(weights: ArrayLike, n_rows: int) -> Floats:
     """One finite weight, zero or more, for each row."""
-    checked = np.asarray(weights, dtype=np.float64)
+    try:
+        checked = np.asarray(weights, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError("Weights must be numbers. Give one for each row.") from None
     if checked.shape != (n_rows,):
         raise InputError(f"Give one weight for each of {n_rows} rows, not shape {checked.shape}.")
     usable = np.isfinite(checked) & (checked >= 0)

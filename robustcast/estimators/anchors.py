@@ -4,16 +4,23 @@ A vector is labels. A matrix of numbers is numeric. In a data frame, or a dict o
 float column is numeric and every other column is labels.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.anchor_projection import Anchors, find_cells
+from robustcast.core.anchor_projection import Anchors
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
+from robustcast.estimators.columns import (
+    as_array,
+    find_levels,
+    is_categorical,
+    named_columns,
+    require_finite,
+)
 
 
 @dataclass
@@ -42,9 +49,9 @@ class AnchorCoder:
                 f"{self.numeric}; this has {list(labels)} and {list(numbers)}. Pass the same ones."
             )
         codes = [_encode(name, labels[name], known) for name, known in self.levels.items()]
+        finite = [require_finite(_called(name), numbers[name]) for name in self.numeric]
         return Anchors(
-            _side_by_side(codes, n_rows, np.int64),
-            _side_by_side([_finite(n, numbers[n]) for n in self.numeric], n_rows, np.float64),
+            _side_by_side(codes, n_rows, np.int64), _side_by_side(finite, n_rows, np.float64)
         )
 
     def adopt(self, other: "AnchorCoder", cells: Integers) -> Integers:
@@ -64,24 +71,14 @@ class AnchorCoder:
         return [row[0] for row in rows] if len(names) == 1 else rows
 
 
-def is_missing(label: Any) -> bool:
-    # NaN and NaT differ from themselves, and pandas' NA answers with neither True nor False.
-    same = label == label
-    return label is None or not (same is True or same is np.True_)
-
-
 def _split_columns(anchor: Any) -> tuple[dict[Hashable, NDArray[Any]], dict[Hashable, Floats]]:
     if anchor is None:
         return {}, {}
     if isinstance(anchor, str):
         raise InputError(f"Pass the anchor's values, such as frame[{anchor!r}], not its name.")
-    if isinstance(anchor, Mapping) or hasattr(anchor, "columns"):
-        columns = {name: anchor[name] for name in getattr(anchor, "columns", anchor)}
-    else:
-        # NumPy would turn a NaN or a number into text if the list also held text.
-        array = np.asarray(anchor)
-        if array.dtype.kind == "U" and isinstance(anchor, list | tuple):
-            array = np.asarray(anchor, dtype=object)
+    columns = named_columns(anchor)
+    if columns is None:
+        array = as_array(anchor)
         if array.ndim != 2:
             return {"anchor": array}, {}
         if array.dtype.kind in "biuf":
@@ -89,10 +86,8 @@ def _split_columns(anchor: Any) -> tuple[dict[Hashable, NDArray[Any]], dict[Hash
         columns = {position: column.tolist() for position, column in enumerate(array.T)}
     labels, numbers = {}, {}
     for name, column in columns.items():
-        values = np.asarray(column)
-        if values.dtype.kind == "U" and isinstance(column, list):
-            values = np.asarray(column, dtype=object)
-        if values.dtype.kind == "f" and str(getattr(column, "dtype", "")) != "category":
+        values = as_array(column)
+        if values.dtype.kind == "f" and not is_categorical(column):
             numbers[name] = values
         else:
             labels[name] = values
@@ -100,47 +95,13 @@ def _split_columns(anchor: Any) -> tuple[dict[Hashable, NDArray[Any]], dict[Hash
 
 
 def _encode(name: Hashable, values: NDArray[Any], known: dict[Any, int]) -> Integers:
-    if values.dtype.kind not in "biufmM":
-        listed = values.tolist()
-        labels = dict.fromkeys(listed)
-        if any(map(is_missing, labels)):
-            raise _missing(name, [is_missing(label) for label in listed].index(True))
-        for label in labels:
-            known.setdefault(label, len(known))
-        return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
-    if values.dtype.kind in "fmM":
-        _finite(name, values)
-    if values.dtype.name.endswith("[ns]"):
-        # Only down to microseconds do times become Python's own, which make natural keys.
-        values = values.astype(values.dtype.name.replace("[ns]", "[us]"))
-    distinct, position = _sorted_levels(values)
-    codes = [known.setdefault(label, len(known)) for label in distinct.tolist()]
+    levels, position = find_levels(_called(name), values)
+    codes = [known.setdefault(label, len(known)) for label in levels]
     return position if codes == list(range(len(codes))) else np.array(codes)[position]
 
 
-def _sorted_levels(values: NDArray[Any]) -> tuple[NDArray[Any], Integers]:
-    """The distinct values and each row's place among them; by counting, if they lie close."""
-    if values.dtype.kind in "imM":
-        whole = values.astype(np.int64)
-        low = int(whole.min())
-        if int(whole.max()) - low < len(values):
-            whole -= low
-            offsets, position = find_cells(whole[:, None])
-            return (offsets[:, 0] + low).astype(values.dtype), position
-    distinct = np.unique(values)
-    return distinct, np.searchsorted(distinct, values)
-
-
-def _finite(name: Hashable, values: Floats) -> Floats:
-    finite = np.isfinite(values)
-    if not finite.all():
-        raise _missing(name, int(finite.argmin()))
-    return values
-
-
-def _missing(name: Hashable, row: int) -> InputError:
-    which = "The anchor" if name == "anchor" else f"Anchor column {name!r}"
-    return InputError(f"{which} is missing or infinite in row {row}. Drop or fill such rows.")
+def _called(name: Hashable) -> str:
+    return "The anchor" if name == "anchor" else f"Anchor column {name!r}"
 
 
 def _side_by_side(columns: list[NDArray[Any]], n_rows: int, dtype: type) -> NDArray[Any]:

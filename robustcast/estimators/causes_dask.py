@@ -13,6 +13,7 @@ from robustcast.core.anchor_projection import find_cells
 from robustcast.core.arrays import Integers
 from robustcast.core.errors import InputError
 from robustcast.core.icp.from_moments import icp_from_moments
+from robustcast.core.icp.noise import ample_block_length
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.settings import MOMENT_TESTS, ICPSettings
 from robustcast.core.icp.terms import Terms
@@ -63,7 +64,8 @@ def icp_from_partitions(
     for part in census:
         earlier[part.number] = {label: totals[label] for label in part.counts}
         totals.update(part.counts)
-    length = (settings.block_length or _block_length(totals)) if test == "block" else None
+    ample = ample_block_length(np.array(list(totals.values())))
+    length = (settings.block_length or ample) if test == "block" else None
     pieces = {label: max(round(n / length), 1) if length else 1 for label, n in totals.items()}
     if sum(pieces.values()) > _MOST_BLOCKS:
         raise InputError(
@@ -96,13 +98,6 @@ def _count(number: int, y: Any, env: Any) -> list[_Census]:
     labels, codes = _environments(env)
     counts = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
     return [_Census(number, counts, set(np.unique(np.asarray(y))[:3].tolist()))]
-
-
-def _block_length(totals: Counter[Any]) -> int:
-    """Fifty blocks to an environment and ten to the smallest, unless that makes very many."""
-    rows = totals.total()
-    mean = rows // len(totals)
-    return max(min(mean // 50, min(totals.values()) // 10), min(rows // 1000, mean // 10), 1)
 
 
 def _cut(

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,14 @@ from numpy.typing import NDArray
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.core.icp.terms import Terms
-from robustcast.estimators.anchors import is_missing
+from robustcast.estimators.columns import (
+    as_array,
+    find_levels,
+    is_categorical,
+    missing,
+    named_columns,
+    require_finite,
+)
 
 MOST_LEVELS = 100
 Cuts = Literal["median"] | Sequence[float]
@@ -28,17 +36,15 @@ class Design:
 
 def read_design(X: Any, y: Any) -> Design:
     target, notes = _read_target(y)
-    if isinstance(X, Mapping) or hasattr(X, "columns"):
-        names = list(getattr(X, "columns", X))
-        if len(set(names)) < len(names):
-            repeated = next(name for name in names if names.count(name) > 1)
-            raise InputError(f"Two columns are called {repeated!r}. Rename one.")
-        parts = [_read_column(name, X[name]) for name in names]
+    if (columns := named_columns(X)) is not None:
+        parts = [_read_column(name, column) for name, column in columns.items()]
         labels = tuple(label for part_labels, _ in parts for label in part_labels)
         if len(set(labels)) < len(labels):
             raise InputError("A column is named like a factor's level (name=level). Rename it.")
         edges = np.cumsum([0, *(len(part_labels) for part_labels, _ in parts)]).tolist()
-        terms = Terms(tuple(names), tuple(tuple(range(*span)) for span in pairwise(edges)), labels)
+        terms = Terms(
+            tuple(columns), tuple(tuple(range(*span)) for span in pairwise(edges)), labels
+        )
         blocks = [block for _, block in parts]
     else:
         try:
@@ -59,7 +65,7 @@ def read_design(X: Any, y: Any) -> Design:
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0].tolist()
         last = column == len(terms.labels)
-        raise _missing("The target" if last else f"Column {terms.labels[column]!r}", row)
+        raise missing("The target" if last else f"Column {terms.labels[column]!r}", row)
     return Design(values, terms, notes)
 
 
@@ -67,11 +73,13 @@ def arrange_terms(
     terms: Terms, always: Iterable[Hashable], groups: Mapping[Hashable, Iterable[Hashable]]
 ) -> Terms:
     """Take variables out of the search, and join others under a group's name."""
+    if not isinstance(groups, Mapping):
+        raise InputError("Give `groups` as a dict of names, such as {'age': ['age1', 'age2']}.")
     free = dict(zip(terms.names, terms.columns, strict=True))
 
     def take(names: Iterable[Hashable]) -> tuple[int, ...]:
         taken: list[int] = []
-        for name in [names] if isinstance(names, str | int) else names:
+        for name in [names] if isinstance(names, str | Integral) else names:
             if name not in free:
                 problem = "is named twice" if name in terms.names else "is not a column of X"
                 raise InputError(f"{name!r} {problem}. Check `always` and `groups`.")
@@ -92,8 +100,8 @@ def read_environments(env: Any, n_rows: int, cuts: Cuts | None) -> tuple[Integer
     """Each row's code, and notes. With several columns, each combination is an environment."""
     if env is None or isinstance(env, str):
         raise InputError("Give `env` as one label for each row, such as frame['site'].")
-    if hasattr(env, "columns"):
-        columns = [_vector(env[name]) for name in env.columns]
+    if (named := named_columns(env)) is not None:
+        columns = [_vector(column) for column in named.values()]
     else:
         labels = _vector(env)
         columns = list(labels.T) if labels.ndim == 2 else [np.atleast_1d(labels)]
@@ -119,14 +127,14 @@ def read_environments(env: Any, n_rows: int, cuts: Cuts | None) -> tuple[Integer
 
 def _split(numbers: NDArray[Any], cuts: Cuts) -> tuple[Integers, tuple[str, ...]]:
     """A value equal to a cut goes above it."""
-    _check_finite("The environment", numbers)
-    if isinstance(cuts, str):
-        if cuts != "median":
-            raise InputError(f"Cuts are numbers or 'median', not {cuts!r}.")
+    require_finite("The environment", numbers)
+    if isinstance(cuts, str) and cuts == "median":
         # If half the rows share the lowest value, nothing is below the median.
         above = numbers[numbers > numbers.min()]
         cuts = [max(np.median(numbers), above.min() if len(above) else -np.inf)]
-    edges = np.unique(np.asarray(cuts, dtype=np.float64))
+    edges = np.unique(as_array(cuts))
+    if edges.dtype.kind not in "iuf":
+        raise InputError(f"Cuts are numbers or 'median', not {cuts!r}.")
     codes = np.searchsorted(edges, numbers, side="right")
     counts = np.bincount(codes, minlength=len(edges) + 1)
     where = ", ".join(f"{edge:g}" for edge in edges)
@@ -146,7 +154,7 @@ def _read_target(y: Any) -> tuple[Floats, tuple[str, ...]]:
     if values.ndim != 1 or not len(values):
         raise InputError(f"The target has shape {values.shape}. Give one value for each row.")
     if values.dtype.kind in "biuf":
-        _check_finite("The target", values)
+        require_finite("The target", values)
         levels = sorted({values.min().item(), values.max().item()})
         if ((values != levels[0]) & (values != levels[-1])).any():
             return values.astype(np.float64, copy=False), ()
@@ -166,7 +174,7 @@ def _read_target(y: Any) -> tuple[Floats, tuple[str, ...]]:
 
 def _read_column(name: Hashable, column: Any) -> tuple[list[Hashable], NDArray[Any]]:
     values = _vector(column)
-    if values.dtype.kind in "biuf" and str(getattr(column, "dtype", "")) != "category":
+    if values.dtype.kind in "biuf" and not is_categorical(column):
         return [name], values.astype(np.float64, copy=False)
     if values.dtype.kind in "mM":
         raise InputError(f"Column {name!r} holds times. Leave it out, or turn it into numbers.")
@@ -181,12 +189,8 @@ def _read_column(name: Hashable, column: Any) -> tuple[list[Hashable], NDArray[A
 
 
 def _vector(values: Any) -> NDArray[Any]:
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.tolist()
-    array = np.asarray(values)
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        # NumPy would turn a NaN among text into text.
-        return np.asarray(values, dtype=object)
+    """Objects that are all numbers become floats."""
+    array = as_array(values)
     if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
         try:
             return array.astype(np.float64)
@@ -196,31 +200,14 @@ def _vector(values: Any) -> NDArray[Any]:
 
 
 def _levels(what: str, values: NDArray[Any]) -> tuple[list[Any], Integers]:
-    """The distinct values in order, and each row's position among them."""
-    if values.dtype.kind != "O":
-        if values.dtype.kind in "fmM":
-            _check_finite(what, values)
-        # Labels usually come in runs, and one from each run is enough.
-        distinct = np.unique(values[np.append(True, values[1:] != values[:-1])])
-        return distinct.tolist(), np.searchsorted(distinct, values)
-    listed = values.tolist()
-    levels = sorted(set(listed), key=str)
-    if any(map(is_missing, levels)):
-        raise _missing(what, next(row for row, label in enumerate(listed) if is_missing(label)))
-    position = {level: code for code, level in enumerate(levels)}
-    return levels, np.array([position[label] for label in listed], dtype=np.int64)
-
-
-def _check_finite(what: str, values: NDArray[Any]) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        raise _missing(what, int(finite.argmin()))
+    """Text is sorted too, so that the order of the rows does not choose a factor's base level."""
+    levels, codes = find_levels(what, values)
+    if not any(isinstance(level, str) for level in levels):
+        return levels, codes
+    order = sorted(range(len(levels)), key=lambda code: str(levels[code]))
+    return [levels[code] for code in order], np.argsort(order)[codes]
 
 
 def _check_length(what: str, length: int, n_rows: int) -> None:
     if length != n_rows:
         raise InputError(f"{what} has {length:,} rows but the target has {n_rows:,}. Align them.")
-
-
-def _missing(what: str, row: int) -> InputError:
-    return InputError(f"{what} is missing or infinite in row {row}. Drop or fill such rows.")

@@ -15,8 +15,8 @@ from robustcast.core.anchor_stream import AnchorStream
 from robustcast.core.anchor_summary import Penalty
 from robustcast.core.errors import InputError
 from robustcast.core.moments import checked_weights
-from robustcast.estimators.anchors import is_missing
 from robustcast.estimators.base import LARGEST, check_finite
+from robustcast.estimators.columns import is_missing
 
 _ONE_LABEL = "Give one label for each row. For numeric anchors, use AnchorRegression.partial_fit."
 _BUFFER_BYTES = 1 << 15

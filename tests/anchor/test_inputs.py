@@ -196,3 +196,36 @@ def test_memory_stays_in_proportion_to_the_input(n, p, alpha, share):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < share * X.nbytes
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda days: days.dt.date,
+        lambda days: days.dt.tz_localize("Europe/Paris"),
+        lambda days: days.dt.to_period("D"),
+        lambda days: days.dt.day.astype(object),
+        lambda days: pl.Series(days.dt.day.to_numpy()).cast(pl.Decimal(5, 0)),
+    ],
+)
+def test_forward_folds_follow_time_when_the_newest_rows_come_first(spell):
+    day = np.arange(900)[::-1] // 30
+    days = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"))
+    model = AnchorRegressionCV(folds="forward")
+    expected = model.fit(X, y, day).risks_
+    assert_allclose(model.fit(X, y, spell(days)).risks_, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: AnchorRegression().fit(X, y, np.ma.masked_equal(level, 1)), "anchor is missing"),
+        (lambda: AnchorRegression().fit(X, y, pl.LazyFrame({"a": level})), "collect"),
+        (lambda: AnchorRegression().fit(X, y, pd.DataFrame(X[:, :2], columns=[0, 0])), "Two col"),
+        (lambda: AnchorRegression().fit(X, y, level, ["heavy"] * 900), "must be numbers"),
+        (lambda: AnchorRegressionCV(quantile="high").fit(X, y, level), "between 0 and 1"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

@@ -12,7 +12,6 @@ from robustcast.core.anchor import (
     anchor_path,
     gamma_for_quantile,
     mean_squared_error,
-    quantile_for_gamma,
 )
 from robustcast.core.moments import GroupedMoments
 from robustcast.estimators.linear import AnchorRegression
@@ -186,7 +185,6 @@ def test_a_risk_quantile_is_the_worst_case_risk_at_its_gamma():
     for quantile in (0.5, 0.9, 0.95):
         gamma = gamma_for_quantile(quantile)
         assert gamma == pytest.approx(chi2.ppf(quantile, 1))
-        assert quantile_for_gamma(gamma) == pytest.approx(quantile)
         worst = model.worst_case_risk(X, y, level, gamma)
         assert np.quantile(risks, quantile) == pytest.approx(worst, rel=0.06)
 

@@ -71,6 +71,8 @@ def test_files_as_people_save_them(run, frame):
     clean = pytest.approx(p_values(run(frame, "--json")))
     assert p_values(run(frame, "--json", index=True)) == clean
     assert p_values(run(frame.set_axis(np.arange(900) ** 2), "--json", index=True)) == clean
+    added_to = frame.set_axis([*range(700), *range(90_000, 10_000, -400)])
+    assert p_values(run(added_to, "--json", index=True)) == clean
     assert p_values(run(frame, "--json", sep=";", decimal=",", encoding="utf-8-sig")) == clean
     dated = frame.assign(
         day=pd.date_range("2020", periods=900), row=np.arange(900) % 300, none=None

@@ -50,6 +50,28 @@ def test_each_test_holds_its_level_under_its_own_assumptions(test, noise):
     assert covered >= least_coverage(200)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "noise"),
+    [
+        ([50] * 12, "AR(1) 0.8"),
+        ([24] * 15, "AR(1) 0.8"),
+        ([12] * 30, "AR(1) 0.8"),
+        ([7] * 40, "AR(1) 0.8"),
+        ([12] * 20, "t(5)"),
+        ([1000, 60], "AR(1) 0.8"),
+    ],
+)
+def test_the_default_holds_its_level_in_short_environments(sizes, noise):
+    rng, env = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    wrong = 0
+    for _ in range(100):
+        x = autoregressive(rng.normal(size=(len(env), 2)), 0.8) + (env == 1)[:, None]
+        found = icp(x, x.sum(axis=1) + draw_noise(rng, noise, len(env)), env)
+        assert found.status != "too_little_data"
+        wrong += (0, 1) not in found.accepted_sets
+    assert wrong <= 8
+
+
 def test_a_precise_effect_of_the_target_does_not_hide_dependent_noise():
     def draw(rng):
         x, y, env = two_causes(rng, 300, 3, 3, "AR(1) 0.8")

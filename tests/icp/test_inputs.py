@@ -167,6 +167,21 @@ def test_blocks_too_short_for_the_noise_are_pointed_out():
     assert not icp(*data).notes
 
 
+def test_a_dict_of_environments_and_a_numpy_position_are_understood():
+    x, y, env = sample()
+    found = icp(x, y, {"site": env}, always=np.int64(0))
+    assert found.set_p_values == icp(x, y, env, always=[0]).set_p_values
+
+
+@pytest.mark.parametrize("small", [8, 30])
+def test_a_small_environment_is_compared_without_cutting_a_large_one_into_rows(small):
+    rng = np.random.default_rng(0)
+    env = np.repeat([0, 1], [50_000, small])
+    x = rng.normal(size=(len(env), 2)) + 6 * env[:, None]
+    found = icp(x, x[:, 0] + rng.normal(size=len(env)), env)
+    assert (found.block_length, found.causes) == (10, [0])
+
+
 def spoilt(values, value):
     copy = np.array(values, dtype=object if value is None else float)
     copy[5] = value
@@ -190,6 +205,12 @@ def spoilt(values, value):
         (lambda x, y, e: icp(x, y * 0, e), "constant"),
         (lambda x, y, e: icp(x, e.astype(str), e), "exactly two values"),
         (lambda x, y, e: icp(x, y, e, alpha=5), "between 0 and 1"),
+        (lambda x, y, e: icp(x, y, e, "chow"), "alpha is 'chow'"),
+        (lambda x, y, e: icp(x, y, e, cuts=["low"]), "Cuts are numbers"),
+        (lambda x, y, e: icp(x, y, e, cuts="mean"), "Cuts are numbers"),
+        (lambda x, y, e: icp(x, y, e, groups=[[0, 1]]), "as a dict"),
+        (lambda x, y, e: icp(pl.DataFrame(x).lazy(), y, e), "collect"),
+        (lambda x, y, e: icp(x, y, [e, e[1:]]), "differ in length"),
         (lambda x, y, e: icp(x, y, e, test="exact"), "no test 'exact'"),
         (lambda x, y, e: icp(x, y, e, test="likelihood-ratio"), "two values"),
         (lambda x, y, e: icp(x, y, e, always=["a"]), "not a column"),

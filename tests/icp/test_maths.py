@@ -6,7 +6,7 @@ from scipy import optimize, special, stats
 from sklearn.linear_model import Lasso
 
 from benchmarks.icp_designs import Setting, two_causes
-from robustcast.core.icp.fits import fit_sets
+from robustcast.core.icp.fits import fit_sets, leave_one_out
 from robustcast.core.icp.from_moments import icp_from_moments
 from robustcast.core.icp.gaussian import smallest_f_tail
 from robustcast.core.icp.rows import standardised
@@ -84,6 +84,16 @@ def test_rank_tests_equal_scipy(data, tied):
             assert ranks[members] == pytest.approx(min(1, 6 * min(each)))
 
 
+def test_leaving_out_a_group_equals_summarising_the_others(data):
+    x, _, env = data
+    rows, group = np.column_stack([x + 1e6 * env[:, None], env == 0]), np.arange(360) // 120
+    for left, rest in enumerate(leave_one_out(GroupedMoments.from_rows(rows, group))):
+        expected = Moments.from_rows(rows[group != left])
+        assert rest.count == 240
+        assert rest.mean == pytest.approx(expected.mean, abs=1e-9)
+        assert rest.scatter == pytest.approx(expected.scatter, rel=1e-9, abs=0)
+
+
 def test_block_test_equals_a_jackknife_on_the_rows(data):
     x, y, env = data
     block = np.arange(360) // 10
@@ -93,15 +103,26 @@ def test_block_test_equals_a_jackknife_on_the_rows(data):
     x, y, env, block = x[:240], y[:240], env[:240], block[:240]
     for members, p_value in found.items():
         design = with_ones(x, members)
-        size, slopes, spreads = design.shape[1], [], []
+        size, slopes, own, pulls = design.shape[1], [], [], []
         for code in (0, 1):
             slopes.append(solve(design[env == code], y[env == code]))
+            inside = design[env == code]
             subsets = [(env == code) & (block != left) for left in set(block[env == code])]
             moves = np.array([solve(design[rows], y[rows]) - slopes[-1] for rows in subsets])
-            spreads.append(moves.T @ moves * 11 / 12)
+            own.append(moves.T @ moves * 11 / 12)
+            # The same moves as sums of residuals, and of their products with the centred columns.
+            centred = np.column_stack([inside[:, 0], inside[:, 1:] - inside[:, 1:].mean(axis=0)])
+            pulls.append((centred, moves @ inside.T @ centred))
+        variances = sum((pull**2).sum(axis=0) * 11 / 12 for _, pull in pulls)
+        scale = np.sqrt(variances / sum((centred**2).sum(axis=0) for centred, _ in pulls))
+        spreads = []
+        for code, (centred, _) in enumerate(pulls):
+            influence = (centred * scale) @ np.linalg.inv(design[env == code].T @ centred)
+            spreads.append((11 * own[code] + 20 * influence.T @ influence) / 31)
         gap, inverse = slopes[0] - slopes[1], np.linalg.inv(sum(spreads))
         shares = [spread @ inverse for spread in spreads]
-        freedom = (size + size**2) / sum((np.trace(s @ s) + np.trace(s) ** 2) / 11 for s in shares)
+        freedom = (size + size**2) / sum((np.trace(s @ s) + np.trace(s) ** 2) / 31 for s in shares)
+        freedom = min(freedom, 22 + size - 1)
         below = freedom - size + 1
         wald = stats.f.sf(gap @ inverse @ gap * below / (freedom * size), size, below)
         risks = ((y - design @ solve(design, y)) ** 2).reshape(2, 12, 10).mean(axis=2)

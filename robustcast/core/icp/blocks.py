@@ -5,16 +5,19 @@ compared by a Wald test with delete-one-block jackknife covariances, and block r
 Kruskal–Wallis.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy import special
 
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.icp.base import Estimates, InvarianceTest, bonferroni, midranks
-from robustcast.core.icp.fits import ALIASED, fit_sets, leave_one_out
+from robustcast.core.icp.fits import fit_sets, leave_one_out
+from robustcast.core.icp.wald import FEWEST_BLOCKS, wald_p_values
 from robustcast.core.moments import GroupedMoments
 
-# With fewer blocks than this, an environment's own spread cannot be estimated.
-FEWEST_BLOCKS = 3
+# What a smaller environment needs for a comparison, if it has too few blocks.
+_FEWEST_ROWS = 5
 
 
 class BlockTest(InvarianceTest):
@@ -33,17 +36,18 @@ class BlockTest(InvarianceTest):
         self.starts = np.cumsum(self.sizes) - self.sizes
         own = [self.blocks[start : start + size] for start, size in self._spans()]
         super().__init__(GroupedMoments.stack(part.pooled() for part in own))
-        self.footprint = 4 * self.blocks.means.size
+        self.footprint = 4 * (self.blocks.means.size + self.environments.scatters.size)
         self.without = leave_one_out(self.blocks)
         self.grams = self._grams(self.environments)
         # Each block is judged by a fit that has not seen it: that of the rest of its environment,
         # or, where that is too small to fit, that of all other blocks.
-        judges = list(self.without)
+        means, scatters = self.without.means.copy(), self.without.scatters.copy()
         for part, (start, size) in zip(own, self._spans(), strict=True):
             spare = part.counts.sum() - part.counts.max()
             if size >= FEWEST_BLOCKS and spare >= 3 * blocks.means.shape[1]:
-                judges[start : start + size] = leave_one_out(part)
-        self.judges = GroupedMoments.stack(judges)
+                rest, span = leave_one_out(part), slice(start, start + size)
+                means[span], scatters[span] = rest.means, rest.scatters
+        self.judge_means, self.judge_scatters = means, scatters
 
     def p_values(self, members: Flags) -> Floats:
         pooled = fit_sets(self.pooled.scatter[None], members)
@@ -51,9 +55,7 @@ class BlockTest(InvarianceTest):
         squares = np.einsum("sbi,si->sb", scores[:, :, 1:], pooled.contrasts[:, 0])
         # Risks at the level of rounding error are ties.
         risks = np.maximum(squares / self.blocks.counts, self.exact / self.pooled.count)
-        held_out = self._scores(
-            fit_sets(self.judges.scatters, members).contrasts, self.judges.means
-        )
+        held_out = self._scores(fit_sets(self.judge_scatters, members).contrasts, self.judge_means)
         wald = wald_p_values(
             members,
             scores[:, :, :-1],
@@ -63,10 +65,18 @@ class BlockTest(InvarianceTest):
         )
         wald[pooled.rss[:, 0] <= self.exact] = 1.0
         combined = bonferroni(np.column_stack([wald, self._kruskal_wallis(risks)]))
-        enough = pooled.rank[:, 0] < self.pooled.count - 2
-        if np.count_nonzero(self.sizes >= FEWEST_BLOCKS) < 2:
-            enough &= (len(self.blocks) - self.sizes.max()) >= FEWEST_BLOCKS
-        return np.where(enough, combined, np.nan)
+        return np.where(
+            self._comparable & (pooled.rank[:, 0] < self.pooled.count - 2), combined, np.nan
+        )
+
+    @cached_property
+    def _comparable(self) -> bool:
+        """Whether there are blocks enough to show the noise, and rows enough to compare."""
+        largest = self.sizes.argmax()
+        if len(self.blocks) - self.sizes[largest] >= FEWEST_BLOCKS:
+            return True
+        rest = self.pooled.count - self.environments.counts[largest]
+        return bool(self.sizes[largest] >= 2 * FEWEST_BLOCKS and rest >= _FEWEST_ROWS)
 
     def estimates(self, members: Flags) -> Estimates:
         plain, count = super().estimates(members), len(self.blocks)
@@ -101,68 +111,3 @@ class BlockTest(InvarianceTest):
         between = (np.add.reduceat(ranks, self.starts, axis=1) ** 2 / self.sizes).sum(axis=1)
         statistic = (count - 1) * between / np.maximum((ranks**2).sum(axis=1), 1.0)
         return np.asarray(special.chdtrc(len(self.sizes) - 1, statistic / self.inflation))
-
-
-def wald_p_values(
-    members: Flags, scores: Floats, held_out: Floats, grams: Floats, sizes: Integers
-) -> Floats:
-    """Compare each environment's coefficients with the rest's, and combine by Bonferroni.
-
-    `scores` (sets, blocks in order of environment, intercept and columns) are the pooled fit's,
-    `held_out` the same for fits that left the block out, and `grams` (environments, or sets by
-    environments) the information. The statistic is built on an environment's summed scores, which
-    are (G_e⁻¹ + G_rest⁻¹)⁻¹ (b_e − b_rest): that is Wald's test, and it still exists when a column
-    is constant in an environment.
-    """
-    used = np.column_stack([np.ones(len(members), dtype=np.bool_), members])
-    grams = np.broadcast_to(grams, (len(members), *grams.shape[-3:]))
-    whitening = _inverse_root(grams.sum(axis=1) * used[:, :, None] * used[:, None, :])
-    shares = whitening.mT[:, None] @ grams @ whitening[:, None]
-    starts = np.cumsum(sizes) - sizes
-    totals = np.add.reduceat(scores, starts, axis=1) @ whitening
-    jackknife = np.where(sizes >= FEWEST_BLOCKS, (sizes - 1) / sizes, 1.0)
-    parts = np.split(held_out @ whitening, starts[1:], axis=1)
-    spreads = np.stack([part.mT @ part for part in parts], axis=1) * jackknife[:, None, None]
-    spread = spreads.sum(axis=1)
-    p_values = np.full((len(members), len(sizes)), np.nan)
-    for environment in range(1 if len(sizes) == 2 else len(sizes)):
-        others = np.arange(len(sizes)) != environment
-        blocks = np.array([sizes[environment], sizes[others].sum()])
-        if blocks.min() < FEWEST_BLOCKS:
-            continue
-        share = shares[:, environment]
-        rest = np.eye(used.shape[1]) - share
-        p_values[:, environment] = _hotelling(
-            totals[:, environment],
-            (
-                rest @ spreads[:, environment] @ rest,
-                share @ (spread - spreads[:, environment]) @ share,
-            ),
-            blocks - [1, np.count_nonzero(sizes[others] >= FEWEST_BLOCKS)],
-        )
-    return bonferroni(p_values)
-
-
-def _inverse_root(matrices: Floats) -> Floats:
-    """W with W'MW the identity on the directions in which M varies, and zero on the others."""
-    diagonal = np.einsum("sii->si", matrices)
-    scale = np.where(diagonal > 0, 1 / np.sqrt(diagonal), 0.0)
-    values, vectors = np.linalg.eigh(matrices * scale[:, :, None] * scale[:, None, :])
-    roots = np.where(values > ALIASED, 1 / np.sqrt(values), 0.0)
-    return np.asarray(scale[:, :, None] * vectors * roots[:, None, :])
-
-
-def _hotelling(gaps: Floats, parts: tuple[Floats, Floats], freedoms: Integers) -> Floats:
-    """Hotelling's law with Krishnamoorthy and Yu's freedom for a sum of two covariances."""
-    values, vectors = np.linalg.eigh(parts[0] + parts[1])
-    varies = values > 1e-9 * values[:, -1:]
-    whitening = vectors * np.where(varies, 1 / np.sqrt(values), 0.0)[:, None, :]
-    rank = varies.sum(axis=1)
-    statistic = ((gaps[:, None, :] @ whitening) ** 2).sum(axis=(1, 2))
-    noise = np.zeros(len(gaps))
-    for part, part_freedom in zip(parts, freedoms, strict=True):
-        share = whitening.mT @ part @ whitening
-        noise += ((share**2).sum(axis=(1, 2)) + np.einsum("sii->s", share) ** 2) / part_freedom
-    freedom = rank * (rank + 1) / noise
-    below = np.where(freedom >= rank, freedom - rank + 1, np.nan)
-    return np.asarray(special.fdtrc(rank, below, statistic * below / (freedom * rank)))

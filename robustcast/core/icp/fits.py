@@ -1,13 +1,11 @@
 """Least squares on many subsets of the same columns, from scatter matrices."""
 
 from dataclasses import dataclass
-from itertools import accumulate
-from operator import add
 
 import numpy as np
 
 from robustcast.core.arrays import Flags, Floats, Integers, kernel
-from robustcast.core.moments import GroupedMoments, Moments
+from robustcast.core.moments import GroupedMoments
 
 # A column with less than this share of its variance left is a combination of the earlier ones.
 ALIASED = 1e-12
@@ -115,10 +113,26 @@ def _eliminate(
 
 def leave_one_out(groups: GroupedMoments) -> GroupedMoments:
     """For each group, the moments of all the others. Merged, because subtraction loses digits."""
-    parts, empty = list(groups), Moments.empty(groups.means.shape[1])
-    before = accumulate(parts[:-1], add, initial=empty)
-    after = list(accumulate(parts[:0:-1], add, initial=empty))
-    return GroupedMoments.stack(map(add, before, reversed(after)))
+    first, second = _before(groups), _before(groups[::-1])[::-1]
+    counts = first.counts + second.counts
+    share = second.counts / np.maximum(counts, 1)
+    gaps = second.means - first.means
+    scatters = np.einsum("k,ki,kj->kij", first.counts * share, gaps, gaps)
+    scatters += first.scatters
+    scatters += second.scatters
+    means = np.where(first.counts[:, None] > 0, first.means + share[:, None] * gaps, second.means)
+    return GroupedMoments(counts, means, scatters)
+
+
+def _before(groups: GroupedMoments) -> GroupedMoments:
+    """For each group, the moments of those before it. No group may be empty."""
+    counts, offsets = np.cumsum(groups.counts) - groups.counts, groups.means - groups.means[0]
+    means, scatters = np.zeros_like(offsets), np.zeros_like(groups.scatters)
+    means[1:] = np.cumsum(offsets * groups.counts[:, None], axis=0)[:-1] / counts[1:, None]
+    gaps, weights = offsets - means, groups.counts * (counts / (counts + groups.counts))
+    gains = np.einsum("k,ki,kj->kij", weights, gaps, gaps) + groups.scatters
+    np.cumsum(gains[:-1], axis=0, out=scatters[1:])
+    return GroupedMoments(counts, means + groups.means[0], scatters)
 
 
 def select_columns(groups: GroupedMoments, columns: Integers) -> GroupedMoments:

@@ -73,7 +73,7 @@ def _choose(rows: Rows, terms: Terms, settings: ICPSettings, binary: bool) -> st
     if name == "auto" and len(terms) <= most_listed("block"):
         if not binary:
             return "block"
-        plain = not settings.block_length and Noise(rows).looks_independent()
+        plain = not settings.block_length and Noise.of(rows).looks_independent()
         return "likelihood-ratio" if plain else "logistic-block"
     if name not in ("auto", "chow"):
         return name if len(terms) <= most_listed(name) else None
@@ -82,7 +82,7 @@ def _choose(rows: Rows, terms: Terms, settings: ICPSettings, binary: bool) -> st
     if name == "auto":
         if binary or settings.block_length or not is_searchable(terms, rows.counts):
             return None
-        noise = Noise(rows)
+        noise = Noise.of(rows)
         if not (noise.looks_independent(_HARMLESS_TO_CHOW) and noise.looks_gaussian()):
             return None
     return "chow"
@@ -91,7 +91,7 @@ def _choose(rows: Rows, terms: Terms, settings: ICPSettings, binary: bool) -> st
 def _run(name: str, rows: Rows, terms: Terms, settings: ICPSettings) -> ICPResult:
     if name in _UNBLOCKED:
         return select_causes(_UNBLOCKED[name](rows), terms, settings)
-    noise = Noise(rows)
+    noise = Noise.of(rows)
     length = settings.block_length or noise.block_length()
     sizes, codes = rows.blocks(length)
     test: InvarianceTest

@@ -13,9 +13,9 @@ from robustcast.core.icp.base import (
     bonferroni,
     variance_p_values,
 )
-from robustcast.core.icp.blocks import FEWEST_BLOCKS, wald_p_values
 from robustcast.core.icp.fits import fit_sets, leave_one_out
 from robustcast.core.icp.rows import Rows, standardised
+from robustcast.core.icp.wald import FEWEST_BLOCKS, wald_p_values
 
 _MOST_STEPS = 40
 # On standardised columns this is far too small to move a fit. It keeps one finite when the classes

@@ -11,21 +11,38 @@ from functools import cached_property
 import numpy as np
 from scipy import fft, special
 
-from robustcast.core.arrays import Floats
+from robustcast.core.arrays import Floats, Integers
 from robustcast.core.icp.fits import ALIASED
 from robustcast.core.icp.rows import Rows, standardised
 
-_FEWEST_ROWS = 10
+_FEWEST_ROWS, _AMPLE_ROWS = 10, 24
 _AMPLE_BLOCKS = 50
+# Time and memory grow with the blocks, so one tiny environment must not multiply them.
+_PLENTY_OF_BLOCKS = 5000
 # A block is this many times the noise's memory, if an environment then has this many blocks.
 _TRADE_OFFS = ((10, 16), (5, 10), (2.5, 3))
 
 
 class Noise:
-    """Residuals within the environments that are large enough to show a shape."""
+    """Residuals within the environments that are large enough to show a shape.
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+    If `joined`, all rows are read as one series. A wrong set's shifts may then pass for memory,
+    which errs on the safe side.
+    """
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Noise":
+        """Centring a short environment hides some of the dependence, and a very short one all."""
+        typical = np.median(np.repeat(rows.counts, rows.counts))
+        apart = cls(rows, joined=False)
+        if typical >= _AMPLE_ROWS or (typical >= _FEWEST_ROWS and apart.looks_independent()):
+            return apart
+        return cls(rows, joined=True)
+
+    def __init__(self, rows: Rows, joined: bool) -> None:
+        self.sizes, self.joined = rows.counts, joined
+        if joined:
+            rows = Rows(rows.values, rows.counts.sum(keepdims=True))
         shown = rows.counts >= _FEWEST_ROWS
         self.counts = rows.counts[shown]
         self.starts = np.cumsum(self.counts) - self.counts
@@ -60,10 +77,12 @@ class Noise:
             return 1
         # Blocks of five times the excess lose a tenth of the long-run variance at their edges.
         # The fewer the rows, the more of it is traded for having blocks to compare.
-        excess, rows = self.memory - 1, int(np.sort(self.rows.counts)[-2])
+        excess, rows = self.memory - 1, int(np.sort(self.sizes)[-2])
         needed = max(min(times * excess, rows // blocks) for times, blocks in _TRADE_OFFS)
-        ample = min(self.counts.mean() // _AMPLE_BLOCKS, self.counts.min() // _FEWEST_ROWS)
-        return max(round(needed), int(ample), 1)
+        if self.joined:
+            # A whole environment may be one block: there are others to show the noise.
+            needed = _TRADE_OFFS[-1][0] * excess
+        return max(round(needed), ample_block_length(self.sizes))
 
     def inflation(self, length: int) -> float:
         """How far block variances understate the long-run ones, for AR(1) noise of this memory.
@@ -139,6 +158,14 @@ class Noise:
         base = np.maximum(1 + excess * np.sqrt(2 / (shape - 4)), 1e-3)
         root = np.cbrt((1 - 2 / shape) / base)
         return np.asarray((1 - 2 / (9 * shape) - root) / np.sqrt(2 / (9 * shape)))
+
+
+def ample_block_length(counts: Integers) -> int:
+    """Fifty blocks to an environment and ten to the smallest, unless that makes very many."""
+    mean, shown = counts.mean(), counts[counts >= _FEWEST_ROWS]
+    smallest = min(shown.min(initial=counts.max()), np.sort(counts)[-2:][0])
+    fine = min(mean // _AMPLE_BLOCKS, smallest // _FEWEST_ROWS)
+    return int(max(fine, min(counts.sum() // _PLENTY_OF_BLOCKS, mean // _FEWEST_ROWS), 1))
 
 
 def _memory(residuals: Floats) -> float:

@@ -1,7 +1,7 @@
 """The choices in an ICP run."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 from robustcast.core.errors import InputError
 
@@ -26,8 +26,10 @@ class ICPSettings:
 
     def __post_init__(self) -> None:
         for name, level in (("alpha", self.alpha), ("gof", self.gof)):
-            if level is not None and not 0 < level < 1:
-                raise InputError(f"{name} is {level}. Give a level between 0 and 1, such as 0.05.")
+            if level is not None and not (isinstance(level, Real) and 0 < level < 1):
+                raise InputError(
+                    f"{name} is {level!r}. Give a level between 0 and 1, such as 0.05."
+                )
         for name in ("block_length", "budget", "keep"):
             number = getattr(self, name)
             if number is not None and not (isinstance(number, Integral) and int(number) >= 1):

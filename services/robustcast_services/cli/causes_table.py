@@ -104,10 +104,11 @@ def _unfit(column: pl.Series, opens: pl.Series, first: str) -> str | None:
     if column.dtype.is_numeric():
         counts_up = (column.cast(pl.Float64).diff() == 1).fill_null(False)
         is_index = (counts_up | opens).all() and counts_up.sum() > 0.9 * len(column)
-        # A saved index that was filtered or shuffled is still first, whole and distinct.
+        # A saved index that was filtered, shuffled or added to is still first, whole and distinct.
         if column.name == first and (column % 1 == 0).all() and column.is_unique().all():
             ordered = column.cast(pl.Float64).sort()
             is_index |= column.is_sorted() or ordered[-1] - ordered[0] < 3 * len(column)
+            is_index |= counts_up.sum() > len(column) / 2
         return "row numbers (--use keeps them)" if is_index else None
     labels = column.drop_nulls().n_unique()
     return "too many labels" if labels > max(min(MOST_LEVELS, len(column) // 5), 2) else None
