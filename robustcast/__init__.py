@@ -9,6 +9,7 @@ _HOMES = {
     "AnchorForest": "estimators.forest",
     "AnchorRegression": "estimators.linear",
     "AnchorRegressionCV": "estimators.cross_validation",
+    "Backtest": "forecasting.summary",
     "Columns": "tables.columns",
     "Forecaster": "forecasting.forecaster",
     "GroupedMoments": "core.moments",
@@ -19,7 +20,9 @@ _HOMES = {
     "Monitor": "monitoring.monitor",
     "MonitorSettings": "monitoring.settings",
     "RobustcastError": "core.errors",
+    "Span": "forecasting.settings",
     "Summary": "estimators.summaries",
+    "backtest_with_alerts": "monitoring.history",
     "gamma_for_quantile": "core.anchor",
     "hidden_icp": "estimators.causes",
     "icp": "estimators.causes",
@@ -28,6 +31,7 @@ _HOMES = {
     "read_table": "tables.read",
     "sequential_icp": "estimators.causes",
     "summarise": "estimators.summaries",
+    "write_report": "forecasting.report",
 }
 
 if TYPE_CHECKING:
@@ -48,7 +52,11 @@ if TYPE_CHECKING:
     from robustcast.estimators.summaries import Summary as Summary
     from robustcast.estimators.summaries import summarise as summarise
     from robustcast.forecasting.forecaster import Forecaster as Forecaster
+    from robustcast.forecasting.report import write_report as write_report
     from robustcast.forecasting.settings import ModelSettings as ModelSettings
+    from robustcast.forecasting.settings import Span as Span
+    from robustcast.forecasting.summary import Backtest as Backtest
+    from robustcast.monitoring.history import backtest_with_alerts as backtest_with_alerts
     from robustcast.monitoring.monitor import Monitor as Monitor
     from robustcast.monitoring.settings import MonitorSettings as MonitorSettings
     from robustcast.tables.columns import Columns as Columns

@@ -22,10 +22,10 @@ SHIPPED = {
     "migrations": "robustcast_services/migrations",
 }
 PUBLIC = """
-    AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Columns Forecaster
+    AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Backtest Columns Forecaster
     GroupedMoments ICPResult InputError ModelSettings Moments Monitor MonitorSettings
-    RobustcastError Summary gamma_for_quantile hidden_icp icp icp_from_moments read_frame
-    read_table sequential_icp summarise
+    RobustcastError Span Summary backtest_with_alerts gamma_for_quantile hidden_icp icp
+    icp_from_moments read_frame read_table sequential_icp summarise write_report
 """
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor
-from functools import partial
+from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -44,8 +46,9 @@ class _OnCluster(Executor):
         try:
             self._check_connection()
             # Bound and named here, or Dask would take the arguments apart and hash them.
+            run = partial(_run_if_same_code, _fingerprint(), fn)
             futures = [
-                self._client.submit(partial(fn, *arguments), key=f"robustcast-{uuid4().hex}")
+                self._client.submit(partial(run, *arguments), key=f"robustcast-{uuid4().hex}")
                 for arguments in zip(*iterables, strict=False)
             ]
             while futures:
@@ -76,3 +79,19 @@ class _OnCluster(Executor):
     def _check_connection(self) -> None:
         if self._client.status != "running":
             raise ClusterError("The connection to the Dask scheduler is lost. Check that it runs.")
+
+
+def _run_if_same_code(fingerprint: str, work: Callable[..., Result], *arguments: Any) -> Result:
+    if fingerprint != _fingerprint():
+        raise ClusterError(
+            "A Dask worker runs other robustcast code than this machine, and would give other "
+            "results. Install the same build everywhere, and restart the workers."
+        )
+    return work(*arguments)
+
+
+@cache
+def _fingerprint() -> str:
+    """Of the source, since installs from different commits can share a version number."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"), key=lambda file: file.parts)
+    return sha256("".join(file.read_text("utf-8") for file in files).encode()).hexdigest()

@@ -115,9 +115,10 @@ class AnchorRegression(LinearAnchorEstimator):
                 raise InputError("The anchor has as many levels as rows. Use coarser labels.")
         self._solve(seen, self.gamma)
         self._coder, self.n_features_in_ = coder, len(names)
-        vars(self).pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from glob import glob
 from itertools import islice
-from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +106,7 @@ def summarise(
         raise InputError("A column is named twice among the inputs and the target. Name each once.")
     if is_dask_frame(data):
         needed = data[_needed(whole, data.columns)]
-        return fold_partitions(partial(_of_partition, whole), add, needed)
+        return fold_partitions(partial(_of_partition, whole), Summary.__add__, needed)
     several = isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "columns"))
     for part in _parts(data if several else [data], replace(whole, groups={}), executor):
         whole._absorb(part.groups.items())

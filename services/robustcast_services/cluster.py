@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 from robustcast.core.cluster import ClusterError, as_executor
 from robustcast.core.errors import InputError
@@ -46,10 +46,8 @@ def connected(address: str | None) -> Iterator[Executor | None]:
             "that `dask scheduler` runs there, or leave the scheduler out."
         ) from None
     with client:
-        ours = version("robustcast")
-        for worker, theirs in client.run(version, "robustcast", on_error="return").items():
-            # A worker that has just died gives no answer, and will be given no work.
-            if theirs != ours and not isinstance(theirs, OSError):
-                found = f"robustcast {theirs}" if isinstance(theirs, str) else "no robustcast"
-                raise ClusterError(f"The Dask worker {worker} has {found}. Install {ours} there.")
+        # Such a worker could not even read a task, to say what is wrong.
+        for worker, found in client.run(version, "robustcast", on_error="return").items():
+            if isinstance(found, PackageNotFoundError):
+                raise ClusterError(f"The Dask worker {worker} has no robustcast. Install it there.")
         yield as_executor(client)
