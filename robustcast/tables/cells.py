@@ -60,6 +60,20 @@ def clean_labels(cells: pl.Series, absent: Sequence[str] = ()) -> pl.Series:
     return per_distinct(as_text(cells), clean)
 
 
+def markers_for(column: str, missing: Sequence[str]) -> list[str]:
+    """`-9999` applies to every column, and `temp=0` to one."""
+    entries = (entry.rpartition("=") for entry in missing)
+    return [value.strip().lower() for name, _, value in entries if fold(name) in ("", fold(column))]
+
+
+def without_markers(values: pl.Series, markers: Sequence[str]) -> pl.Series:
+    """Numbers or labels, with null for those that mean no value."""
+    if values.dtype == pl.String:
+        return clean_labels(values, markers)
+    sentinels = _to_floats(_plain(pl.Series(markers, dtype=pl.String)), ".").drop_nulls()
+    return values.set(values.is_in(sentinels.implode()).fill_null(False), None)
+
+
 def merge_spellings(
     labels: pl.Series, title: str, notes: list[str], times: pl.Series | None = None
 ) -> pl.Series:
@@ -106,7 +120,7 @@ class CellReader:
         return values
 
     def labels(self, cells: pl.Series) -> pl.Series:
-        return clean_labels(cells, [*_ABSENT, *self._markers(cells.name)])
+        return clean_labels(cells, [*_ABSENT, *markers_for(cells.name, self.missing)])
 
     def numbers_or_labels(self, cells: pl.Series) -> pl.Series:
         """Labels if the column is mostly words. A stray word among numbers is refused."""
@@ -139,9 +153,8 @@ class CellReader:
                     f"read {counted(int(infinite), 'infinite value')} as missing."
                 )
             values = values.set(~values.is_finite().fill_null(True), None)
-        if markers := self._markers(cells.name):
-            sentinels = _to_floats(_plain(pl.Series(markers)), ".").drop_nulls()
-            values = values.set(values.is_in(sentinels.implode()).fill_null(False), None)
+        if markers := markers_for(cells.name, self.missing):
+            values = without_markers(values, markers)
         remedy = "Rescale the column, or list the value in --missing if it means no value."
         self.raw.refuse(cells, values.abs() > MAX_VALUE, f"is beyond ±{MAX_VALUE:g}", remedy)
         return values, bad
@@ -167,17 +180,10 @@ class CellReader:
             values = values.scatter(redo.arg_true(), again)
         return values, values.is_null() & redo
 
-    def _markers(self, column: str) -> list[str]:
-        """`-9999` applies to every column, and `temp=0` to one."""
-        entries = (entry.rpartition("=") for entry in self.missing)
-        return [
-            value.strip().lower() for name, _, value in entries if fold(name) in ("", fold(column))
-        ]
-
     def _spelt(self, cells: pl.Series, mark: str, binary: bool) -> pl.Series:
         """Numbers as people write them: NaN where absent, and null where unreadable."""
         lower = cells.str.strip_chars().str.to_lowercase()
-        absent = lower.is_in([*_ABSENT_NUMBERS, *self._markers(cells.name)])
+        absent = lower.is_in([*_ABSENT_NUMBERS, *markers_for(cells.name, self.missing)])
         plain = _plain(cells)
         values = _to_floats(plain, mark)
         if binary and (lower.is_in(list(_TRUTHS)) | absent | values.is_not_null()).all():

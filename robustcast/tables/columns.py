@@ -1,5 +1,6 @@
 """Which columns of a table mean what, and how their cells are to be read."""
 
+import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -58,6 +59,15 @@ def parse_frequency(text: str) -> tuple[Unit, int]:
     )
 
 
+def check_encoding(encoding: str | None) -> None:
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(
+            f"The encoding {encoding!r} is not known. Use a name such as cp1250, cp1251 or gbk."
+        ) from None
+
+
 @dataclass(frozen=True)
 class Columns:
     """The roles of a table's columns. Columns that are not named are ignored."""
@@ -94,6 +104,8 @@ class Columns:
     wide: tuple[str, ...] = ()
     """Columns that each hold the target of one series; `*` means all that have no other role."""
     sheet: str | None = None
+    encoding: str | None = None
+    """That of text files that are not Unicode. None: Windows-1252 or Latin-1."""
 
     def __post_init__(self) -> None:
         for role in ("time", "series", "known", "past", "missing", "categorical", "wide"):
@@ -112,6 +124,7 @@ class Columns:
                 )
         if self.decimal not in (None, *get_args(Decimal)):
             raise InputError(f"decimal is {self.decimal!r}. Use '.' or ','.")
+        check_encoding(self.encoding)
         if self.frequency is not None:
             parse_frequency(self.frequency)
         if self.timezone is not None:

@@ -1,9 +1,9 @@
 """Bytes to raw tables. The format is told from the content, whatever the file is called."""
 
+import codecs
 import gzip
 import io
 import json
-import logging
 import math
 import re
 import zipfile
@@ -17,14 +17,17 @@ import polars as pl
 from robustcast.core.errors import InputError
 from robustcast.core.partitions import is_dask_frame
 from robustcast.tables import limits
-from robustcast.tables.delimited import HEAD_BYTES, HEAD_ROWS, find_header, read_delimited
-from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted, listed, quoted
+from robustcast.tables.delimited import HEAD_BYTES, read_delimited
+from robustcast.tables.parquet import scan_parquet
+from robustcast.tables.raw import LINE, EmptyTableError, Raw, Wanted
+from robustcast.tables.workbooks import check_sheet_sizes, read_workbook
 
 TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".parquet", ".pq", ".jsonl", ".ndjson", ".json"),
     *(".xlsx", ".xlsm", ".xls", ".ods", ".gz", ".zip"),
 )
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_WESTERN = ["cp1252", "latin_1"]
 _DEEPEST_ARCHIVE = 2
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -137,22 +140,22 @@ def _read(
             magic, size = stream.read(4), stream.seek(0, io.SEEK_END)
             stream.seek(0)
             if magic == b"PAR1":
-                scan = pl.scan_parquet(content, glob=False, hive_partitioning=False)
-                return [_from_lazy(name, scan, wanted)]
+                return [_from_lazy(name, scan_parquet(content), wanted)]
             limits.check_limit(name, size, limits.MAX_BYTES, "bytes", "Save it as Parquet.")
             if magic.startswith(b"\x1f\x8b"):
                 return _read(name, _gunzip(name, stream, allowance), wanted, allowance, depth + 1)
             if magic in (b"PK\x03\x04", b"PK\x05\x06"):
                 return _read_zip(name, stream, wanted, allowance, depth)
             if magic == b"\xd0\xcf\x11\xe0":
-                return [_read_workbook(name, stream.read(), wanted)]
-            return [_read_text(name, _as_utf8(name, stream.read()), wanted)]
+                return [read_workbook(name, stream.read(), wanted)]
+            text, encoding = as_utf8(name, stream.read(), wanted)
+        raw = _read_text(name, text, wanted)
+        if encoding in _WESTERN and not wanted.encoding:
+            raw.notes.append(f"Read {name} as Western European text; see --encoding if it is not.")
+        return [raw]
     except InputError:
         raise
     except _DAMAGE as error:
-        if "time zone" in str(error):
-            remedy = "Save its times in UTC or in a named zone, such as Asia/Kolkata."
-            raise InputError(f"{name} has a time zone that cannot be read. {remedy}") from None
         reason = str(error).partition("\n")[0][:120]
         raise InputError(f"{name} is damaged or cut off ({reason}). Export it again.") from None
 
@@ -183,9 +186,9 @@ def _read_zip(
             raise _too_large(name, allowance)
         try:
             if "[Content_Types].xml" in names or "content.xml" in names:
-                _check_sheet_sizes(name, archive)
+                check_sheet_sizes(name, archive)
                 stream.seek(0)
-                return [_read_workbook(name, stream.read(), wanted)]
+                return [read_workbook(name, stream.read(), wanted)]
             members = table_files(names)
             if not members:
                 raise InputError(f"{name} holds no CSV, Parquet, JSON Lines or xlsx file. Add one.")
@@ -201,69 +204,18 @@ def _read_zip(
             ) from None
 
 
-def _check_sheet_sizes(name: str, workbook: zipfile.ZipFile) -> None:
-    """A sheet is loaded as a full rectangle, so one stray cell far away is costly."""
-    for member in workbook.namelist():
-        if member.startswith("xl/worksheets/"):
-            with workbook.open(member) as sheet:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))
-            if corner:
-                columns = sum((c - 64) * 26**i for i, c in enumerate(reversed(corner[1])))
-                remedy = "Delete the rows and columns beyond the table, or save it as CSV."
-                cells = columns * int(corner[2])
-                limits.check_limit(name, cells, limits.MAX_SHEET_CELLS, "cells on a sheet", remedy)
-
-
-def _read_workbook(name: str, data: bytes, wanted: Wanted) -> Raw:
-    import fastexcel
-
-    # It warns of every empty column.
-    logging.getLogger("fastexcel").setLevel(logging.ERROR)
-    try:
-        book = fastexcel.read_excel(data)
-        if wanted.sheet is not None and wanted.sheet not in book.sheet_names:
-            raise InputError(
-                f"{name} has no sheet {quoted(wanted.sheet)}. "
-                f"Set --sheet to one of {listed(map(quoted, book.sheet_names), 25)}."
-            )
-        found = []
-        for sheet in [wanted.sheet] if wanted.sheet else book.sheet_names:
-            head = book.load_sheet(
-                sheet, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string"
-            )
-            if rows := head.to_polars().fill_null("").rows():
-                position, hits = find_header(rows, wanted)
-                found.append(((hits, len(rows[0]) > 1), sheet, position, rows))
-        if not found:
-            raise EmptyTableError(f"{name} is empty. Export it again, with a header and rows.")
-        score, sheet, position, rows = max(found, key=lambda choice: choice[0])
-        alike = [choice[1] for choice in found if choice[0] == score]
-        if len(alike) > 1 and score[0] > 1:
-            raise InputError(
-                f"{name} has these columns on sheets {listed(map(quoted, alike))}. "
-                "Choose one with --sheet."
-            )
-        body = book.load_sheet(
-            sheet, header_row=None, skip_rows=position + 1, schema_sample_rows=None
-        ).to_polars()
-    except fastexcel.FastExcelError as error:
-        reason = str(error).partition("\n")[0][:120]
-        raise InputError(f"{name} cannot be opened ({reason}). Save it as xlsx or CSV.") from None
-    header = [" ".join(cell.split()) for cell in rows[position]]
-    kept = [pl.nth(i).alias(column) for i, column in wanted.pick(name, header).items()]
-    return Raw(name, body.select(kept).with_row_index(LINE, position + 2), header)
-
-
-def _as_utf8(name: str, data: bytes) -> bytes:
+def as_utf8(name: str, data: bytes, wanted: Wanted) -> tuple[bytes, str]:
+    """The text, and the encoding that it was in."""
     from charset_normalizer import from_bytes
 
-    # A table is not prose: judged by its looks, accented UTF-8 can lose to Windows-1252.
+    legacy = [codecs.lookup(wanted.encoding).name] if wanted.encoding else _WESTERN
+    # A table is not prose: judged by its looks, São Paulo is Polish and accented UTF-8 Japanese.
     text = from_bytes(
-        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_UNICODE + legacy
     ).best()
     if text is None:
-        raise InputError(f"{name} is not a table. Save it as CSV, Parquet, JSON Lines or xlsx.")
-    return str(text).encode()
+        raise InputError(f"{name} is not text in UTF-8 or {legacy[0]}. Check --encoding.")
+    return str(text).encode(), text.encoding
 
 
 def _read_text(name: str, text: bytes, wanted: Wanted) -> Raw:

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from robustcast.core.errors import InputError
+from robustcast.tables.columns import check_encoding
 from robustcast.tables.limits import check_shape
 
 LINE = "__line__"
@@ -55,6 +56,10 @@ class Wanted:
     others: bool = True
     """Whether to keep the columns that are not named."""
     sheet: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
 
     def pick(self, place: str, header: Sequence[str]) -> dict[int, str]:
         """The positions of the columns to keep, each with a distinct name."""

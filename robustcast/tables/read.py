@@ -101,13 +101,14 @@ def read_frame(
     missing: Sequence[str] = (),
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     file_column: str | None = None,
 ) -> pl.DataFrame:
     """Read any table, with no time column needed. Text columns become Float64 or String.
 
     `file_column`, if no file has it, is added with each file's name.
     """
-    raws = read_raws(sources, Wanted(sheet=sheet))
+    raws = read_raws(sources, Wanted(sheet=sheet, encoding=encoding))
     frames = []
     for raw in raws:
         drop_blank_rows(raw)

@@ -35,7 +35,7 @@ class Rows:
 def wanted_for(columns: Columns) -> Wanted:
     names = (*columns.time, columns.target, *columns.series, *columns.covariates, *columns.wide)
     known_at = (columns.known_at,) if columns.known_at else ()
-    return Wanted((*names, *known_at), others="*" in columns.wide, sheet=columns.sheet)
+    return Wanted((*names, *known_at), "*" in columns.wide, columns.sheet, columns.encoding)
 
 
 def drop_blank_rows(raw: Raw) -> None:

@@ -47,7 +47,8 @@ def survey(sources: Sources, settings: dict[str, Any]) -> Survey:
     roles = ("time", "series", "known", "past", "wide")
     names = [name for role in roles for name in settings.get(role, ())]
     names += [settings["target"]] if "target" in settings else []
-    raws = read_raws(sources, Wanted(tuple(names), sheet=settings.get("sheet")))
+    wanted = Wanted(tuple(names), sheet=settings.get("sheet"), encoding=settings.get("encoding"))
+    raws = read_raws(sources, wanted)
     columns = guess_columns(raws, settings)
     copies = [replace(raw, notes=[*raw.notes]) for raw in raws]
     table = assemble(copies, columns, None, partial=False, from_pattern=is_pattern(sources))

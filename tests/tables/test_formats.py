@@ -190,6 +190,37 @@ def test_text_thick_with_accents_is_decoded(load, encoding, start):
     assert set(load(text.encode(encoding), series="s").frame[SERIES]) == {name}
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Łódź", "windows-1250"), ("Казань", "KOI8-R"), ("東京", "shift-jis"), ("北京", "gbk")],
+)
+def test_other_legacy_encodings_are_named(load, name, encoding):
+    text = f"t,s,y\n2001,{name},1\n2002,{name},2\n"
+    assert "--encoding" in load(text.encode(encoding), series="s").notes[0]
+    for content in (text.encode(encoding), text.encode(), text.encode("utf-16")):
+        table = load(content, series="s", encoding=encoding)
+        assert (set(table.frame[SERIES]), table.notes) == ({name}, ())
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex", "ascii"])
+def test_a_wrong_encoding_is_refused(load, encoding):
+    with pytest.raises(InputError, match="encoding"):
+        load(CSV.encode("cp1252"), encoding=encoding)
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-09:30", "+05:45", "+02:00"])
+def test_parquet_with_a_fixed_offset(load, capfd, zone):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    days = [datetime.fromisoformat(f"2024-01-0{day}T00:00{zone}") for day in range(1, 6)]
+    saved = io.BytesIO()
+    pq.write_table(pa.table({"t": pa.array(days, pa.timestamp("ms", zone)), "y": range(5)}), saved)
+    table = load(saved.getvalue())
+    assert [time.isoformat() for time in table.frame[TIME]] == [day.isoformat() for day in days]
+    assert (table.grid.name, capfd.readouterr().err) == ("daily", "")
+
+
 def test_another_column_settles_the_decimal_mark(load):
     assert load("t;x;y\n2001;0,5;1.234\n2002;1;5\n").frame[TARGET][0] == 1234
 

@@ -57,6 +57,9 @@ def causes(
         str | None,
         typer.Option(metavar=".|,", help="The decimal mark, where the file does not settle it."),
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For text that is not Unicode or Western.")
+    ] = None,
     sheet: Annotated[
         str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")
     ] = None,
@@ -81,6 +84,7 @@ def causes(
         missing=split_names(missing),
         decimal=decimal,
         sheet=sheet,
+        encoding=encoding,
         file_column="file" if "file" in roles.env else None,
     )
     study = prepare(frame, roles)

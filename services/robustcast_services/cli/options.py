@@ -45,6 +45,7 @@ _OPTIONS = [
     ("repeated_hour", "RULE", _READING, "When clocks go back: order, earlier or later."),
     ("decimal", ".|,", _READING, "The decimal mark, where the file does not settle it."),
     ("sheet", "NAME", _READING, "The sheet of a workbook."),
+    ("encoding", "NAME", _READING, "For text that is not Unicode or Western: cp1251, gbk..."),
 ]
 
 

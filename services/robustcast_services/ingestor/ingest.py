@@ -1,9 +1,7 @@
 """Pull a stream's sources into the store, take a push, or collect the sources with no store."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Any
 
 import xxhash
@@ -11,13 +9,13 @@ from sqlalchemy import Connection, delete, insert, select
 
 from robustcast.core.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
-from robustcast.tables.raw import listed
-from robustcast.tables.table import TARGET, Table
+from robustcast.tables.table import Table
 from robustcast.tables.tidy import EmptyTableError
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor import sources
 from robustcast_services.ingestor.ledger import Baseline, Ledger
-from robustcast_services.ingestor.pull import Pull, Request, SourceError
+from robustcast_services.ingestor.opening import OpenPull, open_pulls, unsupplied
+from robustcast_services.ingestor.pull import Request, SourceError
 from robustcast_services.ingestor.pushed import read_body
 from robustcast_services.ingestor.settings import PushSource, Source
 from robustcast_services.ingestor.statements import number_series, with_spans
@@ -50,75 +48,56 @@ class IngestResult:
 def ingest(store: Store, stream: StreamConfig, now: str | datetime) -> IngestResult:
     """Pull every source, each in a transaction of its own. Pulling again changes nothing."""
     now, result = _as_time(now, stream.columns), IngestResult()
+    named = sources.to_pull(stream)
     with store.read() as connection:
         before = Baseline.read(connection, stream)
-    waiting = sources.to_pull(stream)
-    # The target's times settle the grid, so at first a source without it gets a second turn.
-    for _ in range(2):
-        waiting = {
-            name: source
-            for name, source in waiting.items()
-            if not _pull(store, stream, name, source, now, before, result)
-        }
-    with store.read() as connection:
-        state = describe(connection, stream.name)
-    if not result.failures and (fault := _unsupplied(stream, state.is_text if state else ())):
+        last = {name: _last_pull(connection, stream, name) for name in named}
+    # Read with other settings, the same bytes may say something else.
+    settings = {name: _settings_digest(source, stream.columns) for name, source in named.items()}
+    cursors = {n: last[n]["cursor"] for n in named if last[n].get("settings") == settings[n]}
+    pulls, faults = open_pulls(named, _request(stream, before.state, now), cursors)
+    if not faults and (fault := unsupplied(stream, pulls, before.state)):
         result.failures["list"] = fault
+        # A source with nothing to say may be the one that has the column.
+        if all(pull.first or not pull.notes for pull in pulls):
+            return result
+    for pull in pulls:
+        try:
+            _store(store, stream, pull, settings[pull.name], now, before, result)
+        except RobustcastError as error:
+            faults[pull.name] = error
+    for name, failure in faults.items():
+        if isinstance(failure, EmptyTableError) and last[name]:
+            result.notes.append(f"Source {name}: It has no rows. The stored values stay.")
+        else:
+            result.failures[name] = failure
     return result
 
 
-def _pull(
+def _store(
     store: Store,
     stream: StreamConfig,
-    name: str,
-    source: Source,
+    pull: OpenPull,
+    settings: str,
     now: datetime,
     before: Baseline,
     result: IngestResult,
-) -> bool:
-    """Whether the source is done with, for better or worse."""
-    with store.read() as connection:
-        state, last = describe(connection, stream.name), _last_pull(connection, stream, name)
-    if state is None and source.promised and stream.columns.target not in source.promised:
-        return False
-    # Read with other settings, the same bytes may say something else.
-    settings = xxhash.xxh3_64_hexdigest(f"{source.model_dump_json()} {stream.columns}".encode())
-    cursor = last["cursor"] if last.get("settings") == settings else {}
-    try:
-        pull = sources.pull(source, _request(stream, state, now, cursor))
-        tables = _with_a_grid(pull, state is not None)
-        if tables is None:
-            return False
-        with store.write(f"observations {stream.name}") as connection:
-            digests = frozenset(_last_pull(connection, stream, name).get("digests", ()))
-            ledger = Ledger(connection, stream, name, now, before, not last, digests)
-            notes = dict.fromkeys(pull.notes)
-            for table in tables:
-                ledger.add(table)
-                notes |= dict.fromkeys(table.notes)
-            ledger.close()
-            if ledger.state is not None:
-                progress = {"cursor": pull.cursor, "digests": sorted(ledger.digests or digests)}
-                _save_pull(connection, stream, name, {"settings": settings, **progress})
-    except RobustcastError as error:
-        if isinstance(error, EmptyTableError) and last:
-            result.notes.append(f"Source {name}: It has no rows. The stored values stay.")
-        else:
-            result.failures[name] = error
-        return True
+) -> None:
+    with store.write(f"observations {stream.name}") as connection:
+        last = _last_pull(connection, stream, pull.name)
+        digests = frozenset(last.get("digests", ()))
+        ledger = Ledger(connection, stream, pull.name, now, before, not last, digests)
+        notes = dict.fromkeys(pull.notes)
+        for table in pull.tables():
+            ledger.add(table)
+            notes |= dict.fromkeys(table.notes)
+        ledger.close()
+        if ledger.state is not None:
+            progress = {"cursor": pull.cursor, "digests": sorted(ledger.digests or digests)}
+            _save_pull(connection, stream, pull.name, {"settings": settings, **progress})
     result.rows += ledger.rows
     result.revised += ledger.revised
-    result.notes += [f"Source {name}: {note}" for note in notes]
-    return True
-
-
-def _with_a_grid(pull: Pull, has_grid: bool) -> Iterator[Table] | None:
-    """The pull's tables, the first of them read already. None if they cannot settle a grid."""
-    tables = iter(pull.tables)
-    first = next(tables, None)
-    if first is None:
-        return tables
-    return chain([first], tables) if has_grid or first.frame[TARGET].count() else None
+    result.notes += [f"Source {pull.name}: {note}" for note in notes]
 
 
 def push(
@@ -130,7 +109,7 @@ def push(
     source = next(layouts, PushSource(kind="push"))
     with store.read() as connection:
         state = describe(connection, stream.name)
-    table = read_body(body, content_type, source, _request(stream, state, now, {}))
+    table = read_body(body, content_type, source, _request(stream, state, now))
     with store.write(f"observations {stream.name}") as connection:
         ledger = Ledger(connection, stream, "push", now, Baseline.read(connection, stream), False)
         ledger.add(table)
@@ -140,34 +119,30 @@ def push(
 
 def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     """Every source joined into one table, with its vintages. A later source overrules."""
-    request = _request(stream, None, now or datetime.now(UTC), {})
-    waiting = dict(enumerate(sources.to_pull(stream).items()))
-    series, statements, notes = observations.NO_SERIES, [], []
-    for place, (name, source) in [*waiting.items()] * 2:
-        if place not in waiting:
-            continue
-        try:
-            pull = sources.pull(source, request)
-            tables = _with_a_grid(pull, request.grid is not None)
-            for table in tables or ():
-                request = replace(request, grid=table.grid)
-                frame, series = number_series(table, series, stream.columns, place)
-                series = with_spans(series, frame)
-                statements.append(frame)
-                notes += [f"Source {name}: {note}" for note in table.notes]
-        except RobustcastError as error:
-            IngestResult(failures={name: error}).raise_failure()
-        if tables is not None:
-            del waiting[place]
-    if request.grid is None:
+    named = sources.to_pull(stream)
+    pulls, faults = open_pulls(named, _request(stream, None, now or datetime.now(UTC)), {})
+    IngestResult(failures=faults).raise_failure()
+    grid = next((pull.first.grid for pull in pulls if pull.first), None)
+    if grid is None:
         raise InputError(
             f"No source of the stream {stream.name!r} gave a value of {stream.columns.target!r}. "
             "Check its sources; rows that were pushed are only in the store."
         )
-    joined = observations_segments.stack(statements)
-    if fault := _unsupplied(stream, joined.columns):
+    if fault := unsupplied(stream, pulls, None):
         raise fault
-    table = observations.assemble(joined, series, request.grid, stream.columns, each_vintage=True)
+    series, statements, notes = observations.NO_SERIES, [], []
+    for pull in pulls:
+        place = list(named).index(pull.name)
+        try:
+            for table in pull.tables():
+                frame, series = number_series(table, series, stream.columns, place)
+                series = with_spans(series, frame)
+                statements.append(frame)
+                notes += [f"Source {pull.name}: {note}" for note in table.notes]
+        except RobustcastError as error:
+            IngestResult(failures={pull.name: error}).raise_failure()
+    joined = observations_segments.stack(statements)
+    table = observations.assemble(joined, series, grid, stream.columns, each_vintage=True)
     return replace(table, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -179,9 +154,7 @@ def _as_time(now: str | datetime, columns: Columns) -> datetime:
     return parse_time(now, columns.dayfirst)
 
 
-def _request(
-    stream: StreamConfig, state: StreamState | None, now: datetime, cursor: dict[str, Any]
-) -> Request:
+def _request(stream: StreamConfig, state: StreamState | None, now: datetime) -> Request:
     columns = stream.columns
     labelled = [name for name in columns.covariates if state and state.is_text.get(name)]
     # Zeros for gaps are made on loading: two pushed corrections say nothing of the time between.
@@ -189,23 +162,11 @@ def _request(
         columns, gaps="missing", categorical=tuple(sorted({*columns.categorical, *labelled}))
     )
     grid = state.grid if state else None
-    return Request(reading, to_utc(now), grid, cursor, partial=len(stream.sources) > 1)
+    return Request(reading, to_utc(now), grid, partial=len(stream.sources) > 1)
 
 
-def _unsupplied(stream: StreamConfig, stored: Iterable[str]) -> InputError | None:
-    """Among several sources each may lack a column, so a misspelt one shows only at the end."""
-    if len(stream.sources) < 2 or any(isinstance(s, PushSource) for s in stream.sources):
-        return None
-    columns = stream.columns
-    present = {columns.target if name == TARGET else name for name in stored}
-    present.update(name for source in stream.sources for name in source.promised)
-    absent = [repr(name) for name in (columns.target, *columns.covariates) if name not in present]
-    if not absent:
-        return None
-    return InputError(
-        f"No source has a value of {listed(absent)}. Check the spelling, or use `rename` on the "
-        "source that has it."
-    )
+def _settings_digest(source: Source, columns: Columns) -> str:
+    return xxhash.xxh3_64_hexdigest(f"{source.model_dump_json()} {columns}".encode())
 
 
 def _last_pull(connection: Connection, stream: StreamConfig, source: str) -> dict[str, Any]:

@@ -1,81 +1,24 @@
 """Files in parts: the lines that were appended, or a large file a piece at a time."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import polars as pl
-import xxhash
 
 from robustcast.core.errors import InputError
-from robustcast.tables.formats import Upload, from_frame
+from robustcast.tables.formats import Upload, as_utf8, from_frame
+from robustcast.tables.parquet import scan_parquet
 from robustcast.tables.raw import LINE, Raw, Wanted, fold
 from robustcast.tables.read import read_raws
+from robustcast_services.ingestor.fingerprints import HEAD_BYTES, File, has_lines
 
 PART_BYTES = 32 << 20
 PART_CELLS = 1 << 24
 _OVERLAP_BYTES = 1 << 15
 """Old lines that are read again with new ones, to show how numbers and dates are written."""
-_HEAD_BYTES = 1 << 16
-_BLOCK_BYTES = 1 << 18
-_SETTLED_NANOSECONDS = 2 * 10**9
-
-
-class Fingerprint(NamedTuple):
-    stamp: str | None
-    """What the file system says. None: so recent that another write might not alter it."""
-    size: int
-    digest: str
-    ends_line: bool
-
-
-@dataclass(frozen=True)
-class File:
-    path: Path
-    now: Fingerprint
-    last: Fingerprint | None
-    appended: bool = False
-    """Only whole lines were added."""
-
-    @property
-    def changed(self) -> bool:
-        return self.last is None or self.last.digest != self.now.digest
-
-    @property
-    def cut_off(self) -> bool:
-        """Shorter than before and ending in mid-line, so perhaps in the middle of a number."""
-        last = self.last
-        return bool(
-            last and last.ends_line and not self.now.ends_line and self.now.size < last.size
-        )
-
-
-def inspect(path: Path, last: Fingerprint | None) -> File:
-    status = path.stat()
-    stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-    if last and last.stamp == stamp:
-        return File(path, last, last)
-    settled = time.time_ns() - status.st_mtime_ns > _SETTLED_NANOSECONDS
-    digest = xxhash.xxh3_128()
-    # All of it is hashed: a correction far back may come together with new lines.
-    with path.open("rb", buffering=0) as stream:
-        old_size = last.size if last and last.size < status.st_size else 0
-        _hash(stream, old_size, digest)
-        appended = bool(last and last.ends_line and last.digest == digest.hexdigest())
-        _hash(stream, status.st_size - old_size, digest)
-        stream.seek(max(0, status.st_size - 1))
-        ends_line = stream.read(1) == b"\n"
-    now = Fingerprint(stamp if settled else None, status.st_size, digest.hexdigest(), ends_line)
-    return File(path, now, last, appended)
-
-
-def _hash(stream: BinaryIO, size: int, digest: xxhash.xxh3_128) -> None:
-    while size and (block := stream.read(min(size, _BLOCK_BYTES))):
-        digest.update(block)
-        size -= len(block)
 
 
 @dataclass(frozen=True)
@@ -88,14 +31,15 @@ class Lines:
     @classmethod
     def of(cls, file: File, wanted: Wanted) -> "Lines | None":
         with file.path.open("rb") as stream:
-            head = stream.read(_HEAD_BYTES)
-        if head.startswith((b"PAR1", b"PK", b"\x1f\x8b", b"[")) or b"\0" in head:
+            head = stream.read(HEAD_BYTES)
+        if not has_lines(head):
             return None
         if head.startswith(b"{"):
             return cls(file, b"")
         names = [fold(name) for name in wanted.names]
         lines = head.split(b"\n")[:-1][:200]
-        hits = [sum(name in fold(line.decode("latin-1")) for name in names) for line in lines]
+        text, _ = as_utf8(str(file.path), b"\n".join(lines), wanted)
+        hits = [sum(name in fold(line) for name in names) for line in text.decode().split("\n")]
         if max(hits, default=0) < 2:
             return None
         return cls(file, b"\n".join(lines[: hits.index(max(hits)) + 1]) + b"\n")
@@ -124,8 +68,8 @@ class Lines:
         rest = stream.readline(PART_BYTES)
         # A line break within quotes ends no row.
         quotes = lines.count(b'"') if self.heading else 0
-        while self.heading and (quotes + rest.count(b'"')) % 2 and len(rest) < _HEAD_BYTES:
-            if not (line := stream.readline(_HEAD_BYTES)):
+        while self.heading and (quotes + rest.count(b'"')) % 2 and len(rest) < HEAD_BYTES:
+            if not (line := stream.readline(HEAD_BYTES)):
                 break
             rest += line
         return lines + rest
@@ -164,7 +108,7 @@ def _is_parquet(path: Path) -> bool:
 @contextmanager
 def _reading_parquet(path: Path) -> Iterator[pl.LazyFrame]:
     try:
-        yield pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        yield scan_parquet(path)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise InputError(f"{path} is damaged or cut off. Export it again.") from None
 

@@ -52,7 +52,9 @@ class Answer:
 def secret(variable: str) -> str:
     value = os.environ.get(variable, "").strip()
     if not (value and value.isascii() and value.isprintable()):
-        raise InputError(f"Set the environment variable {variable} to the key for this source.")
+        # What does not look like a variable's name may be the key, pasted in its place.
+        name = variable if variable.isupper() else "that the source names"
+        raise InputError(f"Set the environment variable {name} to the key for this source.")
     return value
 
 

@@ -60,6 +60,7 @@ class Layout(_Settings):
     dayfirst: bool | None = None
     decimal: Decimal | None = None
     sheet: str | None = None
+    encoding: str | None = None
     repeats: Repeats | None = None
     repeated_hour: RepeatedHour | None = None
 

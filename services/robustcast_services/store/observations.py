@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 from sqlalchemy import Connection, select
 
+from robustcast.tables.cells import markers_for, without_markers
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
@@ -117,14 +118,11 @@ def _read(
 
 def _without_sentinels(statements: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     """No export deletes a value, so a sentinel that was declared late must be left out here."""
-    if not columns.missing:
-        return statements
-    markers = pl.Series(columns.missing, dtype=pl.String)
-    numbers = markers.cast(pl.Float64, strict=False).drop_nulls()
     return statements.with_columns(
-        pl.when(~pl.col(name).is_in((markers if text else numbers).to_list())).then(pl.col(name))
+        without_markers(statements[name], markers).alias(name)
         for name in segments.value_names(statements)
-        for text in [statements.schema[name] == pl.String]
+        if name != LEFT_EMPTY
+        and (markers := markers_for(columns.target if name == TARGET else name, columns.missing))
     )
 
 

@@ -84,6 +84,75 @@ def test_a_cut_off_export_changes_nothing(sqlite_store, make_stream, tmp_path, k
     assert seen(sqlite_store, stream) == days(10, 30)
 
 
+@pytest.mark.parametrize("end", ["\n", ""])
+@pytest.mark.parametrize("target", ["y", "Umsätze"])
+def test_exports_cut_off_again_and_again_change_nothing(
+    sqlite_store, make_stream, tmp_path, target, end
+):
+    stream, path = make_stream("a.csv", target=target), tmp_path / "a.csv"
+    text = csv(days(10, 30), f"time,{target}").rstrip()
+    path.write_text(text + end)
+    pull(sqlite_store, stream, day(31))
+    for number in (15, 25, 12):
+        path.write_text(text[: text.index(f",{number}0") + 3])
+        assert "looks cut off" in pull(sqlite_store, stream, day(32)).notes[0]
+        assert seen(sqlite_store, stream) == days(10, 30)
+    path.write_text(text[:-1] + end)
+    assert pull(sqlite_store, stream, day(33)).revised == 1
+    assert seen(sqlite_store, stream)[30] == 30
+
+
+def test_a_shorter_export_with_no_last_line_break_may_be_whole(sqlite_store, make_stream, tmp_path):
+    stream, path = make_stream("a.csv"), tmp_path / "a.csv"
+    for values, end in ((days(1, 30), "\n"), (days(20, 31), ""), (days(28, 32), "")):
+        path.write_text(csv(values).rstrip() + end)
+        assert pull(sqlite_store, stream, day(33)).notes == []
+    assert seen(sqlite_store, stream) == days(1, 32)
+
+
+def test_a_cut_off_export_of_events_lowers_no_total(sqlite_store, make_stream, tmp_path):
+    stream, path = make_stream("a.csv", repeats="sum", frequency="daily"), tmp_path / "a.csv"
+    text = csv(days(1, 9)) + csv(dict.fromkeys(range(1, 10), 11)).partition("\n")[2]
+    path.write_text(text)
+    pull(sqlite_store, stream, day(10))
+    path.write_text(text[:-30])
+    with pytest.raises(InputError, match="looks cut off"):
+        pull(sqlite_store, stream, day(11))
+    assert seen(sqlite_store, stream) == {n: n * 10 + 11 for n in range(1, 10)}
+
+
+@pytest.mark.parametrize("misspelt", [{"known": "wnid"}, {"known": "wind", "target": "sould"}])
+def test_a_misspelt_column_of_several_sources_stores_nothing(
+    sqlite_store, make_stream, tmp_path, misspelt
+):
+    (tmp_path / "sales.csv").write_text(csv(days(1, 10)))
+    (tmp_path / "weather.csv").write_text(csv(days(1, 12), "time,wind"))
+    stream = make_stream("sales.csv", "weather.csv", **misspelt)
+    with pytest.raises(InputError, match=r"No source has a value of '(wnid|sould)'\."):
+        pull(sqlite_store, stream, day(11))
+    assert describe(sqlite_store, stream) is None
+
+
+def test_a_sentinel_of_one_column_may_be_declared_late(sqlite_store, make_stream, tmp_path):
+    (tmp_path / "a.csv").write_text(csv({1: "0,0,Nil", 2: "-1,5,sun", 3: "7,-1,0"}, "time,y,x,sky"))
+    pull(sqlite_store, make_stream("a.csv", past=["x", "sky"]), day(4))
+    stream = make_stream("a.csv", past=["x", "sky"], missing=["x=0", "Y=-1", "nil"])
+    pull(sqlite_store, stream, day(5))
+    rows = load(sqlite_store, stream).frame.select(TARGET, "x", "sky").rows()
+    assert rows == [(0, None, None), (None, 5, "sun"), (7, -1, "0")]
+    assert_frame_equal(load(sqlite_store, stream).frame, collect(stream).frame)
+
+
+def test_a_stream_in_a_legacy_encoding_takes_unicode_pushes(sqlite_store, make_stream, tmp_path):
+    stream, path = make_stream("a.csv", series="город", encoding="cp1251"), tmp_path / "a.csv"
+    for last in (3, 4):
+        rows = {number: f"Казань,{number * 10}" for number in range(1, last + 1)}
+        path.write_text(csv(rows, "time,город,y"), "cp1251")
+        pull(sqlite_store, stream, day(5))
+    send(sqlite_store, stream, csv({5: "Казань,50"}, "time,город,y"), day(6))
+    assert seen(sqlite_store, stream, series="Казань") == days(1, 5)
+
+
 def test_a_failed_source_does_not_stop_the_others(store, make_stream, tmp_path):
     (tmp_path / "weather.csv.gz").write_bytes(
         gzip.compress(csv(days(1, 12), "time,x").encode())[:40]

@@ -315,3 +315,12 @@ def test_a_url_is_downloaded_again_only_when_it_changed(
         collect(make_stream(source | {"member": "c.csv"}))
     monkeypatch.setattr(remote, "MAX_ANSWER_BYTES", 100)
     assert "limit" in str(ingest(sqlite_store, make_stream(source, name="t"), day(11)).failures)
+
+
+def test_a_cut_off_download_changes_nothing(sqlite_store, server, make_stream):
+    stream, whole = make_stream({"kind": "url", "url": server.url}), csv(days(10, 30)).encode()
+    server.first = [whole, whole[:-17]]
+    pull(sqlite_store, stream, day(31))
+    with pytest.raises(SourceError, match="looks cut off"):
+        pull(sqlite_store, stream, day(32))
+    assert seen(sqlite_store, stream) == days(10, 30)

@@ -62,3 +62,8 @@ def test_a_password_stays_out_of_messages(make_stream):
         with pytest.raises(InputError, match="URL cannot be used") as raised:
             collect(make_stream({"kind": "sql", "url": url, "query": "SELECT 1"}))
         assert "hunter2" not in str(raised.value)
+
+
+def test_a_key_in_place_of_its_variable_stays_out_of_messages(make_stream):
+    with pytest.raises(InputError, match="Set the environment variable that the source names"):
+        collect(make_stream({"kind": "sql", "url_env": "abcdef0123456789", "query": "SELECT 1"}))

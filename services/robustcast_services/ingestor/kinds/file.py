@@ -16,7 +16,8 @@ from robustcast.tables.rows import wanted_for
 from robustcast.tables.table import SERIES, TIME, Table
 from robustcast.tables.tidy import EmptyTableError
 from robustcast_services.ingestor import parts
-from robustcast_services.ingestor.parts import File, Fingerprint, Lines
+from robustcast_services.ingestor.fingerprints import File, Fingerprint, inspect
+from robustcast_services.ingestor.parts import Lines
 from robustcast_services.ingestor.pull import Pull, Request, own_columns, read_rows
 from robustcast_services.ingestor.settings import FileSource
 
@@ -28,7 +29,13 @@ def pull(source: FileSource, request: Request) -> Pull:
     cursor = {**request.cursor, "files": fingerprints(files)}
     if not any(file.changed for file in files):
         return Pull(cursor=cursor)
-    return Pull(_Reader(source, request, cursor).tables(files), cursor)
+    notes = tuple(
+        f"{file.path} looks cut off, so its last line is left out. If it is whole, end it with a "
+        "line break."
+        for file in files
+        if file.cut_off
+    )
+    return Pull(_Reader(source, request, cursor).tables(files), cursor, notes)
 
 
 def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[File]:
@@ -40,13 +47,13 @@ def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[F
         places.append(Path(glob.escape(str(folder)) if is_pattern else folder) / path)
     try:
         found = [file for file in expand(places) if isinstance(file, Path)]
-        return [parts.inspect(file, seen.get(str(file))) for file in found]
+        return [inspect(file, seen.get(str(file))) for file in found]
     except OSError as error:
         raise _unreadable(error) from None
 
 
 def fingerprints(files: list[File]) -> dict[str, Any]:
-    return {str(file.path): file.now for file in files}
+    return {str(file.path): file.remembered for file in files}
 
 
 def _unreadable(error: OSError) -> InputError:
@@ -75,6 +82,11 @@ class _Reader:
         filled = [file for file in files if not _is_blank(file)]
         if not filled:
             raise InputError(f"{files[0].path} is empty. Export it again, with a header and rows.")
+        if self.columns.repeats != "refuse" and (cut := [f for f in files if f.cut_off]):
+            raise InputError(
+                f"{cut[0].path} looks cut off, so its periods may lack rows. Export it again, or "
+                "end it with a line break if it is whole."
+            )
         if not self._is_separable(filled):
             yield self._whole(filled)
             return
@@ -124,7 +136,7 @@ class _Reader:
         raws = []
         for file in files:
             content: Path | Upload = file.path
-            if file.cut_off and Lines.of(file, self.wanted):
+            if file.cut_off:
                 text = file.path.read_bytes()
                 content = Upload(str(file.path), text[: text.rfind(b"\n") + 1])
             raws += self._labelled(read_raws(content, self.wanted), file)

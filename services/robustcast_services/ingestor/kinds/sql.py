@@ -53,6 +53,8 @@ def _query(source: SqlSource, since: date | None) -> pl.DataFrame:
     try:
         url = _address(source)
         engine = create_engine(url, poolclass=NullPool, hide_parameters=True)
+    except InputError:
+        raise
     except (ArgumentError, ValueError, ImportError) as error:
         cause = f"Install {error.name}." if isinstance(error, ImportError) else "Correct it."
         raise InputError(f"The database URL cannot be used. {cause}") from None

@@ -13,6 +13,7 @@ from robustcast.tables.limits import MAX_BYTES, check_limit
 from robustcast.tables.raw import listed, quoted
 from robustcast.tables.read import read_raws
 from robustcast.tables.rows import wanted_for
+from robustcast_services.ingestor.fingerprints import Fingerprint, fingerprint, is_cut_off
 from robustcast_services.ingestor.pull import Pull, Request, SourceError, own_columns, read_rows
 from robustcast_services.ingestor.remote import Server, secret
 from robustcast_services.ingestor.settings import UrlSource
@@ -44,16 +45,22 @@ def download(
         return None, cursor
     if not answer.body.strip():
         raise SourceError(f"{server.host} sent an empty file. Check the source's `url`.")
+    body = BytesIO(answer.body)
+    now = fingerprint(body, len(answer.body), xxhash.xxh3_128_hexdigest(answer.body))
+    last = Fingerprint(*cursor["fingerprint"]) if cursor else None
+    if last and is_cut_off(body, now, last):
+        raise SourceError(
+            f"The file from {server.host} looks cut off. If it is whole, end it with a line break."
+        )
     seen = {
-        "digest": xxhash.xxh3_128_hexdigest(answer.body),
+        "fingerprint": now,
         "conditions": {
             condition: value
             for header, condition in _CONDITIONS.items()
             if (value := answer.headers.get(header)) and value.isascii()
         },
     }
-    unchanged = seen["digest"] == cursor.get("digest")
-    return None if unchanged else Upload(f"the download from {server.host}", answer.body), seen
+    return None if now == last else Upload(f"the download from {server.host}", answer.body), seen
 
 
 def member(archive: Upload, name: str) -> Upload:

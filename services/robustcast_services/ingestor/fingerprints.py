@@ -1,0 +1,97 @@
+"""How an export differs from the last one: not at all, by appended lines, or by being cut off."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import xxhash
+
+HEAD_BYTES = 1 << 16
+_BLOCK_BYTES = 1 << 18
+_ENDING_BYTES = 100
+_SETTLED_NANOSECONDS = 2 * 10**9
+
+
+class Fingerprint(NamedTuple):
+    stamp: str | None
+    """What the file system says. None: so recent that another write might not alter it."""
+    size: int
+    digest: str
+    ends_line: bool
+    ending: str
+    """The end of the last line, in hexadecimal."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    now: Fingerprint
+    last: Fingerprint | None
+    appended: bool = False
+    """Only whole lines were added."""
+    cut_off: bool = False
+    """It stops in mid-line, perhaps in the middle of a number."""
+
+    @property
+    def changed(self) -> bool:
+        return self.last is None or self.last.digest != self.now.digest
+
+    @property
+    def remembered(self) -> Fingerprint:
+        """The next export is held against the last whole one, as it may be cut off too."""
+        return self.last._replace(stamp=None, digest="") if self.cut_off and self.last else self.now
+
+
+def inspect(path: Path, last: Fingerprint | None) -> File:
+    status = path.stat()
+    stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    if last and last.stamp == stamp:
+        return File(path, last, last)
+    settled = time.time_ns() - status.st_mtime_ns > _SETTLED_NANOSECONDS
+    digest = xxhash.xxh3_128()
+    # All of it is hashed: a correction far back may come together with new lines.
+    with path.open("rb", buffering=0) as stream:
+        old_size = last.size if last and last.size < status.st_size else 0
+        _hash(stream, old_size, digest)
+        appended = bool(last and last.ends_line and last.digest == digest.hexdigest())
+        _hash(stream, status.st_size - old_size, digest)
+        now = fingerprint(stream, status.st_size, digest.hexdigest(), stamp if settled else None)
+        return File(path, now, last, appended, last is not None and is_cut_off(stream, now, last))
+
+
+def fingerprint(stream: BinaryIO, size: int, digest: str, stamp: str | None = None) -> Fingerprint:
+    stream.seek(max(0, size - _ENDING_BYTES))
+    tail = stream.read(min(size, _ENDING_BYTES))
+    ending = tail.rstrip().rpartition(b"\n")[2]
+    return Fingerprint(stamp, size, digest, tail.endswith(b"\n"), ending.hex())
+
+
+def is_cut_off(stream: BinaryIO, now: Fingerprint, last: Fingerprint) -> bool:
+    """Shorter than before, with no line break at its end, and without its old last line."""
+    ending = bytes.fromhex(last.ending)
+    # Where the last line never had a line break, a shorter one is a correction.
+    slack = 0 if last.ends_line else len(ending)
+    if now.ends_line or not 0 < now.size < last.size - slack:
+        return False
+    stream.seek(0)
+    if not has_lines(stream.read(HEAD_BYTES)):
+        return False
+    stream.seek(0)
+    before = b""
+    while block := stream.read(_BLOCK_BYTES):
+        if ending in before + block:
+            return False
+        before = block[-_ENDING_BYTES:]
+    return True
+
+
+def has_lines(head: bytes) -> bool:
+    packed = head.startswith((b"PAR1", b"PK", b"\x1f\x8b", b"["))
+    return b"\n" in head and not packed and b"\0" not in head
+
+
+def _hash(stream: BinaryIO, size: int, digest: xxhash.xxh3_128) -> None:
+    while size and (block := stream.read(min(size, _BLOCK_BYTES))):
+        digest.update(block)
+        size -= len(block)
