@@ -173,9 +173,10 @@ class _Search:
             low, high, _ = (bound[:, None] for bound in _extent(past))
             small = (ahead < low) & (ahead < high / 500)
             wrong = _leading(small | np.isnan(ahead)) & (ahead > 0)
-            # A count can truly collapse for a day, but not to a fraction.
-            plain = (ahead < low / 100) & (low > high / 4) & (ahead != np.round(ahead))
-            yield series, onsets, wrong, wrong & (plain | (wrong.cumsum(axis=1) >= _SHORTEST_RUN))
+            # A count can truly collapse, and one wild value can land next to zero.
+            fraction = (ahead < low / 100) & (ahead != np.round(ahead))
+            needed = np.where(fraction, np.where(low > 0.8 * high, 1, 3), _SHORTEST_RUN)
+            yield series, onsets, wrong, wrong & (wrong.cumsum(axis=1) >= needed)
 
     def _events(
         self, begins: Flags, length: int | None = None, *, varied: bool = True

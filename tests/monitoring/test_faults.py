@@ -75,6 +75,7 @@ def honest_columns(rng):
         "steps": np.where(AT > HOURS, 49.0, 99.0),
         "night zeros": np.maximum(np.sin(HOURS * np.pi / 12), 0) * rng.uniform(0.5, 1, size),
         "spike": spike,
+        "a dip to nearly zero": np.where(HOURS == AT, 0.02, rng.normal(20, 2, size)),
         "level shift": rng.normal(size=size) + 10 + 80 * (HOURS >= AT),
         "small counts": rng.poisson(1, size),
         "heavy tails": rng.standard_t(3, size),
