@@ -97,7 +97,7 @@ class RollingAnchor:
     def _close_levels(
         self, rows: Floats, weights: Floats, blocks: "Blocks"
     ) -> tuple[Floats, Floats]:
-        """The means (column, level, series) and weights (level, series) of the levels that close."""
+        """The closing levels' means (column, level, series) and weights (level, series)."""
         ends = np.append(blocks.offsets[1:][blocks.closes_level], len(weights))
         sums, totals = _level_sums(rows, weights, ends)
         sums[:, 0] += self.open_sums

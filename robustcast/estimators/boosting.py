@@ -10,6 +10,7 @@ from robustcast.core.anchor_projection import Projection
 from robustcast.core.anchor_trees import MAX_LEAVES, BoostingResidual, find_leaves
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError, RobustcastError
+from robustcast.core.trees import Trees
 from robustcast.estimators.anchors import AnchorCoder
 from robustcast.estimators.base import AnchorEstimator, finite_gamma
 
@@ -77,6 +78,22 @@ class AnchorBoosting(AnchorEstimator):
                 booster.set_leaf_output(tree, position, value)
         self._booster = booster.free_dataset()
         return self
+
+    def trees(self) -> Trees:
+        """The fitted trees as plain arrays, which predict without LightGBM."""
+        trees = []
+        for tree in self._booster.dump_model()["tree_info"]:
+            nodes, columns, values, children = [tree["tree_structure"]], [], [], []
+            for node in nodes:
+                columns.append(column := node.get("split_feature", -1))
+                children.append((len(nodes), len(nodes) + 1))
+                if column < 0:
+                    values.append(self._scale * node["leaf_value"])
+                else:
+                    values.append(node["threshold"] + self._offset[column])
+                    nodes += [node["left_child"], node["right_child"]]
+            trees.append((np.array(columns), np.array(values), np.array(children)))
+        return Trees.join(self.intercept_, trees)
 
     def _predict(self, inputs: Floats) -> Floats:
         trees = np.asarray(

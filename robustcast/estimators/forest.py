@@ -7,6 +7,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 from robustcast.core.anchor_projection import Projection
 from robustcast.core.arrays import Floats
+from robustcast.core.trees import Trees
 from robustcast.estimators.anchors import AnchorCoder
 from robustcast.estimators.base import AnchorEstimator, finite_gamma
 
@@ -52,6 +53,16 @@ class AnchorForest(AnchorEstimator):
         self.forest_ = RandomForestRegressor(**settings).fit(both[:, :-1], both[:, -1])
         self.feature_importances_ = self.forest_.feature_importances_
         return self
+
+    def trees(self) -> Trees:
+        """The fitted forest as plain arrays."""
+        trees = []
+        for tree in (estimator.tree_ for estimator in self.forest_.estimators_):
+            cuts = tree.threshold + self._centre[0][tree.feature.clip(0)]
+            outputs = tree.value.ravel() / len(self.forest_.estimators_)
+            children = np.column_stack([tree.children_left, tree.children_right])
+            trees.append((tree.feature, np.where(tree.feature < 0, outputs, cuts), children))
+        return Trees.join(float(self._centre[1]), trees)
 
     def _predict(self, inputs: Floats) -> Floats:
         predicted: Floats = self.forest_.predict(inputs - self._centre[0]) + self._centre[1]

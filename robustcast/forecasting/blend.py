@@ -6,8 +6,8 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers, kernel
 
-# The weight of each memory before there is evidence. The rest is the simple forecast's.
-_PRIOR = (0.38, 0.38, 0.19)
+# The weights before there is evidence: of each memory, of trees and of the simple forecast.
+_PRIOR, _TREES_PRIOR, _SIMPLE_PRIOR = (0.38, 0.38, 0.19), 0.5, 0.05
 _HALF_LIFE = 45
 _CAUTION = 3.0
 
@@ -23,23 +23,30 @@ class Blend:
     weights: Floats
 
     @classmethod
-    def begin(cls, powers: tuple[float, ...]) -> "Blend":
-        prior = np.append(np.tile(_PRIOR, len(powers)) / len(powers), 1 - sum(_PRIOR))
+    def begin(cls, powers: tuple[float, ...], trees: bool) -> "Blend":
+        linear = np.tile(_PRIOR, len(powers)) / len(powers)
+        prior = np.array([*linear, *[_TREES_PRIOR] * trees, _SIMPLE_PRIOR])
+        prior /= prior.sum()
         return cls(powers, np.zeros((len(prior), len(prior))), np.zeros(1), prior, prior.copy())
+
+    @property
+    def _linear(self) -> Integers:
+        """The positions of the regressions, by (view, memory)."""
+        return np.arange(len(self.powers) * len(_PRIOR)).reshape(len(self.powers), -1)
 
     def ranked(self, least_share: float) -> tuple[float, ...]:
         """The power with most weight, then any others with at least this share."""
-        shares = self.weights[:-1].reshape(len(self.powers), -1).sum(axis=1)
+        shares = self.weights[self._linear].sum(axis=1)
         best, *rest = np.argsort(-shares.round(6), kind="stable")
         kept = [best, *(view for view in rest if shares[view] >= least_share * shares.sum())]
         return tuple(self.powers[view] for view in kept)
 
-    def among(self, powers: tuple[float, ...]) -> "Blend":
-        """For other views, keeping the evidence if all of them have some."""
-        blend = Blend.begin(powers)
-        if set(powers) <= set(self.powers):
-            members = np.arange(len(self.prior) - 1).reshape(len(self.powers), -1)
-            kept = np.append(members[[self.powers.index(power) for power in powers]], -1)
+    def among(self, powers: tuple[float, ...], trees: bool) -> "Blend":
+        """For other candidates, keeping the evidence if all of them have some."""
+        others = np.arange(self._linear.size, len(self.prior))
+        blend = Blend.begin(powers, trees)
+        if set(powers) <= set(self.powers) and len(others) == 1 + trees:
+            kept = np.append(self._linear[[self.powers.index(power) for power in powers]], others)
             blend.products, blend.evidence = self.products[np.ix_(kept, kept)], self.evidence
             blend.weights = (self.weights[kept] + 1e-9) / (self.weights[kept] + 1e-9).sum()
         return blend

@@ -61,7 +61,7 @@ class Calendar:
 
     def special_days(self, targets: Integers) -> list[Floats]:
         """Indicators of holidays, the days next to them, and events."""
-        columns = [days[targets] * 1.0 for days in self.events]
+        columns = [days[targets].astype(float) for days in self.events]
         if self.rhythm.has_weekdays and self.has_days_off:
             for position in (targets, np.maximum(targets - self.rhythm.per_block, 0)):
                 columns.append((self.day_off[position] & ~self.weekend[position]) * 1.0)

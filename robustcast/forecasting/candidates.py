@@ -18,9 +18,14 @@ CHOSEN, UNANCHORED, BLIND = 0, 1, 2
 """Variants of every candidate: as chosen, at gamma = 1, and without the known covariates."""
 
 MEMORIES = 3
-_HALF_LIVES = (500.0, 60.0, 12.0)
+_HALF_LIVES = (500.0, 30.0, 5.0)
 _SLOW_HALF_LIVES = (200.0, 40.0, 10.0)
 _OWN_FITS_BUDGET = 4e7
+
+
+def lasting_memory(n_fits: int) -> int:
+    """The candidate that is a series' best long-memory fit: its own, if series have their own."""
+    return int(n_fits > 1)
 
 
 @dataclass
@@ -52,6 +57,7 @@ class Chain:
         self,
         design: Design,
         weights: Floats,
+        series_weights: Floats,
         blocks: Blocks,
         gamma: float,
         ridge: Floats,
@@ -71,7 +77,7 @@ class Chain:
         priors = np.zeros((len(blocks.refit), len(solved), len(first)))
         depth = len(self.pooled.decays)
         pooled = self.pooled.roll(
-            design.columns, weights, blocks, gammas, penalties[:depth], priors
+            design.columns, weights * series_weights, blocks, gammas, penalties[:depth], priors
         )
         fits = np.empty((len(pooled), len(self.own) + 1, 3, *priors.shape[1:]))
         fits[:] = pooled[:, None]

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from robustcast.core.arrays import Flags, Floats, Integers, kernel
+from robustcast.core.trees import Trees
 from robustcast.forecasting import history
 from robustcast.forecasting.calendar import Calendar, DayMark, find_day_marks
 from robustcast.forecasting.covariates import FEW_COVARIATES, Encoding, Known, Past
@@ -49,6 +50,8 @@ class FeatureVersion:
     """Each column's `Term.group`; the next two likewise."""
     variables: Integers
     quick: Flags
+    trees: Trees | None = None
+    """They read the first view's columns."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Design:
         """`columns` as (series, column, row)."""
         return np.ascontiguousarray(self.columns.transpose(2, 0, 1))
 
-    def take(self, rows: slice, series: slice = slice(None)) -> "Design":
+    def take(self, rows: slice | Integers, series: slice = slice(None)) -> "Design":
         cells = rows, series
         return Design(self.columns[:, *cells], self.base[cells], self.scale[cells], self.power)
 
@@ -99,7 +102,7 @@ class Features:
                 zip(kinds, panel.covariates, version.encodings, strict=True)
             )
         ]
-        negative = trailing_mean((panel.trusted < 0) * 1.0, history.reach(panel.rhythm))
+        negative = trailing_mean((panel.trusted < 0).astype(float), history.reach(panel.rhythm))
         self.floors = np.where(negative > 0, -np.inf, 0.0)
         """A series that has not been negative is not forecast to be."""
 

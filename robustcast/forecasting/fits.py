@@ -7,7 +7,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.forecasting.candidates import BLIND, CHOSEN, MEMORIES, UNANCHORED, apply
+from robustcast.forecasting.candidates import (
+    BLIND,
+    CHOSEN,
+    MEMORIES,
+    UNANCHORED,
+    apply,
+    lasting_memory,
+)
 from robustcast.forecasting.features import Design, Features
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import bands
@@ -22,7 +29,7 @@ class Fits:
     coefs: Floats
     """(entry, view, fit, candidate, variant, column)"""
     weights: Floats
-    """(entry, member): each view's candidates, then the simple forecast that the first corrects."""
+    """(entry, member): each view's candidates, any trees, and the first view's simple forecast."""
     offsets: Floats
     """(entry, with or without known covariates, band, bound)"""
 
@@ -79,16 +86,30 @@ class Prediction:
         if variant != CHOSEN and np.array_equal(coefs[..., variant, :], coefs[..., CHOSEN, :]):
             variant = CHOSEN
         if variant not in self._members:
-            parts = [
-                design.restore(apply(design, coefs[:, view, :, :, variant], self.entries))
+            fitted = [
+                apply(design, coefs[:, view, :, :, variant], self.entries)
                 for view, design in enumerate(self.designs)
             ]
+            parts = [
+                design.restore(part) for design, part in zip(self.designs, fitted, strict=True)
+            ]
+            if trees := self.features.version.trees:
+                grown, columns = (
+                    fitted[0][lasting_memory(coefs.shape[2]), None],
+                    self.designs[0].columns,
+                )
+                # The trees read the known covariates, so a model that needs none has no trees.
+                if variant != BLIND:
+                    inputs = columns[:-1].reshape(len(columns) - 1, -1).T
+                    grown = grown + trees.predict(inputs).reshape(grown.shape)
+                parts.append(self.designs[0].restore(grown))
             parts.append(self.designs[0].restore(np.zeros((1, 1, 1))))
             self._members[variant] = np.maximum(np.concatenate(parts), self.floors)
         return self._members[variant]
 
     def blended(self, variant: int) -> Floats:
-        return np.einsum("mrs,rm->rs", self.members(variant), self.fits.weights[self.entries])
+        weights = self.fits.weights[self.entries]
+        return np.asarray(np.einsum("mrs,rm->rs", self.members(variant), weights))
 
     def published(self, variant: int = CHOSEN) -> Floats:
         """The blend, by the model that needs no known covariates wherever they are absent."""

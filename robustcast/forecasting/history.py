@@ -134,7 +134,7 @@ class History:
         return carried(mean, self.rhythm.per_year)
 
     def _without_spikes(self) -> Floats:
-        """The values with odd days pulled in, so that one storm does not set next week's profile."""
+        """The values with odd days pulled in, so that one storm does not set the profile."""
         rough = self.seasons.by_day_type(self.values, self.seasons.each, 7)
         spread = decayed_mean(np.abs(self.values - rough), _SPIKE_BLOCKS * self.rhythm.per_block)
         limit = _SPIKE_LIMIT * spread

@@ -17,7 +17,7 @@ _MISS_RATES = np.array([0.1, 0.1, 0.025, 0.025])
 # Between the Gaussian's and the Laplace's multiples of the mean absolute error.
 _FIRST_FACTORS = np.array([1.62, 1.62, 2.8, 2.8])
 _MOST_BANDS = 12
-_PACE = 0.015
+_PACE = 0.02
 _MEMORY = 60.0
 
 
@@ -47,21 +47,33 @@ class Calibration:
 
     def offsets(self) -> Floats:
         """(band, bound): where the bounds lie, as scores."""
-        return _offsets(self.sizes, self.evidence, self.factors, _SIDES)
+        return _offsets(self.sizes, self.evidence, self.factors)
 
-    def learn(self, scores: Floats, row_bands: Integers, offsets: Integers) -> Floats:
-        """Take (row, series) scores, NaN where unknown; return the offsets after each block."""
-        state = self.sizes, self.evidence, self.factors
-        return _learn(scores, row_bands, offsets, *state, _SIDES, _MISS_RATES, _PACE, _MEMORY)
+    def learn(
+        self,
+        scores: Floats,
+        row_bands: Integers,
+        blocks: Integers,
+        entries: Integers,
+        issued: Floats,
+    ) -> None:
+        """Take (row, series) scores, NaN where unknown, in blocks that begin at rows `blocks`.
+
+        `issued` is (entry, band, bound). Its last entries are set here, one after each block. A miss
+        is judged by the entry that served the row's origin: later ones have seen the error coming.
+        """
+        state, work = (self.sizes, self.evidence, self.factors), np.ascontiguousarray(issued)
+        _learn(scores, row_bands, blocks, entries, work, *state)
+        issued[:] = work
 
 
 @kernel
-def _offsets(sizes: Floats, evidence: Floats, factors: Floats, sides: Floats) -> Floats:
+def _offsets(sizes: Floats, evidence: Floats, factors: Floats) -> Floats:
     offsets = np.empty_like(factors)
     for band in range(len(sizes)):
         for bound in range(4):
             factor = max(factors[band, bound], factors[band, bound % 2])
-            offsets[band, bound] = sides[bound] * factor * sizes[band] * (1 + 1 / evidence[band])
+            offsets[band, bound] = _SIDES[bound] * factor * sizes[band] * (1 + 1 / evidence[band])
     return offsets
 
 
@@ -69,42 +81,37 @@ def _offsets(sizes: Floats, evidence: Floats, factors: Floats, sides: Floats) ->
 def _learn(
     scores: Floats,
     row_bands: Integers,
-    offsets: Integers,
+    blocks: Integers,
+    entries: Integers,
+    issued: Floats,
     sizes: Floats,
     evidence: Floats,
     factors: Floats,
-    sides: Floats,
-    miss_rates: Floats,
-    pace: float,
-    memory: float,
-) -> Floats:
-    history = np.empty((len(offsets) - 1, len(sizes), 4))
-    bounds = _offsets(sizes, evidence, factors, sides)
-    for block in range(len(history)):
+) -> None:
+    for block in range(len(blocks) - 1):
         counts, totals, misses = np.zeros(len(sizes)), np.zeros(len(sizes)), np.zeros_like(factors)
-        for row in range(offsets[block], offsets[block + 1]):
+        for row in range(blocks[block], blocks[block + 1]):
             band = row_bands[row]
+            bounds = issued[entries[row], band]
             for score in scores[row]:
                 if score == score:
                     counts[band] += 1
                     totals[band] += min(abs(score), 6 * sizes[band])
                     for bound in range(4):
-                        misses[band, bound] += sides[bound] * (score - bounds[band, bound]) > 0
+                        misses[band, bound] += _SIDES[bound] * (score - bounds[bound]) > 0
         for band in range(len(sizes)):
             if counts[band]:
+                # The rows of one block are far from independent.
                 worth = counts[band] ** 0.5
-                evidence[band] = evidence[band] * memory / (memory + worth**0.5) + worth
-                size = (
-                    sizes[band]
-                    + (totals[band] / counts[band] - sizes[band]) * worth / evidence[band]
-                )
-                sizes[band] = max(size, 1e-6)
+                evidence[band] = evidence[band] * _MEMORY / (_MEMORY + worth**0.5) + worth
+                gap = totals[band] / counts[band] - sizes[band]
+                sizes[band] = max(sizes[band] + gap * worth / evidence[band], 1e-6)
                 for bound in range(4):
-                    excess = misses[band, bound] / counts[band] - miss_rates[bound]
-                    move = pace * min(worth, 12) * excess / miss_rates[bound] ** 0.5
+                    excess = misses[band, bound] / counts[band] - _MISS_RATES[bound]
+                    move = _PACE * min(worth, 5) * excess / _MISS_RATES[bound] ** 0.5
                     factors[band, bound] = min(max(factors[band, bound] * np.exp(move), 0.05), 30)
-        bounds = _offsets(sizes, evidence, factors, sides)
+        entry = len(issued) - len(blocks) + 1 + block
+        offsets = _offsets(sizes, evidence, factors)
         for band in range(len(sizes)):
             for bound in range(4):
-                history[block, band, bound] = bounds[band, bound]
-    return history
+                issued[entry, band, bound] = offsets[band, bound]

@@ -97,7 +97,7 @@ class Model:
         return pl.concat(self._each(table, origin, hindcast_frame))
 
     def shares(self, table: Table | Rows, origin: int | None = None) -> pl.DataFrame:
-        """Each forecast as a sum, in the user's units: `history`, and a share for each covariate."""
+        """Each forecast as a sum, in the user's units: `history`, and each covariate's share."""
         return pl.concat(self._each(table, origin, shares_frame)).sort(
             "series", maintain_order=True
         )

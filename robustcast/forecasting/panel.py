@@ -175,7 +175,7 @@ def _key(codes: Integers, offsets: Integers | int) -> Integers:
 def covered(
     spans: tuple[Span, ...], grid: Grid, periods: Integers, series: tuple[str, ...]
 ) -> Flags:
-    """Which (period, series) lie in any of the spans. An end with no time of day means all of it."""
+    """Which (period, series) lie in a span. An end with no time of day means the whole day."""
     rhythm, inside = Rhythm(grid), np.zeros((len(periods), len(series)), bool)
     for span in spans:
         end = span.end or span.start

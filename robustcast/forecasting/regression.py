@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast.core.anchor import mean_squared_error
-from robustcast.core.arrays import Flags, Floats
+from robustcast.core.arrays import Floats
 from robustcast.core.rolling import ROWS, Blocks
 from robustcast.forecasting.candidates import CHOSEN, Chain
 from robustcast.forecasting.features import Design, Features, FeatureVersion
@@ -14,7 +14,9 @@ from robustcast.forecasting.sampling import Lesson
 from robustcast.forecasting.search import Search
 from robustcast.forecasting.settings import ModelSettings
 
-_HUBER = 3.0
+# In root mean squares. Within a day, large errors come in runs that have a cause to be learnt;
+# in slower data they are more often one-offs.
+_HUBER_INTRADAY, _HUBER_SLOWER = 2.5, 1.5
 
 
 @dataclass
@@ -24,7 +26,9 @@ class Regression:
     chains: list[Chain]
     judge: Floats
     """The coefficients whose forecasts set the rows' weights, through one round."""
-    tolerance: float = _HUBER
+    huber: float
+    error: float = 1.0
+    """The judge's root mean square error."""
 
     @classmethod
     def begin(
@@ -36,7 +40,13 @@ class Regression:
         settings: ModelSettings,
     ) -> "Regression":
         chains = [Chain.begin(version, n_series, rhythm, settings) for _ in version.views]
-        return cls(version, per_target, chains, np.zeros(len(version.groups) + 1))
+        return cls(
+            version,
+            per_target,
+            chains,
+            np.zeros(len(version.groups) + 1),
+            _HUBER_INTRADAY if rhythm.intraday else _HUBER_SLOWER,
+        )
 
     def cost(self, n_series: int, rhythm: Rhythm) -> float:
         """Roughly the operations that one view takes for a year of data."""
@@ -46,7 +56,8 @@ class Regression:
 
     def members(self) -> list[str]:
         pairs = zip(self.version.views, self.chains, strict=True)
-        return [f"{name}, power {view.power:g}" for view, chain in pairs for name in chain.names]
+        names = [f"{name}, power {view.power:g}" for view, chain in pairs for name in chain.names]
+        return [*names, *["trees"] * bool(self.version.trees), "simple"]
 
     def renew_judge(self, coefs: Floats) -> None:
         """Take one entry's coefficients for the coming round."""
@@ -55,50 +66,63 @@ class Regression:
         error = mean_squared_error(total, self.judge[:-1], self.judge[-1]) if total.weight else 0.0
         # A young fit flatters itself, so it starts from the naive error, which is 1.
         variance = (error * total.weight + width) / (total.weight + width)
-        self.tolerance = _HUBER * float(variance) ** 0.5
+        self.error = float(variance) ** 0.5
 
     def learn(
         self,
         features: Features,
         lesson: Lesson,
         designs: list[Design],
-        weights: Floats,
+        stakes: "Stakes",
         blocks: Blocks,
         search: Search,
     ) -> Floats:
         """Return the coefficients after each block, as `Fits` holds them."""
-        first, level = designs[0], features.histories[0].means[-1][lesson.asks.latest]
+        first, level = designs[0], _level(features, lesson, designs[0])
         fitted = self.judge[-1] + np.tensordot(self.judge[:-1], first.columns[:-1], 1)
         # Huber's weights, from forward errors: a robust loss that needs no second pass.
-        errors = np.maximum(np.abs(first.columns[-1] - fitted), self.tolerance)
-        weights = weights * self.tolerance / errors * _stakes(first, fitted, level, weights > 0)
+        robust = 1 / np.maximum(np.abs(first.columns[-1] - fitted) / (self.huber * self.error), 1)
+        # On a power scale a rush hour is no noisier than a night, but its errors cost more.
+        with np.errstate(invalid="ignore", divide="ignore"):
+            height = np.clip(np.abs(first.base + first.scale * fitted) / level, 0.2, 4)
+        cost = np.where(stakes.rows > 0, height, 0) ** min(1 / first.power - 1, 1.5)
+        weights = stakes.rows * robust * cost
         known = [i for i, covariate in enumerate(features.panel.covariates) if covariate.known]
         known_columns = np.flatnonzero(np.isin(self.version.variables, known))
         ridge = search.penalties(self.version)
         coefs = [
-            chain.roll(design, weights, blocks, search.gamma, ridge, known_columns)
+            chain.roll(design, weights, stakes.series, blocks, search.gamma, ridge, known_columns)
             for chain, design in zip(self.chains, designs, strict=True)
         ]
         return np.stack(coefs, axis=1)
 
 
-def _stakes(design: Design, fitted: Floats, level: Floats, usable: Flags) -> Floats:
-    """What an error in each row costs in the user's units, beside a typical row's.
+@dataclass(frozen=True)
+class Stakes:
+    """How much each (row, series) matters."""
 
-    Rows are scaled to equal noise, but an error in a rush hour or in a large series matters more.
-    The bounds keep any one series from ruling the fit.
-    """
-    curve, level = 1 / design.power - 1, np.abs(level) + design.scale
-    with np.errstate(invalid="ignore", divide="ignore"):
-        in_series = np.clip(np.abs(design.base + design.scale * fitted) / level, 0.2, 4)
-        unit = np.where(usable, design.scale * level**curve, 0)
-        typical = unit.sum(axis=1, keepdims=True) / usable.sum(axis=1, keepdims=True)
-        return np.where(usable, in_series ** min(curve, 1.5) * np.clip(unit / typical, 0.1, 10), 0)
+    rows: Floats
+    """Zero where there is nothing sound to learn."""
+    series: Floats
+    """A large series matters more than a typical one, within bounds, so that none rules."""
+    tempering: Floats
+    """What brings errors in the user's units within those bounds."""
+
+    @classmethod
+    def of(
+        cls, features: Features, lesson: Lesson, designs: list[Design], copies: int = 1
+    ) -> "Stakes":
+        """Each series stands for `copies` series."""
+        first, usable = designs[0], features.panel.learnable[lesson.asks.targets]
+        for design in designs:
+            usable &= (design.scale > 0) & np.isfinite(design.base)
+        noise = first.scale * _level(features, lesson, first) ** (1 / first.power - 1)
+        logs = np.log(np.where(usable, noise, 1))
+        typical = logs.sum(axis=1, keepdims=True) / np.maximum(usable.sum(axis=1, keepdims=True), 1)
+        sizes = np.exp(logs - typical)
+        bounded = np.clip(sizes, 0.2, 10)
+        return cls(usable * lesson.weights[:, None] * copies, bounded, bounded / sizes)
 
 
-def row_weights(features: Features, lesson: Lesson, designs: list[Design]) -> Floats:
-    """(row, series): zero where there is nothing sound to learn."""
-    usable = features.panel.learnable[lesson.asks.targets]
-    for design in designs:
-        usable &= (design.scale > 0) & np.isfinite(design.base)
-    return usable * lesson.weights[:, None]
+def _level(features: Features, lesson: Lesson, first: Design) -> Floats:
+    return np.abs(features.histories[0].means[-1][lesson.asks.latest]) + first.scale

@@ -9,6 +9,7 @@ from robustcast.forecasting.terms import Asks
 
 _GOLDEN = (5**0.5 - 1) / 2
 _ROWS_PER_BLOCK = 2500
+_ROWS_AT_ONCE = 40_000
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,20 @@ class Lesson:
         return slice(None, None, self.per_target)
 
 
+def blocks_at_once(rows_per_block: int) -> int:
+    """How many blocks to take together, so that their design matrix stays small."""
+    return max(1, _ROWS_AT_ONCE // rows_per_block)
+
+
 def rows_per_target(horizon: int, intraday: bool, n_series: int) -> int:
     if intraday:
         return min(horizon, 2)
     return min(horizon, 12, max(2, _ROWS_PER_BLOCK // n_series))
 
 
-def lesson(edges: Integers, start: int, horizon: int, per_target: int, intraday: bool) -> Lesson:
+def sample_rows(
+    edges: Integers, start: int, horizon: int, per_target: int, intraday: bool
+) -> Lesson:
     """The rows of the blocks between `edges`, in a panel that begins at period `start`."""
     targets = np.arange(edges[0], edges[-1])
     steps = np.empty((len(targets), per_target), np.int64)

@@ -49,7 +49,7 @@ class Search:
     @classmethod
     def begin(cls, n_covariates: int, settings: ModelSettings) -> "Search":
         gammas = _GAMMAS if settings.gamma is None else (settings.gamma,)
-        options = [gammas, _FACTORS, _FACTORS if n_covariates else (1.0,)]
+        options: list[tuple[float, ...]] = [gammas, _FACTORS, _FACTORS if n_covariates else (1.0,)]
         options += [_KEEP_OR_DROP] * (n_covariates if n_covariates <= _MOST_DROPPABLE else 0)
         return cls(options, [0] * len(options), np.zeros((0, sum(map(len, options)))))
 
@@ -88,14 +88,8 @@ class Search:
         return coefs
 
     def next_round(
-        self,
-        start: int,
-        horizon: int,
-        state: RollingAnchor,
-        version: FeatureVersion,
-        quantile: float,
+        self, start: int, horizon: int, state: RollingAnchor, version: FeatureVersion
     ) -> None:
-        self.choose(quantile)
         self.rounds.append((start, self.challengers(state, version)))
         while len(self.rounds) > 1 and self.rounds[1][0] <= start - horizon:
             del self.rounds[0]
@@ -103,19 +97,21 @@ class Search:
     def forget_challengers(self) -> None:
         self.rounds.clear()
 
-    def score(self, design: Design, lesson: Lesson, actual: Floats, panel_start: int) -> None:
+    def score(
+        self, design: Design, lesson: Lesson, actual: Floats, tempering: Floats, panel_start: int
+    ) -> None:
         """Record each option's risk in each block, over the rows whose origin it was ready for."""
         starts, coefs = zip(*self.rounds, strict=True)
         ready = np.searchsorted(starts, lesson.asks.origins + panel_start, side="right") - 1
         if actual.shape[1] > _MOST_SERIES:
-            design, actual = design.take(slice(None), slice(_MOST_SERIES)), actual[:, :_MOST_SERIES]
+            some = slice(None), slice(_MOST_SERIES)
+            design, actual, tempering = design.take(*some), actual[some], tempering[some]
         fitted = design.restore(apply(design, np.array(coefs)[:, None], np.maximum(ready, 0)))
         weights = np.isfinite(actual) * (lesson.weights * (ready >= 0))[:, None]
-        squares = (np.where(weights > 0, fitted - actual, 0) ** 2 * weights).sum(axis=2).T
+        squares = np.where(weights > 0, (fitted - actual) * tempering, 0) ** 2 * weights
         totals = np.add.reduceat(weights.sum(axis=1), lesson.offsets[:-1])
-        losses = (
-            np.add.reduceat(squares, lesson.offsets[:-1])[totals > 0] / totals[totals > 0, None]
-        )
+        sums = np.add.reduceat(squares.sum(axis=2).T, lesson.offsets[:-1])
+        losses = sums[totals > 0] / totals[totals > 0, None]
         self.losses = np.vstack([self.losses, losses])[-BLOCKS_KEPT:]
         self.scored += len(losses)
 
@@ -138,12 +134,11 @@ class Search:
                 curve,
             )
         change = tails[self.answers[GAMMA]] / tails[0] - 1
-        return (
-            f"Its forward risk was clearly lower {span}: {name} is {change:+.1%} against gamma = 1.",
-            curve,
-        )
+        lower = f"Its forward risk was clearly lower {span}"
+        return f"{lower}: {name} is {change:+.1%} against gamma = 1.", curve
 
-    def choose(self, quantile: float) -> None:
+    def choose(self, quantile: float, overlap: float) -> None:
+        """`overlap` is how many blocks a forecast spans, and so how many share their errors."""
         if len(self.losses) < 8:
             return
         for question in range(len(self.options)):
@@ -151,7 +146,8 @@ class Search:
             risk = np.log(tail_risk(losses, quantile)) / 2 + np.log(np.sqrt(losses).mean(axis=0))
             # Options that are far apart differ by chance too, so each is charged its own noise.
             roots = np.sqrt(losses)
-            noise = 2 * (roots - roots[:, :1]).std(axis=0) / roots[:, 0].mean() / len(losses) ** 0.5
+            noise = 2 * (roots - roots[:, :1]).std(axis=0) / roots[:, 0].mean()
+            noise *= (overlap / len(losses)) ** 0.5
             self.answers[question] = int((risk + noise + _MARGIN * (noise > 0)).argmin())
 
     def of(self, question: int) -> Floats:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, get_args
 
 from robustcast.core.errors import InputError
 
-Method = Literal["linear", "forest", "boost"]
+Method = Literal["auto", "linear", "forest", "boost"]
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class ModelSettings:
     half_life: float | None = None
     window: int | None = None
     """Learn evenly from at most this many recent blocks, in place of a half-life."""
-    method: Method = "linear"
-    """Trees join the average of candidates; the linear ones stay."""
+    method: Method = "auto"
+    """Which trees join the linear candidates. `auto` adds some once there are very many rows."""
     country: str | None = None
     """Whose public holidays apply: `US`, or `US-MN` for a region."""
     countries: dict[str, str] = field(default_factory=dict)

@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from robustcast.core.arrays import Integers
+from robustcast.core.rolling import Blocks
+from robustcast.forecasting.features import reach
+from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.sampling import Lesson, sample_rows
 from robustcast.forecasting.settings import ModelSettings
 
 _LONGEST_WINDOW = 1536
@@ -12,11 +19,34 @@ _LONGEST_WINDOW = 1536
 class Timetable:
     rhythm: Rhythm
     settings: ModelSettings
+    horizon: int
+    first_block: int
 
-    @property
-    def round(self) -> int:
-        """The blocks between two choices of gamma and the penalties."""
-        return 16 if self.rhythm.has_weekdays else 8 if self.rhythm.per_year > 26 else 4
+    def age(self, period: int) -> int:
+        return self.rhythm.block(period) - self.first_block
+
+    def edge(self, age: int) -> int:
+        return self.rhythm.edge(self.first_block + age)
+
+    def earliest(self, age: int) -> int:
+        """The first period that the rows from this age on depend on."""
+        return self.edge(age) - self.horizon - reach(self.rhythm, self.settings)
+
+    def panel(self, rows: Rows, series: tuple[str, ...], age: int, stop: int) -> Panel:
+        start = self.edge(age)
+        return Panel.cut(
+            rows, series, range(start, stop), start - self.earliest(age), self.settings
+        )
+
+    def lesson(
+        self, panel: Panel, ages: range, per_target: int, refit_from: int = 0
+    ) -> tuple[Integers, Lesson, Blocks]:
+        """Some blocks' edges and rows. The last block is refitted, and all from `refit_from`."""
+        after = np.array(ages) + 1
+        edges = self.rhythm.edges(self.first_block + np.append(ages.start, after))
+        lesson = sample_rows(edges, panel.start, self.horizon, per_target, self.rhythm.intraday)
+        closes = after % self.rhythm.blocks_per_level == 0
+        return edges, lesson, Blocks(lesson.offsets, closes, after >= min(refit_from, ages.stop))
 
     @property
     def window(self) -> int:
@@ -25,22 +55,28 @@ class Timetable:
             return self.settings.window - self._longest_gap
         return _LONGEST_WINDOW
 
-    @property
-    def _longest_gap(self) -> int:
-        # Moments cannot unlearn a block, so a window moves by being rebuilt.
-        return 512 if self.settings.window is None else self.settings.window // 4
-
     def next_version(self, age: int) -> int:
-        """The first age after this one at which the features are frozen anew."""
+        """The first age after this one at which the features are frozen anew.
+
+        That is when history has doubled; for slow data, where it takes years, twice as often.
+        """
         gap = 1 << max(age.bit_length() - 1 - (not self.rhythm.has_weekdays), 0)
         gap = min(gap, self._longest_gap)
         return (age // gap + 1) * gap
 
     def next_round(self, age: int) -> int:
-        return min((age // self.round + 1) * self.round, self.next_version(age))
+        """The first age after this one at which gamma and the penalties are chosen anew."""
+        length = 16 if self.rhythm.has_weekdays else 8 if self.rhythm.per_year > 26 else 4
+        return min((age // length + 1) * length, self.next_version(age))
 
     def begins_version(self, age: int) -> bool:
-        return age > 0 and self.next_version(age - 1) == age
+        return self.next_version(age - 1) == age
 
     def begins_round(self, age: int) -> bool:
-        return age > 0 and self.next_round(age - 1) == age
+        return self.next_round(age - 1) == age
+
+    @property
+    def _longest_gap(self) -> int:
+        # Neither moments nor trees can unlearn a block, so they move on by being rebuilt.
+        longest = 64 if self.settings.method in ("forest", "boost") else 512
+        return min(longest, (self.settings.window or _LONGEST_WINDOW * 2) // 4)

@@ -16,7 +16,7 @@ _OPTIONS = [
     ("quantile", float, "Q", "The quantile of block risk to keep low. Default: 0.9."),
     ("half_life", float, "BLOCKS", "How fast to forget, in days or slower periods."),
     ("window", int, "BLOCKS", "Learn evenly from this many days or slower periods."),
-    ("method", str, "linear|forest|boost", "Add trees to the linear models."),
+    ("method", str, "auto|linear|forest|boost", "Which trees join the linear models."),
     ("country", str, "CODE", "Whose public holidays apply, such as US or US-MN."),
     ("delay", list[str], "COL=N", "The target or a past covariate is published N periods late."),
     ("event", list[str], "NAME=START[..END]", "A planned event. One name, one effect."),

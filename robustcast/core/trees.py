@@ -1,0 +1,55 @@
+"""A sum of decision trees as plain arrays, so that it can be stored without a pickle."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robustcast.core.arrays import Floats, Integers, kernel
+
+
+@dataclass(frozen=True)
+class Trees:
+    """The nodes of all trees. A row goes to the first child if its column is at most the value."""
+
+    offset: float
+    roots: Integers
+    columns: Integers
+    """Negative at a leaf."""
+    values: Floats
+    """A split's cut, or a leaf's output."""
+    children: Integers
+    """(node, 2)"""
+
+    @classmethod
+    def join(cls, offset: float, trees: list[tuple[Integers, Floats, Integers]]) -> "Trees":
+        """From each tree's columns, values and children, its root first."""
+        roots = np.cumsum([0, *(len(values) for _, values, _ in trees)])[:-1]
+        return cls(
+            offset,
+            roots,
+            np.concatenate([np.zeros(0, np.int64), *(tree[0] for tree in trees)]),
+            np.concatenate([np.zeros(0), *(tree[1] for tree in trees)]),
+            np.vstack(
+                [np.zeros((0, 2), np.int64)]
+                + [tree[2] + root for tree, root in zip(trees, roots, strict=True)]
+            ),
+        )
+
+    def predict(self, inputs: Floats) -> Floats:
+        """`inputs` is (row, column)."""
+        nodes = self.roots, self.columns, self.values, self.children
+        return self.offset + _walk(np.ascontiguousarray(inputs), *nodes)
+
+
+@kernel
+def _walk(
+    inputs: Floats, roots: Integers, columns: Integers, values: Floats, children: Integers
+) -> Floats:
+    totals = np.zeros(len(inputs))
+    for root in roots:
+        for row in range(len(inputs)):
+            node = root
+            while columns[node] >= 0:
+                node = children[node, int(inputs[row, columns[node]] > values[node])]
+            totals[row] += values[node]
+    return totals
