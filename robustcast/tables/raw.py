@@ -122,6 +122,8 @@ class Raw:
         if found is None:
             similar = self.similar(name)
             remedy = f"Did you mean {quoted(similar)}?" if similar else f"Name one in {option}."
+            if not similar and not name.isascii():
+                remedy += " If they look garbled, set --encoding."
             raise InputError(
                 f"{self.name} has no column {quoted(name)} ({option}). "
                 f"Its columns are {listed(map(quoted, filter(None, self.header)), 25)}. {remedy}"

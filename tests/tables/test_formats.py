@@ -197,6 +197,8 @@ def test_text_thick_with_accents_is_decoded(load, encoding, start):
 def test_other_legacy_encodings_are_named(load, name, encoding):
     text = f"t,s,y\n2001,{name},1\n2002,{name},2\n"
     assert "--encoding" in load(text.encode(encoding), series="s").notes[0]
+    with pytest.raises(InputError, match="--encoding"):
+        load(text.replace("s", name).encode(encoding), series=name)
     for content in (text.encode(encoding), text.encode(), text.encode("utf-16")):
         table = load(content, series="s", encoding=encoding)
         assert (set(table.frame[SERIES]), table.notes) == ({name}, ())

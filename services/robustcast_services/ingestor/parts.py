@@ -61,6 +61,12 @@ class Lines:
                 yield overlap, lines
                 start += len(lines)
 
+    def count_from(self, start: int) -> int:
+        """How many lines that are not blank follow."""
+        with self.file.path.open("rb") as stream:
+            stream.seek(start)
+            return sum(not line.isspace() for line in stream)
+
     def _next_lines(self, stream: BinaryIO, left: int) -> bytes:
         lines = stream.read(min(left, PART_BYTES))
         if len(lines) == left:

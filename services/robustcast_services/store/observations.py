@@ -104,7 +104,6 @@ def _read(
     empty = pl.DataFrame(schema={**segments.BOOKKEEPING, **declared})
     stored = segments.read(connection, stream.name, since, until)
     statements = segments.stack((frame for _, frame in stored), empty).select(empty.columns)
-    statements = _without_sentinels(statements, columns)
     series = list_series(connection, stream.name)
     if as_of is not None:
         as_of = state.grid.instant(as_of, columns.dayfirst)
@@ -155,6 +154,7 @@ def assemble(
     each_vintage: bool,
 ) -> Table:
     """Join statements from any sources into one table. `since` and `until` bound any zeros."""
+    statements = _without_sentinels(statements, columns)
     if gaps_are_zero(columns):
         statements = _with_zeros(statements, series, since, until)
     names = (TARGET, *columns.covariates)

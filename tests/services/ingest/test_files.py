@@ -61,6 +61,18 @@ def test_a_bad_appended_line_is_named_by_its_number(sqlite_store, make_stream, t
         pull(sqlite_store, stream, LATER)
 
 
+def test_an_appended_line_may_be_late_but_not_contradict(sqlite_store, make_stream, tmp_path):
+    stream, path = make_stream("a.csv"), tmp_path / "a.csv"
+    path.write_text(csv(days(1, 3) | days(5, 5_000)))
+    pull(sqlite_store, stream, LATER)
+    append(path, f"{day(4):%F},40\n")
+    pull(sqlite_store, stream, LATER)
+    append(path, f"{day(2):%F},21\n{day(5_001):%F},7\n")
+    with pytest.raises(InputError, match="lines 3 and 5002"):
+        pull(sqlite_store, stream, LATER)
+    assert seen(sqlite_store, stream) == days(1, 5_000)
+
+
 def test_a_new_file_is_read_in_the_date_order_of_the_old(sqlite_store, make_stream, tmp_path):
     stream = make_stream("sales-*.csv")
     lines = [f"{day(n):%d/%m/%Y},{n * 10}\n" for n in range(1, 34)]
@@ -141,6 +153,12 @@ def test_a_sentinel_of_one_column_may_be_declared_late(sqlite_store, make_stream
     rows = load(sqlite_store, stream).frame.select(TARGET, "x", "sky").rows()
     assert rows == [(0, None, None), (None, 5, "sun"), (7, -1, "0")]
     assert_frame_equal(load(sqlite_store, stream).frame, collect(stream).frame)
+
+
+def test_a_sentinel_goes_by_the_streams_name_for_its_column(make_stream, tmp_path):
+    (tmp_path / "a.csv").write_text(csv({1: "1,0", 2: "2,5"}, "time,y,Kelvin"))
+    stream = make_stream({"path": "a.csv", "rename": {"Kelvin": "x"}}, past="x", missing=["x=0"])
+    assert collect(stream).frame["x"].to_list() == [None, 5]
 
 
 def test_a_stream_in_a_legacy_encoding_takes_unicode_pushes(sqlite_store, make_stream, tmp_path):

@@ -1,11 +1,14 @@
 """Files, folders and patterns. Only what has changed since the last pull is read."""
 
 import glob
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from robustcast.core.errors import InputError
 from robustcast.tables.formats import Upload
@@ -70,6 +73,7 @@ class _Reader:
         if columns.dayfirst is None:
             columns = replace(columns, dayfirst=cursor.get("dayfirst"))
         self.columns, self.wanted = columns, wanted_for(columns)
+        self.newest = cursor.get("newest", -math.inf)
         self.is_pattern = any(glob.has_magic(path) for path in source.path)
 
     def tables(self, files: list[File]) -> Iterator[Table]:
@@ -149,9 +153,15 @@ class _Reader:
         if lines is None or file.now.size - file.last.size > parts.PART_BYTES:
             return None
         try:
-            return next(self._text_parts(lines, file.last.size), None)
+            table = next(self._text_parts(lines, file.last.size), None)
         except InputError:
             return None
+        if table is None or self.columns.known_at:
+            return table
+        # A line for an earlier time may contradict one far above it.
+        later = table.frame[TIME].filter(table.periods() > self.newest)
+        accounted = later.n_unique() if self.columns.wide else len(later)
+        return table if accounted >= lines.count_from(file.last.size) else None
 
     def _in_parts(self, file: File) -> Iterator[Table] | None:
         """None for a file that is small, or cannot be cut."""
@@ -202,6 +212,9 @@ class _Reader:
         self.request = replace(self.request, grid=table.grid)
         self.columns = replace(self.columns, dayfirst=dayfirst)
         self.cursor["dayfirst"] = dayfirst
+        if table.frame.height:
+            newest = int(table.grid.periods(table.frame.select(pl.max(TIME))[TIME])[0])
+            self.cursor["newest"] = max(newest, self.cursor.get("newest", newest))
         return table
 
 

@@ -1,0 +1,58 @@
+"""The order of updates leaves no trace in the observations, features, moments or forecast."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from robustcast.core.packing import unpack
+from robustcast.forecasting.features import Features
+from robustcast.forecasting.model import Model
+from robustcast_services.store import models, observations
+from robustcast_services.store.database import Store, sqlite_url
+from tests.services.shops import Shops, day, export, sales
+from tests.services.test_trainer import assert_same, assert_same_moments
+
+
+def new_shops(folder):
+    folder.mkdir()
+    return Shops(Store(sqlite_url(folder / "robustcast.db")), folder)
+
+
+def observations_and_features(shops, monkeypatch):
+    """The stored table, and the live model's regressors at several origins."""
+    made, designs = [], Features.designs
+    with shops.store.read() as connection, monkeypatch.context() as patch:
+        table = observations.load(connection, shops.stream)
+        model = unpack(Model, models.state(connection, shops.live().model))
+        patch.setattr(Features, "designs", lambda *args: made.append(designs(*args)) or made[-1])
+        for number in (40, 70, 100):
+            model.forecast(table, table.grid.period_of(day(number)))
+    return table.frame, np.concatenate([d.columns.ravel() for views in made for d in views])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_updates_in_any_order_equal_one_load(tmp_path, monkeypatch, seed):
+    """Spans of days arrive shuffled, each first with wrong values, with a cycle after each."""
+    draw, world = random.Random(seed), export(sales(), 100).sort("day")
+    edges = [0, *sorted(draw.sample(range(30, 180, 30), 2)), world.height]
+    spans = [world[start:end] for start, end in pairwise(edges)]
+    shops, drafted = new_shops(tmp_path / "updated"), set()
+    for number in draw.sample(range(len(spans)), counts=[2] * len(spans), k=2 * len(spans)):
+        rows = spans[number].sample(fraction=1, shuffle=True, seed=seed)
+        if number not in drafted:
+            rows = rows.with_columns(pl.col(draw.choice(["sold", "price", "visits"])) * 1.05)
+        drafted.add(number)
+        forecast = shops.run(rows)
+    at_once = new_shops(tmp_path / "at once")
+    expected = at_once.run(world)
+    (rows, features), (all_rows, all_features) = (
+        observations_and_features(each, monkeypatch) for each in (shops, at_once)
+    )
+    assert_frame_equal(rows, all_rows, check_exact=True)
+    np.testing.assert_allclose(features, all_features, rtol=1e-6, atol=1e-8)
+    assert_same_moments(shops.learner_state(), at_once.learner_state())
+    assert_same(forecast, expected)
