@@ -1,6 +1,6 @@
 """When each job is due: crontab lines, with cron's own meaning, in a named time zone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import ClassVar
@@ -9,6 +9,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 
 from robustcast.core.errors import InputError
+
+_SECOND = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,41 @@ class Schedule:
 
     def last_slot(self, job: str, now: datetime) -> datetime:
         """The newest slot at or before `now`, in UTC."""
-        just_after = now.astimezone(UTC).replace(microsecond=0) + timedelta(seconds=1)
-        last = next(slot for slot in self._slots(job, just_after, reverse=True) if slot <= now)
-        # Looking back from within the repeated hour misses the slots of its first pass.
-        while (following := self.next_slot(job, last)) <= now:
-            last = following
-        return last
+        passes = self._passes(job, now, reverse=True)
+        return max(next(slot for slot in slots if slot <= now) for slots in passes)
 
     def next_slot(self, job: str, now: datetime) -> datetime:
         """The first slot after `now`, in UTC."""
-        return next(slot for slot in self._slots(job, now, reverse=False) if slot > now)
+        passes = self._passes(job, now, reverse=False)
+        return min(next(slot for slot in slots if slot > now) for slots in passes)
 
-    def _slots(self, job: str, start: datetime, *, reverse: bool) -> Iterator[datetime]:
-        local = start.astimezone(ZoneInfo(self.timezone))
-        return (slot.astimezone(UTC) for slot in CronSim(self.line(job), local, reverse=reverse))
+    def _passes(self, job: str, now: datetime, *, reverse: bool) -> Iterator[Iterator[datetime]]:
+        """The slots from about `now` on, in order, once for each reading of a repeated time.
+
+        CronSim is given only wall-clock times, as it takes every clock change to be an hour.
+        """
+        line, zone = self.line(job), ZoneInfo(self.timezone)
+        fields = line.split()
+        runs_once = len(fields) == 5 and not any(field.startswith("*") for field in fields[:2])
+        local = now.astimezone(zone)
+        repeated = local.replace(fold=1).astimezone(UTC) - local.replace(fold=0).astimezone(UTC)
+        start = local.replace(tzinfo=None) + (repeated + _SECOND if reverse else -repeated)
+        for fold in (0,) if runs_once else (0, 1):
+            yield _instants(CronSim(line, start, reverse=reverse), zone, fold, runs_once)
+
+
+def _instants(
+    readings: Iterable[datetime], zone: ZoneInfo, fold: int, runs_once: bool
+) -> Iterator[datetime]:
+    """A time that the clocks skip is dropped or, if it must run once, put where the gap ends."""
+    for reading in readings:
+        local = reading.replace(tzinfo=zone, fold=fold)
+        while runs_once and _is_skipped(local):
+            local += timedelta(minutes=1)
+        if not _is_skipped(local):
+            yield local.astimezone(UTC)
+
+
+def _is_skipped(local: datetime) -> bool:
+    # Times in one zone compare by their wall clocks.
+    return local.astimezone(UTC).astimezone(local.tzinfo) != local

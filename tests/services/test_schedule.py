@@ -63,6 +63,8 @@ def test_each_job_may_have_its_own_cadence():
         ("Europe/Berlin", utc(2025, 10, 26, 1)),
         ("America/Santiago", utc(2025, 4, 6, 3)),
         ("America/Santiago", utc(2025, 9, 7, 4)),
+        ("Australia/Lord_Howe", utc(2025, 4, 5, 15)),
+        ("Australia/Lord_Howe", utc(2025, 10, 4, 15, 30)),
     ],
 )
 def test_any_moment_lies_between_the_same_two_slots_whenever_a_process_starts(line, zone, change):
@@ -73,6 +75,30 @@ def test_any_moment_lies_between_the_same_two_slots_whenever_a_process_starts(li
     for now in [*moments, change, *every[1:-1]]:
         assert schedule.last_slot("refit", now) == max(slot for slot in every if slot <= now)
         assert schedule.next_slot("refit", now) == min(slot for slot in every if slot > now)
+
+
+@pytest.mark.parametrize(
+    ("line", "minute", "every"),
+    [("45 * * * *", 45, 1), ("0 * * * *", 0, 1), ("15 */2 * * *", 15, 2)],
+)
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("Australia/Lord_Howe", utc(2025, 4, 5, 15)),
+        ("Australia/Lord_Howe", utc(2025, 10, 4, 15, 30)),
+        ("Pacific/Chatham", utc(2025, 4, 5, 14)),
+        ("Antarctica/Troll", utc(2025, 10, 26, 1)),
+    ],
+)
+def test_a_line_with_a_star_fires_whenever_the_clock_shows_it(line, minute, every, zone, change):
+    ticks = [change + timedelta(minutes=minutes) for minutes in range(-359, 360)]
+    shown = {tick: tick.astimezone(ZoneInfo(zone)) for tick in ticks}
+    due = [tick for tick, wall in shown.items() if (wall.minute, wall.hour % every) == (minute, 0)]
+    schedule = Schedule(cycle=line, timezone=zone)
+    for last, following in pairwise(due):
+        for now in (last, last + (following - last) / 2, following - timedelta(seconds=0.5)):
+            assert schedule.last_slot("refit", now) == last
+            assert schedule.next_slot("refit", now) == following
 
 
 @pytest.mark.parametrize(
