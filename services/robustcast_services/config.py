@@ -1,5 +1,6 @@
 """robustcast.toml, checked. An unknown setting is refused: a misspelt one would do nothing."""
 
+import re
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -112,6 +113,17 @@ def parse_config(settings: dict[str, Any], path: Path = DEFAULT_PATH) -> Config:
     except ValidationError as error:
         faults = "\n".join(f"  {_describe(fault)}" for fault in error.errors()[:10])
         raise InputError(f"{path} cannot be used:\n{faults}") from None
+
+
+def with_setting_names(message: str) -> str:
+    """The table reader names the options of `init`, which in the service are settings."""
+    settings = {f"--{field.name}".replace("_", "-"): field.name for field in fields(Columns)}
+    settings |= {"--dayfirst": "dayfirst = true", "--monthfirst": "dayfirst = false"}
+    return re.sub(
+        r"(?<=[ (])--[a-z-]+",
+        lambda option: f"columns.{settings[option[0]]}" if option[0] in settings else option[0],
+        message,
+    )
 
 
 def _describe(fault: ErrorDetails) -> str:

@@ -6,25 +6,30 @@ Every job can be repeated without harm, so one that was cut short is simply run 
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from time import monotonic
 from typing import Any
 
 from polars.exceptions import PanicException
 
 from robustcast.core.errors import InputError
-from robustcast_services.config import Config, StreamConfig
+from robustcast.tables.times import parse_time
+from robustcast_services.config import Config, StreamConfig, with_setting_names
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.ingestor.ingest import ingest
 from robustcast_services.monitor.watch import job_failed, job_succeeded, watch
 from robustcast_services.roles import Job, lock_name
 from robustcast_services.store import observations, runs
 from robustcast_services.store.database import Store
+from robustcast_services.store.schema import to_utc
 from robustcast_services.trainer.publish import publish
 from robustcast_services.trainer.refit import refit
 from robustcast_services.trainer.view import Progress
 
 Clock = Callable[[], datetime]
+
+# Tomorrow's date, in any zone, is still a fair way to ask for tomorrow's forecast.
+_FURTHEST_AHEAD = timedelta(days=2)
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +59,7 @@ class Cycle:
             if job == Job.FORECAST and self.as_of and Job.REFIT in self.failures:
                 continue
             try:
+                self._refuse_future(slot)
                 with self.store.lock(lock_name(self.stream.name, job)):
                     if not self.attempt(job, slot, raising=(InputError,)):
                         self.raise_alarm(job)
@@ -98,6 +104,15 @@ class Cycle:
         reason = describe(self.failures[job])
         job_failed(self.store, self.config, self.stream.name, job, reason, self.clock())
 
+    def _refuse_future(self, now: datetime) -> None:
+        """A stream's clock never runs backwards, so a mistyped year would stop it for good."""
+        as_of = self.as_of and parse_time(self.as_of, self.stream.columns.dayfirst)
+        if as_of and to_utc(as_of) > now + _FURTHEST_AHEAD:
+            raise InputError(
+                f"--as-of {self.as_of} is in the future. Correct it, or leave it out to use all "
+                "that is known."
+            )
+
     def _work(self, job: str, slot: datetime, now: datetime) -> dict[str, Any]:
         if job == Job.INGEST:
             return self._ingest(now)
@@ -114,12 +129,15 @@ class Cycle:
 
     def _ingest(self, now: datetime) -> dict[str, Any]:
         result = ingest(self.store, self.stream, self.as_of or now)
-        result.raise_failure()
+        try:
+            result.raise_failure()
+        except InputError as error:
+            raise InputError(with_setting_names(str(error))) from None
         with self.store.read() as connection:
             state = observations.describe(connection, self.stream.name)
         return {
             "rows": result.rows,
             "revised": result.revised,
-            "notes": list(result.notes),
+            "notes": list(map(with_setting_names, result.notes)),
             "last_target": state and state.grid.time(state.last_period).isoformat(),
         }

@@ -73,6 +73,7 @@ def test_bad_input_exits_2_and_leaves_the_store_as_it_was():
     for text, words in [
         (newer.drop("price").write_csv(), "price"),
         (newer.write_csv() + "2024-02-20,000,many,10,300\n", "many"),
+        (newer.rename({"day": "when"}).write_csv(), "columns.time"),
         ("", "empty"),
     ]:
         Path("sales.csv").write_text(text)

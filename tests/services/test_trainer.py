@@ -1,5 +1,6 @@
 import io
 import random
+from datetime import timedelta
 from zipfile import ZipFile
 
 import numpy as np
@@ -11,6 +12,7 @@ from robustcast.core.errors import InputError
 from robustcast.forecasting.model import Model
 from robustcast_services.store import forecasts, models, risk
 from robustcast_services.store.database import Store, sqlite_url
+from robustcast_services.store.retention import prune
 from robustcast_services.trainer.publish import roll_back
 from tests.services.shops import COLUMNS, HORIZON, Shops, day, export, sales
 
@@ -130,6 +132,40 @@ def test_as_of_does_not_use_a_live_model_that_learnt_a_later_revision(new_shops)
     before = shops.run(export(SALES, 100), as_of=100)
     shops.run(export(revised(SALES, 90, 1.5), 100), as_of=130)
     assert_same(shops.run(as_of=100), before)
+
+
+def test_replaying_the_day_before_a_correction_leaves_the_corrected_forecast_in_force(new_shops):
+    shops = new_shops()
+    tuesday = shops.run(export(SALES, 100))
+    that_evening = (shops.now().replace(tzinfo=None) - day(0)) / timedelta(days=1)
+    wednesday = shops.run(export(revised(SALES, 99, 1.5), 100))
+    assert_same(shops.run(as_of=that_evening), tuesday)
+    assert shops.forecast().equals(wednesday)
+    assert shops.live().model.version == 2
+
+
+def test_as_of_moves_on_from_a_plain_run_when_the_data_do(new_shops):
+    shops = new_shops()
+    shops.run(export(SALES, 100))
+    assert shops.run(export(SALES, 110), as_of=105).equals(shops.forecast())
+
+
+def test_a_time_in_the_future_is_refused_before_it_sets_the_stream_s_clock(new_shops):
+    shops = new_shops()
+    shops.run(export(SALES, 100))
+    with pytest.raises(InputError, match="in the future"):
+        shops.run(as_of=40_000)
+    corrected = shops.run(export(revised(SALES, 99, 1.5), 100))
+    assert_same(shops.run(as_of=367), corrected)
+
+
+def test_a_replay_whose_model_was_pruned_does_not_fall_back_on_the_live_one(new_shops):
+    shops = new_shops()
+    then = shops.run(SALES, as_of=80)
+    shops.run(as_of=120)
+    shops.run(as_of=80)
+    assert prune(shops.store, shops.now())["models"] == 1
+    assert_same(shops.run(as_of=80), then)
 
 
 def test_values_held_back_by_a_delay_are_learnt_once_they_are_published(new_shops):

@@ -20,7 +20,7 @@ from sqlalchemy import (
     select,
 )
 
-from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label
+from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label, to_utc
 
 if TYPE_CHECKING:
     import polars as pl
@@ -82,6 +82,10 @@ class Issue:
     row_count: int
     digest: str
     notes: list[str]
+
+    def knows_more(self, as_of: datetime) -> bool:
+        """Whether it may rest on data that came after that time."""
+        return to_utc(as_of) < to_utc(self.as_of or self.issued_at)
 
 
 def _issue(row: Row[*tuple[Any, ...]]) -> Issue:
@@ -161,9 +165,7 @@ def publish(
     origin = rows.select(pl.max("origin")).item()
     digest = sha256(rows.write_csv().encode()).hexdigest()
     current = latest(connection, stream)
-    replay = bool(
-        as_of and current and (origin < current.origin or as_of < (current.as_of or as_of))
-    )
+    replay = bool(as_of and current and _is_behind(origin, as_of, current))
     for last in history(connection, stream, origin=origin) if replay else [current]:
         if last and (last.digest, last.model_version) == (digest, model_version):
             return last
@@ -185,3 +187,10 @@ def publish(
     rows = rows.with_columns(issue_id=pl.lit(issue.id), stream=pl.lit(stream))
     insert_frame(connection, forecasts, rows)
     return issue
+
+
+def _is_behind(origin: datetime, as_of: datetime, current: Issue) -> bool:
+    if origin > current.origin and current.as_of is None:
+        # When the data are history, the clock at which it was issued says nothing of them.
+        return False
+    return origin < current.origin or current.knows_more(as_of)

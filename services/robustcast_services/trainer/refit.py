@@ -33,7 +33,9 @@ def refit(
         if view is None:
             return {"skipped": "no target is known yet"}
         last = runs.latest(connection, stream.name, "refit", runs.SUCCEEDED)
-        if last and last.details.get("inputs") == _inputs(connection, view):
+        is_same = last and last.details.get("inputs") == _inputs(connection, view)
+        # Its version may have been pruned since.
+        if last and is_same and models.find(connection, stream.name, last.details["version"]):
             return last.details | {"blocks": 0, "relearnt_blocks": 0}
         # Only now, as most cycles find nothing new and the kernels are slow to import.
         from robustcast_services.trainer.learn import LearningPass
@@ -67,10 +69,12 @@ def _inputs(connection: Connection, view: View) -> str:
 
 def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> bool:
     """Whether a model was fitted as of a time that the stream has already passed."""
-    if view.as_of is None or cutoff != view.grid.period_of(live.model.cutoff):
-        return view.as_of is not None and cutoff < view.grid.period_of(live.model.cutoff)
+    if view.as_of is None:
+        return False
+    if cutoff != (live_cutoff := view.grid.period_of(live.model.cutoff)):
+        return cutoff < live_cutoff
     current = forecasts.latest(connection, view.stream.name)
-    return current is not None and (current.as_of is None or view.as_of < current.as_of)
+    return current is not None and current.knows_more(view.as_of)
 
 
 def _examine(

@@ -11,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from robustcast.core.errors import InputError
+from robustcast_services.config import with_setting_names
 from robustcast_services.failures import describe
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class Problem(BaseModel):
 def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(request: Request, error: InputError) -> JSONResponse:
-        return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, with_setting_names(str(error)))
 
     @app.exception_handler(RequestValidationError)
     async def bad_request(request: Request, error: RequestValidationError) -> JSONResponse:
