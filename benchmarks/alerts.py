@@ -81,7 +81,6 @@ def main(series: int = 5000, days: int = 1095) -> None:
         timed("/metrics", render, store, config)
         with store.read() as connection:
             timed("one series' risk", lambda: risk.blocks(connection, "shops", series="shop 7"))
-            timed("every series' newest risk", risk.newest_by_series, connection, "shops")
             state = len(risk.monitor_state(connection, "shops"))
         with store.engine.connect() as connection:
             connection.exec_driver_sql(f"VACUUM INTO '{folder}/b.db'")

@@ -46,10 +46,12 @@ def test_a_backup_moves_a_store_between_databases_and_it_carries_on(store, tmp_p
 
 
 def test_nothing_is_overwritten_by_mistake(sqlite_store, tmp_path):
-    backup, cut = tmp_path / "empty.backup", tmp_path / "cut.backup"
+    backup, cut = tmp_path / "whole.backup", tmp_path / "cut.backup"
+    with pytest.raises(InputError, match="is empty"):
+        back_up(sqlite_store, backup)
+    Shops(sqlite_store, tmp_path).run(export(SALES, 30))
     back_up(sqlite_store, backup)
     cut.write_bytes(backup.read_bytes()[:20_000])
-    Shops(sqlite_store, tmp_path).run(export(SALES, 30))
     before = contents(sqlite_store)
     with pytest.raises(InputError, match="exists already"):
         back_up(sqlite_store, tmp_path / "sales.csv")
@@ -59,6 +61,12 @@ def test_nothing_is_overwritten_by_mistake(sqlite_store, tmp_path):
         with pytest.raises(InputError, match=wrong.name):
             restore(sqlite_store, wrong, replace=True)
     assert contents(sqlite_store) == before
+
+
+def test_a_running_store_s_own_file_is_not_taken_for_a_backup(sqlite_store, tmp_path):
+    Shops(sqlite_store, tmp_path).run(export(SALES, 30))
+    with Store(sqlite_url(tmp_path / "new.db")) as new, pytest.raises(InputError, match="-wal"):
+        restore(new, sqlite_store.file)
 
 
 def test_pruning_keeps_what_is_in_force(store, tmp_path):

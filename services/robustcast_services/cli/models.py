@@ -34,16 +34,7 @@ def models(
                 continue
             versions = stored.history(connection, name, limit=limit)
             versions += [] if live.model in versions else [live.model]
-            events = stored.events(connection, name, since_version=versions[-1].version)
-            listed += [
-                vars(version)
-                | {
-                    "live": version == live.model,
-                    "pinned": version == live.model and live.pinned,
-                    "events": [event for event in events if event.version == version.version],
-                }
-                for version in versions
-            ]
+            listed += stored.with_standing(connection, name, versions)
     if as_json:
         print_json(listed)
         return
@@ -93,5 +84,6 @@ def rollback(
         model = roll_back(store, chosen, version, datetime.now(UTC))
     console.print(
         f"Version {model.version} of {chosen.name} is live and has issued a forecast. It stays "
-        "pinned until `robustcast rollback --release`."
+        "pinned until `robustcast rollback --release`. Risk and incidents go on describing the "
+        "newest refit, not this version."
     )

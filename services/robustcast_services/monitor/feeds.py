@@ -14,8 +14,8 @@ from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import DAY, Grid
 from robustcast_services.config import StreamConfig
 from robustcast_services.monitor.lifecycle import OWN_KEY
-from robustcast_services.store import risk, runs
-from robustcast_services.store.risk import Feed
+from robustcast_services.store import arrivals, runs
+from robustcast_services.store.arrivals import Feed
 
 STALE_KEY = f"{OWN_KEY}stale:"
 _SHORTEST_ALLOWANCE = 3 * 3600
@@ -28,16 +28,16 @@ def track(
     connection: Connection, stream: StreamConfig, grid: Grid, last_period: int, now: datetime
 ) -> Incident | None:
     """Note what has arrived. Gives the incident if the feed is stale."""
-    before = risk.feed(connection, stream.name) or Feed(
+    before = arrivals.find(connection, stream.name) or Feed(
         stream.name, last_period, now, now, now, longest_gap=0, allowance=0
     )
     feed = replace(before, last_period=last_period, checked_at=now)
     if last_period > before.last_period:
         feed = replace(feed, advanced_at=now, longest_gap=_longest_gap(before, grid, now))
     feed = replace(feed, allowance=_allowance(stream, feed, grid))
-    risk.save_feed(connection, feed)
+    arrivals.save(connection, feed)
 
-    deadline = feed.advanced_at + timedelta(seconds=feed.allowance)
+    deadline = feed.stale_at
     pull = runs.latest(connection, stream.name, "ingest")
     # After downtime the ingestor gets a turn first, unless it misses a second look too.
     had_its_turn = before.checked_at > deadline or (pull and pull.started_at > deadline)

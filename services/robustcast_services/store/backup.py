@@ -15,7 +15,7 @@ from robustcast_services.store.migrate import VERSION_TABLE
 from robustcast_services.store.schema import metadata
 
 _TABLE_MODULES = (
-    *("checkpoints", "forecasts", "incidents", "models", "observations_schema"),
+    *("arrivals", "checkpoints", "forecasts", "incidents", "models", "observations_schema"),
     *("outbox", "risk", "runs", "scores"),
 )
 
@@ -33,6 +33,12 @@ def back_up(store: Store, path: Path) -> None:
         raise InputError(f"{path} exists already. Give the backup a new name.")
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent}. Make it, or name another.")
+    with store.read() as connection:
+        if _is_empty(connection):
+            raise InputError(
+                f"The store {store.file or store.url.database} is empty, so a backup would hold "
+                "nothing. Check --config and ROBUSTCAST_STORE."
+            )
     with TemporaryDirectory(dir=path.parent, prefix=".robustcast-") as folder:
         draft = Path(folder) / "backup.db"
         if store.file:
@@ -50,6 +56,11 @@ def restore(store: Store, path: Path, *, replace: bool = False) -> None:
         raise InputError(f"There is no file {path}.")
     if store.file and path.samefile(store.file):
         raise InputError(f"{path} is the store itself. Name a file from `robustcast backup`.")
+    if (log := Path(f"{path}-wal")).is_file() and log.stat().st_size:
+        raise InputError(
+            f"{path} is a store whose newest changes lie in {log.name}. "
+            "Run `robustcast backup` on it, and restore that file."
+        )
     with TemporaryDirectory(prefix="robustcast-") as folder:
         # Opening a backup from an older release migrates it, so a copy is opened.
         draft = shutil.copyfile(path, Path(folder) / "backup.db")
@@ -69,15 +80,22 @@ def _is_sound(path: Path) -> bool:
         return False
 
 
+def _is_empty(connection: Connection) -> bool:
+    firsts = (select(1).select_from(table).limit(1) for table in all_tables())
+    return not any(connection.scalar(first) for first in firsts)
+
+
 def _empty(connection: Connection, replace: bool) -> None:
-    for table in reversed(all_tables()):
-        if connection.dialect.name == "postgresql":
-            connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
-        if not replace and connection.execute(select(1).select_from(table).limit(1)).first():
-            raise InputError(
-                "The store is not empty. Restore into a new one, or add --replace to discard "
-                "all that it holds."
-            )
+    tables = all_tables()[::-1]
+    if connection.dialect.name == "postgresql":
+        names = ", ".join(table.name for table in tables)
+        connection.exec_driver_sql(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
+    if not (replace or _is_empty(connection)):
+        raise InputError(
+            "The store is not empty. Restore into a new one, or add --replace to discard "
+            "all that it holds."
+        )
+    for table in tables:
         connection.execute(table.delete())
 
 

@@ -1,5 +1,6 @@
 """Model versions, which never change, and the log that says which one is live."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -169,6 +170,27 @@ def live(connection: Connection, stream: str) -> Live | None:
     event = connection.execute(query.order_by(model_events.c.id.desc()).limit(1)).first()
     model = None if event is None else find(connection, stream, event.version)
     return None if event is None or model is None else Live(model, event.action == PINNED)
+
+
+def with_standing(
+    connection: Connection, stream: str, versions: list[ModelVersion]
+) -> list[dict[str, Any]]:
+    """The fields of versions that run from newest to oldest, with `live`, `pinned` and `events`."""
+    current = live(connection, stream)
+    if current is None or not versions:
+        return []
+    logs = defaultdict(list)
+    for event in events(connection, stream, since_version=versions[-1].version):
+        logs[event.version].append(event)
+    return [
+        vars(model)
+        | {
+            "live": model == current.model,
+            "pinned": model == current.model and current.pinned,
+            "events": logs[model.version],
+        }
+        for model in versions
+    ]
 
 
 def roll_back(

@@ -97,7 +97,7 @@ icp_results = Table(
     sqlite_autoincrement=True,
 )
 
-TIMED_TABLES = (stream_risk, series_risk, scored_forecasts, invariance_evidence, icp_results)
+_TIMED_TABLES = (stream_risk, series_risk, scored_forecasts, invariance_evidence, icp_results)
 
 monitors = Table(
     "monitors",
@@ -110,18 +110,6 @@ monitors = Table(
     Column("history_end", BigInteger),
     Column("layout", Text, nullable=False),
     Column("state", LargeBinary, nullable=False),
-)
-
-feeds = Table(
-    "feeds",
-    metadata,
-    Column("stream", Text, primary_key=True),
-    Column("last_period", BigInteger, nullable=False),
-    Column("first_seen_at", UtcTime, nullable=False),
-    Column("advanced_at", UtcTime, nullable=False),
-    Column("checked_at", UtcTime, nullable=False),
-    Column("longest_gap", Double, nullable=False),
-    Column("allowance", Double, nullable=False),
 )
 
 
@@ -140,20 +128,6 @@ class Standing:
     """Where the first load ended. None while that is still being read."""
     layout: str
     """A digest of what it watches. When that changes, it starts afresh."""
-
-
-@dataclass(frozen=True)
-class Feed:
-    """When a stream's targets arrive. Spans are in seconds."""
-
-    stream: str
-    last_period: int
-    first_seen_at: datetime
-    advanced_at: datetime
-    checked_at: datetime
-    longest_gap: float
-    allowance: float
-    """The feed is stale this long after `advanced_at`."""
 
 
 @dataclass(frozen=True)
@@ -185,16 +159,6 @@ def monitor_state(connection: Connection, stream: str) -> bytes:
 def save_monitor(connection: Connection, place: Standing, state: bytes) -> None:
     connection.execute(monitors.delete().filter_by(stream=place.stream))
     connection.execute(monitors.insert().values(**vars(place), state=state))
-
-
-def feed(connection: Connection, stream: str) -> Feed | None:
-    row = connection.execute(select(feeds).filter_by(stream=stream)).first()
-    return None if row is None else Feed(*row)
-
-
-def save_feed(connection: Connection, arrivals: Feed) -> None:
-    connection.execute(feeds.delete().filter_by(stream=arrivals.stream))
-    connection.execute(feeds.insert().values(**vars(arrivals)))
 
 
 def add_blocks(
@@ -231,7 +195,7 @@ def drop_before(connection: Connection, table: Table, stream: str, time: datetim
 
 def forget(connection: Connection, stream: str) -> None:
     """Drop a stream's monitor and its figures. Its incidents stay."""
-    for table in (monitors, *TIMED_TABLES):
+    for table in (monitors, *_TIMED_TABLES):
         connection.execute(table.delete().filter_by(stream=stream))
 
 
@@ -269,14 +233,6 @@ def blocks(
         query = query.filter_by(series=series).where(table.c.time.in_(times))
     query = query.order_by(table.c.time.desc()).limit(limit).offset(offset)
     return _labelled(connection, stream, query).reverse()
-
-
-def newest_by_series(connection: Connection, stream: str) -> "pl.DataFrame":
-    """A row for each series that has data in the newest block."""
-    query = _without_stream(series_risk, stream)
-    return _labelled(
-        connection, stream, query.where(series_risk.c.time == _newest(series_risk, stream))
-    )
 
 
 def scored(connection: Connection, stream: str, series: str) -> "pl.DataFrame":

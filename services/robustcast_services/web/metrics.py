@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
-from math import inf
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -18,6 +17,7 @@ from robustcast.monitoring.report import State
 from robustcast.monitoring.settings import Kind
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.store import (
+    arrivals,
     forecasts,
     incidents,
     models,
@@ -134,7 +134,7 @@ def _invariance(connection: Connection, stream: StreamConfig) -> Iterator[Sample
 
 def _model(connection: Connection, stream: StreamConfig) -> Iterator[Sample]:
     if live := models.live(connection, stream.name):
-        yield "gamma", (), inf if live.model.gamma is None else live.model.gamma
+        yield "gamma", (), live.model.gamma
         yield "model_version", (), live.model.version
         yield "model_pinned", (), live.pinned
 
@@ -156,9 +156,9 @@ def _incidents(connection: Connection, stream: StreamConfig) -> Iterator[Sample]
 def _freshness(connection: Connection, stream: StreamConfig) -> Iterator[Sample]:
     if data := observations.describe(connection, stream.name):
         yield "data_newest_timestamp_seconds", (), data.grid.starts(data.last_period + 1).item()
-    if feed := risk.feed(connection, stream.name):
+    if feed := arrivals.find(connection, stream.name):
         yield "data_arrival_timestamp_seconds", (), feed.advanced_at
-        yield "data_stale_timestamp_seconds", (), feed.advanced_at.timestamp() + feed.allowance
+        yield "data_stale_timestamp_seconds", (), feed.stale_at
     if issue := forecasts.latest(connection, stream.name):
         yield "forecast_issued_timestamp_seconds", (), issue.issued_at
     yield "queued_score_batches", (), len(scores.waiting(connection, stream.name))

@@ -1,11 +1,9 @@
 """Model versions and the history of runs."""
 
-from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter
-from sqlalchemy import Connection
 
 from robustcast_services.store import models, runs
 from robustcast_services.web.service import (
@@ -32,8 +30,7 @@ class ModelVersion(Reply):
     created_at: datetime
     cutoff: Label
     """It has learnt only targets from before this time."""
-    gamma: float | None
-    """Null stands for infinity."""
+    gamma: float
     live: bool
     pinned: bool
     events: list[ModelEvent]
@@ -56,26 +53,6 @@ class Run(Reply):
     details: dict[str, Any]
 
 
-def _with_standing(
-    connection: Connection, stream: str, versions: list[models.ModelVersion]
-) -> list[dict[str, Any]]:
-    if not versions:
-        return []
-    events = defaultdict(list)
-    for event in models.events(connection, stream, since_version=versions[-1].version):
-        events[event.version].append(event)
-    live = models.live(connection, stream)
-    return [
-        vars(model)
-        | {
-            "live": live is not None and live.model == model,
-            "pinned": live is not None and live.model == model and live.pinned,
-            "events": events[model.version],
-        }
-        for model in versions
-    ]
-
-
 def routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["models and runs"])
 
@@ -85,7 +62,8 @@ def routes(service: Service) -> APIRouter:
         with service.store.read() as connection:
             name = service.stream(stream).name
             found = models.history(connection, name, limit=limit + 1, offset=offset)
-            return Page[ModelVersion].of(_with_standing(connection, name, found), limit, offset)
+            listed = models.with_standing(connection, name, found)
+        return Page[ModelVersion].of(listed, limit, offset)
 
     @router.get("/streams/{stream}/models/{version}")
     def explain_model(stream: str, version: Number) -> ExplainedModel:
@@ -94,7 +72,7 @@ def routes(service: Service) -> APIRouter:
             model = models.find(connection, service.stream(stream).name, version)
             if model is None:
                 raise not_found(f"{stream!r} has no model version {version}.")
-            [standing] = _with_standing(connection, stream, [model])
+            [standing] = models.with_standing(connection, stream, [model])
             return ExplainedModel(**standing, explanation=models.explanation(connection, model))
 
     @router.get("/runs")

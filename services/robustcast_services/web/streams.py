@@ -1,6 +1,6 @@
 """Streams and their series, ranked by trouble."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from enum import StrEnum
 
 import polars as pl
@@ -12,7 +12,15 @@ from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import SERIES
 from robustcast_services.config import StreamConfig
-from robustcast_services.store import forecasts, incidents, models, observations, risk, runs
+from robustcast_services.store import (
+    arrivals,
+    forecasts,
+    incidents,
+    models,
+    observations,
+    risk,
+    runs,
+)
 from robustcast_services.store.bulk import select_frame
 from robustcast_services.web.forecasts import Issue
 from robustcast_services.web.models import Run
@@ -55,7 +63,7 @@ class SeriesPage(Page[Series]):
 
 class LiveModel(Reply):
     version: int
-    gamma: float | None
+    gamma: float
     pinned: bool
 
 
@@ -98,15 +106,14 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
     unresolved = incidents.unresolved(connection, name)
     last_runs = [run for job in runs.JOBS if (run := runs.latest(connection, name, job))]
     forecast = forecasts.latest(connection, name)
-    monitor, feed = risk.standing(connection, name), risk.feed(connection, name)
+    monitor, feed = risk.standing(connection, name), arrivals.find(connection, name)
     invariance = State(monitor.verdict) if monitor else State.INSUFFICIENT_EVIDENCE
     applies = {
         Status.FAILING: any(run.status == runs.FAILED for run in last_runs)
         or any(incident.kind == Kind.JOB_FAILED for incident in unresolved),
         Status.ALERTING: any(incident.pages for incident in unresolved),
         # The monitor opens an incident for this, unless it has stopped too.
-        Status.STALE: feed is not None
-        and datetime.now(UTC) - feed.advanced_at > timedelta(seconds=feed.allowance),
+        Status.STALE: feed is not None and datetime.now(UTC) > feed.stale_at,
         Status.NOTED: bool(unresolved),
         Status.WAITING: forecast is None,
         Status.INSUFFICIENT_EVIDENCE: invariance is State.INSUFFICIENT_EVIDENCE,

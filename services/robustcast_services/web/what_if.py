@@ -1,12 +1,14 @@
 """Forecasts from the live model under other values of the known covariates. Nothing is stored."""
 
+from dataclasses import replace
+
 import polars as pl
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Request
 
 from robustcast.core.errors import InputError
 from robustcast.tables.read import Upload, read_future
-from robustcast.tables.table import Table
+from robustcast.tables.table import SERIES, TARGET, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.trainer.publish import Basis, live_basis
 from robustcast_services.web.forecasts import ForecastRow
@@ -39,6 +41,13 @@ def _supposed(basis: Basis, body: bytes) -> Table:
     return supposed
 
 
+def _only(table: Table, series: str) -> Table:
+    rows = table.frame.filter(pl.col(SERIES) == series)
+    if not rows[TARGET].count():
+        raise not_found(f"The forecast has no series {series!r}.")
+    return replace(table, frame=rows)
+
+
 def _forecast(
     service: Service, stream: StreamConfig, body: bytes, series: str | None, limit: int, offset: int
 ) -> WhatIf:
@@ -48,16 +57,14 @@ def _forecast(
         basis = live_basis(connection, stream)
     if basis is None:
         raise not_found(f"{stream.name!r} has no model yet. Its first cycle will fit one.")
-    supposed = _supposed(basis, body)
+    supposed, stored = _supposed(basis, body), basis.table
+    if series is not None:
+        supposed, stored = _only(supposed, series), _only(stored, series)
     forecast = basis.model.forecast(supposed, basis.origin)
-    baseline = basis.model.forecast(basis.table, basis.origin).frame
+    baseline = basis.model.forecast(stored, basis.origin).frame
     rows = forecast.frame.join(
         baseline.select("series", "step", baseline="forecast"), on=["series", "step"], how="left"
     ).sort("series", "step")
-    if series is not None:
-        rows = rows.filter(pl.col("series") == series)
-        if rows.is_empty():
-            raise not_found(f"The forecast has no series {series!r}.")
     return WhatIf.of(
         rows.slice(offset, limit + 1).to_dicts(),
         limit,

@@ -75,7 +75,6 @@ def test_stored_risk_is_each_blocks_mean_squared_error(store, config):
         whole, one = risk.blocks(connection, "shops"), risk.blocks(connection, "shops", series="s1")
         scored = risk.scored(connection, "shops", "s2")
         assert set(risk.latest_evidence(connection, "shops")) == {None, "price", "heat"}
-        assert risk.newest_by_series(connection, "shops").height == 3
         assert scores.waiting(connection, "shops") == []
     assert whole["time"].to_list() == [START + day * DAY for day in range(70)]
     np.testing.assert_allclose(whole["risk"], expected.mean(axis=0), rtol=1e-6)

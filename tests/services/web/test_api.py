@@ -5,9 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
+from robustcast.forecasting.model import Model
+from robustcast.tables.table import SERIES
 from robustcast_services.ingestor.pushed import MAX_PUSH_BYTES
-from robustcast_services.store import forecasts, risk, runs
+from robustcast_services.store import arrivals, forecasts, runs
 from robustcast_services.store.database import Store
 from robustcast_services.web import uploads
 from tests.services.web import world
@@ -132,10 +135,26 @@ def test_a_what_if_shows_the_true_effect_and_changes_nothing(client):
     assert client.get(API).json() == before
 
 
+def test_a_what_if_for_one_series_computes_no_other_and_equals_its_part(client, monkeypatch):
+    def ask(**query):
+        body = [{"time": ORIGIN.isoformat(), "rain": 9}]
+        return client.post(f"{API}/what-if", json=body, params=query)
+
+    def watched(model, table, origin):
+        seen.update(table.frame[SERIES])
+        return forecast(model, table, origin)
+
+    whole, seen, forecast = pl.DataFrame(ask().json()["items"]), set(), Model.forecast
+    monkeypatch.setattr(Model, "forecast", watched)
+    assert_frame_equal(pl.DataFrame(ask(series="007").json()["items"]), whole.filter(series="007"))
+    assert seen == {"007"}
+    assert ask(series="unheard of").status_code == 404
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ({"time": ORIGIN.isoformat(), "prize": 3}, "price"),
+        ({"time": ORIGIN.isoformat(), "prize": 3}, "(columns.known)"),
         ({"time": ORIGIN.isoformat(), "rain": "heavy"}, "heavy"),
         ({"time": ORIGIN.isoformat(), "rain": 3, "shop": "unheard of"}, "series"),
         ({"time": "2025-02-01T00:00", "rain": 3}, ORIGIN.isoformat()),
@@ -173,7 +192,7 @@ def test_a_feed_that_stopped_is_not_healthy_even_if_the_monitor_stopped_too(clie
         connection.exec_driver_sql("DELETE FROM incidents")
     assert client.get(API).json()["status"] == "healthy"
     with filled.write() as connection:
-        connection.execute(risk.feeds.update().values(advanced_at=datetime(2020, 1, 1)))
+        connection.execute(arrivals.feeds.update().values(advanced_at=datetime(2020, 1, 1)))
     assert client.get(API).json()["status"] == "stale"
 
 

@@ -22,7 +22,6 @@ export function ticks(values) {
 }
 
 export const percent = (share) => (share == null ? ABSENT : `${Math.round(share * 100)}%`);
-export const gamma = (value) => (value == null ? "∞" : number(value));
 export const root = (value) => (value == null ? null : Math.sqrt(value));
 export const count = (n, one, many = `${one}s`) => `${whole.format(n)} ${n === 1 ? one : many}`;
 export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");

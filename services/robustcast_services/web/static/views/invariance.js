@@ -153,7 +153,7 @@ async function gammaCurve(stream) {
           { text: "Mean risk", tone: "good", value: change("mean") },
           { text: `Risk of a bad block (${quantile})`, tone: "accent", value: change(quantile) },
         ],
-        tick: (row) => format.gamma(row.gamma),
+        tick: (row) => format.number(row.gamma),
         axisLabel: "γ",
         marks: [{ from: chosen, tone: "muted", text: "In use" }],
         height: 250,

@@ -16,7 +16,7 @@ const COLUMNS = [
   ["Status", standing],
   ["Fitted", (model) => when(model.created_at)],
   ["Data before", (model) => format.label(model.cutoff)],
-  ["γ", (model) => format.gamma(model.gamma), "figure"],
+  ["γ", (model) => format.number(model.gamma), "figure"],
   [
     "Why",
     ({ events }) => events.map((e) => h("div", `${format.words(e.action)}: ${e.reason}`)),

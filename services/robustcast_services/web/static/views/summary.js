@@ -94,7 +94,7 @@ function tiles({ invariance, model, series_count }, newest = {}) {
   const figure = (caption, value, show, note) =>
     tile(caption, show(value), value == null ? "not measured yet" : note);
   const rmse = (risk) => format.number(format.root(risk));
-  const guarded = `1 is usual; γ guards up to ${format.gamma(newest.gamma)}`;
+  const guarded = `1 is usual; γ guards up to ${format.number(newest.gamma)}`;
   return h(
     "div.tiles",
     tile(series_count > 1 ? "Invariance of the stream" : "Invariance", ...INVARIANCE[invariance]),
