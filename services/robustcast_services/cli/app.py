@@ -1,5 +1,7 @@
 """The `robustcast` command. Commands import what they need when called, so it starts quickly."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -75,4 +77,9 @@ app.add_typer(alerts.app, name="alerts")
 
 
 def main() -> None:
+    # Searching the libraries' own objects for garbage, as they load and again at exit, takes a
+    # fifth of a short command's time.
+    if "serve" not in sys.argv:
+        gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app()
