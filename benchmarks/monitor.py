@@ -153,7 +153,7 @@ def peers() -> None:
     print(f"\nThe right variable was named first in {named(broken)} of runs.")
 
 
-def varied(count: int = 20) -> None:
+def varied(count: int = 16) -> None:
     pages = DETECTORS["robustcast"]
     header("stream", "false pages per 1,000 days", "slope 1 to 2", "named", "page on the shift")
     for name, world in WORLDS.items():
@@ -172,7 +172,7 @@ def varied(count: int = 20) -> None:
 def panel() -> None:
     header("1,000 series", "false pages", "days", "five broken series' delays", "named")
     daily = WORLDS["daily rows"]
-    for name, world, count in (("hourly", World(), 2), ("daily", daily, 5)):
+    for name, world, count in (("hourly", World(), 2), ("daily", daily, 3)):
         false, found, right = 0, [], []
         for seed in range(count):
             days, onset = 730, 700
