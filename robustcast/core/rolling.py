@@ -16,6 +16,7 @@ from robustcast.core.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.moments import Moments
 
 ROWS, LEVELS = 0, 1
+_ROWS_IN_CACHE = 400
 
 
 @dataclass
@@ -123,13 +124,22 @@ class Blocks:
 def _level_sums(rows: Floats, weights: Floats, ends: Integers) -> tuple[Floats, Floats]:
     width, _, n_series = rows.shape
     sums, totals = np.zeros((width, len(ends), n_series)), np.zeros((len(ends), n_series))
+    ones = np.ones_like(weights)
     for column in range(width + 1):
         for level in range(len(ends)):
             total = sums[column, level] if column < width else totals[level]
-            for row in range(ends[level - 1] if level else 0, ends[level]):
+            first, values = (
+                ends[level - 1] if level else 0,
+                rows[column] if column < width else ones,
+            )
+            if n_series == 1:
+                total[0] = np.dot(
+                    weights.ravel()[first : ends[level]], values.ravel()[first : ends[level]]
+                )
+                continue
+            for row in range(first, ends[level]):
                 for series in range(n_series):
-                    value = rows[column, row, series] if column < width else 1.0
-                    total[series] += weights[row, series] * value
+                    total[series] += weights[row, series] * values[row, series]
     return sums, totals
 
 
@@ -156,17 +166,19 @@ def _roll(
         for part in (ROWS, LEVELS):
             # Rows wait until a fit needs them, since one large product is quicker than many small.
             if block == len(refit) - 1 or (refit[block] and (part == ROWS or anchored)):
-                first, merged[part] = merged[part], offsets[part, block + 1]
-                for memory in range(len(weights)):
-                    weights[memory, part] += _merge(
-                        columns[part],
-                        first,
-                        shares[part][memory, first : merged[part]],
-                        active[memory],
-                        weights[memory, part],
-                        means[memory, part],
-                        scatters[memory, part],
-                    )
+                stop = offsets[part, block + 1]
+                for first in range(merged[part], stop, _ROWS_IN_CACHE):
+                    for memory in range(len(weights)):
+                        weights[memory, part] += _merge(
+                            columns[part],
+                            first,
+                            shares[part][memory, first : min(stop, first + _ROWS_IN_CACHE)],
+                            active[memory],
+                            weights[memory, part],
+                            means[memory, part],
+                            scatters[memory, part],
+                        )
+                merged[part] = stop
         for memory in range(len(weights) if refit[block] else 0):
             for variant in range(len(gammas)):
                 _solve(
@@ -196,7 +208,7 @@ def _merge(
     width, count, weight = len(columns), len(shares), 0.0
     roots = np.empty(count)
     for row in range(count):
-        weight, roots[row] = weight + shares[row], shares[row] ** 0.5
+        weight, roots[row] = weight + shares[row], np.sqrt(shares[row])
     if weight == 0:
         return 0.0
     # The gap between the two means enters as one more row.
@@ -204,8 +216,9 @@ def _merge(
     for column in range(width):
         values = columns[column, first : first + count]
         centre = np.dot(values, shares) / weight
+        line = centred[column]
         for row in range(count):
-            centred[column, row] = (values[row] - centre) * roots[row]
+            line[row] = (values[row] - centre) * roots[row]
         centred[column, count] = (centre - mean[column]) * (before * share) ** 0.5
         mean[column] += share * (centre - mean[column])
         size += active[column]

@@ -30,8 +30,9 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 
 _POWERS = (0.5, 0.25, 1.0)
-# Each view costs as much again. Past this cost, one must earn a share of the blend to stay.
-_COSTLY, _LEAST_SHARE, _TRIAL_BLOCKS = 8e8, 0.25, 100
+# Each view costs as much again. Past a cost, and after some scored blocks, it needs a share of the
+# blend to stay; a share of 1 keeps only the best.
+_TRIALS = ((8e8, 100, 0.25), (8e9, 30, 1.0))
 
 # Some blocks' edges, their rows, and the forecasts that were made of those beforehand.
 Stride = tuple[Integers, Lesson, Prediction]
@@ -188,8 +189,12 @@ class Cohort:
         # Series that begin later must not shape the version.
         series = tuple(name for name, start in self.starts.items() if start < edge)
         cost = self.regression.cost(len(series), timetable.rhythm) if self.regression else 0
-        on_trial = cost < _COSTLY or self.search.scored < _TRIAL_BLOCKS
-        powers = self.blend.ranked(0 if on_trial else _LEAST_SHARE)
+        due = [
+            share
+            for least, blocks, share in _TRIALS
+            if cost > least and self.search.scored >= blocks
+        ]
+        powers = self.blend.ranked(max(due, default=0))
         self.regression, starts, coefs = rebuild(
             rows, series, self.age, timetable, powers, self.search
         )

@@ -59,8 +59,8 @@ class Calibration:
     ) -> None:
         """Take (row, series) scores, NaN where unknown, in blocks that begin at rows `blocks`.
 
-        `issued` is (entry, band, bound). Its last entries are set here, one after each block. A miss
-        is judged by the entry that served the row's origin: later ones have seen the error coming.
+        `issued` is (entry, band, bound). Its last entries are set here, one after each block.
+        A miss is judged by the entry that served the row's origin: later ones saw it coming.
         """
         state, work = (self.sizes, self.evidence, self.factors), np.ascontiguousarray(issued)
         _learn(scores, row_bands, blocks, entries, work, *state)

@@ -98,8 +98,8 @@ def test_awkward_series_get_sensible_forecasts_and_spare_the_others(random):
     assert_sound(made.frame)
     assert made.frame["lo_95"].min() >= 0
     assert frames["good"]["forecast"].to_numpy() == pytest.approx(good[count:], abs=2.5)
-    expected = {"constant": (4.2, 1e-9), "zero": (0, 0), "sparse": (0, 0.3), "single": (8, 1e-9),
-                "short": (6, 2), "stopped": (20, 3), "wild": (30, 3), "huge": (1e15, 3e12)}  # fmt: skip
+    expected = {"constant": (4.2, 1e-9), "zero": (0, 0), "sparse": (0, 0.3), "single": (8, 1e-9)}
+    expected |= {"short": (6, 2), "stopped": (20, 3), "wild": (30, 3), "huge": (1e15, 3e12)}
     for name, (value, tolerance) in expected.items():
         assert frames[name]["forecast"].to_list() == pytest.approx([value] * 7, abs=tolerance), name
     labelled = made.frame.filter(pl.col("model") == "fallback")["series"]

@@ -1,0 +1,241 @@
+"""Accuracy and cost beside mlforecast and statsforecast, and what anchoring bought.
+
+    PEER_PYTHON=... python -m benchmarks.forecasts [PART...]
+
+The parts are bike, air, metro, daily, tourism, ansett, fred, shifts and panel.
+
+Everything runs on one thread, except `panel`, where both sides have every core.
+"""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from benchmarks.forecast_peers import peer_setups, run_peer
+from robustcast.forecasting.backtest import backtest
+from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.tables.columns import Columns
+from robustcast.tables.read import read_table
+from robustcast.tables.table import SERIES, TARGET, TIME
+from robustcast.tables.tidy import tidy
+from robustcast_services.config import Config
+from robustcast_services.ingestor.ingest import collect
+from robustcast_services.presets import preset_config
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+BIKE = ("temp", "atemp", "hum", "windspeed", "weathersit", "workingday", "holiday")
+AIR = ("DEWP", "HUMI", "PRES", "TEMP", "Iws", "cbwd", "precipitation")
+METRO = ("temp", "rain_1h", "snow_1h", "clouds_all")
+
+# Files, columns, the first year read, the horizon, the first origin and the step between origins.
+REAL = {
+    "bike": (
+        "bike/hour.csv",
+        Columns(("dteday", "hr"), "cnt", known=BIKE),
+        2011,
+        24,
+        "2012-01-01",
+        24,
+    ),
+    "air": (
+        "pm25_five_cities/*.csv",
+        Columns(
+            ("year", "month", "day", "hour"), "PM_US Post", known=AIR, missing=("-9999", "999990")
+        ),
+        2013,
+        24,
+        "2015-01-01",
+        24,
+    ),
+    "metro": (
+        "metro_traffic/*.csv",
+        Columns(("date_time",), "traffic_volume", known=METRO),
+        2016,
+        24,
+        "2017-10-01",
+        24,
+    ),
+    "daily": ("bike/day.csv", Columns(("dteday",), "cnt", known=BIKE), 2011, 14, "2012-01-01", 3),
+    "tourism": (
+        "tourism/*.csv",
+        Columns(("Quarter",), "Trips", ("Region", "Purpose")),
+        1998,
+        8,
+        "2012-01-01",
+        4,
+    ),
+    "ansett": (
+        "ansett/*.csv",
+        Columns(("Week",), "Passengers", ("Airports", "Class")),
+        1987,
+        8,
+        "1991-01-07",
+        4,
+    ),
+}
+
+
+def errors(forecasts, table, column="forecast"):
+    """The MAE, and the 0.95 quantile of the mean squared error of a series from one origin."""
+    actual = table.frame.select(series=SERIES, time=TIME, truth=TARGET).drop_nulls()
+    joined = forecasts.join(actual, on=["series", "time"]).with_columns(
+        error=pl.col(column) - pl.col("truth")
+    )
+    risk = joined.group_by("series", "origin").agg(pl.col("error").pow(2).mean())["error"]
+    return f"{joined['error'].abs().mean():.4g} / {np.quantile(risk, 0.95):,.0f}"
+
+
+def timed(work):
+    cpu, wall = time.process_time(), time.perf_counter()
+    return work(), time.process_time() - cpu, time.perf_counter() - wall
+
+
+def real(name):
+    files, columns, first_year, horizon, start, step = REAL[name]
+    table = read_table(str(DATA / files), columns)
+    table = replace(table, frame=table.frame.filter(pl.col(TIME).dt.year() >= first_year))
+    result, cpu, _ = timed(lambda: backtest(table, horizon, ModelSettings(), start, step))
+    coverage = ", ".join(f"{share:.1%}" for share in result.coverage.values())
+    print(f"{name}: robustcast {errors(result.forecasts, table)}, {cpu:.1f} s, covers {coverage}")
+    for baseline in ("unanchored", "seasonal_naive"):
+        print(f"  {baseline}: {errors(result.forecasts, table, baseline)}")
+    origins = np.unique(table.grid.periods(result.forecasts["origin"]))
+    for peer, job in peer_setups(table).items():
+        forecasts, cost = run_peer(table, horizon, origins, **job)
+        print(f"  {peer}: {errors(forecasts, table)}, {cost['cpu']:.1f} s", flush=True)
+
+
+def autoregression_errors(levels, count, logs):
+    """One-step errors of an AR(4) on the changes, refitted every month."""
+    changes = np.diff(np.log(levels) if logs else levels)
+    lags = np.column_stack([np.ones(len(changes) - 4), *(changes[4 - k : -k] for k in range(1, 5))])
+    rows = range(len(lags) - count, len(lags))
+    guesses = [lags[row] @ np.linalg.lstsq(lags[:row], changes[4 : 4 + row])[0] for row in rows]
+    last = levels[-count - 1 : -1]
+    return (last * np.exp(guesses) if logs else last + guesses) - levels[-count:]
+
+
+def fred():
+    config = Config.model_validate(
+        preset_config("economy", DATA / "fred_md"), context={"folder": DATA}
+    )
+    for stream in config.streams.values():
+        target = stream.columns.target
+        if target not in ("UNRATE", "INDPRO"):
+            continue
+        table = collect(stream).latest()
+        table = replace(table, frame=table.frame.filter(pl.col(TIME) < datetime(2022, 1, 1)))
+        frame = backtest(table, 1, ModelSettings(), "1990-01-01", 1).forecasts
+        ours = (frame["forecast"] - frame["actual"]).to_numpy()
+        theirs = autoregression_errors(
+            table.frame[TARGET].to_numpy(), len(ours), target == "INDPRO"
+        )
+        calm, spring = (
+            (ours[p] ** 2).sum() / (theirs[p] ** 2).sum() for p in (slice(360), slice(360, None))
+        )
+        covered = [
+            frame.select(pl.col("actual").is_between(f"lo_{k}", f"hi_{k}").mean()).item()
+            for k in (80, 95)
+        ]
+        print(
+            f"{target}: MSE over AR(4)'s {calm:.2f} in 1990-2019, {spring:.2f} in 2020-21; covers {covered[0]:.1%}, {covered[1]:.1%}"
+        )
+
+
+def shifts(days=400, runs=3):
+    """A hidden cause drives x and y. Each week shifts x, more strongly in the second half."""
+    for strength in (1, 2, 4, 8):
+        ratios, gammas = [], []
+        for seed in range(runs):
+            random, count = np.random.default_rng(seed), 20
+            sizes = np.where(np.arange(days) < days // 2, 1, strength)
+            shift = (
+                np.repeat(random.standard_t(5, (count, days // 7 + 1)), 7, axis=1)[:, :days] * sizes
+            )
+            hidden, noise_x, noise_y = random.normal(size=(3, count, days))
+            x = 0.5 * shift + hidden + 0.3 * noise_x
+            frame = pl.DataFrame(
+                {
+                    "site": np.repeat(np.arange(count), days).astype(str),
+                    "day": np.tile(np.datetime64("2021-01-04") + np.arange(days), count),
+                    "x": x.ravel(),
+                    "y": (x + 2 * hidden + 0.5 * noise_y).ravel(),
+                }
+            )
+            table = tidy(frame, Columns(("day",), "y", ("site",), ("x",)))
+            result = backtest(table, 7, ModelSettings(), frame["day"][days // 2 + 3], 7)
+            other = result.baselines["unanchored"]
+            ratios.append(
+                (result.mae / other.mae, result.block_risk[0.95] / other.block_risk[0.95])
+            )
+            gammas.append(result.model["gamma"])
+        mae, tail = np.mean(ratios, axis=0)
+        print(
+            f"shifts {strength}x: against gamma = 1, MAE {mae:.3f}, q95 {tail:.3f}; last gammas {gammas}"
+        )
+
+
+def sales(count, days):
+    """Counts with weekly and yearly seasons and a wandering level."""
+    random, day = np.random.default_rng(0), np.arange(days)
+    yearly = random.uniform(0, 0.3, (count, 1)) * np.sin(
+        day / 58.13 + random.uniform(0, 6.3, (count, 1))
+    )
+    logs = (
+        random.normal(3.5, 1, (count, 1)) + random.normal(0, 0.15, (count, 7))[:, day % 7] + yearly
+    )
+    sold = random.poisson(np.exp(logs + random.normal(0, 0.01, (count, days)).cumsum(axis=1)))
+    names = pl.Series([f"item {number:05}" for number in range(count)])
+    frame = {
+        "item": names.gather(np.repeat(np.arange(count), days)),
+        "day": np.tile(np.datetime64("2021-01-01") + day, count),
+        "sold": sold.ravel(),
+    }
+    return tidy(pl.DataFrame(frame), Columns(("day",), "sold", ("item",)))
+
+
+def panel(count=5000, days=1095, horizon=14):
+    def fit_and_forecast(table, origin):
+        learner = Learner(table.grid, table.columns, horizon)
+        list(learner.replay(table, origin))
+        return learner.model().forecast(table, origin).frame
+
+    for size in (count // 10, count):
+        table = sales(size, days + horizon)
+        origin = int(table.periods().min()) + days
+        ours, cpu, wall = timed(partial(fit_and_forecast, table, origin))
+        print(
+            f"{size} series: robustcast {errors(ours, table)}, {wall:.1f} s ({cpu:.1f} s CPU)",
+            flush=True,
+        )
+    setups = peer_setups(table)
+    for trees in ({}, setups["mlforecast"]["trees"]):
+        job = setups["mlforecast"] | {"trees": trees}
+        forecasts, cost = run_peer(table, horizon, [origin], os.cpu_count(), **job)
+        print(f"  mlforecast {trees}: {errors(forecasts, table)}, {cost['wall']:.1f} s", flush=True)
+    # AutoETS fits each series alone, so a sample tells its time and its error.
+    sample = replace(table, frame=table.frame.head(count // 50 * (days + horizon)))
+    theirs, cost = run_peer(sample, horizon, [origin], **setups["AutoETS"])
+    print(
+        f"  on {count // 50} series: AutoETS {errors(theirs, sample)}, {cost['cpu']:.1f} s CPU; robustcast {errors(ours, sample)}"
+    )
+
+
+if __name__ == "__main__":
+    # Kernels are compiled once for good, which is not the work being timed.
+    backtest(sales(2, 60), 2, ModelSettings(), "2021-02-20", 2)
+    for part in sys.argv[1:] or [*REAL, "fred", "shifts", "panel"]:
+        if part == "panel":
+            panel()
+            continue
+        with threadpool_limits(1):
+            real(part) if part in REAL else {"fred": fred, "shifts": shifts}[part]()
