@@ -21,7 +21,6 @@ from robustcast_services.store.observations_state import (
     clock,
     describe,
     earliest_change,
-    forget,
     mark,
 )
 
@@ -39,7 +38,6 @@ __all__ = [
     "delay",
     "describe",
     "earliest_change",
-    "forget",
     "gaps_are_zero",
     "list_series",
     "load",

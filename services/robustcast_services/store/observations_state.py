@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, fields
 from datetime import date, datetime
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, or_, select, update
+from sqlalchemy import Connection, func, insert, or_, select, update
 
 from robustcast.core.errors import InputError
 from robustcast.tables.columns import Columns, parse_frequency
 from robustcast.tables.grid import Grid
-from robustcast_services.store.observations_schema import changes, segments, sources, streams
+from robustcast_services.store.observations_schema import changes, streams
 from robustcast_services.store.schema import to_utc
 
 
@@ -65,12 +65,6 @@ def save(connection: Connection, name: str, state: StreamState, series: bytes) -
     values = {**asdict(state), "series": series}
     if not connection.execute(update(streams).where(streams.c.stream == name), values).rowcount:
         connection.execute(insert(streams), {"stream": name, **values})
-
-
-def forget(connection: Connection, name: str) -> None:
-    """Delete a stream's observations. Its sources are read afresh at the next pull."""
-    for table in (streams, segments, changes, sources):
-        connection.execute(delete(table).where(table.c.stream == name))
 
 
 def clock(grid: Grid, when: str | date) -> datetime:
