@@ -13,6 +13,7 @@ import time
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -146,41 +147,33 @@ def fred():
             frame.select(pl.col("actual").is_between(f"lo_{k}", f"hi_{k}").mean()).item()
             for k in (80, 95)
         ]
-        print(
-            f"{target}: MSE over AR(4)'s {calm:.2f} in 1990-2019, {spring:.2f} in 2020-21; covers {covered[0]:.1%}, {covered[1]:.1%}"
-        )
+        print(f"{target}: MSE over AR(4)'s {calm:.2f} in 1990-2019, {spring:.2f} in 2020-21")
+        print(f"  covers {covered[0]:.1%}, {covered[1]:.1%}")
 
 
-def shifts(days=400, runs=3):
-    """A hidden cause drives x and y. Each week shifts x, more strongly in the second half."""
-    for strength in (1, 2, 4, 8):
-        ratios, gammas = [], []
+def confounded(strength, seed, days=400):
+    """A hidden cause drives x and y. Each day shifts x, and one day in twelve does so strongly."""
+    random = np.random.default_rng(seed)
+    shift = random.normal(size=days) * np.where(random.random(days) < 1 / 12, strength, 1)
+    hidden, noise_x, noise_y = random.normal(size=(3, 24 * days))
+    x = 0.4 * np.repeat(shift, 24) + hidden + 0.3 * noise_x
+    hours = np.datetime64("2021-01-04", "us") + np.arange(24 * days) * np.timedelta64(1, "h")
+    frame = pl.DataFrame({"hour": hours, "x": x, "y": x + 2 * hidden + 0.5 * noise_y})
+    return tidy(frame, Columns(("hour",), "y", known=("x",)))
+
+
+def shifts(runs=5):
+    for strength, gamma in product((1, 2, 4, 8), (None, 10.0)):
+        ratios = []
         for seed in range(runs):
-            random, count = np.random.default_rng(seed), 20
-            sizes = np.where(np.arange(days) < days // 2, 1, strength)
-            shift = (
-                np.repeat(random.standard_t(5, (count, days // 7 + 1)), 7, axis=1)[:, :days] * sizes
-            )
-            hidden, noise_x, noise_y = random.normal(size=(3, count, days))
-            x = 0.5 * shift + hidden + 0.3 * noise_x
-            frame = pl.DataFrame(
-                {
-                    "site": np.repeat(np.arange(count), days).astype(str),
-                    "day": np.tile(np.datetime64("2021-01-04") + np.arange(days), count),
-                    "x": x.ravel(),
-                    "y": (x + 2 * hidden + 0.5 * noise_y).ravel(),
-                }
-            )
-            table = tidy(frame, Columns(("day",), "y", ("site",), ("x",)))
-            result = backtest(table, 7, ModelSettings(), frame["day"][days // 2 + 3], 7)
+            settings = ModelSettings(gamma=gamma)
+            result = backtest(confounded(strength, seed), 24, settings, "2021-06-01", 24)
             other = result.baselines["unanchored"]
-            ratios.append(
-                (result.mae / other.mae, result.block_risk[0.95] / other.block_risk[0.95])
-            )
-            gammas.append(result.model["gamma"])
-        mae, tail = np.mean(ratios, axis=0)
+            tails = (result.block_risk[q] / other.block_risk[q] for q in (0.95, 0.99))
+            ratios.append((result.mae / other.mae, *tails))
+        found = ", ".join(f"{ratio:.2f}" for ratio in np.mean(ratios, axis=0))
         print(
-            f"shifts {strength}x: against gamma = 1, MAE {mae:.3f}, q95 {tail:.3f}; last gammas {gammas}"
+            f"shifts {strength}x, gamma {gamma or 'chosen'}: MAE, q95, q99 over gamma 1's {found}"
         )
 
 
@@ -225,9 +218,8 @@ def panel(count=5000, days=1095, horizon=14):
     # AutoETS fits each series alone, so a sample tells its time and its error.
     sample = replace(table, frame=table.frame.head(count // 50 * (days + horizon)))
     theirs, cost = run_peer(sample, horizon, [origin], **setups["AutoETS"])
-    print(
-        f"  on {count // 50} series: AutoETS {errors(theirs, sample)}, {cost['cpu']:.1f} s CPU; robustcast {errors(ours, sample)}"
-    )
+    print(f"  the first {count // 50} series: robustcast {errors(ours, sample)}")
+    print(f"  AutoETS on those: {errors(theirs, sample)}, {cost['cpu']:.1f} s CPU")
 
 
 if __name__ == "__main__":

@@ -82,6 +82,7 @@ class Regression:
         fitted = self.judge[-1] + np.tensordot(self.judge[:-1], first.columns[:-1], 1)
         # Huber's weights, from forward errors: a robust loss that needs no second pass.
         robust = 1 / np.maximum(np.abs(first.columns[-1] - fitted) / (self.huber * self.error), 1)
+        robust[features.calendar.planned[lesson.asks.targets]] = 1  # Those surprises have a cause.
         # On a power scale a rush hour is no noisier than a night, but its errors cost more.
         with np.errstate(invalid="ignore", divide="ignore"):
             height = np.clip(np.abs(first.base + first.scale * fitted) / level, 0.2, 4)
