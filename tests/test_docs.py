@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -8,6 +10,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+from robustcast_services.cli.app import app
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -55,3 +60,15 @@ def test_relative_links_resolve(page):
         if not target.exists() or (heading and heading not in anchors(target)):
             broken.append(link.geturl())
     assert broken == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md"])
+def test_console_examples_run_beside_the_bike_file(page, shared, tmp_path, monkeypatch):
+    shutil.copy(shared / "data/bike/hour.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    blocks = [token.content for token in tokens(ROOT / page) if token.info == "console"]
+    lines = re.findall(r"^\$ robustcast (.*)", "".join(blocks).replace("\\\n", " "), re.MULTILINE)
+    for line in lines:
+        done = CliRunner().invoke(app, shlex.split(line))
+        assert done.exit_code == 0, done.output
+    assert len((tmp_path / "forecast.csv").read_text().splitlines()) == 25

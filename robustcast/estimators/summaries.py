@@ -183,7 +183,7 @@ def _read(
     try:
         scan = pl.scan_parquet(file, glob=False, hive_partitioning=True)
         return query(scan.select(_needed(blank, scan.collect_schema(), f"{file}: "))).collect()
-    except (OSError, pl.exceptions.PolarsError) as error:
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{file} cannot be read as Parquet ({error}). Check the file.") from None
 
 
