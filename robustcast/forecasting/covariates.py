@@ -6,12 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast.core.arrays import Floats
-from robustcast.forecasting.filters import carried, decayed_mean
+from robustcast.forecasting.filters import carried, decayed_mean, trailing_mean
 from robustcast.forecasting.panel import Covariate
 from robustcast.forecasting.seasons import Seasons
 from robustcast.forecasting.terms import Asks, Group, Term
 
 _MOST_LABELS = 12
+_NEWCOMER_BLOCKS = 64
+_NEWCOMER_LIMIT = 8.0
+# About what a rare flag measures once it is frozen.
+_FLAG_SIZE = 4.0
 FEW_COVARIATES = 12
 """Beyond this many of a kind, each gets only its plainest columns."""
 
@@ -20,8 +24,10 @@ FEW_COVARIATES = 12
 class Encoding:
     """How one covariate is read, frozen from a window of history. Bounds and knots are standard."""
 
-    centre: float = 0.0
-    spread: float = 1.0
+    centre: float | None = None
+    """None if it has had no value."""
+    spread: float = 0.0
+    """Zero if it has not varied."""
     low: float = 0.0
     high: float = 0.0
     knots: tuple[float, ...] = ()
@@ -57,12 +63,14 @@ class Encoding:
         low, high, *knots = (np.array([low, high, *knots]) - centre) / spread
         return cls(centre, spread, low, high, tuple(knots), wanders)
 
-    def standard(self, covariate: Covariate) -> list[Floats]:
+    def standard(self, covariate: Covariate, per_block: int) -> list[Floats]:
         """A number as one array, or a category as one indicator for each label."""
         values = covariate.values
         if (self.labels is None) != (covariate.labels is None):
             values = np.full(values.shape, np.nan)
         if self.labels is None:
+            if self.centre is None or not self.spread:
+                return [_newcomer(values, self.centre, _NEWCOMER_BLOCKS * per_block)]
             # An ordinary shift or trend extrapolates; a wild value does not.
             room = self.high - self.low
             return [
@@ -70,9 +78,24 @@ class Encoding:
             ]
         codes = {label: code for code, label in enumerate(covariate.labels or ())}
         hits = [values == codes.get(label, -1) for label in self.labels]
+        if len(hits) == 1:
+            # It has had one label, so any other is a flag going up.
+            return [np.where(np.isnan(values), np.nan, _FLAG_SIZE * ~hits[0])]
         familiar = np.any(hits, axis=0)
         pairs = zip(hits, self.shares, strict=True)
         return [np.where(familiar, 2 * (hit - share), np.nan) for hit, share in pairs]
+
+
+def _newcomer(values: Floats, centre: float | None, length: int) -> Floats:
+    """A number that had nothing to freeze, scaled by its own recent departures.
+
+    The next feature version may be more than a year away, and a first promotion cannot wait for it.
+    """
+    middle = trailing_mean(values, length) if centre is None else centre
+    gaps = np.where(np.abs(values - middle) > 1e-9 * np.abs(values), values - middle, 0 * values)
+    size = trailing_mean(np.where(gaps == 0, np.nan, np.abs(gaps)), length // 2)
+    unit = 1 if centre is None else _FLAG_SIZE
+    return np.clip(np.where(gaps == 0, 0, unit * gaps / size), -_NEWCOMER_LIMIT, _NEWCOMER_LIMIT)
 
 
 class Known:
@@ -87,7 +110,7 @@ class Known:
     ) -> None:
         self.variable, self.rich, self.numeric = variable, rich, encoding.labels is None
         block, intraday = seasons.rhythm.per_block, seasons.rhythm.intraday
-        self.lines = [carried(line, block // 4) for line in encoding.standard(covariate)]
+        self.lines = [carried(line, block // 4) for line in encoding.standard(covariate, block)]
         # Hinges stop at the range seen, so only the straight line extrapolates.
         hinges = [
             np.maximum(
@@ -147,7 +170,7 @@ class Past:
         self.variable, self.rich = variable, rich
         block = seasons.rhythm.per_block
         self.signals: list[Floats] = []
-        for standard in encoding.standard(covariate):
+        for standard in encoding.standard(covariate, block):
             line = carried(standard, 3 * block)
             if encoding.wanders:
                 self.signals += [line] * rich

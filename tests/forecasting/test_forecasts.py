@@ -242,3 +242,18 @@ def test_intervals_cover_as_they_say_at_near_and_far_steps(random, tails):
         for level in (80, 95):
             covered = part["actual"].is_between(part[f"lo_{level}"], part[f"hi_{level}"]).mean()
             assert covered == pytest.approx(level / 100, abs=0.025)
+
+
+@pytest.mark.parametrize("kind", ["flag", "price", "label", "measurement"])
+def test_a_covariate_that_first_varies_late_is_learnt_within_weeks(random, kind):
+    # The features were frozen at 256 days, and are not frozen again before the end.
+    begun, level = np.arange(400) > 260, random.normal(20, 3, 400)
+    sale = begun & (random.random(400) < 0.2)
+    x = {
+        "flag": 1.0 * sale,
+        "price": 9.99 - 2 * sale,
+        "label": np.where(sale, "sale", "none"),
+        "measurement": np.where(begun, level, np.nan),
+    }[kind]
+    effect = 6 * level if kind == "measurement" else 50 * sale
+    assert rmse(hindcasts(table(100 + effect + random.normal(0, 3, 400), x=x), 7, 340)) < 6
