@@ -6,8 +6,10 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers, kernel
 
-# The weights before there is evidence: of each memory, of trees and of the simple forecast.
-_PRIOR, _TREES_PRIOR, _SIMPLE_PRIOR = (0.38, 0.38, 0.19), 0.5, 0.05
+TREES, REPEATS, SIMPLE = "trees", ("last season", "last season, with growth"), "simple"
+# The weights before there is evidence: of each memory, and of the other candidates.
+_PRIOR = (0.38, 0.38, 0.19)
+_OTHER_PRIORS = {TREES: 0.5, SIMPLE: 0.05} | dict.fromkeys(REPEATS, 0.0)
 _HALF_LIFE = 45
 _CAUTION = 3.0
 
@@ -15,6 +17,8 @@ _CAUTION = 3.0
 @dataclass
 class Blend:
     powers: tuple[float, ...]
+    others: tuple[str, ...]
+    """The candidates that follow the regressions."""
     products: Floats
     """Decayed cross-products of the candidates' errors."""
     evidence: Floats
@@ -23,11 +27,12 @@ class Blend:
     weights: Floats
 
     @classmethod
-    def begin(cls, powers: tuple[float, ...], trees: bool) -> "Blend":
+    def begin(cls, powers: tuple[float, ...], others: tuple[str, ...]) -> "Blend":
         linear = np.tile(_PRIOR, len(powers)) / len(powers)
-        prior = np.array([*linear, *[_TREES_PRIOR] * trees, _SIMPLE_PRIOR])
+        prior = np.array([*linear, *(_OTHER_PRIORS[name] for name in others)])
         prior /= prior.sum()
-        return cls(powers, np.zeros((len(prior), len(prior))), np.zeros(1), prior, prior.copy())
+        products = np.zeros((len(prior), len(prior)))
+        return cls(powers, others, products, np.zeros(1), prior, prior.copy())
 
     @property
     def _linear(self) -> Integers:
@@ -41,12 +46,14 @@ class Blend:
         kept = [best, *(view for view in rest if shares[view] >= least_share * shares.sum())]
         return tuple(self.powers[view] for view in kept)
 
-    def among(self, powers: tuple[float, ...], trees: bool) -> "Blend":
+    def among(self, powers: tuple[float, ...], others: tuple[str, ...]) -> "Blend":
         """For other candidates, keeping the evidence if all of them have some."""
-        others = np.arange(self._linear.size, len(self.prior))
-        blend = Blend.begin(powers, trees)
-        if set(powers) <= set(self.powers) and len(others) == 1 + trees:
-            kept = np.append(self._linear[[self.powers.index(power) for power in powers]], others)
+        blend = Blend.begin(powers, others)
+        if set(powers) <= set(self.powers) and set(others) <= set(self.others):
+            kept = np.append(
+                self._linear[[self.powers.index(power) for power in powers]],
+                [self._linear.size + self.others.index(name) for name in others],
+            )
             blend.products, blend.evidence = self.products[np.ix_(kept, kept)], self.evidence
             blend.weights = (self.weights[kept] + 1e-9) / (self.weights[kept] + 1e-9).sum()
         return blend

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from robustcast.core.arrays import Floats, Integers
-from robustcast.forecasting.blend import Blend
+from robustcast.forecasting.blend import SIMPLE, Blend
 from robustcast.forecasting.candidates import BLIND, CHOSEN
 from robustcast.forecasting.features import Features
 from robustcast.forecasting.fits import Fits, Prediction
@@ -68,7 +68,7 @@ class Cohort:
     ) -> "Cohort":
         search = Search.begin(len(columns.covariates), settings)
         calibrations = [Calibration.begin(horizon) for _ in (CHOSEN, BLIND)]
-        blend = Blend.begin(_POWERS, trees=False)
+        blend = Blend.begin(_POWERS, (SIMPLE,))
         return cls(
             grid, columns, horizon, settings, Rhythm(grid).block(start), search, calibrations, blend
         )
@@ -92,7 +92,8 @@ class Cohort:
         self, rows: Rows, stop: int, origins: Integers, watch: bool
     ) -> tuple[Scores | None, list[pl.DataFrame]]:
         """Learn up to a block's edge. Return the forward scores and the origins' forecasts."""
-        scores, forecasts, end = [], [], self.timetable.age(stop)
+        forecasts: list[pl.DataFrame] = []
+        scores, end = [], self.timetable.age(stop)
         while self.age < end:
             if self.regression is None:
                 self.age = 1  # The first block has no past to be forecast from.
@@ -107,7 +108,7 @@ class Cohort:
         return end_to_end(scores) if scores else None, forecasts
 
     def model(self) -> CohortModel:
-        members = self.regression.members() if self.regression else ["simple"]
+        members = self.regression.members() if self.regression else [SIMPLE]
         choices = Choices(
             self.search.gamma,
             *self.search.gamma_evidence(self.settings),
@@ -199,9 +200,7 @@ class Cohort:
             rows, series, self.age, timetable, powers, self.search
         )
         version = self.regression.version
-        self.blend = self.blend.among(
-            tuple(view.power for view in version.views), bool(version.trees)
-        )
+        self.blend = self.blend.among(tuple(view.power for view in version.views), version.others)
         self.fits = self._first_fits(starts, coefs, self.blend.weights).since(edge - self.horizon)
         self.search.forget_challengers()
 

@@ -9,6 +9,7 @@ import numpy as np
 from robustcast.core.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.trees import Trees
 from robustcast.forecasting import history
+from robustcast.forecasting.blend import REPEATS, SIMPLE, TREES
 from robustcast.forecasting.calendar import Calendar, DayMark, find_day_marks
 from robustcast.forecasting.covariates import FEW_COVARIATES, Encoding, Known, Past
 from robustcast.forecasting.faults import fault_reach
@@ -52,6 +53,13 @@ class FeatureVersion:
     quick: Flags
     trees: Trees | None = None
     """They read the first view's columns."""
+    young: bool = False
+    """The season is a year, and there have been too few for the regression to know its shape."""
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        """The candidates besides the regressions."""
+        return (TREES,) * bool(self.trees) + REPEATS * self.young + (SIMPLE,)
 
 
 @dataclass(frozen=True)

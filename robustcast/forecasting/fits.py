@@ -16,6 +16,7 @@ from robustcast.forecasting.candidates import (
     lasting_memory,
 )
 from robustcast.forecasting.features import Design, Features
+from robustcast.forecasting.filters import filled
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import bands
 from robustcast.forecasting.terms import Asks
@@ -29,7 +30,7 @@ class Fits:
     coefs: Floats
     """(entry, view, fit, candidate, variant, column)"""
     weights: Floats
-    """(entry, member): each view's candidates, any trees, and the first view's simple forecast."""
+    """(entry, member): each view's candidates, then the feature version's `others`."""
     offsets: Floats
     """(entry, with or without known covariates, band, bound)"""
 
@@ -103,7 +104,11 @@ class Prediction:
                     inputs = columns[:-1].reshape(len(columns) - 1, -1).T
                     grown = grown + trees.predict(inputs).reshape(grown.shape)
                 parts.append(self.designs[0].restore(grown))
-            parts.append(self.designs[0].restore(np.zeros((1, 1, 1))))
+            simple = self.designs[0].restore(np.zeros((1, 1, 1)))
+            if self.features.version.young:
+                repeats = self.features.histories[0].repeats(self.asks)
+                parts.append(filled(to_power(repeats, 1 / self.designs[0].power), simple))
+            parts.append(simple)
             self._members[variant] = np.maximum(np.concatenate(parts), self.floors)
         return self._members[variant]
 

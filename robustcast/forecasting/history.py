@@ -113,6 +113,17 @@ class History:
         )
         yield from (Term(values, Group.HISTORY) for values in more)
 
+    def repeats(self, asks: Asks) -> Floats:
+        """(2, row, series): the last season again, as it was and with its growth continued."""
+        last = self.seasons.by_season(self.values, asks, 1, 1)
+        ahead = np.ceil(asks.steps[:, None] / self.rhythm.per_season)
+        return np.array([last, last + self._growth[asks.latest] * ahead])
+
+    @cached_property
+    def _growth(self) -> Floats:
+        before = self.seasons.by_season(self.values, self.seasons.each, 1, 1)
+        return filled(self.seasons.level(self.values - before), 0)
+
     def spread(self, asks: Asks) -> Floats:
         """How large errors should be here and now, up to a factor that depends on the step."""
         recent, lasting = (mean[asks.latest] for mean in self._mean_changes)

@@ -10,6 +10,7 @@ from robustcast.forecasting.panel import Rows
 from robustcast.forecasting.regression import Regression, Stakes
 from robustcast.forecasting.sampling import blocks_at_once, rows_per_target
 from robustcast.forecasting.search import Search
+from robustcast.forecasting.seasons import SEASONS_READ
 from robustcast.forecasting.timetable import Timetable
 from robustcast.forecasting.trees import TreeRows
 
@@ -39,7 +40,10 @@ def rebuild(
     count = min(len(asks.targets), max(200, _ROWS_PER_FREEZE // len(panel.series)))
     sample = np.sort(np.random.default_rng(0).choice(len(asks.targets), count, replace=False))
     features = Features.frozen(panel, asks.take(sample), powers, settings)
-    regression = Regression.begin(features.version, per_target, len(series), rhythm, settings)
+    young = not rhythm.has_weekdays and age < SEASONS_READ * rhythm.per_season
+    regression = Regression.begin(
+        replace(features.version, young=young), per_target, len(series), rhythm, settings
+    )
 
     served, starts, entries = timetable.age(stop - timetable.horizon), [], []
     tree_rows = TreeRows.wanted(settings.method, len(asks.targets) * len(panel.series), rhythm)

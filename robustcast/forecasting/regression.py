@@ -57,7 +57,7 @@ class Regression:
     def members(self) -> list[str]:
         pairs = zip(self.version.views, self.chains, strict=True)
         names = [f"{name}, power {view.power:g}" for view, chain in pairs for name in chain.names]
-        return [*names, *["trees"] * bool(self.version.trees), "simple"]
+        return [*names, *self.version.others]
 
     def renew_judge(self, coefs: Floats) -> None:
         """Take one entry's coefficients for the coming round."""

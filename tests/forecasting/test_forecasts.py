@@ -257,3 +257,18 @@ def test_a_covariate_that_first_varies_late_is_learnt_within_weeks(random, kind)
     }[kind]
     effect = 6 * level if kind == "measurement" else 50 * sale
     assert rmse(hindcasts(table(100 + effect + random.normal(0, 3, 400), x=x), 7, 340)) < 6
+
+
+def test_two_years_of_monthly_growth_are_enough_to_beat_repeating_the_last(random):
+    months = np.arange(36)
+    truth = 100 * np.exp(0.011 * months) * (1 + 0.2 * np.sin(months * np.pi / 6))
+    frame = forecast(table(truth[:24] * random.lognormal(0, 0.02, 24), "1mo"), 12)
+    repeated = np.abs(truth[12:24] - truth[24:]).mean()
+    assert np.abs(frame["forecast"].to_numpy() - truth[24:]).mean() < 0.6 * repeated
+
+
+def test_a_second_year_like_the_first_is_expected_to_have_its_peak_too(random):
+    weeks = np.arange(108)
+    truth = 100 + 20 * np.sin(weeks * 2 * np.pi / 52) + 100 * (weeks % 52 == 50)
+    point = forecast(table(truth[:100] + random.normal(0, 3, 100), "1w"), 8)["forecast"]
+    assert point.to_list() == pytest.approx(truth[100:], rel=0.15)
