@@ -34,17 +34,22 @@ class Blocks:
 
     def present(self) -> Flags:
         """(column, series, block): whether any value came, the target first."""
-        return np.asarray(~np.isnan(np.vstack([self.actual[None], self.inputs])).all(axis=-1))
+        # The model reads a faulty input as missing, but it did arrive.
+        came = ~np.isnan(np.vstack([self.actual[None], self.inputs])) | (self.faults > 0)
+        return np.asarray(came.any(axis=-1))
+
+    def believed(self) -> Floats:
+        """The target, or NaN where it is faulty."""
+        return np.where(self.faults[0], np.nan, self.actual)
 
     def errors(self) -> Floats:
         """The model's and then gamma = 1's, where the target is to be believed."""
-        actual = np.where(self.faults[0], np.nan, self.actual)
-        return actual - np.stack([self.forecast, self.unanchored])
+        return self.believed() - np.stack([self.forecast, self.unanchored])
 
     def covered(self) -> Floats:
         """1 inside the 80% and then the 95% interval, 0 outside it, and otherwise NaN."""
         low, high = self.bounds[::2], self.bounds[1::2]
-        unknown = np.isnan(self.actual + low) | (self.faults[0] > 0)
+        unknown = np.isnan(self.believed() + low)
         return np.where(unknown, np.nan, (low <= self.actual) & (self.actual <= high))
 
     def trusted_residual(self) -> Floats:

@@ -14,9 +14,9 @@ class InvarianceDetector(base.DriftDetector):
     """Signals once when a model's errors begin to lean on one of its inputs, or on the level.
 
     Give it each out-of-sample residual, with its sign, and the inputs behind it. It looks after
-    every `block_size` values, and raises a false alarm at most once in `false_alarm_every` looks.
-    After a detection, `variables` holds the inputs concerned, ordered by evidence; it is empty if
-    only the level moved.
+    every `block_size` values, and on average raises at most one false alarm in `false_alarm_every`
+    looks. After a detection, `variables` holds the inputs concerned, ordered by evidence; it is
+    empty if only the level moved.
 
     >>> import random
     >>> rng = random.Random(0)
@@ -44,7 +44,8 @@ class InvarianceDetector(base.DriftDetector):
     def update(self, x: float, inputs: Mapping[Hashable, float] | None = None) -> None:
         """Take one residual. An input may be absent, or first appear later."""
         self._drift_detected = False
-        self._rows.append((x, dict(inputs or {})))
+        values = {name: _number(value, name) for name, value in (inputs or {}).items()}
+        self._rows.append((_number(x, "x"), values))
         if len(self._rows) == self.block_size:
             self._look()
 
@@ -67,3 +68,10 @@ class InvarianceDetector(base.DriftDetector):
             names = list(self._names)
             order = np.argsort(-np.abs(evidence[1:]), kind="stable")
             self.variables = tuple(names[column] for column in order if active[1 + column])
+
+
+def _number(value: float | None, name: Hashable) -> float:
+    try:
+        return np.nan if value is None else float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name!r} is {value!r}. Give a number, or leave it out.") from None

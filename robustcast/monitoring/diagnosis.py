@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.moments import GroupedMoments
+from robustcast.monitoring import messages
 from robustcast.monitoring.report import Change, Invariance
 from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, departures, grown
 
@@ -26,6 +27,15 @@ class Adjustment:
 
     profile: Running = field(default_factory=Running)
     previous: Running = field(default_factory=lambda: Running(1))
+    last_inputs: Running = field(default_factory=lambda: Running(1))
+
+    def moves(self, inputs: Floats) -> Flags:
+        """(series, block, input): whether it varied in the block, or since the block before."""
+        means = block_mean(inputs)
+        # A mean with a memory of one block is the last value, but for rounding.
+        before = self.last_inputs.before(means)[..., None]
+        moved = np.abs(inputs - before) > 1e-9 * np.abs(before)
+        return np.moveaxis(np.asarray(moved.any(axis=-1)), 0, -1)
 
     def columns(self, inputs: Floats, target: Floats, rows_per_block: int) -> Floats:
         """The inputs, the target's last block mean and the target, less their daily profiles."""
@@ -48,9 +58,11 @@ class RollingMoments:
     """Empty where a block is one row, which has none."""
     scales: NDArray[np.float32] = field(default_factory=blank(np.float32))
     """The mean error in the user's units, and the user's units per unit of residual."""
+    moves: Flags = field(default_factory=blank(np.bool_))
+    """Whether each input changed."""
 
     def extended(
-        self, whitened: Floats, usable: Flags, scales: Floats, rows_per_block: int
+        self, whitened: Floats, usable: Flags, scales: Floats, moves: Flags, rows_per_block: int
     ) -> "RollingMoments":
         """The last `WINDOW` blocks, followed by those of these (column, series, block, row)."""
         counts = usable.sum(axis=-1)
@@ -61,7 +73,7 @@ class RollingMoments:
             means = rows.sum(axis=-1) / np.maximum(counts, 1)[..., None]
             centred = (rows - means[..., None]) * usable[:, :, None]
             scatters = centred @ centred.mT
-        parts = zip(self._arrays(), (counts, means, scatters, scales), strict=True)
+        parts = zip(self._arrays(), (counts, means, scatters, scales, moves), strict=True)
         return RollingMoments(
             *(
                 np.concatenate(
@@ -78,7 +90,11 @@ class RollingMoments:
         )
 
     def _arrays(self) -> tuple[NDArray[Any], ...]:
-        return self.counts, self.means, self.scatters, self.scales
+        return self.counts, self.means, self.scatters, self.scales, self.moves
+
+    def move_counts(self) -> Integers:
+        """The number of blocks in which each input changed."""
+        return np.asarray(self.moves.any(axis=0).sum(axis=0))
 
     def mean_scale(self, which: int, blocks: slice) -> float:
         counts = self.counts[:, blocks]
@@ -91,6 +107,9 @@ class RollingMoments:
         gram: Floats = (means.T * self.counts[:, blocks].ravel()) @ means
         if self.scatters.size:
             gram += self.scatters[:, blocks].sum(axis=(0, 1), dtype=float)
+        # An input that stood still, less its profile, would pass for a trend.
+        still = 1 + np.flatnonzero(self.move_counts() == 0)
+        gram[still] = gram[:, still] = 0
         return gram
 
 
@@ -102,6 +121,7 @@ def find_changes(
     An input that merely moves with the culprit also gathers `evidence`, so the errors are
     regressed on the inputs one at a time, each adjusted for those already chosen.
     """
+    evidence = evidence * np.append(True, moments.move_counts() > 0)
     earlier, since = slice(WINDOW - length), slice(WINDOW - length, None)
     gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
     history, columns = moments.gram(earlier), list(range(len(evidence) + 1))
@@ -115,14 +135,17 @@ def find_changes(
         contrast[:, _RESIDUAL] = contrast[:, _TARGET]
         contrast[columns, _RESIDUAL] = -_fit(history, columns, _TARGET)
         grams.append(contrast.T @ gram @ contrast)
-    selections = ((errors, _select(errors, rows, evidence)) for errors in grams)
-    gram, chosen = min(selections, key=lambda selection: _unexplained(*selection))
+    selections = [(errors, _select(errors, rows, evidence)) for errors in grams]
+    _, chosen = min(selections, key=lambda selection: _unexplained(*selection))
+    # What the forecaster has already learnt is part of the change, but not of its errors.
+    gram, others = selections[-1]
+    slopes = _fit(gram, list(dict.fromkeys(chosen + others)), _RESIDUAL)[: len(chosen)].tolist()
     if wide:
         columns = sorted({0, *chosen, len(evidence)})
     before = dict(zip(columns, _fit(history, columns, _TARGET).tolist(), strict=True))
     return tuple(
         Change(variables[column - 1], slope, before[column])
-        for column, slope in zip(chosen, _fit(gram, chosen, _RESIDUAL).tolist(), strict=True)
+        for column, slope in zip(chosen, slopes, strict=True)
         if column
     )
 
@@ -206,9 +229,15 @@ def find_invariance(
     labels = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
     terms = Terms.each((*names, None), always=[len(names)])
     found = icp_from_moments(blocks, labels, terms=terms)
-    summary = found.verdict
-    if len(names) < len(variables):
-        summary += f" Only the {len(names)} likeliest of {len(variables)} variables were searched."
+    moves = dict(zip(variables, moments.move_counts().tolist(), strict=True))
+    untold = [name for name in variables if moves[name] < _FEWEST_BLOCKS]
+    intervals = {
+        str(name): (None, None) if name in untold else (_finite(low), _finite(high))
+        for name, (low, high) in (found.intervals or {}).items()
+        if name is not None
+    }
+    untold += [name for name in intervals if None in intervals[name] and name not in untold]
+    varied = sum(map(bool, moves.values()))
     return Invariance(
         environments=tuple(parts),
         variables=names,
@@ -220,12 +249,8 @@ def find_invariance(
         if found.status != "too_little_data"
         else (),
         p_values={str(name): float(p) for name, p in (found.p_values or {}).items()},
-        intervals={
-            str(name): (_finite(low), _finite(high))
-            for name, (low, high) in (found.intervals or {}).items()
-            if name is not None
-        },
-        summary=summary,
+        intervals=intervals,
+        summary=messages.icp(found.verdict, len(names), varied, untold),
     )
 
 

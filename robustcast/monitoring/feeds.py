@@ -38,16 +38,18 @@ class Feeds:
     gap_record: int = 0
     last_faulty: Flags = field(default_factory=blank(np.bool_))
 
-    def update(self, faults: NDArray[np.int8], present: Flags, first_block: int) -> FeedFaults:
-        """`faults` is (column, series, block, row), and `present` has no rows."""
+    def update(
+        self, faults: NDArray[np.int8], present: Flags, planned: Flags, first_block: int
+    ) -> FeedFaults:
+        """`faults` is (column, series, block, row), `present` has no rows, `planned` no columns."""
         codes = faults.max(axis=-1)
         faulty = codes[0] > 0
         before = np.column_stack([grown(self.last_faulty, faulty.shape[:1]), faulty[:, :-1]])
         self.last_faulty = faulty[:, -1].copy()
-        gaps, gappy = self._stale(present, first_block)
+        gaps, gappy = self._stale(present, planned, first_block)
         return FeedFaults(codes, gaps, gappy, faulty | before)
 
-    def _stale(self, present: Flags, first_block: int) -> tuple[Integers, Flags]:
+    def _stale(self, present: Flags, planned: Flags, first_block: int) -> tuple[Integers, Flags]:
         """The length of each gap in a regular column that is too long, while the rest carry on."""
         numbers = first_block + np.arange(present.shape[-1])
         before = grown(self.last_seen, present.shape[:2], _LONG_AGO)[..., None]
@@ -63,7 +65,7 @@ class Feeds:
         # An input is only missed where its target came, and a target where some other did.
         expected = np.broadcast_to(present[0], present.shape).copy()
         expected[0] = present[0].any(axis=0)
-        expected &= gaps <= _RETIRED_AFTER
+        expected &= (gaps <= _RETIRED_AFTER) & ~planned
         # A new gap counts against its column, but not enough to hide itself.
         regular = self.presence.before(np.where(expected & (gaps <= 3), present, np.nan)) >= 0.9
         too_long = gaps >= patience.clip(*_STALE_AFTER)

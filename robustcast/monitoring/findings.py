@@ -13,9 +13,11 @@ from robustcast.monitoring.cusum import Alarms
 from robustcast.monitoring.diagnosis import RollingMoments, find_changes, find_invariance
 from robustcast.monitoring.feeds import FeedFaults
 from robustcast.monitoring.report import Details, Incident
-from robustcast.monitoring.rolling import WINDOW
+from robustcast.monitoring.rolling import WINDOW, series_mean
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import Grid
+
+_WILD = 10
 
 
 class Family(StrEnum):
@@ -117,7 +119,7 @@ class Findings:
         details = incident.details
         if details.usual_error is None:
             reference = int((~np.isnan(risk[:, :-length])).any(axis=0).sum())
-            details = Details(reference, usual_error=_root_mean(risk[:, :-length]))
+            details = Details(reference, usual_error=_usual_error(risk[:, :-length]))
         incident = replace(
             incident,
             series=tuple(self.series[member] for member in members),
@@ -145,9 +147,9 @@ class Findings:
     def closed(self, incident: Incident, members: Integers, block: int, quiet: int) -> Incident:
         """The incident once its tests have been `quiet` for some blocks."""
         end = WINDOW + block + 1
-        error = _root_mean(self.risk[members, end - 2 * quiet : end].astype(float))
+        error = _root_mean(self.risk[members, end - quiet : end].astype(float))
         incident = replace(incident, closed=self.time(block))
-        return replace(incident, message=messages.resolved(incident, error))
+        return replace(incident, message=messages.resolved(incident, error, quiet))
 
     def _diagnose(
         self, incident: Incident, moments: RollingMoments, rows: Integers, block: int, length: int
@@ -182,6 +184,14 @@ class Findings:
         moved = tuple(dict.fromkeys(incident.variables + self._moved(members, block)))
         incident = replace(incident, variables=moved)
         return replace(incident, message=messages.shift(incident))
+
+
+def _usual_error(risks: Floats) -> float | None:
+    """Without the odd wild block: an earlier shock is not what is usual."""
+    means = series_mean(risks)[0]
+    known = means[means > 0]
+    ceiling = _WILD * np.quantile(known, 0.9) if known.size else np.inf
+    return _root_mean(risks[:, means <= ceiling])
 
 
 def _root_mean(risks: Floats) -> float | None:

@@ -15,6 +15,10 @@ FAULTS = {
     Fault.UNIT_JUMP: "jumped a hundredfold or more, as if its unit had changed",
 }
 STALE = "has stopped arriving"
+NO_OPEN_BREAK = (
+    "That alone is no break: ICP asks for one linear relation throughout, while the monitor "
+    "follows the forecaster's errors, which allow for curves, seasons and changes already learnt."
+)
 _MOST_LISTED = 4
 
 
@@ -89,13 +93,28 @@ def fault(incident: Incident) -> str:
     )
 
 
-def resolved(incident: Incident, error: float | None) -> str:
-    """The message with its ending. `error` is that of the last few blocks."""
+def icp(verdict: str, searched: int, varied: int, untold: Sequence[str]) -> str:
+    """`untold` are the variables whose effects the data does not show."""
+    if searched < varied:
+        verdict += f" Only the {searched} likeliest of {varied} variables were searched."
+    if untold:
+        verdict += (
+            f" The effect of {_names(untold)} cannot be told: outside planned days, there was too "
+            "little variation that other inputs did not share."
+        )
+    return verdict
+
+
+def resolved(incident: Incident, error: float | None, blocks: int) -> str:
+    """The message with its ending. `error` is that of the last `blocks` blocks."""
     usual = incident.details.usual_error
     if incident.kind not in (Kind.INVARIANCE_REJECTED, Kind.RISK_HIGH) or not usual or not error:
         return incident.message
-    outcome = "back to" if error < 1.15 * usual else "steady at a new level of"
-    return f"{incident.message} Resolved: the error is {outcome} {_number(error)}."
+    outcome = "back to" if error < 1.15 * usual else "at a new level of"
+    return (
+        f"{incident.message} Resolved: over the last {blocks} blocks, the error is {outcome} "
+        f"{_number(error)}."
+    )
 
 
 def _change(change: Change) -> str:

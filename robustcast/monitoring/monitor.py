@@ -1,6 +1,6 @@
 """The monitor: forward scores in; risk, evidence and incidents out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -49,6 +49,9 @@ class Monitor:
     starts: Integers = field(default_factory=blank(np.int64))
     planned_share: Running = field(default_factory=Running, repr=False)
     usual_unit: Running = field(default_factory=lambda: Running(730), repr=False)
+    unplanned_level: Running = field(default_factory=lambda: Running(28), repr=False)
+    quick_echo: Running = field(default_factory=lambda: Running(2), repr=False)
+    slow_echo: Running = field(default_factory=lambda: Running(14), repr=False)
     feeds: Feeds = field(default_factory=Feeds, repr=False)
     relation: Relation = field(default_factory=Relation, repr=False)
     shift: Cusum = field(default_factory=Cusum, repr=False)
@@ -128,7 +131,10 @@ class Monitor:
                 for start, end in pairwise(cuts)
             }
         with np.errstate(invalid="ignore", divide="ignore"):
-            return find_invariance(self.moments, environments, self.variables)
+            found = find_invariance(self.moments, environments, self.variables)
+        if found and found.rejected and self.state is not State.BROKEN:
+            return replace(found, summary=f"{found.summary} {messages.NO_OPEN_BREAK}")
+        return found
 
     def _admit(self, series: tuple[str, ...]) -> Integers | None:
         """Each known series' row in the scores (-1 if absent), unless they are in that order."""
@@ -145,7 +151,8 @@ class Monitor:
         planned = self._planned(blocks.planned)
         # A closure on a planned day looks like a dead sensor.
         faults = np.where(planned & (blocks.actual == 0), 0, blocks.faults)
-        feeds = self.feeds.update(faults, present, self.blocks_seen)
+        excused = np.asarray(planned.any(axis=-1))
+        feeds = self.feeds.update(faults, present, excused, self.blocks_seen)
         errors = blocks.errors()
         residual, unit = self._rescaled(blocks.trusted_residual(), blocks.unit)
         residual[feeds.shaken] = np.nan
@@ -153,18 +160,19 @@ class Monitor:
 
         # Scores from single rows are further from normal, and need a wider margin.
         budget = self.settings.false_page_every * (2 if rows_per_block == 1 else 1)
-        excused = np.asarray(planned.any(axis=-1))
         rise, shocks = self.risk_tests.update(residual, errors[0], excused, budget / _RISK_SHARE)
         residual[planned] = np.nan
         usable = ~np.isnan(residual)
         inputs, target = (np.where(usable, part, np.nan) for part in (blocks.inputs, blocks.actual))
         adjusted = self.adjustment.columns(inputs, target, rows_per_block)
-        tested = self.relation.update(residual, inputs, adjusted, budget / _RELATION_SHARE)
+        echo = self._echo(blocks.believed(), excused)
+        tested = self.relation.update(residual, inputs, adjusted, budget / _RELATION_SHARE, echo)
         # A category's effect moves with every refit, which is no shift of the category.
         shifts = tested.shifts
         shifts[[name in self.categorical for name in self.variables]] = np.nan
         scales = np.stack([block_mean(errors[0]), block_mean(unit)], axis=-1)
-        moments = self.moments.extended(tested.whitened, usable, scales, rows_per_block)
+        moves = self.adjustment.moves(inputs)
+        moments = self.moments.extended(tested.whitened, usable, scales, moves, rows_per_block)
 
         found = Findings(
             grid=self.grid,
@@ -197,6 +205,13 @@ class Monitor:
         usual = self.usual_unit.after(np.where(transformed, mean, np.nan))
         factor = np.where(transformed, usual, 1)[..., None]
         return residual * factor, unit / factor
+
+    def _echo(self, target: Floats, excused: Flags) -> Floats:
+        """How far planned days may pull later forecasts, through the lags and then the profile."""
+        level = block_mean(target)
+        usual = self.unplanned_level.before(np.where(excused, np.nan, level))
+        excess = np.nan_to_num(np.where(excused, level - usual, 0))
+        return np.nan_to_num(self.quick_echo.before(excess)) + 2 * self.slow_echo.after(excess)
 
     def _planned(self, planned: Flags) -> Flags:
         """Most months hold a holiday. What is usual excuses nothing."""

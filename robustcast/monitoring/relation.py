@@ -11,6 +11,8 @@ from robustcast.monitoring.rolling import Running, blank, block_mean, departures
 # A change matters when its effect is this share of the usual root mean squared error.
 _LEAST_CHANGE = 0.2
 _SEVERAL = 4
+# The least power of an input, as a share of its usual variance.
+_STILL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,18 @@ class Relation:
     unsettled: Running = field(default_factory=lambda: Running(45))
     relation: Cusum = field(default_factory=Cusum)
 
-    def update(self, residual: Floats, inputs: Floats, others: Floats, run_length: float) -> Tested:
+    def update(
+        self,
+        residual: Floats,
+        inputs: Floats,
+        others: Floats,
+        run_length: float,
+        echo: Floats | float = 0,
+    ) -> Tested:
         """`residual` is (series, block, row), and wherever it is NaN so are the other columns.
 
-        `others` only want whitening.
+        `others` only want whitening. `echo` is the most that planned days may have moved the
+        forecasts of each (series, block).
         """
         usable = ~np.isnan(residual)
         rows, tested = usable.sum(axis=-1), len(inputs) + 2
@@ -55,10 +65,15 @@ class Relation:
             [residual[None], level[None], departures(inputs, centres[..., None]), others]
         )
         self._whiten(columns)
+        away = departures(inputs, usual[..., None])
+        spread = np.sqrt(self.variances.before(block_mean(away**2)))
+        shifts = block_mean(away) / spread
 
         power = np.einsum("csbr,csbr->csb", columns[:tested], columns[:tested]) / rows
         products = np.einsum("csbr,sbr->csb", columns[1:tested], columns[0]) / rows
         usual_power = self.powers.before(power)
+        # Of an input that has come to rest, only its centre's creep is left: a copy of the level.
+        usual_power[2:] = np.fmax(usual_power[2:], _STILL * spread**2)
         # A long block is scaled by its own volatility, and a short one mostly by the usual.
         own = rows / (rows + 8 / np.sqrt(self.rows_per_block))
         scale = np.sqrt(own * power + (1 - own) * usual_power)
@@ -66,11 +81,16 @@ class Relation:
         if self.rows_per_block >= _SEVERAL:
             scores[1:] = _huber_scores(columns[2:tested], columns[0], rows) / scale[2:]
 
-        away = departures(inputs, usual[..., None])
-        spread = np.sqrt(self.variances.before(block_mean(away**2)))
-        shifts = block_mean(away) / spread
-        sizes = np.vstack([block_mean(residual)[None], products[1:] / usual_power[2:] * spread])
-        sizes /= np.sqrt(self.risk.before(block_mean(residual**2)))
+        bias = block_mean(residual)
+        bias = bias - bias.clip(np.minimum(-echo, 0), np.maximum(-echo, 0))
+        # An input that is far from its centre would make a slight bias look like a steep slope.
+        slopes = products[1:] / np.maximum(usual_power[2:], power[2:])
+        sizes = np.vstack([bias[None], slopes * spread])
+        error = np.sqrt(self.risk.before(block_mean(residual**2)))
+        sizes /= error
+        if self.rows_per_block < _SEVERAL:
+            # A few rows cannot tell an echo from a slope.
+            sizes[1:] /= 1 + 4 * np.nan_to_num(np.abs(echo) / error)
         sizes = self._beyond_extrapolation(sizes, shifts, (centres - usual) / spread)
 
         # One row says little, so its evidence has to be gathered over more blocks.
@@ -92,7 +112,7 @@ class Relation:
         catching_up = np.sqrt(_mean_square(settled - centres)).clip(0, 1)
         # The model takes longer to learn the new range than the usual values take to follow it.
         sizes[0] /= 1 + 7 * np.maximum(distance, 2.5 * self.unsettled.after(distance))
-        sizes[1:] /= 1 + 4 * distance * catching_up
+        sizes[1:] /= 1 + 8 * distance * catching_up
         return sizes
 
     def _whiten(self, columns: Floats) -> None:

@@ -47,7 +47,7 @@ class Change:
     slope: float
     """The change in the target's units per unit of the variable."""
     before: float
-    """The model's own slope, in the same units."""
+    """The slope of a linear fit before the onset, in the same units."""
 
 
 @dataclass(frozen=True)

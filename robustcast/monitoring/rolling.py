@@ -116,7 +116,10 @@ def _run_means(
 
 
 def rolling_quantiles(values: NDArray[np.float32], levels: Floats) -> Floats:
-    """(level, row, block) quantiles of the last `WINDOW` blocks, after the first `WINDOW`."""
+    """(level, row, block) quantiles of the last `WINDOW` blocks, after the first `WINDOW`.
+
+    They are NaN with too few blocks, where a high quantile would only repeat the worst.
+    """
     quantiles = np.full((len(levels), len(values), values.shape[1] - WINDOW), np.nan)
     _slide(values, np.sort(values[:, :WINDOW]), levels, quantiles)
     return quantiles
@@ -150,7 +153,7 @@ def _slide(
                     hole -= 1
                 ordered[hole] = entering
                 count += 1
-            for level in range(len(levels) if count else 0):
+            for level in range(len(levels) if count >= LEAST_REFERENCE else 0):
                 position = levels[level] * (count - 1)
                 below = int(position)
                 low, high = ordered[below], ordered[min(below + 1, count - 1)]

@@ -59,7 +59,7 @@ def test_rolling_quantiles_match_numpy_through_gaps_and_ties():
     for row, block in np.ndindex(found.shape[1:]):
         window = values[row, block + 1 : block + 1 + WINDOW]
         window = window[~np.isnan(window)]
-        expected = np.quantile(window, levels) if window.size else np.nan
+        expected = np.quantile(window, levels) if window.size >= 12 else np.nan
         np.testing.assert_allclose(found[:, row, block], expected, rtol=1e-5)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from river import base
 
+from robustcast.core.errors import InputError
 from robustcast.monitoring import detector as module
 from robustcast.monitoring.detector import InvarianceDetector
 
@@ -38,3 +39,8 @@ def test_inputs_may_be_missing_or_appear_late():
         detector.update(rng.normal() + (step >= 24 * 120) * inputs.get("late", 0), inputs)
         named += [detector.variables] * detector.drift_detected
     assert named == [("late",)]
+
+
+def test_text_is_refused_at_once_and_by_name():
+    with pytest.raises(InputError, match="'city' is 'Oslo'"):
+        InvarianceDetector().update(0.1, {"price": 2, "city": "Oslo"})

@@ -217,3 +217,53 @@ def test_a_tenth_of_a_panel_breaking_is_no_storm_of_pages():
     pages = Stream(0, blocks=200, series=300).break_slope(170, series=slice(30)).pages()
     assert len(pages) <= 3
     assert {name for page in pages for name in page.series} == {f"s{row}" for row in range(30)}
+
+
+def test_a_series_closed_for_a_planned_event_is_stale_only_if_it_stays_away():
+    stream = Stream(0, series=3)
+    stream.planned[1, stream.at(200, 206)] = True
+    stream.error[1, stream.at(200, 206)] = np.nan
+    assert stream.pages() == []
+    stream.error[1, stream.at(206, 210)] = np.nan
+    (page,) = stream.pages()
+    assert (page.kind, stream.block(page.opened)) == (Kind.DATA_FAULT, 206)
+
+
+def test_a_faulty_input_is_not_called_absent():
+    stream = Stream(1)
+    stream.faults[1, 0, stream.at(200, 206)] = Fault.UNIT_JUMP
+    stream.inputs[0, 0, stream.at(200, 206)] = np.nan
+    (fault,) = of_kind(stream.incidents(), Kind.DATA_FAULT)
+    assert "hundredfold" in fault.message
+
+
+def test_the_errors_quoted_leave_out_an_earlier_shock_and_the_break_that_is_over():
+    stream = Stream(1)
+    usual = stream.error.std()
+    stream.error[:, stream.at(170, 171)] += 100
+    stream.error[:, stream.at(200, 204)] += 15
+    (page,) = stream.pages()
+    assert page.details.usual_error == pytest.approx(usual, rel=0.2)
+    assert "the error is back to" in page.message
+
+
+def test_a_change_is_sized_whole_though_the_model_has_learnt_most_of_it():
+    stream = Stream(1)
+    stream.error += 3 * autoregressive(stream.rng.normal(size=stream.error.shape), 0.8)
+    scores = stream.break_slope(200, by=5).scores()
+    learnt = stream.error - Stream(1).error - (np.arange(7200) >= 4800) * stream.inputs[0]
+    chased = replace(scores, forecast=scores.forecast + learnt, residual=scores.residual - learnt)
+    (page,) = (one for one in stream.monitor().update(chased).incidents if one.pages)
+    assert page.details.changes[0].slope == pytest.approx(5, abs=0.6)
+
+
+def test_an_input_at_rest_is_not_blamed_for_a_change_of_level():
+    for seed in range(5):
+        stream = Stream(seed)
+        stream.inputs[2, :, stream.at(60)] = 0
+        stream.error[:, stream.at(200)] += 2
+        monitor = stream.monitor()
+        report = monitor.update(stream.scores())
+        later = [one for one in report.incidents if stream.block(one.opened) >= 200]
+        assert {one.variables for one in later if one.pages} == {()}
+        assert report.evidence.filter(variable="x2")["evidence"][200:].max() < 0.5

@@ -208,3 +208,36 @@ def test_other_covariates_are_refused():
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         MonitorSettings(**setting)
+
+
+def test_icp_says_which_effects_cannot_be_told():
+    stream = Stream(4, variables=5)
+    stream.inputs[1:3] = 0
+    stream.inputs[1:3, :, stream.at(20, 21)] = 1
+    stream.inputs[2, :, stream.at(280, 281)] = 1
+    stream.inputs[4] = stream.inputs[3]
+    monitor = stream.monitor()
+    monitor.update(stream.scores())
+    found = monitor.invariance()
+    assert "x1" not in found.variables
+    assert found.intervals["x2"] == found.intervals["x3"] == (None, None)
+    assert found.intervals["x0"][0] < 1 < found.intervals["x0"][1] < 1.3
+    assert "The effect of x1, x2, x3 and x4 cannot be told" in found.summary
+
+
+def test_a_rejection_by_icp_is_explained_where_the_forecasts_hold():
+    stream = Stream(4, blocks=100, series=3)
+    scores = stream.scores()
+    own = np.array([0, 0, 2])[:, None] * stream.inputs[0]
+    monitor = stream.monitor()
+    monitor.update(replace(scores, actual=scores.actual + own, forecast=scores.forecast + own))
+    assert (monitor.state, monitor.invariance().rejected) == (State.HOLDS, True)
+    assert "That alone is no break" in monitor.invariance().summary
+
+
+def test_a_new_series_has_no_quantiles_to_be_ranked_by():
+    stream = Stream(0, blocks=40, series=2)
+    stream.error[1, stream.at(0, 25)] = np.nan
+    own = stream.monitor().update(stream.scores()).risk.filter(series="s1")
+    assert own["risk"].null_count() == 0
+    assert own["q90"].is_null().to_list() == [True] * 11 + [False] * 4

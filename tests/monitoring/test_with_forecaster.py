@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 from benchmarks.monitor_streams import REAL, START, World, forward_scores
+from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.settings import Kind
 from robustcast.tables.table import TARGET, TIME
@@ -61,6 +63,19 @@ def test_bad_data_is_one_data_fault(column, hours, value):
     damaged = table.frame.with_columns(pl.when(during).then(value).otherwise(column).alias(column))
     (page,) = pages_after_the_break(replace(table, frame=damaged))
     assert (page.kind, page.variables) == (Kind.DATA_FAULT, ("y" if column == TARGET else column,))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_weeks_after_a_planned_event_page_nobody(seed):
+    table, last = World(noise=1).table(seed, 180), BREAK + timedelta(days=2)
+    during = pl.col(TIME).dt.date().is_between(BREAK.date(), last.date())
+    table = replace(table, frame=table.frame.with_columns(pl.col(TARGET) + 15 * during))
+    settings = ModelSettings(events=(Span("sale", str(BREAK.date()), str(last.date())),))
+    monitor = Monitor(table.grid)
+    for scores in Learner(table.grid, table.columns, 24, settings).advance(table):
+        assert not any(
+            one.pages and one.opened >= BREAK for one in monitor.update(scores).incidents
+        )
 
 
 def real(name):
