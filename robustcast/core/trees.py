@@ -46,8 +46,8 @@ def _walk(
     inputs: Floats, roots: Integers, columns: Integers, values: Floats, children: Integers
 ) -> Floats:
     totals = np.zeros(len(inputs))
-    for root in roots:
-        for row in range(len(inputs)):
+    for row in range(len(inputs)):
+        for root in roots:
             node = root
             while columns[node] >= 0:
                 node = children[node, int(inputs[row, columns[node]] > values[node])]
