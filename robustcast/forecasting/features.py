@@ -54,7 +54,7 @@ class FeatureVersion:
     trees: Trees | None = None
     """They read the first view's columns."""
     young: bool = False
-    """The season is a year, and there have been too few for the regression to know its shape."""
+    """There have been too few seasons for the regression to know their shape."""
 
     @property
     def others(self) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ def rebuild(
     count = min(len(asks.targets), max(200, _ROWS_PER_FREEZE // len(panel.series)))
     sample = np.sort(np.random.default_rng(0).choice(len(asks.targets), count, replace=False))
     features = Features.frozen(panel, asks.take(sample), powers, settings)
-    young = not rhythm.has_weekdays and age < SEASONS_READ * rhythm.per_season
+    young = not rhythm.intraday and age < SEASONS_READ * rhythm.per_season
     regression = Regression.begin(
         replace(features.version, young=young), per_target, len(series), rhythm, settings
     )

@@ -97,7 +97,7 @@ def test_awkward_series_get_sensible_forecasts_and_spare_the_others(random):
     frames = {name: frame for (name,), frame in made.frame.group_by("series")}
     assert_sound(made.frame)
     assert made.frame["lo_95"].min() >= 0
-    assert frames["good"]["forecast"].to_numpy() == pytest.approx(good[count:], abs=2.5)
+    assert np.abs(frames["good"]["forecast"].to_numpy() - good[count:]).mean() < 1.5
     expected = {"constant": (4.2, 1e-9), "zero": (0, 0), "sparse": (0, 0.3), "single": (8, 1e-9)}
     expected |= {"short": (6, 2), "stopped": (20, 3), "wild": (30, 3), "huge": (1e15, 3e12)}
     for name, (value, tolerance) in expected.items():
@@ -272,3 +272,12 @@ def test_a_second_year_like_the_first_is_expected_to_have_its_peak_too(random):
     truth = 100 + 20 * np.sin(weeks * 2 * np.pi / 52) + 100 * (weeks % 52 == 50)
     point = forecast(table(truth[:100] + random.normal(0, 3, 100), "1w"), 8)["forecast"]
     assert point.to_list() == pytest.approx(truth[100:], rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("every", "season", "count"), [("1h", 24, 48), ("1d", 7, 14), ("1d", 7, 21)]
+)
+def test_a_strong_season_is_repeated_from_little_history(random, every, season, count):
+    truth = np.tile(random.uniform(50, 200, season), 4)
+    frame = forecast(table(truth[:count] + random.normal(size=count), every), season)
+    assert np.abs(frame["forecast"].to_numpy() - truth[:season]).mean() < 6
