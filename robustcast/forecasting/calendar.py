@@ -45,8 +45,9 @@ class Calendar:
             for name in dict.fromkeys(event.name for event in settings.events)
             if (spans := tuple(event for event in settings.events if event.name == name))
         ]
-        self.planned = np.zeros(panel.actual.shape, bool)
-        self.day_off = self.planned | self.weekend
+        # An excluded span has no targets, and must not pass for a feed that has stopped.
+        self.planned = covered(settings.exclude, rhythm.grid, periods, panel.series)
+        self.day_off = np.zeros(panel.actual.shape, bool) | self.weekend
         covariates = {covariate.name: covariate for covariate in panel.covariates}
         for mark in marks:
             marked = _marked(covariates[mark.variable], mark, rhythm.blocks(periods))

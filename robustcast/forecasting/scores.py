@@ -45,7 +45,7 @@ class Scores:
     inputs: Floats
     """(variable, series, period): as the model read them. A category is given by its effect."""
     planned: Flags
-    """A holiday or a declared event."""
+    """A holiday, a declared event or an excluded span."""
     faults: NDArray[np.int8]
     """(1 + variable, series, period): the `Fault` of the target, then of each variable."""
     gamma: Floats

@@ -22,6 +22,7 @@ def eventful(rows):
     stream.error[2, stream.at(200, 210)] = np.nan
     stream.inputs[2, :, stream.at(100)] += 3
     stream.faults[1, 0, stream.at(120, 122)] = 2
+    stream.planned[:, stream.at(153, 156)] = True
     return stream
 
 

@@ -102,3 +102,11 @@ def test_the_pilots_strike_is_one_grouped_page(shared):
     )
     assert len(page.series) >= 15
     assert page.opened < datetime(1989, 9, 15)
+
+
+def test_an_excluded_span_of_one_series_is_not_a_stale_feed():
+    table = World(series=2, rows_per_day=1).table(0, 170)
+    settings = ModelSettings(exclude=(Span("works", "2021-05-31", "2021-06-09", ("s1",)),))
+    monitor = Monitor(table.grid)
+    for scores in Learner(table.grid, table.columns, 7, settings).advance(table):
+        assert Kind.DATA_FAULT not in {one.kind for one in monitor.update(scores).incidents}
