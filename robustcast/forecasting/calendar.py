@@ -45,6 +45,9 @@ class Calendar:
             for name in dict.fromkeys(event.name for event in settings.events)
             if (spans := tuple(event for event in settings.events if event.name == name))
         ]
+        brief = rhythm.per_season * 2 if rhythm.has_weekdays else 2
+        self.brief_events = covered(settings.events, rhythm.grid, periods, panel.series, brief)
+        """Their values say nothing about the days that follow."""
         # An excluded span has no targets, and must not pass for a feed that has stopped.
         self.planned = covered(settings.exclude, rhythm.grid, periods, panel.series)
         self.day_off = np.zeros(panel.actual.shape, bool) | self.weekend
@@ -61,8 +64,8 @@ class Calendar:
         self.has_days_off = self.holidays is not None or any(mark.day_off for mark in marks)
 
     def special_days(self, targets: Integers) -> list[Floats]:
-        """Indicators of holidays, the days next to them, and events."""
-        columns = [days[targets].astype(float) for days in self.events]
+        """Indicators of holidays and of the days next to them."""
+        columns: list[Floats] = []
         if self.rhythm.has_weekdays and self.has_days_off:
             for position in (targets, np.maximum(targets - self.rhythm.per_block, 0)):
                 columns.append((self.day_off[position] & ~self.weekend[position]) * 1.0)

@@ -100,7 +100,8 @@ class Features:
         self.panel, self.version = panel, version
         self.calendar = Calendar(panel, version.marks, settings)
         seasons = Seasons(panel, self.calendar)
-        self.histories = [History(panel.trusted, view.power, seasons) for view in version.views]
+        ordinary = np.where(self.calendar.brief_events, np.nan, panel.trusted)
+        self.histories = [History(ordinary, view.power, seasons) for view in version.views]
         kinds = [covariate.known for covariate in panel.covariates]
         self.covariates = [
             (Known if known else Past)(
@@ -177,8 +178,9 @@ class Features:
             yield term._replace(values=term.values * inverse)
         for wave in (*asks.fades[1:], *self.calendar.waves(asks.targets)):
             yield Term(wave, Group.CALENDAR)
-        for days in self.calendar.special_days(asks.targets):
-            yield Term(days, Group.LINEAR)
+        events = [days[asks.targets].astype(float) for days in self.calendar.events]
+        for position, days in enumerate(events + self.calendar.special_days(asks.targets)):
+            yield Term(days, Group.LINEAR, quick=position < len(events))
             yield Term(days * size, Group.LINEAR)
         for covariate in self.covariates:
             yield from covariate.terms(asks, size)

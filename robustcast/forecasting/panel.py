@@ -173,9 +173,16 @@ def _key(codes: Integers, offsets: Integers | int) -> Integers:
 
 
 def covered(
-    spans: tuple[Span, ...], grid: Grid, periods: Integers, series: tuple[str, ...]
+    spans: tuple[Span, ...],
+    grid: Grid,
+    periods: Integers,
+    series: tuple[str, ...],
+    longest: float = np.inf,
 ) -> Flags:
-    """Which (period, series) lie in a span. An end with no time of day means the whole day."""
+    """Which (period, series) lie in a span of at most `longest` periods.
+
+    An end with no time of day means the whole day.
+    """
     rhythm, inside = Rhythm(grid), np.zeros((len(periods), len(series)), bool)
     for span in spans:
         end = span.end or span.start
@@ -184,6 +191,8 @@ def covered(
             last = rhythm.edge(rhythm.block(last) + 1) - 1
         if last < first:
             raise InputError(f"{span.name!r} ends at {end}, before it starts. Swap the two times.")
+        if last - first >= longest:
+            continue
         chosen = np.isin(series, span.series) if span.series else np.ones(len(series), bool)
         inside |= ((periods >= first) & (periods <= last))[:, None] & chosen
     return inside

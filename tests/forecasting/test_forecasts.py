@@ -281,3 +281,12 @@ def test_a_strong_season_is_repeated_from_little_history(random, every, season, 
     truth = np.tile(random.uniform(50, 200, season), 4)
     frame = forecast(table(truth[:count] + random.normal(size=count), every), season)
     assert np.abs(frame["forecast"].to_numpy() - truth[:season]).mean() < 6
+
+
+def test_a_declared_event_is_followed_while_it_lasts_and_forgotten_after(random):
+    y = 50 + random.normal(size=24 * 70)
+    y[24 * 60 : 24 * 63] += 15
+    sale = (Span("sale", "2021-03-05", "2021-03-07"),)
+    errors = hindcasts(table(y, "1h"), 24, 24 * 60, events=sale)
+    assert rmse(errors[48:72]) < 4
+    assert rmse(errors[72:]) < 1.3
