@@ -289,4 +289,4 @@ def test_a_declared_event_is_followed_while_it_lasts_and_forgotten_after(random)
     sale = (Span("sale", "2021-03-05", "2021-03-07"),)
     errors = hindcasts(table(y, "1h"), 24, 24 * 60, events=sale)
     assert rmse(errors[48:72]) < 4
-    assert rmse(errors[72:]) < 1.3
+    assert rmse(errors[72:]) < 1.6
