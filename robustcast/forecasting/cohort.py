@@ -24,7 +24,7 @@ from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.scoring import end_to_end, forward_scores
 from robustcast.forecasting.search import Search
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import from_origins
+from robustcast.forecasting.terms import Asks, from_origins
 from robustcast.forecasting.timetable import Timetable
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
@@ -32,7 +32,7 @@ from robustcast.tables.grid import Grid
 _POWERS = (0.5, 0.25, 1.0)
 # Each view costs as much again. Past a cost, and after some scored blocks, it needs a share of the
 # blend to stay; a share of 1 keeps only the best.
-_TRIALS = ((8e8, 100, 0.25), (8e9, 30, 1.0))
+_TRIALS = ((8e8, 100, 0.25), (5e9, 30, 1.0))
 
 # Some blocks' edges, their rows, and the forecasts that were made of those beforehand.
 Stride = tuple[Integers, Lesson, Prediction]
@@ -99,7 +99,7 @@ class Cohort:
                 self.age = 1  # The first block has no past to be forecast from.
             for edges, lesson, prediction in self._strides(rows, end):
                 if watch:
-                    watched = prediction.take(lesson.watched)
+                    watched = _watched(lesson, prediction)
                     scores.append(forward_scores(watched, edges, self.search.gamma))
                 within = origins[(origins >= edges[0]) & (origins < edges[-1])]
                 forecasts += self._hindcasts(prediction.features, prediction.fits, within)
@@ -208,3 +208,12 @@ class Cohort:
         offsets = np.array([calibration.offsets() for calibration in self.calibrations])
         count = len(starts)
         return Fits(starts, coefs, np.tile(weights, (count, 1)), np.tile(offsets, (count, 1, 1, 1)))
+
+
+def _watched(lesson: Lesson, prediction: Prediction) -> Prediction:
+    """The forecasts that the monitor sees."""
+    if lesson.watched is not None:
+        return prediction.take(lesson.watched)
+    features, targets = prediction.features, lesson.asks.targets
+    asks = Asks(targets, targets, lesson.asks.horizon)
+    return Prediction(features, asks, features.designs(asks), prediction.fits)

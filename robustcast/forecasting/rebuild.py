@@ -32,7 +32,7 @@ def rebuild(
     first, stop = max(0, age - timetable.window), timetable.edge(age)
     per_target = rows_per_target(timetable.horizon, rhythm.intraday, len(series))
     # A sample of a large cohort's series pins its few coefficients down as well as all do.
-    affordable = _ROWS_PER_REBUILD // ((age - first) * rhythm.per_block * per_target)
+    affordable = _ROWS_PER_REBUILD // ((age - first) * rhythm.per_block * max(per_target, 3))
     thinning = -(-len(series) // max(_LEAST_SERIES, affordable))
     panel = timetable.panel(rows, series[::thinning], first, stop)
 

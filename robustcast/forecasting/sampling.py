@@ -14,19 +14,16 @@ _ROWS_AT_ONCE = 40_000
 
 @dataclass(frozen=True)
 class Lesson:
-    """The rows of some blocks: the same number for each target, the monitor's row first."""
+    """The rows of some blocks: the same number for each target."""
 
     asks: Asks
     weights: Floats
     """Those of one target add up to 1."""
     offsets: Integers
     """Where each block's rows begin, and where the last one's end."""
-    per_target: int
-
-    @property
-    def watched(self) -> slice:
-        """The forecast of each target from its block's start, or from a whole horizon later."""
-        return slice(None, None, self.per_target)
+    watched: slice | None
+    """The rows that the monitor sees, if they are among these: each target's forecast from its
+    block's start, or from a whole number of horizons later."""
 
 
 def blocks_at_once(rows_per_block: int) -> int:
@@ -37,7 +34,8 @@ def blocks_at_once(rows_per_block: int) -> int:
 def rows_per_target(horizon: int, intraday: bool, n_series: int) -> int:
     if intraday:
         return min(horizon, 2)
-    return min(horizon, 12, max(2, _ROWS_PER_BLOCK // n_series))
+    affordable = _ROWS_PER_BLOCK // n_series
+    return min(horizon, 12, affordable if affordable > 2 else 1)
 
 
 def sample_rows(
@@ -52,8 +50,12 @@ def sample_rows(
     turns = (targets[:, None] * _GOLDEN + np.arange(per_target - 1) / others) % 1
     lowest = 1 if intraday else 2
     steps[:, 1:] = lowest + turns * (horizon - lowest + 1)
-    first = 1 / per_target if intraday else 1 / horizon
+    watched: slice | None = slice(None, None, per_target)
+    if per_target == 1 and horizon > 1:
+        # With so many series, one step for each target is evidence enough.
+        steps[:, 0], watched = 1 + targets * _GOLDEN % 1 * horizon, None
+    first = 1 / per_target if intraday or per_target == 1 else 1 / horizon
     weights = np.tile([first] + [(1 - first) / others] * (per_target - 1), len(targets))
     positions = np.repeat(targets - start, per_target)
     asks = Asks(positions, np.maximum(positions - steps.ravel() + 1, 0), horizon)
-    return Lesson(asks, weights, (edges - edges[0]) * per_target, per_target)
+    return Lesson(asks, weights, (edges - edges[0]) * per_target, watched)

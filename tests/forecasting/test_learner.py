@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 from robustcast.core.errors import InputError
 from robustcast.core.packing import pack, unpack
 from robustcast.forecasting import learner as learner_module
+from robustcast.forecasting import sampling
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.model import Model
 from robustcast.forecasting.settings import ModelSettings
@@ -131,3 +132,14 @@ def test_an_origin_before_all_data_is_refused():
     data = table(np.arange(5.0))
     with pytest.raises(InputError, match="no target before"):
         learnt(data, 7).model().forecast(data, data.periods().min() - 5)
+
+
+def test_a_panel_that_learns_one_step_a_day_still_shows_the_monitor_the_first(monkeypatch):
+    monkeypatch.setattr(sampling, "_ROWS_PER_BLOCK", 2)
+    data = untidy(4, 120, "1d", 7, n_series=1)
+    scores = list(Learner(data.grid, data.columns, 5).advance(data))[-1]
+    published = hindcasts(data, 5, 110, step=1).filter(step=1)
+    seen = data.grid.periods(published["time"]) - scores.edges[0]
+    assert scores.forecast[0, seen] == pytest.approx(published["forecast"].to_numpy())
+    pieces, whole = in_pieces(data, 5, [30, 71]), learnt(data, 5)
+    assert_same(pieces.model().forecast(data).frame, whole.model().forecast(data).frame)
