@@ -32,7 +32,7 @@ from robustcast.tables.grid import Grid
 _POWERS = (0.5, 0.25, 1.0)
 # Each view costs as much again. Past a cost, and after some scored blocks, it needs a share of the
 # blend to stay; a share of 1 keeps only the best.
-_TRIALS = ((8e8, 100, 0.25), (5e9, 30, 1.0))
+_TRIALS = ((8e8, 100, 0.25), (8e9, 30, 1.0))
 
 # Some blocks' edges, their rows, and the forecasts that were made of those beforehand.
 Stride = tuple[Integers, Lesson, Prediction]

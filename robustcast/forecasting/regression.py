@@ -52,7 +52,9 @@ class Regression:
         """Roughly the operations that one view takes for a year of data."""
         width, fits = len(self.judge), 1 + len(self.chains[0].own)
         solving = fits * width**3 / 3 / rhythm.per_block
-        return (solving + n_series * self.per_target * width * (width + 300)) * rhythm.per_year
+        # Where the monitor's row is not learnt, it is still forecast.
+        rows = n_series * max(self.per_target, 2)
+        return (solving + rows * width * (width + 300)) * rhythm.per_year
 
     def members(self) -> list[str]:
         pairs = zip(self.version.views, self.chains, strict=True)
