@@ -68,7 +68,7 @@ class Calendar:
         columns: list[Floats] = []
         if self.rhythm.has_weekdays and self.has_days_off:
             for position in (targets, np.maximum(targets - self.rhythm.per_block, 0)):
-                columns.append((self.day_off[position] & ~self.weekend[position]) * 1.0)
+                columns.append((self.day_off[position] & ~self.weekend[position]).astype(float))
         return columns + [days[targets] for days in (self.holidays, self.eves) if days is not None]
 
     def waves(self, targets: Integers) -> list[Floats]:
