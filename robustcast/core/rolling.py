@@ -124,22 +124,21 @@ class Blocks:
 def _level_sums(rows: Floats, weights: Floats, ends: Integers) -> tuple[Floats, Floats]:
     width, _, n_series = rows.shape
     sums, totals = np.zeros((width, len(ends), n_series)), np.zeros((len(ends), n_series))
-    ones = np.ones_like(weights)
-    for column in range(width + 1):
-        for level in range(len(ends)):
-            total = sums[column, level] if column < width else totals[level]
-            first, values = (
-                ends[level - 1] if level else 0,
-                rows[column] if column < width else ones,
-            )
+    for level, end in enumerate(ends):
+        first = ends[level - 1] if level else 0
+        for row in range(first, end):
+            for series in range(n_series):
+                totals[level, series] += weights[row, series]
+        for column in range(width):
             if n_series == 1:
-                total[0] = np.dot(
-                    weights.ravel()[first : ends[level]], values.ravel()[first : ends[level]]
-                )
+                total = 0.0
+                for row in range(first, end):
+                    total += weights[row, 0] * rows[column, row, 0]
+                sums[column, level, 0] = total
                 continue
-            for row in range(first, ends[level]):
+            for row in range(first, end):
                 for series in range(n_series):
-                    total[series] += weights[row, series] * values[row, series]
+                    sums[column, level, series] += weights[row, series] * rows[column, row, series]
     return sums, totals
 
 

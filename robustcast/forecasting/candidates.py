@@ -21,6 +21,7 @@ MEMORIES = 3
 _HALF_LIVES = (500.0, 30.0, 5.0)
 _SLOW_HALF_LIVES = (200.0, 40.0, 10.0)
 _OWN_FITS_BUDGET = 4e7
+_CHOICES_AT_ONCE = 32
 
 
 def lasting_memory(n_fits: int) -> int:
@@ -92,15 +93,22 @@ def apply(design: Design, coefs: Floats, which: Integers) -> Floats:
 
     `coefs` is (choice, fit, output, column), and `which` gives each row's choice.
     """
-    _, n_rows, n_series = design.columns.shape
-    own, rows = coefs.shape[1] - 1, np.arange(n_rows)
+    width, n_rows, n_series = design.columns.shape
+    own = coefs.shape[1] - 1
     singly = n_series if n_series < 8 else min(own, n_series)
     fitted = np.empty((coefs.shape[2], n_rows, n_series))
-    for series in range(singly):
-        # One product for all choices is quicker than copying a choice for every row.
-        fit = coefs[:, min(series, own)]
-        every = np.tensordot(fit[..., :-1], design.of_series[series, :-1], 1) + fit[..., -1:]
-        fitted[:, :, series] = every[which, :, rows].T
+    length = n_rows // (1 + len(coefs) // _CHOICES_AT_ONCE) + 1
+    for first in range(0, n_rows if singly else 0, length):
+        # One product for a few choices is quicker than copying a choice for every row.
+        rows = slice(first, first + length)
+        low, chosen = which[rows].min(), which[rows]
+        for series in range(singly):
+            fit = coefs[low : chosen.max() + 1, min(series, own)]
+            every = fit[..., :-1].reshape(-1, width - 1) @ design.of_series[series, :-1, rows]
+            every = every.reshape(len(fit), -1, len(chosen))[
+                chosen - low, :, np.arange(len(chosen))
+            ]
+            fitted[:, rows, series] = (every + fit[chosen - low, :, -1]).T
     if singly < n_series:
         pooled, rest = coefs[which, -1], design.columns[:-1, :, singly:].swapaxes(0, 1)
         fitted[:, :, singly:] = (pooled[..., :-1] @ rest + pooled[..., -1:]).swapaxes(0, 1)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from robustcast.core.arrays import Floats, Integers
+from robustcast.forecasting.batch import Batch, together
 from robustcast.forecasting.blend import SIMPLE, Blend
 from robustcast.forecasting.candidates import BLIND, CHOSEN
 from robustcast.forecasting.features import Features
@@ -17,7 +18,7 @@ from robustcast.forecasting.model import Choices, CohortModel
 from robustcast.forecasting.output import hindcast_frame
 from robustcast.forecasting.panel import Rows
 from robustcast.forecasting.rebuild import rebuild
-from robustcast.forecasting.regression import Regression, Stakes
+from robustcast.forecasting.regression import Regression
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.sampling import Lesson, blocks_at_once
 from robustcast.forecasting.scores import Scores
@@ -34,8 +35,8 @@ _POWERS = (0.5, 0.25, 1.0)
 # blend to stay; a share of 1 keeps only the best.
 _TRIALS = ((8e8, 100, 0.25), (8e9, 30, 1.0))
 
-# Some blocks' edges, their rows, and the forecasts that were made of those beforehand.
-Stride = tuple[Integers, Lesson, Prediction]
+# Some blocks, the forecasts that were made of their rows beforehand, and each block's gamma.
+Stride = tuple[Batch, Prediction, Floats]
 
 
 @dataclass
@@ -97,10 +98,10 @@ class Cohort:
         while self.age < end:
             if self.regression is None:
                 self.age = 1  # The first block has no past to be forecast from.
-            for edges, lesson, prediction in self._strides(rows, end):
+            for batch, prediction, gammas in self._strides(rows, end):
+                edges = batch.edges
                 if watch:
-                    watched = _watched(lesson, prediction)
-                    scores.append(forward_scores(watched, edges, self.search.gamma))
+                    scores.append(forward_scores(_watched(batch.lesson, prediction), edges, gammas))
                 within = origins[(origins >= edges[0]) & (origins < edges[-1])]
                 forecasts += self._hindcasts(prediction.features, prediction.fits, within)
             if self.timetable.begins_version(self.age):
@@ -131,34 +132,35 @@ class Cohort:
         features = Features(panel, regression.version, self.settings)
         if timetable.begins_version(self.age):
             regression.version = features.rescale(timetable.edge(self.age) - panel.start - 1)
-        at_once = blocks_at_once(len(self.starts) * panel.rhythm.per_block * regression.per_target)
-        while self.age < end:
-            if timetable.begins_round(self.age):
-                regression.renew_judge(self.fits.coefs[-1])
-                self.search.choose(
-                    self.settings.quantile, 1 + self.horizon / panel.rhythm.per_block / 2
-                )
-                start, moments = timetable.edge(self.age), regression.chains[0].pooled
-                self.search.next_round(start, self.horizon, moments, regression.version)
-            ages = range(self.age, min(end, timetable.next_round(self.age), self.age + at_once))
-            stride = self._score_and_learn(regression, self.fits, features, ages)
-            self.age = ages.stop
-            self.fits = stride[-1].fits.since(timetable.edge(self.age) - self.horizon)
-            yield stride
+        per_block = len(self.starts) * panel.rhythm.per_block * regression.per_target
+        rounds = timetable.rounds(range(self.age, end), blocks_at_once(per_block))
+        for ages, parts in together(rounds, per_block):
+            batch = Batch.of(features, timetable, ages, regression.per_target)
+            coefs, gammas = [self.fits.coefs], []
+            for part in map(batch.part, parts):
+                if timetable.begins_round(part.ages.start):
+                    self._begin_round(regression, coefs[-1][-1], int(part.edges[0]))
+                self.search.score(part)
+                coefs.append(regression.learn(part, self.search))
+                gammas += [self.search.gamma] * len(part.ages)
+            prediction = self._weigh(
+                batch, self.fits.padded(batch.edges[1:], np.concatenate(coefs))
+            )
+            self.age, self.fits = ages.stop, prediction.fits.since(batch.edges[-1] - self.horizon)
+            yield batch, prediction, np.array(gammas)
 
-    def _score_and_learn(
-        self, regression: Regression, earlier: Fits, features: Features, ages: range
-    ) -> Stride:
-        panel = features.panel
-        edges, lesson, blocks = self.timetable.lesson(panel, ages, regression.per_target)
-        designs = features.designs(lesson.asks)
-        stakes = Stakes.of(features, lesson, designs)
-        actual = np.where(stakes.rows > 0, panel.actual[lesson.asks.targets], np.nan)
-        self.search.score(designs[0], lesson, actual, stakes.tempering, panel.start)
-        coefs = regression.learn(features, lesson, designs, stakes, blocks, self.search)
-        fits, new = earlier.padded(edges[1:], coefs), slice(len(earlier.starts), None)
+    def _begin_round(self, regression: Regression, coefs: Floats, start: int) -> None:
+        regression.renew_judge(coefs)
+        overlap = 1 + self.horizon / self.timetable.rhythm.per_block / 2
+        self.search.choose(self.settings.quantile, overlap)
+        self.search.next_round(start, self.horizon, regression.chains[0].pooled, regression.version)
+
+    def _weigh(self, batch: Batch, fits: Fits) -> Prediction:
+        """Set the weights and the intervals of the entries that follow the batch's blocks."""
+        lesson, designs, stakes = batch.lesson, batch.designs, batch.stakes
+        actual, new = stakes.actual, slice(-len(batch.ages), None)
         # A row reads only entries from before its block, so each step can fill in the next's.
-        prediction = Prediction(features, lesson.asks, designs, fits)
+        prediction = Prediction(batch.features, lesson.asks, designs, fits)
         errors = (prediction.members(CHOSEN) - actual) * stakes.tempering
         fits.weights[new] = self.blend.learn(errors, stakes.rows, lesson.offsets)
         power, spread = designs[0].power, np.where(prediction.spread > 0, prediction.spread, np.nan)
@@ -173,7 +175,7 @@ class Cohort:
                 prediction.entries,
                 fits.offsets[:, position],
             )
-        return edges, lesson, prediction
+        return prediction
 
     def _hindcasts(
         self, features: Features, fits: Fits, origins: Integers

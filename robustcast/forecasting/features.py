@@ -149,6 +149,11 @@ class Features:
         self.version = replace(self.version, views=tuple(views))
         return self.version
 
+    @cached_property
+    def known_columns(self) -> Integers:
+        known = [i for i, covariate in enumerate(self.panel.covariates) if covariate.known]
+        return np.flatnonzero(np.isin(self.version.variables, known))
+
     def lacks_known(self, asks: Asks) -> Flags:
         """Where there are known covariates, and none has a value."""
         absent = [np.isnan(c.values[asks.targets]) for c in self.panel.covariates if c.known]
@@ -164,10 +169,11 @@ class Features:
         base = baselines[view.baseline]
         columns = np.empty((len(view.limits) + 1, *base.shape))
         terms = self._terms(past, asks, baselines, base, scale)
-        for column, term, limit in zip(columns, terms, view.limits, strict=False):
-            _write(column, term.values, limit)
+        for column, term in zip(columns, terms, strict=False):
+            column[:] = term.values
         actual = to_power(self.panel.actual[asks.targets], view.power)
-        _write(columns[-1], (actual - base) * _inverse(scale), _TARGET_LIMIT)
+        columns[-1] = (actual - base) * _inverse(scale)
+        _bound(columns.reshape(len(columns), -1), np.append(view.limits, _TARGET_LIMIT))
         return Design(columns, base, scale, view.power)
 
     def _terms(
@@ -175,7 +181,7 @@ class Features:
     ) -> Iterator[Term]:
         inverse, size = _inverse(scale), past.size(asks, baselines, scale)
         for term in past.terms(asks, baselines, base, size):
-            yield term._replace(values=term.values * inverse)
+            yield Term(term.values * inverse, *term[1:])
         for wave in (*asks.fades[1:], *self.calendar.waves(asks.targets)):
             yield Term(wave, Group.CALENDAR)
         events = [days[asks.targets].astype(float) for days in self.calendar.events]
@@ -209,13 +215,10 @@ def _limit(term: Term) -> float:
     return max(_LEAST_LIMIT, 2.5 * float(np.partition(sizes, rank)[rank]))
 
 
-def _write(column: Floats, values: Floats, limit: float) -> None:
-    column[:] = values
-    _bound(column.reshape(-1), limit)
-
-
 @kernel
-def _bound(values: Floats, limit: float) -> None:
-    for cell in range(len(values)):
-        value = values[cell]
-        values[cell] = min(max(value, -limit), limit) if value == value else 0.0
+def _bound(columns: Floats, limits: Floats) -> None:
+    for column in range(len(columns)):
+        values, limit = columns[column], limits[column]
+        for cell in range(len(values)):
+            value = values[cell]
+            values[cell] = min(max(value, -limit), limit) if value == value else 0.0

@@ -48,12 +48,8 @@ def profile(
     `earlier` leads from a period to the comparable one before it: the same hour a day earlier,
     say. Of the `hops` latest, those count whose kind is the one wanted at the target.
     """
-    first = earlier[asks.targets]
-    first = np.where(first > 0, first + shift, 0)
-    values, wanted = np.ascontiguousarray(values), wanted[asks.targets]
-    return _profile(
-        values, kinds, wanted, earlier, first, asks.origins, 0.5 ** (1 / half_life), hops
-    )
+    values, decay = np.ascontiguousarray(values), 0.5 ** (1 / half_life)
+    return _profile(values, kinds, wanted, earlier, asks.targets, asks.origins, shift, decay, hops)
 
 
 @kernel
@@ -95,48 +91,48 @@ def _profile(
     kinds: Flags,
     wanted: Flags,
     earlier: Integers,
-    first: Integers,
+    targets: Integers,
     origins: Integers,
+    shift: int,
     decay: float,
     hops: int,
 ) -> Floats:
     width = values.shape[1]
-    means, weights, chain = (
-        np.zeros((len(first), width)),
-        np.empty(width),
-        np.empty(hops, np.uint64),
-    )
-    shares = np.empty(hops)
-    for hop in range(hops):
-        shares[hop] = decay**hop
-    for row in range(len(first)):
-        period, length = first[row], 0
-        while period > 0 and length < hops:
-            chain[length] = period
-            length += period < origins[row]
-            period = earlier[period]
-        if width < 8:
+    means, weights, previous = np.zeros((len(targets), width)), np.empty(width), 0
+    for row, target in enumerate(targets):
+        first = earlier[target] + shift if earlier[target] else 0
+        while first > 0 and first >= origins[row]:
+            first = earlier[first]
+        # A target's origins often see the same comparable periods.
+        repeated, previous = row > 0 and target == targets[row - 1] and first == previous, first
+        if repeated:
             for series in range(width):
-                total = weight = 0.0
-                for hop in range(length):
-                    value = values[chain[hop], series]
-                    if value == value and kinds[chain[hop], series] == wanted[row, series]:
-                        total, weight = total + shares[hop] * value, weight + shares[hop]
+                means[row, series] = means[row - 1, series]
+            continue
+        if width < 4:
+            for series in range(width):
+                period, share, total, weight = np.uint64(max(first, 0)), 1.0, 0.0, 0.0
+                for _ in range(hops):
+                    if period == 0:
+                        break
+                    value = values[period, series]
+                    if value == value and kinds[period, series] == wanted[target, series]:
+                        total, weight = total + share * value, weight + share
+                    period, share = np.uint64(earlier[period]), share * decay
                 means[row, series] = total / weight
             continue
         # The same sums, in the order in which the processor can take many series at once.
-        weights[:] = 0.0
-        for hop in range(length):
-            earlier_values, earlier_kinds, share = (
-                values[chain[hop]],
-                kinds[chain[hop]],
-                shares[hop],
-            )
+        weights[:], share = 0.0, 1.0
+        for _ in range(hops):
+            if first <= 0:
+                break
+            earlier_values, earlier_kinds = values[first], kinds[first]
             for series in range(width):
                 value = earlier_values[series]
-                counts = (value == value) & (earlier_kinds[series] == wanted[row, series])
+                counts = (value == value) & (earlier_kinds[series] == wanted[target, series])
                 means[row, series] += share * value if counts else 0.0
                 weights[series] += share if counts else 0.0
+            first, share = earlier[first], share * decay
         for series in range(width):
             means[row, series] /= weights[series]
     return means

@@ -48,10 +48,13 @@ class Fits:
         return Fits(self.starts, coefs, np.eye(views * MEMORIES + 1)[-1:], self.offsets)
 
     def padded(self, starts: Integers, coefs: Floats) -> "Fits":
-        """With more entries, whose weights and offsets stay as they last were until set."""
+        """With more entries, whose weights and offsets stay as they last were until set.
+
+        `coefs` holds those of all entries.
+        """
         return Fits(
             np.append(self.starts, starts),
-            np.concatenate([self.coefs, coefs]),
+            coefs,
             *(
                 np.concatenate([part, np.repeat(part[-1:], len(starts), axis=0)])
                 for part in (self.weights, self.offsets)

@@ -10,7 +10,7 @@ from robustcast.forecasting.seasons import Seasons
 from robustcast.forecasting.terms import Asks
 
 # Holidays that keep their weekday are mostly those next to a weekend, or bridged to one.
-_MONDAY_THURSDAY_FRIDAY = (0, 3, 4)
+_MONDAY_THURSDAY_FRIDAY = np.isin(range(7), (0, 3, 4))
 
 
 class LastYear:
@@ -58,11 +58,7 @@ class LastYear:
         gap = gap * ~declared
         yield gap * same_date**2
         yield gap * same_weekday**2
-        yield (
-            gap
-            * same_weekday**2
-            * np.isin(calendar.weekday[targets, None], _MONDAY_THURSDAY_FRIDAY)
-        )
+        yield gap * same_weekday**2 * _MONDAY_THURSDAY_FRIDAY[calendar.weekday[targets, None]]
 
     def _well_before(self, positions: Integers, asks: Asks) -> Integers:
         return np.where(positions + self.week < asks.origins, positions, 0)

@@ -1,14 +1,16 @@
 """A new feature version, with its moments rebuilt from a bounded window of rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from robustcast.core.arrays import Floats, Integers
+from robustcast.forecasting.batch import Batch, together
 from robustcast.forecasting.features import Features
 from robustcast.forecasting.panel import Rows
-from robustcast.forecasting.regression import Regression, Stakes
-from robustcast.forecasting.sampling import blocks_at_once, rows_per_target
+from robustcast.forecasting.regression import Regression
+from robustcast.forecasting.sampling import blocks_at_once, rows_per_target, sample_rows
 from robustcast.forecasting.search import Search
 from robustcast.forecasting.seasons import SEASONS_READ
 from robustcast.forecasting.timetable import Timetable
@@ -36,7 +38,8 @@ def rebuild(
     thinning = -(-len(series) // max(_LEAST_SERIES, affordable))
     panel = timetable.panel(rows, series[::thinning], first, stop)
 
-    asks = timetable.lesson(panel, range(first, age), per_target)[1].asks
+    edges = timetable.edges(range(first, age))
+    asks = sample_rows(edges, panel.start, timetable.horizon, per_target, rhythm.intraday).asks
     count = min(len(asks.targets), max(200, _ROWS_PER_FREEZE // len(panel.series)))
     sample = np.sort(np.random.default_rng(0).choice(len(asks.targets), count, replace=False))
     features = Features.frozen(panel, asks.take(sample), powers, settings)
@@ -47,21 +50,17 @@ def rebuild(
 
     served, starts, entries = timetable.age(stop - timetable.horizon), [], []
     tree_rows = TreeRows.wanted(settings.method, len(asks.targets) * len(panel.series), rhythm)
-    at_once = min(128, blocks_at_once(len(panel.series) * rhythm.per_block * per_target))
-    done = first
-    while done < age:
-        # Early fits weigh the next rows badly, so the steps begin small.
-        ages = range(done, min(age, done + min(max(16, (done - first) // 2), at_once)))
-        edges, lesson, blocks = timetable.lesson(panel, ages, per_target, served)
-        designs = features.designs(lesson.asks)
-        stakes = Stakes.of(features, lesson, designs, thinning)
-        coefs = regression.learn(features, lesson, designs, stakes, blocks, search)
-        regression.renew_judge(coefs[-1])
-        starts.append(edges[1:][blocks.refit])
-        entries.append(coefs[blocks.refit])
+    per_block = len(panel.series) * rhythm.per_block * per_target
+    for ages, steps in together(_steps(first, age, blocks_at_once(per_block)), per_block):
+        batch = Batch.of(features, timetable, ages, per_target, thinning)
+        for step in map(batch.part, steps):
+            coefs, refit = regression.learn(step, search, served), step.blocks(served).refit
+            regression.renew_judge(coefs[-1])
+            starts.append(step.edges[1:][refit])
+            entries.append(coefs[refit])
         if tree_rows:
-            tree_rows.add(designs[0], stakes.rows, panel.periods[lesson.asks.targets])
-        done = ages.stop
+            periods = panel.periods[batch.lesson.asks.targets]
+            tree_rows.add(batch.designs[0], batch.stakes.rows, periods)
 
     if tree_rows:
         trees = tree_rows.fit(entries[-1][-1, 0], search.gamma)
@@ -73,3 +72,12 @@ def rebuild(
         for chain in regression.chains:
             chain.pooled.drop_open_levels()
     return regression, np.concatenate(starts), np.concatenate(entries)
+
+
+def _steps(first: int, age: int, longest: int) -> Iterator[range]:
+    """Early fits weigh the next rows badly, so the steps begin small."""
+    done = first
+    while done < age:
+        stop = min(age, done + min(max(16, (done - first) // 2), 128, longest))
+        yield range(done, stop)
+        done = stop

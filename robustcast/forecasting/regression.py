@@ -6,11 +6,11 @@ import numpy as np
 
 from robustcast.core.anchor import mean_squared_error
 from robustcast.core.arrays import Floats
-from robustcast.core.rolling import ROWS, Blocks
+from robustcast.core.rolling import ROWS
+from robustcast.forecasting.batch import Batch
 from robustcast.forecasting.candidates import CHOSEN, Chain
-from robustcast.forecasting.features import Design, Features, FeatureVersion
+from robustcast.forecasting.features import FeatureVersion
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.sampling import Lesson
 from robustcast.forecasting.search import Search
 from robustcast.forecasting.settings import ModelSettings
 
@@ -70,62 +70,22 @@ class Regression:
         variance = (error * total.weight + width) / (total.weight + width)
         self.error = float(variance) ** 0.5
 
-    def learn(
-        self,
-        features: Features,
-        lesson: Lesson,
-        designs: list[Design],
-        stakes: "Stakes",
-        blocks: Blocks,
-        search: Search,
-    ) -> Floats:
+    def learn(self, batch: Batch, search: Search, refit_from: int = 0) -> Floats:
         """Return the coefficients after each block, as `Fits` holds them."""
-        first, level = designs[0], _level(features, lesson, designs[0])
-        fitted = self.judge[-1] + np.tensordot(self.judge[:-1], first.columns[:-1], 1)
+        first, stakes, blocks = batch.designs[0], batch.stakes, batch.blocks(refit_from)
+        fitted = self.judge[-1] + np.einsum("c,crs->rs", self.judge[:-1], first.columns[:-1])
         # Huber's weights, from forward errors: a robust loss that needs no second pass.
         robust = 1 / np.maximum(np.abs(first.columns[-1] - fitted) / (self.huber * self.error), 1)
-        robust[features.calendar.planned[lesson.asks.targets]] = 1  # Those surprises have a cause.
+        robust[stakes.planned] = 1  # Those surprises have a cause.
         # On a power scale a rush hour is no noisier than a night, but its errors cost more.
         with np.errstate(invalid="ignore", divide="ignore"):
-            height = np.clip(np.abs(first.base + first.scale * fitted) / level, 0.2, 4)
+            height = np.clip(np.abs(first.base + first.scale * fitted) / stakes.level, 0.2, 4)
         cost = np.where(stakes.rows > 0, height, 0) ** min(1 / first.power - 1, 1.5)
         weights = stakes.rows * robust * cost
-        known = [i for i, covariate in enumerate(features.panel.covariates) if covariate.known]
-        known_columns = np.flatnonzero(np.isin(self.version.variables, known))
+        known_columns = batch.features.known_columns
         ridge = search.penalties(self.version)
         coefs = [
             chain.roll(design, weights, stakes.series, blocks, search.gamma, ridge, known_columns)
-            for chain, design in zip(self.chains, designs, strict=True)
+            for chain, design in zip(self.chains, batch.designs, strict=True)
         ]
         return np.stack(coefs, axis=1)
-
-
-@dataclass(frozen=True)
-class Stakes:
-    """How much each (row, series) matters."""
-
-    rows: Floats
-    """Zero where there is nothing sound to learn."""
-    series: Floats
-    """A large series matters more than a typical one, within bounds, so that none rules."""
-    tempering: Floats
-    """What brings errors in the user's units within those bounds."""
-
-    @classmethod
-    def of(
-        cls, features: Features, lesson: Lesson, designs: list[Design], copies: int = 1
-    ) -> "Stakes":
-        """Each series stands for `copies` series."""
-        first, usable = designs[0], features.panel.learnable[lesson.asks.targets]
-        for design in designs:
-            usable &= (design.scale > 0) & np.isfinite(design.base)
-        noise = first.scale * _level(features, lesson, first) ** (1 / first.power - 1)
-        logs = np.log(np.where(usable, noise, 1))
-        typical = logs.sum(axis=1, keepdims=True) / np.maximum(usable.sum(axis=1, keepdims=True), 1)
-        sizes = np.exp(logs - typical)
-        bounded = np.clip(sizes, 0.2, 10)
-        return cls(usable * lesson.weights[:, None] * copies, bounded, bounded / sizes)
-
-
-def _level(features: Features, lesson: Lesson, first: Design) -> Floats:
-    return np.abs(features.histories[0].means[-1][lesson.asks.latest]) + first.scale

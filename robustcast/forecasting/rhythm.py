@@ -62,6 +62,8 @@ class Rhythm:
         numbers = np.asarray(blocks, dtype=np.int64)
         if not self.intraday:
             return numbers
+        if self.grid.timezone is None:
+            return -((self.grid.phase - numbers * DAY) // self.grid.count)
         midnights = numbers.astype("datetime64[D]").astype("datetime64[us]")
         periods = self.grid.periods(pl.Series(midnights))
         return np.asarray(periods + (self.blocks(periods) < numbers))

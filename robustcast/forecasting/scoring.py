@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Integers
+from robustcast.core.arrays import Floats, Integers
 from robustcast.forecasting.candidates import CHOSEN, MEMORIES, lasting_memory
 from robustcast.forecasting.fits import Prediction
 from robustcast.forecasting.history import to_power
@@ -17,7 +17,7 @@ from robustcast.forecasting.scores import Scores
 _VALUES_PER_BATCH = 6_000_000
 
 
-def forward_scores(prediction: Prediction, edges: Integers, gamma: float) -> Scores:
+def forward_scores(prediction: Prediction, edges: Integers, gammas: Floats) -> Scores:
     """From one forecast of each period of some blocks."""
     features, asks, fits = prediction.features, prediction.asks, prediction.fits
     panel, design, views = features.panel, prediction.designs[0], len(prediction.designs)
@@ -58,7 +58,7 @@ def forward_scores(prediction: Prediction, edges: Integers, gamma: float) -> Sco
         inputs=inputs.swapaxes(1, 2),
         planned=features.calendar.planned[asks.targets].T,
         faults=panel.faults[:, asks.targets].swapaxes(1, 2),
-        gamma=np.full(len(edges) - 1, gamma),
+        gamma=gammas,
     )
 
 

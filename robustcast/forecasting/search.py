@@ -11,9 +11,9 @@ import numpy as np
 from robustcast.core.anchor import anchor_fit
 from robustcast.core.arrays import Floats
 from robustcast.core.rolling import LEVELS, ROWS, RollingAnchor
+from robustcast.forecasting.batch import Batch
 from robustcast.forecasting.candidates import apply
-from robustcast.forecasting.features import Design, FeatureVersion
-from robustcast.forecasting.sampling import Lesson
+from robustcast.forecasting.features import FeatureVersion
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.terms import Group
 
@@ -97,12 +97,13 @@ class Search:
     def forget_challengers(self) -> None:
         self.rounds.clear()
 
-    def score(
-        self, design: Design, lesson: Lesson, actual: Floats, tempering: Floats, panel_start: int
-    ) -> None:
+    def score(self, batch: Batch) -> None:
         """Record each option's risk in each block, over the rows whose origin it was ready for."""
+        design, lesson, stakes = batch.designs[0], batch.lesson, batch.stakes
         starts, coefs = zip(*self.rounds, strict=True)
-        ready = np.searchsorted(starts, lesson.asks.origins + panel_start, side="right") - 1
+        origins = lesson.asks.origins + batch.features.panel.start
+        ready = np.searchsorted(starts, origins, side="right") - 1
+        actual, tempering = stakes.actual, stakes.tempering
         if actual.shape[1] > _MOST_SERIES:
             some = slice(None), slice(_MOST_SERIES)
             design, actual, tempering = design.take(*some), actual[some], tempering[some]

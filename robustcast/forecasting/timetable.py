@@ -1,15 +1,14 @@
 """When the rare work happens. Everything goes by age: the blocks since the first target."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from robustcast.core.arrays import Integers
-from robustcast.core.rolling import Blocks
 from robustcast.forecasting.features import reach
 from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.sampling import Lesson, sample_rows
 from robustcast.forecasting.settings import ModelSettings
 
 _LONGEST_WINDOW = 1536
@@ -38,15 +37,17 @@ class Timetable:
             rows, series, range(start, stop), start - self.earliest(age), self.settings
         )
 
-    def lesson(
-        self, panel: Panel, ages: range, per_target: int, refit_from: int = 0
-    ) -> tuple[Integers, Lesson, Blocks]:
-        """Some blocks' edges and rows. The last block is refitted, and all from `refit_from`."""
-        after = np.array(ages) + 1
-        edges = self.rhythm.edges(self.first_block + np.append(ages.start, after))
-        lesson = sample_rows(edges, panel.start, self.horizon, per_target, self.rhythm.intraday)
-        closes = after % self.rhythm.blocks_per_level == 0
-        return edges, lesson, Blocks(lesson.offsets, closes, after >= min(refit_from, ages.stop))
+    def edges(self, ages: range) -> Integers:
+        """Where each block begins, and where the last one ends."""
+        return self.rhythm.edges(self.first_block + np.arange(ages.start, ages.stop + 1))
+
+    def rounds(self, ages: range, longest: int) -> Iterator[range]:
+        """The ages in runs that each lie within one round."""
+        age = ages.start
+        while age < ages.stop:
+            stop = min(ages.stop, self.next_round(age), age + longest)
+            yield range(age, stop)
+            age = stop
 
     @property
     def window(self) -> int:
