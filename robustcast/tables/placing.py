@@ -31,7 +31,7 @@ def on_grid(
     times = rows[TIME]
     distinct = times.unique().sort()
     if whole:
-        _refuse_stray_times(rows, distinct, raws)
+        refuse_stray_times(rows, distinct, raws)
     if grid is None:
         grid = infer_grid(times, distinct, same_series)
         if columns.frequency:
@@ -62,10 +62,17 @@ def on_grid(
     check_span(span, int((~same_series).sum()) + 1, int(periods[-1] - periods[0]) + 1)
     position = np.searchsorted(distinct.to_physical().to_numpy(), times.to_physical().to_numpy())
     rows = rows.with_columns(pl.Series(PERIOD, periods[position]))
-    return (rows.sort(SERIES, PERIOD, KNOWN_AT) if KNOWN_AT in rows.columns else rows), grid
+    return (in_key_order(rows) if KNOWN_AT in rows.columns else rows), grid
 
 
-def _refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[Raw]) -> None:
+def in_key_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows that have their PERIOD, with each one's repeats beside it."""
+    if KNOWN_AT in rows.columns:
+        return rows.sort(SERIES, PERIOD, KNOWN_AT)
+    return _sorted(rows, "The data")[0]
+
+
+def refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[Raw]) -> None:
     """A mistyped year would stretch the grid, and move the start of the forecast."""
     if len(distinct) < 8:
         return
@@ -75,6 +82,8 @@ def _refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[
     apart = stretch != np.bincount(stretch).argmax()
     if 0 < apart.sum() <= max(1, len(days) // 15) and len(np.unique(days[apart] // 1)) <= 3:
         strays = rows.filter(pl.col(TIME).is_in(distinct.filter(apart).implode()))
+        if strays.is_empty():
+            return
         rest = distinct.filter(~apart)
         raise InputError(
             f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,18 @@ from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast.tables.times import UnsettledOrderError
 from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_offsets
 
-__all__ = ["EmptyTableError", "assemble", "tidy"]
+__all__ = ["EmptyTableError", "Placed", "assemble", "place", "settle", "tidy"]
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Rows on a grid, in order of their key and still with their repeats, FILE and LINE."""
+
+    rows: pl.DataFrame
+    grid: Grid
+    columns: Columns
+    raws: Sequence[Raw]
+    notes: list[str]
 
 
 def tidy(
@@ -55,28 +66,48 @@ def assemble(
 
     Unless these are the `whole` data, a time far from the rest may be a correction, and is kept.
     """
-    place = raws[0].name if len(raws) == 1 else f"The set of {len(raws):,} files"
+    placed = place(raws, columns, grid, partial=partial, from_pattern=from_pattern, whole=whole)
+    return settle(placed, partial=partial)
+
+
+def place(
+    raws: Sequence[Raw],
+    columns: Columns,
+    grid: Grid | None,
+    *,
+    partial: bool,
+    from_pattern: bool,
+    whole: bool,
+) -> Placed:
+    """The first half of `assemble`, which can be done for a part of the rows."""
+    title = raws[0].name if len(raws) == 1 else f"The set of {len(raws):,} files"
     for raw in raws:
         if len(raws) == 1 or not raw.frame.is_empty():
             prepare(raw, columns)
     notes = [f"{raw.name} has no rows." for raw in raws if raw.frame.is_empty()]
     raws = [raw for raw in raws if not raw.frame.is_empty()]
     if not raws:
-        raise EmptyTableError(f"{place} has no rows of data. Export it again.")
+        raise EmptyTableError(f"{title} has no rows of data. Export it again.")
 
     rows, zone, dayfirst = _stack(raws, columns, partial, from_pattern, notes)
-    check_shape(place, rows.height, 1)
+    check_shape(title, rows.height, 1)
     columns = replace(columns, dayfirst=dayfirst)
     notes[:0] = dict.fromkeys(note for raw in raws for note in raw.notes)
     if not partial and rows[TARGET].null_count() == rows.height and grid is None:
-        raise InputError(f"{place} has no value in {quoted(columns.target)}. Check --target.")
+        raise InputError(f"{title} has no value in {quoted(columns.target)}. Check --target.")
     rows = _in_one_zone(rows, zone, columns, grid, raws, notes)
     if rows.is_empty():
-        raise EmptyTableError(f"{place} has no rows at times that exist. Check --timezone.")
-    rows, grid = on_grid(rows, columns, grid, place, raws, notes, whole=whole)
+        raise EmptyTableError(f"{title} has no rows at times that exist. Check --timezone.")
+    rows, grid = on_grid(rows, columns, grid, title, raws, notes, whole=whole)
+    return Placed(rows, grid, columns, raws, notes)
+
+
+def settle(placed: Placed, *, partial: bool) -> Table:
+    """The second half of `assemble`, which needs every row of the periods that it is given."""
+    rows, grid, columns, notes = placed.rows, placed.grid, placed.columns, placed.notes
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
-    rows = combine_repeats(rows, columns, raws, notes)
+    rows = combine_repeats(rows, columns, placed.raws, notes)
     if (columns.gaps == "zero" or columns.repeats == "count") and KNOWN_AT not in rows.columns:
         rows = _with_zeros(rows)
     elif not partial:

@@ -20,7 +20,7 @@ class Fingerprint(NamedTuple):
     digest: str
     ends_line: bool
     ending: str
-    """The end of the last line, in hexadecimal."""
+    """The end of the last line, in hexadecimal. A file that is not text has none."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class File:
     """Only whole lines were added."""
     cut_off: bool = False
     """It stops in mid-line, perhaps in the middle of a number."""
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
 
     @property
     def changed(self) -> bool:
@@ -63,7 +67,7 @@ def inspect(path: Path, last: Fingerprint | None) -> File:
 def fingerprint(stream: BinaryIO, size: int, digest: str, stamp: str | None = None) -> Fingerprint:
     stream.seek(max(0, size - _ENDING_BYTES))
     tail = stream.read(min(size, _ENDING_BYTES))
-    ending = tail.rstrip().rpartition(b"\n")[2]
+    ending = b"" if b"\0" in tail else tail.rstrip().rpartition(b"\n")[2]
     return Fingerprint(stamp, size, digest, tail.endswith(b"\n"), ending.hex())
 
 

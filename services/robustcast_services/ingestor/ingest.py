@@ -51,7 +51,7 @@ def ingest(store: Store, stream: StreamConfig, now: str | datetime) -> IngestRes
     named = sources.to_pull(stream)
     with store.read() as connection:
         before = Baseline.read(connection, stream)
-        last = {name: _last_pull(connection, stream, name) for name in named}
+        last = {name: _last_pull(connection, stream, name, "settings", "cursor") for name in named}
     # Read with other settings, the same bytes may say something else.
     settings = {name: _settings_digest(source, stream.columns) for name, source in named.items()}
     cursors = {n: last[n]["cursor"] for n in named if last[n].get("settings") == settings[n]}
@@ -84,7 +84,7 @@ def _store(
     result: IngestResult,
 ) -> None:
     with store.write(f"observations {stream.name}") as connection:
-        last = _last_pull(connection, stream, pull.name)
+        last = _last_pull(connection, stream, pull.name, "digests")
         digests = frozenset(last.get("digests", ()))
         ledger = Ledger(connection, stream, pull.name, now, before, not last, digests)
         notes = dict.fromkeys(pull.notes)
@@ -169,8 +169,10 @@ def _settings_digest(source: Source, columns: Columns) -> str:
     return xxhash.xxh3_64_hexdigest(f"{source.model_dump_json()} {columns}".encode())
 
 
-def _last_pull(connection: Connection, stream: StreamConfig, source: str) -> dict[str, Any]:
-    query = select(_progress).where(_progress.c.stream == stream.name, _progress.c.source == source)
+def _last_pull(
+    connection: Connection, stream: StreamConfig, source: str, *fields: str
+) -> dict[str, Any]:
+    query = select(*_progress.c[fields]).filter_by(stream=stream.name, source=source)
     return dict(connection.execute(query).mappings().first() or {})
 
 

@@ -104,7 +104,7 @@ class Ledger:
         self.state = replace(state, is_text=state.is_text | is_text)
         frame = segments.as_labels(frame, [name for name, text in is_text.items() if text])
         for window in self._unseen_windows(frame):
-            news = self._news(window, state)
+            news = self._news(window)
             if news.height:
                 segments.append(self.connection, self.stream.name, self.source, news)
                 self.rows += news.height
@@ -177,7 +177,7 @@ class Ledger:
             frame = frame.filter(pl.col(_WINDOW).is_in(unseen))
         yield from frame.partition_by(_WINDOW, include_key=False)
 
-    def _news(self, window: pl.DataFrame, state: StreamState) -> pl.DataFrame:
+    def _news(self, window: pl.DataFrame) -> pl.DataFrame:
         """The window's values that this source has not given before, each with its KNOWN_AT."""
         since, last, low, high = window.select(
             since=pl.min(PERIOD), last=pl.max(PERIOD), low=pl.min(NUMBER), high=pl.max(NUMBER)
@@ -190,28 +190,10 @@ class Ledger:
         # A vintage that repeats the one before is kept: one between them may be loaded later.
         vintages = _differences(window.filter(~plain), own.filter(~plain), each_vintage=True)
         news = _differences(window.filter(plain), own, each_vintage=False)
-        if own.height and news.height:
-            self._refuse_repeats(news, own, state.grid)
         if self.before.state is not None and news.height:
             earlier = others.filter(pl.col(SEQUENCE) <= self.before.state.sequence)
             news = self._stamp(news, segments.stack([own, earlier]), self.before.state)
         return pl.concat([vintages, news])
-
-    def _refuse_repeats(self, news: pl.DataFrame, own: pl.DataFrame, grid: Grid) -> None:
-        """A large file comes in parts, and no part's reader sees the others."""
-        this_pull = own.filter(pl.col(SEQUENCE) == self.sequence, pl.col(KNOWN_AT).is_null())
-        if TARGET not in news.columns or this_pull.is_empty():
-            return
-        stated = pl.col(TARGET).is_not_null()
-        clashes = news.filter(stated).join(
-            this_pull.filter(stated), on=[NUMBER, PERIOD], how="semi"
-        )
-        if clashes.height:
-            first = clashes.head(1).join(self.series, on=NUMBER).row(0, named=True)
-            raise InputError(
-                f"Rows far apart give different values for {first[SERIES]!r} at "
-                f"{grid.time(first[PERIOD])}. Remove one, or combine them with `repeats`."
-            )
 
     def _stamp(self, news: pl.DataFrame, held: pl.DataFrame, before: StreamState) -> pl.DataFrame:
         """Split rows into what is on time and what is known only from now."""
@@ -264,7 +246,7 @@ class Ledger:
 def _aligned(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
     """What is stored for each of the rows, in their order."""
     keys = [KEY, KNOWN_AT] if each_vintage else [KEY]
-    held = segments.newest(stored, each_vintage=each_vintage)
+    held = segments.newest(stored, each_vintage=each_vintage).with_columns(segments.key())
     wanted = rows.with_columns(segments.key()).select(keys)
     return wanted.join(held, keys, "left", maintain_order="left")
 

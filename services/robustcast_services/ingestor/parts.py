@@ -1,15 +1,18 @@
 """Files in parts: the lines that were appended, or a large file a piece at a time."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
+import xxhash
 
 from robustcast.core.errors import InputError
 from robustcast.tables.formats import Upload, as_utf8, from_frame
+from robustcast.tables.grid import Grid
 from robustcast.tables.parquet import scan_parquet
 from robustcast.tables.raw import LINE, Raw, Wanted, fold
 from robustcast.tables.read import read_raws
@@ -19,6 +22,10 @@ PART_BYTES = 32 << 20
 PART_CELLS = 1 << 24
 _OVERLAP_BYTES = 1 << 15
 """Old lines that are read again with new ones, to show how numbers and dates are written."""
+_FILLED_LINE = re.compile(rb"\S.*")
+DIGESTED_CELLS = 1 << 20
+"""A smaller Parquet file is quick to read whole."""
+_WEEK_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -61,11 +68,9 @@ class Lines:
                 yield overlap, lines
                 start += len(lines)
 
-    def count_from(self, start: int) -> int:
-        """How many lines that are not blank follow."""
-        with self.file.path.open("rb") as stream:
-            stream.seek(start)
-            return sum(not line.isspace() for line in stream)
+    def count(self, text: bytes) -> int:
+        """How far these lines advance LINE, which in JSON Lines counts records."""
+        return text.count(b"\n") if self.heading else len(_FILLED_LINE.findall(text))
 
     def _next_lines(self, stream: BinaryIO, left: int) -> bytes:
         lines = stream.read(min(left, PART_BYTES))
@@ -94,16 +99,61 @@ def is_large_parquet(path: Path, wanted: Wanted) -> bool:
         return _height(scan) * _width(path, scan, wanted) > PART_CELLS
 
 
-def parquet_parts(path: Path, wanted: Wanted, cells: int | None = None) -> Iterator[Raw]:
-    """Nothing, unless the file is Parquet."""
+def parquet_parts(
+    path: Path, wanted: Wanted, cells: int | None = None, chosen: pl.Expr | None = None
+) -> Iterator[Raw]:
+    """Nothing, unless the file is Parquet. Only all the rows have their right numbers."""
     if not _is_parquet(path):
         return
     with _reading_parquet(path) as scan:
         size = max(1, (cells or PART_CELLS) // _width(path, scan, wanted))
         for start in range(0, _height(scan), size):
-            raw = from_frame(str(path), scan.slice(start, size), wanted)
+            rows = scan.slice(start, size)
+            if chosen is not None:
+                rows = rows.filter(chosen).select(_picked(path, scan, wanted)).collect().lazy()
+            raw = from_frame(str(path), rows, wanted)
             raw.frame = raw.frame.with_columns(pl.col(LINE) + start)
             yield raw
+
+
+def weekly_digests(path: Path, wanted: Wanted, time: Sequence[str]) -> dict[str, int]:
+    """A checksum of each week's rows. None for a file that is small or has no typed times."""
+    if not _is_parquet(path):
+        return {}
+    with _reading_parquet(path) as scan:
+        if _height(scan) * _width(path, scan, wanted) < DIGESTED_CELLS:
+            return {}
+        cells = pl.struct(_picked(path, scan, wanted)).hash()
+        weeks = scan.group_by(week_of(path, time)).agg(cells.sum().alias(LINE))
+        digests = weeks.collect(engine="streaming")
+        # Under other names, the same cells say something else.
+        layout = xxhash.xxh3_64_intdigest(str(scan.collect_schema()).encode())
+    if digests.to_series().has_nulls():
+        return {}
+    return {str(week): digest ^ layout for week, digest in digests.iter_rows()}
+
+
+def week_of(path: Path, time: Sequence[str]) -> pl.Expr:
+    """The week of each row of a Parquet file, or null."""
+    with _reading_parquet(path) as scan:
+        schema = scan.collect_schema()
+    for position, (name, kind) in enumerate(schema.items()):
+        if [fold(name)] == list(map(fold, time)) and kind in (pl.Date, pl.Datetime):
+            return pl.nth(position).dt.date().to_physical() // _WEEK_DAYS
+    return pl.lit(None)
+
+
+def periods_around(grid: Grid, first_week: int, last_week: int) -> tuple[int, int]:
+    """The periods that rows of these weeks can go to, in any zone and if moved to the grid."""
+    days = pl.Series([first_week * _WEEK_DAYS - 1, (last_week + 1) * _WEEK_DAYS + 1])
+    first, last = grid.periods(days.cast(pl.Date))
+    return int(first) - 1, int(last) + 1
+
+
+def weeks_around(grid: Grid, first: int, last: int) -> tuple[int, int]:
+    """The weeks that rows of these periods can come from."""
+    start, end = grid.starts([first - 1, last + 2]).dt.date().to_physical()
+    return (start - 2) // _WEEK_DAYS, (end + 2) // _WEEK_DAYS
 
 
 def _is_parquet(path: Path) -> bool:
@@ -124,4 +174,8 @@ def _height(scan: pl.LazyFrame) -> int:
 
 
 def _width(path: Path, scan: pl.LazyFrame, wanted: Wanted) -> int:
-    return max(1, len(wanted.pick(str(path), scan.collect_schema().names())))
+    return max(1, len(_picked(path, scan, wanted)))
+
+
+def _picked(path: Path, scan: pl.LazyFrame, wanted: Wanted) -> list[pl.Expr]:
+    return [pl.nth(place) for place in wanted.pick(str(path), scan.collect_schema().names())]

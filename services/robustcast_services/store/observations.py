@@ -14,7 +14,7 @@ from robustcast.tables.grid import Grid
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast_services.store import observations_segments as segments
 from robustcast_services.store.observations_schema import streams
-from robustcast_services.store.observations_segments import EVERY_SERIES, NUMBER, PERIOD
+from robustcast_services.store.observations_segments import EVERY_SERIES, NUMBER, PERIOD, SEQUENCE
 from robustcast_services.store.observations_state import (
     Mark,
     StreamState,
@@ -166,6 +166,7 @@ def assemble(
     rows = segments.newest(
         statements.with_columns(places.gather(statements[NUMBER]).alias(NUMBER)),
         each_vintage=each_vintage,
+        without=[SEQUENCE] if each_vintage else [SEQUENCE, KNOWN_AT],
     )
     has_vintages = each_vintage and rows[KNOWN_AT].null_count() < rows.height
     frame = rows.select(

@@ -8,9 +8,11 @@ values that count as known on time. Of two statements the later known wins, then
 from collections.abc import Collection, Iterable, Sequence
 from io import BytesIO
 
+import numpy as np
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from robustcast.tables.grid import Integers
 from robustcast.tables.table import KNOWN_AT
 from robustcast_services.store.observations_schema import segments
 
@@ -30,6 +32,7 @@ _MAX_ROWS = 1 << 16
 _MAX_CELLS = 1 << 21
 _SMALL = 0.25
 _MERGE_AFTER = 16
+_SPARSE = 8
 
 
 def key() -> pl.Expr:
@@ -38,7 +41,7 @@ def key() -> pl.Expr:
 
 
 def value_names(frame: pl.DataFrame) -> list[str]:
-    return [name for name in frame.columns if name not in (*BOOKKEEPING, KEY)]
+    return [name for name in frame.columns if name not in BOOKKEEPING]
 
 
 def capacity(frame: pl.DataFrame) -> int:
@@ -61,22 +64,48 @@ def as_labels(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
     return frame.with_columns(pl.selectors.by_name(numeric).cast(pl.String).str.strip_suffix(".0"))
 
 
-def newest(statements: pl.DataFrame, *, each_vintage: bool = False) -> pl.DataFrame:
-    """Each column's winning value, in order of series and period, with their KEY."""
-    keys = [KEY, KNOWN_AT] if each_vintage else [KEY]
-    ordered = statements.with_columns(key()).sort(KEY)
-    repeated = (pl.col(KEY) == pl.col(KEY).shift(1)) | (pl.col(KEY) == pl.col(KEY).shift(-1))
-    contested = ordered.select(repeated.fill_null(False)).to_series()
-    if not contested.any():
-        return ordered
-    settled = (
-        ordered.filter(contested)
-        .sort(KEY, KNOWN_AT, SEQUENCE)
-        .group_by(keys, maintain_order=True)
-        .agg(pl.all().last(ignore_nulls=True))
-        .select(ordered.columns)
-    )
-    return ordered.filter(~contested).merge_sorted(settled, KEY)
+def newest(
+    statements: pl.DataFrame, *, each_vintage: bool = False, without: Collection[str] = ()
+) -> pl.DataFrame:
+    """Each column's winning value, in order of series and period, and then of any vintage."""
+    if statements.is_empty():
+        return statements.drop(without)
+    cells, size = _cells(statements, each_vintage)
+    rows = np.arange(len(cells), dtype=np.int32)
+    owners = np.full(size, -1, np.int32)
+    owners[cells] = rows
+    filled = owners >= 0
+    # Most cells have one statement, so only the others' are ranked.
+    contested = np.zeros(size, bool)
+    contested[cells[owners[cells] != rows]] = True
+    rivals = rows[contested[cells]]
+    ranks = statements.select(KNOWN_AT, SEQUENCE)[rivals].select(pl.arg_sort_by(KNOWN_AT, SEQUENCE))
+    rivals = rivals[ranks.to_series().to_numpy()]
+    # Of several assignments to one cell, the last stands.
+    owners[cells[rivals]] = rivals
+    latest = pl.Series(owners[filled], dtype=pl.UInt32)
+
+    def settled(column: pl.Series) -> pl.Series:
+        if column.name in BOOKKEEPING or not (len(rivals) and column.has_nulls()):
+            return column.gather(latest)
+        stated = rivals[column.is_not_null().to_numpy()[rivals]]
+        owners[cells[stated]] = stated
+        return column.gather(pl.Series(owners[filled], dtype=pl.UInt32))
+
+    return pl.DataFrame([settled(column.rechunk()) for column in statements.drop(without)])
+
+
+def _cells(statements: pl.DataFrame, each_vintage: bool) -> tuple[Integers, int]:
+    """For each statement, a number that rises with its key, and a bound on those numbers."""
+    numbers, periods = statements[NUMBER].to_numpy(), statements[PERIOD].to_numpy()
+    first, span = periods.min(), np.ptp(periods) + 1
+    cells = (numbers - numbers.min()) * span + (periods - first)
+    if each_vintage and statements[KNOWN_AT].count():
+        vintages = statements[KNOWN_AT].rank("dense").fill_null(0).to_numpy().astype(np.int64)
+        cells = np.unique(cells, return_inverse=True)[1] * (vintages.max() + 1) + vintages
+    if cells.max() > _SPARSE * len(cells):
+        cells = np.unique(cells, return_inverse=True)[1]
+    return cells, int(cells.max()) + 1
 
 
 def to_parquet(frame: pl.DataFrame) -> bytes:

@@ -10,9 +10,8 @@ from polars.testing import assert_frame_equal
 from robustcast.core.errors import InputError
 from robustcast.tables.read import read_table
 from robustcast.tables.table import SERIES, TARGET
-from robustcast_services.ingestor import parts
+from robustcast_services.ingestor import file_reader, parts
 from robustcast_services.ingestor.ingest import collect, ingest
-from robustcast_services.ingestor.kinds import file as file_source
 from robustcast_services.store import observations_segments
 from tests.services.ingest.helpers import csv, day, days, describe, load, pull, seen, send
 
@@ -22,13 +21,13 @@ LATER = datetime(2100, 1, 1)
 @pytest.fixture
 def parsed(monkeypatch):
     """How many rows each reading was given."""
-    counts, read_rows = [], file_source.read_rows
+    counts, place = [], file_reader.place
 
-    def counting(raws, *arguments):
+    def counting(raws, *arguments, **options):
         counts.append(sum(raw.frame.height for raw in raws))
-        return read_rows(raws, *arguments)
+        return place(raws, *arguments, **options)
 
-    monkeypatch.setattr(file_source, "read_rows", counting)
+    monkeypatch.setattr(file_reader, "place", counting)
     return counts
 
 
@@ -292,6 +291,43 @@ def test_a_file_written_anew_is_compared_only_where_it_changed(
         assert seen(sqlite_store, stream) == values
     # Three windows, and the two loads.
     assert len(compared) == 5
+
+
+def test_of_a_large_parquet_file_only_the_changed_weeks_are_parsed(
+    sqlite_store, make_stream, tmp_path, monkeypatch, parsed
+):
+    monkeypatch.setattr(parts, "DIGESTED_CELLS", 1)
+    stream = make_stream("a.parquet", timezone="Pacific/Auckland")
+    swapped = days(1, 1_001) | {300: 3010, 301: 3000}
+    for step, values in enumerate((days(1, 1_000), days(1, 1_001), swapped)):
+        frame = pl.DataFrame({"time": map(day, values), "y": list(values.values())})
+        instants = pl.col("time").dt.replace_time_zone("Pacific/Auckland")
+        frame.with_columns(instants.dt.convert_time_zone("UTC")).write_parquet(
+            tmp_path / "a.parquet"
+        )
+        pull(sqlite_store, stream, LATER + timedelta(days=step))
+        assert load(sqlite_store, stream).frame[TARGET].to_list() == list(values.values())
+    assert max(parsed[1:]) < 40
+
+
+def test_old_files_are_read_only_where_new_rows_could_repeat_them(
+    sqlite_store, make_stream, tmp_path, parsed
+):
+    stream = make_stream("*.csv", series="id", known_at="published")
+
+    def lines(shop, first, last, published):
+        return "".join(f"{day(n):%F},{shop},{n},{day(published):%F}\n" for n in range(first, last))
+
+    for shop in "abc":
+        (tmp_path / f"{shop}.csv").write_text("time,id,y,published\n" + lines(shop, 1, 5000, 5000))
+    pull(sqlite_store, stream, LATER)
+    parsed.clear()
+    # Each shop's new day comes at a pull of its own, and then a new vintage of old days.
+    for shop, first in (("a", 5000), ("b", 5000), ("c", 17)):
+        append(tmp_path / f"{shop}.csv", lines(shop, first, first + 1, 5001))
+        assert pull(sqlite_store, stream, LATER).rows == 1
+    assert len(parsed) == 3
+    assert max(parsed) < 2_000
 
 
 def test_a_file_that_grows_through_a_clock_change(sqlite_store, make_stream, tmp_path):

@@ -1,9 +1,8 @@
-"""Files, folders and patterns. Only what has changed since the last pull is read."""
+"""Files, folders and patterns. A pull reads what changed, and any old rows that it may repeat."""
 
 import glob
-import math
-import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,17 @@ from typing import Any
 import polars as pl
 
 from robustcast.core.errors import InputError
-from robustcast.tables.formats import Upload
-from robustcast.tables.naming import names_from_files
-from robustcast.tables.raw import Raw
-from robustcast.tables.read import expand, read_raws
-from robustcast.tables.rows import wanted_for
-from robustcast.tables.table import SERIES, TIME, Table
-from robustcast.tables.tidy import EmptyTableError
+from robustcast.tables.raw import FILE
+from robustcast.tables.read import expand
+from robustcast.tables.repeats import PERIOD
+from robustcast.tables.table import Table
 from robustcast_services.ingestor import parts
+from robustcast_services.ingestor.boxes import Box, inside
+from robustcast_services.ingestor.file_reader import FileReader, Piece
 from robustcast_services.ingestor.fingerprints import File, Fingerprint, inspect
 from robustcast_services.ingestor.parts import Lines
-from robustcast_services.ingestor.pull import Pull, Request, own_columns, read_rows
+from robustcast_services.ingestor.pile import Pile
+from robustcast_services.ingestor.pull import Pull, Request
 from robustcast_services.ingestor.settings import FileSource
 
 _EMPTY_BYTES = 4096
@@ -38,7 +37,7 @@ def pull(source: FileSource, request: Request) -> Pull:
         for file in files
         if file.cut_off
     )
-    return Pull(_Reader(source, request, cursor).tables(files), cursor, notes)
+    return Pull(_tables(FileReader(source, request), files, cursor), cursor, notes)
 
 
 def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[File]:
@@ -56,166 +55,144 @@ def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[F
 
 
 def fingerprints(files: list[File]) -> dict[str, Any]:
-    return {str(file.path): file.remembered for file in files}
+    return {file.name: file.remembered for file in files}
 
 
 def _unreadable(error: OSError) -> InputError:
+    if error.filename is None:
+        return InputError(f"The files cannot be read: {error}. Check them, and TMPDIR's space.")
     return InputError(f"{error.filename} cannot be read: {error.strerror}. Check the path.")
 
 
-class _Reader:
-    def __init__(self, source: FileSource, request: Request, cursor: dict[str, Any]) -> None:
-        self.source, self.request, self.cursor = source, request, cursor
-        columns = own_columns(source, request.columns)
-        if source.series_pattern and source.columns.series is None:
-            columns = replace(columns, series=())
-        # A few new lines may not show the order of day and month that the whole file did.
-        if columns.dayfirst is None:
-            columns = replace(columns, dayfirst=cursor.get("dayfirst"))
-        self.columns, self.wanted = columns, wanted_for(columns)
-        self.newest = cursor.get("newest", -math.inf)
-        self.is_pattern = any(glob.has_magic(path) for path in source.path)
-
-    def tables(self, files: list[File]) -> Iterator[Table]:
-        try:
-            yield from self._tables(files)
-        except OSError as error:
-            raise _unreadable(error) from None
-
-    def _tables(self, files: list[File]) -> Iterator[Table]:
+def _tables(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> Iterator[Table]:
+    try:
         filled = [file for file in files if not _is_blank(file)]
         if not filled:
             raise InputError(f"{files[0].path} is empty. Export it again, with a header and rows.")
-        if self.columns.repeats != "refuse" and (cut := [f for f in files if f.cut_off]):
+        if reader.columns.repeats != "refuse" and (cut := [f for f in files if f.cut_off]):
             raise InputError(
                 f"{cut[0].path} looks cut off, so its periods may lack rows. Export it again, or "
                 "end it with a line break if it is whole."
             )
-        if not self._is_separable(filled):
-            yield self._whole(filled)
-            return
-        together: list[File] = []
-        for file in (file for file in filled if file.changed):
-            if file.appended and (tail := self._appended(file)) is not None:
-                yield tail
-            elif (pieces := self._in_parts(file)) is not None:
-                yield from pieces
-            else:
-                together.append(file)
-                if sum(file.now.size for file in together) > parts.PART_BYTES:
-                    yield self._whole(together)
-                    together = []
-        if together:
-            try:
-                yield self._whole(together)
-            except EmptyTableError:
-                if len(together) == sum(file.changed for file in filled):
-                    raise
+        if reader.is_separable(filled):
+            yield from _changes(reader, filled, cursor)
+        else:
+            yield reader.at_once(filled)
+            cursor.update(boxes={}, weeks={})
+        cursor["dayfirst"] = reader.columns.dayfirst
+    except OSError as error:
+        raise _unreadable(error) from None
 
-    def _is_separable(self, files: list[File]) -> bool:
-        """Whether some of the rows, read alone, mean what they mean among all."""
-        columns = self.columns
-        if columns.repeats != "refuse" or columns.repeated_hour == "order":
+
+def _changes(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> Iterator[Table]:
+    update = _Update(reader, cursor, skipping=True)
+    try:
+        yield from update.tables(files)
+    except InputError:
+        if not update.has_skipped:
+            raise
+        # The whole files settle what a part of them cannot, or give the right line numbers.
+        yield from _Update(reader, cursor, skipping=False).tables(files)
+
+
+class _Update:
+    """The cursor keeps each file's box, so the files that a change can touch are known unread."""
+
+    def __init__(self, reader: FileReader, cursor: dict[str, Any], *, skipping: bool) -> None:
+        self.reader, self.cursor, self.skipping = reader, cursor, skipping
+        self.has_skipped = False
+        self.pile = Pile()
+        self.old = {name: box and Box(*box) for name, box in cursor.get("boxes", {}).items()}
+        self.new: dict[str, Box] = {}
+        """Around the changed rows that were read from each file."""
+        self.boxes: dict[str, Box | None] = {}
+        self.weeks: dict[str, dict[str, int]] = dict(cursor.get("weeks", {}))
+        self.regions: set[Box] = set()
+        """Where values may differ from the last pull's."""
+        self.unread: list[tuple[File, range]] = []
+        """Files with old rows that were not read, and the periods in which all were."""
+
+    def tables(self, files: list[File]) -> Iterator[Table]:
+        with self.pile:
+            self._read_whole([file for file in files if not self._read_changes(file)])
+            if self.reader.emptiness and not (self.new or self.has_skipped):
+                raise self.reader.emptiness
+            self._read_repeats()
+            for rows in self.pile.spans(whole=not self.old):
+                yield self.reader.settled(rows)
+        weeks = {name: each for name, each in self.weeks.items() if each and name in self.boxes}
+        self.cursor.update(boxes=self.boxes, weeks=weeks)
+
+    def _read_changes(self, file: File) -> bool:
+        """False where that takes the whole file."""
+        old = self.boxes[file.name] = self.old.get(file.name)
+        if file.name in self.old and not file.changed:
+            self.unread.append((file, range(0)))
+            return True
+        return self._read_appended(file, old) or self._read_changed_weeks(file, old)
+
+    def _read_appended(self, file: File, old: Box | None) -> bool:
+        if not (self.skipping and old and file.appended and file.last):
             return False
-        if self.source.series or self.source.series_pattern:
-            return True
-        if not columns.series:
-            names = names_from_files([str(file.path) for file in files], asked=False)
-            return len(set(names)) == 1
-        if len(files) == 1 and not self.is_pattern:
-            return True
-        # A series column that the files lack is filled from all their names together.
-        sample = self._sample(min(files, key=lambda file: file.now.size))
-        return all(sample.find(name) for name in columns.series)
+        if (lines := Lines.of(file, self.reader.wanted)) is None:
+            return False
+        self.has_skipped = True
+        self._add(self.reader.from_line(lines, file.last.size))
+        self.unread.append((replace(file, now=file.last), range(0)))
+        if added := self.new.get(file.name):
+            self.regions.add(added)
+            self.boxes[file.name] = old.joined(added)
+        return True
 
-    def _sample(self, file: File) -> Raw:
-        if lines := Lines.of(file, self.wanted):
-            with file.path.open("rb") as stream:
-                head = b"".join(stream.readlines(len(lines.heading) + _EMPTY_BYTES))
-            return read_raws(Upload(str(file.path), head), self.wanted)[0]
-        first = next(parts.parquet_parts(file.path, self.wanted, cells=1), None)
-        return first or read_raws(file.path, self.wanted)[0]
+    def _read_changed_weeks(self, file: File, old: Box | None) -> bool:
+        reader, before = self.reader, self.weeks.get(file.name)
+        now = parts.weekly_digests(file.path, reader.wanted, reader.columns.time)
+        self.weeks[file.name], grid = now, reader.request.grid
+        if not (self.skipping and old and before and now and grid):
+            return False
+        self.has_skipped, periods = True, range(0)
+        if changed := [int(week) for week, _ in before.items() ^ now.items()]:
+            first, last = parts.periods_around(grid, min(changed), max(changed))
+            self._add(reader.in_periods(file, first, last))
+            box = self.boxes[file.name] = old.joined(self.new.get(file.name))
+            self.regions.add(box._replace(first_period=first, last_period=last))
+            periods = range(first, last + 1)
+        self.unread.append((file, periods))
+        return True
 
-    def _whole(self, files: list[File]) -> Table:
-        raws = []
+    def _read_whole(self, files: list[File]) -> None:
+        self._add(self.reader.pieces(files))
         for file in files:
-            content: Path | Upload = file.path
-            if file.cut_off:
-                text = file.path.read_bytes()
-                content = Upload(str(file.path), text[: text.rfind(b"\n") + 1])
-            raws += self._labelled(read_raws(content, self.wanted), file)
-        return self._table(raws)
+            new = self.boxes[file.name] = self.new.get(file.name)
+            # Where a file no longer repeats another, the other's values stand alone again.
+            self.regions.update(filter(None, (self.old.get(file.name), new)))
 
-    def _appended(self, file: File) -> Table | None:
-        """None where the new lines are not enough: the whole file then settles or explains it."""
-        assert file.last is not None
-        lines = Lines.of(file, self.wanted)
-        if lines is None or file.now.size - file.last.size > parts.PART_BYTES:
-            return None
-        try:
-            table = next(self._text_parts(lines, file.last.size), None)
-        except InputError:
-            return None
-        if table is None or self.columns.known_at:
-            return table
-        # A line for an earlier time may contradict one far above it.
-        later = table.frame[TIME].filter(table.periods() > self.newest)
-        accounted = later.n_unique() if self.columns.wide else len(later)
-        return table if accounted >= lines.count_from(file.last.size) else None
+    def _add(self, pieces: Iterable[Piece]) -> None:
+        for placed, files in pieces:
+            for number, box in Box.of_each(placed.rows, FILE).items():
+                name = files[number].name
+                self.new[name] = box.joined(self.new.get(name))
+            self.pile.add(placed)
 
-    def _in_parts(self, file: File) -> Iterator[Table] | None:
-        """None for a file that is small, or cannot be cut."""
-        if file.now.size > parts.PART_BYTES and (lines := Lines.of(file, self.wanted)):
-            self.request = replace(self.request, piece=True)
-            return self._text_parts(lines, 0)
-        if parts.is_large_parquet(file.path, self.wanted):
-            self.request = replace(self.request, piece=True)
-            raws = parts.parquet_parts(file.path, self.wanted)
-            return (self._table(self._labelled([raw], file)) for raw in raws)
-        return None
-
-    def _text_parts(self, lines: Lines, start: int) -> Iterator[Table]:
-        def read(text: bytes, lines_before: int) -> Table:
-            return self._table(
-                self._labelled(lines.raws(text, self.wanted, lines_before), lines.file)
-            )
-
-        count = 0
-        for overlap, text in lines.parts(start):
-            before = max(0, count - overlap.count(b"\n"))
-            try:
-                table = read(overlap + text, before)
-                if overlap.strip() and table.grid.timezone:
-                    # The overlap may begin between the two hours that share a local time.
-                    old = read(overlap, before).frame.select(SERIES, TIME)
-                    table = replace(table, frame=table.frame.join(old, old.columns, "anti"))
-            except EmptyTableError:
-                continue
-            yield table
-            count += text.count(b"\n")
-
-    def _labelled(self, raws: list[Raw], file: File) -> list[Raw]:
-        label = self.source.series
-        if self.source.series_pattern:
-            match = re.search(self.source.series_pattern, file.path.name)
-            if not (match and match[1]):
-                raise InputError(
-                    f"`series_pattern` finds no series in the name {file.path.name!r}. "
-                    "Correct it, or narrow `path`."
-                )
-            label = match[1]
-        return [replace(raw, series=label) for raw in raws]
-
-    def _table(self, raws: list[Raw]) -> Table:
-        table = read_rows(raws, self.columns, self.source, self.request, self.is_pattern)
-        dayfirst = table.columns.dayfirst
-        self.request = replace(self.request, grid=table.grid)
-        self.columns = replace(self.columns, dayfirst=dayfirst)
-        self.cursor["dayfirst"] = dayfirst
-        if table.frame.height:
-            newest = int(table.grid.periods(table.frame.select(pl.max(TIME))[TIME])[0])
-            self.cursor["newest"] = max(newest, self.cursor.get("newest", newest))
-        return table
+    def _read_repeats(self) -> None:
+        """Add the old rows in the regions. Outside them, not every repeat has been read."""
+        touched: dict[range, list[File]] = defaultdict(list)
+        met = set()
+        for file, read in self.unread:
+            box = self.old[file.name]
+            meeting = [
+                region
+                for region in self.regions
+                if box and box.meets(region)
+                if region.first_period not in read or region.last_period not in read
+            ]
+            if meeting:
+                touched[read].append(file)
+                met.update(meeting)
+        for read, files in touched.items():
+            for placed, _ in self.reader.pieces(files):
+                rows = placed.rows.filter(~pl.col(PERIOD).is_between(read.start, read.stop - 1))
+                self.pile.add(replace(placed, rows=inside(rows, met), notes=[]))
 
 
 def _is_blank(file: File) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -35,6 +36,12 @@ def pull(source: FredMdSource, request: Request) -> Pull:
     files.sort(key=lambda file: release_order(file.path))
     if not source.vintages:
         files = files[-1:]
+    for one, other in pairwise(file.path for file in files):
+        if vintage(one) == vintage(other):
+            raise InputError(
+                f"{one} and {other} are of the same vintage. Put each one's YYYY-MM in its name, "
+                "or narrow `path`."
+            )
     changed = [file.path for file in files if file.changed]
     return Pull(_each(changed, source, request), {"files": fingerprints(files)})
 
