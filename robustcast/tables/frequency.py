@@ -12,6 +12,7 @@ from robustcast.tables.columns import parse_frequency
 from robustcast.tables.grid import DAY, MICROSECONDS, Grid, Integers
 
 _MOST = 0.9
+_HOUR = 3600
 _ROUND_STEPS = 60 * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720])
 _MONTH = 365.2425 / 12
 _MONDAY = 4  # Days from 1970-01-01.
@@ -89,6 +90,21 @@ def nearest_periods(grid: Grid, times: pl.Series) -> tuple[Integers, NDArray[np.
         first, after = (_seconds(local.starts(periods + i)) // DAY for i in (0, 1))
         off &= (days != first) & (days != after - 1)
     return periods, off
+
+
+def across_midnight(distinct: pl.Series, grid: Grid | None) -> pl.Series | None:
+    """Days that another zone's clock change dates 23:00 or 00:00 by turns, all dated one way.
+
+    Left as they are, two would share a date in spring, and a date be empty in autumn.
+    """
+    if (grid and grid.unit == "second") or np.any(np.diff(_seconds(distinct)) < DAY - _HOUR):
+        return None
+    clocks, usual = _wall_seconds(distinct) % DAY, grid.label_seconds % DAY if grid else 0
+    in_local_time = distinct.dtype not in (pl.Datetime("us"), pl.Datetime("us", "UTC"))
+    if in_local_time or {usual, *clocks} != {0, DAY - _HOUR} or not (grid or 0 in clocks):
+        return None
+    shifts = (clocks != usual) * (-_HOUR if usual else _HOUR) * MICROSECONDS
+    return distinct + pl.Series(shifts).cast(pl.Duration("us"))
 
 
 def _seconds(times: pl.Series) -> Integers:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from robustcast.core.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.frequency import declared_grid, infer_grid, nearest_periods
+from robustcast.tables.frequency import across_midnight, declared_grid, infer_grid, nearest_periods
 from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.limits import check_span
 from robustcast.tables.raw import Raw, counted, place_of
@@ -28,8 +28,14 @@ def on_grid(
 ) -> tuple[pl.DataFrame, Grid]:
     """Sort rows by series and time, and give each its PERIOD."""
     rows, same_series = _sorted(rows, place)
+    distinct = rows[TIME].unique().sort()
+    is_gathered = bool(columns.frequency) and columns.repeats != "refuse"
+    if not is_gathered and (steady := across_midnight(distinct, grid)) is not None:
+        odd = counted(int((steady != distinct).sum()), "time")
+        notes.append(f"Moved {odd} an hour, across midnight, as for a clock change.")
+        rows = rows.with_columns(rows[TIME].replace_strict(distinct, steady))
+        distinct = steady
     times = rows[TIME]
-    distinct = times.unique().sort()
     if whole:
         refuse_stray_times(rows, distinct, raws)
     if grid is None:
@@ -47,7 +53,7 @@ def on_grid(
                 "--frequency (such as hourly or daily) and --repeats sum, mean or count."
             )
     periods, off = nearest_periods(grid, distinct)
-    if off.any() or (columns.frequency and columns.repeats != "refuse"):
+    if off.any() or is_gathered:
         if not columns.frequency:
             strays = rows.filter(times.is_in(distinct.filter(off).implode()))
             raise InputError(

@@ -21,7 +21,7 @@ from robustcast.tables.repeats import PERIOD, combine_repeats, drop_part_periods
 from robustcast.tables.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast.tables.times import UnsettledOrderError
-from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_offsets
+from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_midnights, zone_of_offsets
 
 __all__ = ["EmptyTableError", "Placed", "assemble", "place", "settle", "tidy"]
 
@@ -215,6 +215,8 @@ def _in_one_zone(
                 "UTC, but others have none. Say where those are local, with --timezone."
             )
         zone = zone_of_offsets(rows, notes)
+    if zone == "UTC" and not (columns.timezone or grid) and not rows[OFFSET].has_nulls():
+        zone = zone_of_midnights(in_utc(rows[TIME], rows[OFFSET]), notes)
     if zone:
         rule = columns.repeated_hour
         if rule == "refuse" and columns.repeats != "refuse":

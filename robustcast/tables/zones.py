@@ -1,7 +1,7 @@
 """Wall-clock times and offsets to instants in one time zone."""
 
-from collections.abc import Sequence
-from datetime import UTC, timedelta
+from collections.abc import Callable, Sequence
+from datetime import UTC, time, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 import polars as pl
@@ -53,14 +53,32 @@ def zone_of_offsets(rows: pl.DataFrame, notes: list[str]) -> str:
     fixed = [
         f"Etc/GMT{-hours:+d}" for hours in range(-12, 15) if offsets.to_list() == [hours * 3600]
     ]
-    zone = next(filter(fits, [*fixed, *_POPULOUS]), None) or next(
-        filter(fits, sorted(name for name in available_timezones() if "/" in name)), None
-    )
+    zone = _likeliest(fits, fixed)
     if zone is None:
         notes.append("The offsets fit no one time zone, so times are in UTC; see --timezone.")
     else:
         notes.append(f"The offsets fit the time zone {zone}; set --timezone if it is another.")
     return zone or "UTC"
+
+
+def zone_of_midnights(instants: pl.Series, notes: list[str]) -> str:
+    """Where these are all midnights, if they follow a clock change. Otherwise UTC."""
+    if instants.dt.time().n_unique() != 2 or (distinct := instants.unique().sort()).len() < 3:
+        return "UTC"
+
+    def fits(zone: str) -> bool:
+        clock = ZoneInfo(zone)
+        return all(instant.astimezone(clock).time() == time.min for instant in distinct)
+
+    if zone := _likeliest(fits):
+        notes.append(f"The times are midnights in {zone}; set --timezone if it is another zone.")
+    return zone or "UTC"
+
+
+def _likeliest(fits: Callable[[str], bool], first: Sequence[str] = ()) -> str | None:
+    return next(filter(fits, [*first, *_POPULOUS]), None) or next(
+        filter(fits, sorted(name for name in available_timezones() if "/" in name)), None
+    )
 
 
 def localise(

@@ -270,3 +270,35 @@ def test_a_weekend_goes_with_the_next_monday():
     grid = Grid("weekday")
     days = pl.date_range(date(2024, 1, 5), date(2024, 1, 9), eager=True)
     assert (grid.periods(days) - grid.period_of("2024-01-05")).tolist() == [0, 1, 1, 1, 2]
+
+
+def midnights(zone, every="1d", end=date(2025, 2, 1)):
+    local = pl.datetime_range(date(2024, 1, 1), end, every, time_zone=zone, eager=True)
+    frame = pl.DataFrame({"t": local.dt.convert_time_zone("UTC"), "y": range(len(local))})
+    return frame, local.dt.date().to_list()
+
+
+@pytest.mark.parametrize("every", ["1d", "2d", "1w", "1mo"])
+@pytest.mark.parametrize("zone", ["Europe/London", "Europe/Berlin", "Australia/Sydney"])
+def test_local_midnights_in_utc_keep_their_dates(zone, every):
+    frame, dates = midnights(zone, every)
+    for times in (pl.col("t"), pl.col("t").dt.strftime("%FT%TZ")):
+        table = tidy(frame.with_columns(times), Columns("t", "y"))
+        assert table.frame[TIME].dt.date().to_list() == dates
+        assert table.grid.timezone == zone
+
+
+@pytest.mark.parametrize("every", ["1d", "2d", "1mo"])
+def test_days_dated_either_side_of_midnight_stay_apart(every):
+    frame, dates = midnights("Europe/London", every)
+    table = tidy(frame.with_columns(pl.col("t").dt.replace_time_zone(None)), Columns("t", "y"))
+    assert table.frame[TIME].dt.date().to_list() == dates
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 60), (120, 280)])
+def test_a_grid_from_one_season_takes_the_days_of_the_next(start, end):
+    frame, _ = midnights("Europe/London")
+    first = tidy(frame[start:end], Columns("t", "y"))
+    origin = first.periods()[0] - start
+    for row in (90, 91, 92, 300, 301, 302):
+        assert tidy(frame[row], Columns("t", "y"), first.grid).periods() == [origin + row]

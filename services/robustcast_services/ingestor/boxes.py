@@ -1,7 +1,6 @@
 """Bounds on the keys of some rows. Rows whose boxes do not meet cannot repeat each other."""
 
 from collections.abc import Iterable
-from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -43,8 +42,14 @@ class Box(NamedTuple):
         """The smallest box around both."""
         if other is None:
             return self
-        lows, highs = map(min, self[::2], other[::2]), map(max, self[1::2], other[1::2])
-        return Box._make(chain.from_iterable(zip(lows, highs, strict=True)))
+        return Box(
+            min(self.first_period, other.first_period),
+            max(self.last_period, other.last_period),
+            min(self.first_series, other.first_series),
+            max(self.last_series, other.last_series),
+            min(self.first_vintage, other.first_vintage),
+            max(self.last_vintage, other.last_vintage),
+        )
 
 
 def inside(rows: pl.DataFrame, boxes: Iterable[Box]) -> pl.DataFrame:
