@@ -181,7 +181,13 @@ def checked_weights(weights: ArrayLike, n_rows: int) -> Floats:
 
 
 def _as_matrix(rows: ArrayLike) -> Floats:
-    matrix = np.asarray(rows, dtype=np.float64)
+    try:
+        matrix = np.asarray(rows, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Moments need a number in every cell ({error}). Leave out text and times, and drop or "
+            "fill gaps."
+        ) from None
     if matrix.ndim != 2:
         raise InputError(f"Moments need a matrix of rows by columns, not shape {matrix.shape}.")
     return matrix

@@ -15,7 +15,7 @@ from robustcast.core.anchor_projection import Anchors
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.estimators.columns import (
-    as_array,
+    as_labels,
     find_levels,
     is_categorical,
     named_columns,
@@ -78,7 +78,7 @@ def _split_columns(anchor: Any) -> tuple[dict[Hashable, NDArray[Any]], dict[Hash
         raise InputError(f"Pass the anchor's values, such as frame[{anchor!r}], not its name.")
     columns = named_columns(anchor)
     if columns is None:
-        array = as_array(anchor)
+        array = as_labels(anchor)
         if array.ndim != 2:
             return {"anchor": array}, {}
         if array.dtype.kind in "biuf":
@@ -86,7 +86,7 @@ def _split_columns(anchor: Any) -> tuple[dict[Hashable, NDArray[Any]], dict[Hash
         columns = {position: column.tolist() for position, column in enumerate(array.T)}
     labels, numbers = {}, {}
     for name, column in columns.items():
-        values = as_array(column)
+        values = as_labels(column)
         if values.dtype.kind == "f" and not is_categorical(column):
             numbers[name] = values
         else:

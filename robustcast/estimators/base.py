@@ -17,7 +17,9 @@ from robustcast.core.anchor_summary import AnchorRows
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.core.moments import checked_weights
+from robustcast.core.partitions import is_dask_frame
 from robustcast.estimators.anchors import AnchorCoder
+from robustcast.estimators.columns import refuse_lazy
 
 # Sums of squares of anything larger overflow.
 LARGEST = 1e140
@@ -31,9 +33,9 @@ class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     __metadata_request__fit = {"anchor": True}  # noqa: RUF012
 
     def predict(self, X: Any) -> Floats:
-        """Predict the target. No anchor is needed."""
+        """Predict the target. No anchor is needed. A Dask frame is gathered."""
         check_is_fitted(self)
-        return self._predict(self._inputs(X, reset=False))
+        return self._predict(self._inputs(X.compute() if is_dask_frame(X) else X, reset=False))
 
     def worst_case_risk(
         self, X: Any, y: Any, anchor: Any, strength: float, sample_weight: Any = None
@@ -98,6 +100,7 @@ class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         inputs = self._inputs(X, reset=reset)
+        refuse_lazy(y)
         with _as_input_error("y"):
             target = column_or_1d(y, dtype=np.float64, warn=True)
         if len(target) != len(inputs):
@@ -111,6 +114,7 @@ class AnchorEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return rows if weights is None or weights.all() else rows[np.flatnonzero(weights)]
 
     def _inputs(self, X: Any, *, reset: bool) -> Floats:
+        refuse_lazy(X)
         if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
             for name, kind in frame.schema.items():
                 if kind.is_temporal() or kind in (nw.String, nw.Categorical, nw.Enum):

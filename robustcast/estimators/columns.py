@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +12,23 @@ from numpy.typing import NDArray
 from robustcast.core.anchor_projection import find_cells
 from robustcast.core.arrays import Integers
 from robustcast.core.errors import InputError
+from robustcast.core.partitions import is_dask_frame
+
+
+def refuse_lazy(data: Any) -> None:
+    if hasattr(type(data), "collect"):
+        raise InputError("A lazy frame holds no rows yet. Call .collect() on it first.")
+    if is_dask_frame(data):
+        # Computed one by one, columns of a shuffled frame need not keep the same order of rows.
+        raise InputError(
+            "This needs its rows in memory. Call .compute() on the whole Dask frame, and take the "
+            "columns from the result."
+        )
 
 
 def named_columns(table: Any) -> dict[Hashable, Any] | None:
     """The columns of a data frame or a dict. None for anything else."""
-    if hasattr(type(table), "collect"):
-        raise InputError("A lazy frame holds no rows yet. Call .collect() on it first.")
+    refuse_lazy(table)
     if isinstance(table, Mapping):
         return dict(table)
     if not hasattr(table, "columns"):
@@ -29,6 +42,7 @@ def named_columns(table: Any) -> dict[Hashable, Any] | None:
 
 def as_array(values: Any) -> NDArray[Any]:
     """Like `np.asarray`, but a masked value, or a NaN among text, stays missing."""
+    refuse_lazy(values)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     try:
@@ -38,6 +52,16 @@ def as_array(values: Any) -> NDArray[Any]:
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         return np.asarray(values, dtype=object)
     return array
+
+
+def as_labels(column: Any) -> NDArray[Any]:
+    """Like `as_array`, but a time with a zone is the same label from polars as from pandas."""
+    kind = getattr(column, "dtype", None)
+    if not (zone := getattr(kind, "time_zone", None) or getattr(kind, "tz", None)):
+        return as_array(column)
+    instants, position = np.unique(np.asarray(column, dtype="datetime64[us]"), return_inverse=True)
+    zone = ZoneInfo(zone) if isinstance(zone, str) else zone
+    return np.array([time and _with_offset(time, zone) for time in instants.tolist()])[position]
 
 
 def is_categorical(column: Any) -> bool:
@@ -82,6 +106,12 @@ def require_finite(what: str, values: NDArray[Any]) -> NDArray[Any]:
 
 def missing(what: str, row: int) -> InputError:
     return InputError(f"{what} is missing or infinite in row {row}. Drop or fill such rows.")
+
+
+def _with_offset(instant: datetime, zone: tzinfo) -> datetime:
+    """Within one zone, Python takes both passes of a repeated hour to be equal."""
+    local = instant.replace(tzinfo=UTC).astimezone(zone)
+    return local.astimezone(timezone(local.utcoffset() or timedelta()))
 
 
 def _sorted_levels(values: NDArray[Any]) -> tuple[NDArray[Any], Integers]:

@@ -1,11 +1,12 @@
 """More rows than fit in memory, as the moments of each group of them."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
-from glob import glob
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from robustcast.core.icp.terms import Terms
 from robustcast.core.moments import GroupedMoments, Moments
 from robustcast.core.partitions import fold_partitions, is_dask_frame
 from robustcast.estimators.anchors import AnchorCoder
+from robustcast.estimators.columns import as_labels, is_categorical, require_finite
+from robustcast.estimators.parquet_pieces import Piece, cut, find_files
 
 Label = tuple[Any, ...]
 Names = str | Sequence[str]
@@ -87,7 +90,11 @@ class Summary:
 
     def _absorb(self, groups: Iterable[tuple[Label, Moments]]) -> None:
         for label, moments in groups:
-            self.groups[label] = self.groups[label] + moments if label in self.groups else moments
+            if label in self.groups:
+                self.groups[label] += moments
+            else:
+                _check_kinds(self.by, next(iter(self.groups), label), label)
+                self.groups[label] = moments
         _check_size(self, len(self.groups))
 
 
@@ -105,8 +112,8 @@ def summarise(
     if len(set(used)) < len(used):
         raise InputError("A column is named twice among the inputs and the target. Name each once.")
     if is_dask_frame(data):
-        needed = data[_needed(whole, data.columns)]
-        return fold_partitions(partial(_of_partition, whole), Summary.__add__, needed)
+        _check_columns(whole, data.columns)
+        return fold_partitions(partial(_of_partition, whole), Summary.__add__, data[_used(whole)])
     several = isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "columns"))
     for part in _parts(data if several else [data], replace(whole, groups={}), executor):
         whole._absorb(part.groups.items())
@@ -123,18 +130,16 @@ def numbers(frame: Any, names: Sequence[Hashable]) -> Floats:
         if isinstance(column, pl.Series):
             numeric = column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)
         else:
-            numeric = column.dtype.kind in "biuf"
+            numeric = column.dtype.kind in "biuf" or all(
+                isinstance(value, Decimal) for value in column.dropna()
+            )
         if not numeric:
             raise InputError(f"Column {name!r} does not hold numbers. Encode it, or leave it out.")
         if isinstance(column, pl.Series):
             values[:] = column.cast(pl.Float64).to_numpy()
         else:
             values[:] = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        if not (finite := np.isfinite(values)).all():
-            raise InputError(
-                f"Column {name!r} is missing or infinite in row {finite.argmin()}. "
-                "Drop or fill such rows."
-            )
+        require_finite(f"Column {name!r}", values)
     return matrix
 
 
@@ -142,7 +147,7 @@ def _parts(sources: Iterable[Any], blank: Summary, executor: Any) -> Iterator[Su
     pool, files = as_executor(executor), dict[Path, None]()
     for number, source in enumerate(sources):
         if isinstance(source, str | os.PathLike):
-            files |= dict.fromkeys(_parquet_files(source))
+            files |= dict.fromkeys(find_files(source))
         elif not isinstance(source, pl.DataFrame) and not hasattr(source, "iloc"):
             raise InputError(
                 f"Batch {number} is a {type(source).__name__}. Give polars or pandas data frames, "
@@ -153,44 +158,15 @@ def _parts(sources: Iterable[Any], blank: Summary, executor: Any) -> Iterator[Su
     yield from _of_files(files, blank, pool)
 
 
-def _parquet_files(source: str | os.PathLike[str]) -> list[Path]:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        # Writers keep their own bookkeeping under names that start with a dot or an underscore.
-        inside = (file.relative_to(path) for file in path.rglob("*.parquet"))
-        found = [path / file for file in inside if all(p[0] not in "._" for p in file.parts)]
-    else:
-        found = [path] if path.exists() else [*map(Path, glob(str(path), recursive=True))]  # noqa: PTH207
-    if not (files := sorted(file.resolve() for file in found if file.is_file())):
-        raise InputError(f"No Parquet file was found at {source}. Check the path.")
-    return files
-
-
-def _of_files(files: Iterable[Path], blank: Summary, pool: Executor | None) -> Iterator[Summary]:
-    length = max(1, _CELLS_PER_PIECE // (len(blank.inputs) + len(blank.by) + 1))
-    pieces = (
-        (file, start, length)
-        for file in files
-        for start in range(0, _read(file, blank, lambda scan: scan.select(pl.len())).item(), length)
-    )
+def _of_files(files: Collection[Path], blank: Summary, pool: Executor | None) -> Iterator[Summary]:
+    pieces = cut(files, max(1, _CELLS_PER_PIECE // len(_used(blank))), blank.by)
     while some := list(islice(pieces, _PIECES_IN_FLIGHT)):
         yield from (map if pool is None else pool.map)(partial(_of_piece, blank), some)
 
 
-def _read(
-    file: Path, blank: Summary, query: Callable[[pl.LazyFrame], pl.LazyFrame]
-) -> pl.DataFrame:
-    try:
-        scan = pl.scan_parquet(file, glob=False, hive_partitioning=True)
-        return query(scan.select(_needed(blank, scan.collect_schema(), f"{file}: "))).collect()
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(f"{file} cannot be read as Parquet ({error}). Check the file.") from None
-
-
-def _of_piece(blank: Summary, piece: tuple[Path, int, int]) -> Summary:
-    file, start, length = piece
-    frame = _read(file, blank, lambda scan: scan.slice(start, length))
-    return _of_frame(blank, frame, f"{file}, counting from row {start:,}: ")
+def _of_piece(blank: Summary, piece: Piece) -> Summary:
+    place = f", counting from row {piece.start:,}" if piece.start else ""
+    return _of_frame(blank, piece.read(_used(blank)), f"{piece.file}{place}: ")
 
 
 def _of_partition(blank: Summary, number: int, frame: Any) -> Summary:
@@ -198,17 +174,19 @@ def _of_partition(blank: Summary, number: int, frame: Any) -> Summary:
 
 
 def _of_frame(blank: Summary, frame: Any, place: str) -> Summary:
-    _needed(blank, frame.columns, place)
+    _check_columns(blank, frame.columns, place)
     coder = AnchorCoder()
     try:
         rows = numbers(frame, [*blank.inputs, blank.target])
-        codes = coder.encode({name: frame[name].to_numpy() for name in blank.by}, len(rows)).codes
+        codes = coder.encode(
+            {name: _label_column(frame[name]) for name in blank.by}, len(rows)
+        ).codes
     except InputError as error:
         raise InputError(f"{place}{error}") from None
     if coder.numeric:
         raise InputError(
-            f"{place}Column {coder.numeric[0]!r} holds fractions or has gaps, so it cannot label "
-            "groups. Round it to whole numbers, and drop or fill the gaps."
+            f"{place}Column {coder.numeric[0]!r} holds fractions, so it cannot label groups. "
+            "Round it to whole numbers, or make it text."
         )
     cells, cell = find_cells(codes)
     _check_size(blank, len(cells))
@@ -220,12 +198,41 @@ def _of_frame(blank: Summary, frame: Any, place: str) -> Summary:
     return replace(blank, groups=dict(zip(keys, parts, strict=True)))
 
 
-def _needed(blank: Summary, present: Iterable[Hashable], place: str = "") -> list[Hashable]:
-    needed, found = list(dict.fromkeys([*blank.inputs, blank.target, *blank.by])), list(present)
-    for name in needed:
+def _label_column(column: Any) -> Any:
+    """Whole numbers label groups in any type: one gap is enough for pandas to make them floats."""
+    if is_categorical(column):
+        return column
+    values = as_labels(column)
+    if values.dtype.kind == "f" and ((values == np.rint(values)) & (abs(values) <= 2**53)).all():
+        return values.astype(np.int64)
+    return values
+
+
+def _used(blank: Summary) -> list[Hashable]:
+    return list(dict.fromkeys([*blank.inputs, blank.target, *blank.by]))
+
+
+def _check_columns(blank: Summary, present: Iterable[Hashable], place: str = "") -> None:
+    found = list(present)
+    for name in _used(blank):
         if name not in found:
             raise InputError(f"{place}There is no column {name!r}. Use some of: {found[:30]}.")
-    return needed
+
+
+def _check_kinds(by: tuple[Hashable, ...], earlier: Label, later: Label) -> None:
+    """Labels of two kinds are never equal, so each group would be split in two."""
+    for name, first, second in zip(by, earlier, later, strict=True):
+        if _kind(first) != _kind(second):
+            raise InputError(
+                f"Column {name!r} holds {_kind(first)} in some rows ({first}) and {_kind(second)} "
+                f"in others ({second}). Give it one type throughout."
+            )
+
+
+def _kind(label: Any) -> str:
+    if isinstance(label, datetime):
+        return "times with a zone" if label.tzinfo else "times"
+    return "dates" if isinstance(label, date) else "text" if isinstance(label, str) else "numbers"
 
 
 def _check_size(summary: Summary, n_groups: int) -> None:

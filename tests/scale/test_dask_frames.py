@@ -95,6 +95,27 @@ def test_bad_frames_are_named(frame):
         rc.Moments.from_rows(frame[frame.row < 0][INPUTS])
 
 
+def test_predicting_a_dask_frame_goes_by_its_column_names(frame):
+    fit = rc.AnchorRegression().fit(frame[INPUTS], frame.y, frame.site)
+    assert_allclose(fit.predict(frame[INPUTS]), fit.predict(ROWS[INPUTS]))
+    with pytest.raises(rc.InputError, match="same order"):
+        fit.predict(frame[INPUTS[::-1]])
+
+
+def test_what_needs_rows_in_memory_says_so(frame):
+    fit = rc.AnchorRegression().fit(frame[INPUTS], frame.y, frame.site)
+    for call in (fit.partial_fit, fit.conditional_risk, rc.AnchorRegressionCV().fit, rc.hidden_icp):
+        for arguments in (
+            (frame[INPUTS], frame.y, frame.site),
+            (ROWS[INPUTS], frame.y, ROWS.site),
+            (ROWS[INPUTS], ROWS.y, frame.site),
+        ):
+            with pytest.raises(rc.InputError, match=r"Call \.compute"):
+                call(*arguments)
+    with pytest.raises(rc.InputError, match=r"partition \d+: Moments need a number"):
+        rc.Moments.from_rows(frame[["y", "site"]])
+
+
 def test_a_table_is_read_from_a_dask_frame_indexed_by_time():
     rows = shops(3, 40)
     columns = rc.Columns(time=("day",), target="sold", series=("shop",))

@@ -1,6 +1,10 @@
+import os
 import tracemalloc
+from datetime import date
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -65,6 +69,79 @@ def test_rows_can_be_added_to_a_fit_to_a_summary():
     assert_allclose(fit.coef_, expected.coef_, atol=1e-7)
 
 
+def counts(data, by):
+    summary = rc.summarise(data, target="y", inputs=INPUTS, by=by)
+    return {label: group.count for (label,), group in summary.groups.items()}
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-09:30", "+02:00", "Europe/Berlin", "UTC"])
+def test_times_with_a_zone_are_the_same_labels_from_every_source(zone, tmp_path, monkeypatch):
+    monkeypatch.setattr(summaries, "_CELLS_PER_PIECE", 5 * 700)
+    # These hours hold both passes of 02:00 in Berlin.
+    hours = pd.date_range("2023-10-28 22:00", periods=6, freq="h", tz="UTC")
+    rows = ROWS.to_pandas().assign(hour=hours.repeat(500).tz_convert(zone))
+    rows.to_parquet(file := tmp_path / "rows.parquet")
+    before = dict(os.environ)
+    in_polars = ROWS.with_columns(hour=pl.Series(hours.repeat(500).tz_convert("Asia/Kolkata")))
+    assert counts([file, rows, in_polars], "hour") == dict.fromkeys(hours, 1500)
+    assert counts(file, "site") == counts(ROWS, "site")
+    assert dict(os.environ) == before
+
+    fit = rc.AnchorRegression().fit_summary(rc.summarise(file, **OPTIONS | {"by": "hour"}))
+    later = rows[:700].assign(y=rows.y + 5)
+    fit.partial_fit(later[INPUTS], later.y, anchor=later.hour)
+    both = pd.concat([rows, later])
+    expected = rc.AnchorRegression().fit(both[INPUTS], both.y, anchor=both.hour.astype("int64"))
+    assert_allclose(fit.coef_, expected.coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["01", "02", "10"], [1, 2, 10]),
+        (["01", "1"], ["01", "1"]),
+        (["1.1", "1.10", "2"], ["1.1", "1.10", "2"]),
+        (["007", "a%2Fb, c"], ["007", "a/b, c"]),
+        (["2024-01-31", "2024-02-01"], [date(2024, 1, 31), date(2024, 2, 1)]),
+    ],
+)
+def test_folder_names_are_typed_together_and_kept_apart(names, labels, tmp_path):
+    for name in names:
+        (tmp_path / f"shop={name}").mkdir()
+        ROWS.write_parquet(tmp_path / f"shop={name}/0.parquet")
+    assert counts(tmp_path, "shop") == dict.fromkeys(labels, len(ROWS))
+
+
+def test_a_folder_name_yields_to_the_files_own_column_and_may_be_missing(tmp_path):
+    folder = tmp_path / "site=all/shop=__HIVE_DEFAULT_PARTITION__"
+    folder.mkdir(parents=True)
+    ROWS.write_parquet(folder / "0.parquet")
+    assert counts(folder, "site") == counts(ROWS, "site")
+    with pytest.raises(rc.InputError, match=r"0.parquet: .*'shop' is missing"):
+        counts(folder, "shop")
+    with pytest.raises(rc.InputError, match=r"0.parquet: .*no column 'town'.*'shop'"):
+        counts(folder, "town")
+
+
+def test_a_folder_gives_all_its_parquet_files_whatever_their_suffix(tmp_path):
+    for name in ("a.parquet", "b.PARQUET", "c.pq", "d.parquet.gzip", "000000_0"):
+        ROWS.write_parquet(tmp_path / name)
+    (tmp_path / "notes.txt").write_text("Exported on Monday.")
+    assert sum(counts(tmp_path, "site").values()) == 5 * len(ROWS)
+    (tmp_path / "e.parquet").touch()
+    with pytest.raises(rc.InputError, match=r"e\.parquet cannot be read"):
+        counts(tmp_path, "site")
+
+
+def test_whole_floats_and_categories_label_groups_and_decimals_are_numbers():
+    rows, expected = ROWS.to_pandas(), counts(ROWS, "batch")
+    assert counts(ROWS.cast({"batch": pl.Float64}), "batch") == expected
+    halves = rows.assign(batch=(rows.batch / 2).astype("category"))
+    assert counts(halves, "batch") == {label / 2: count for label, count in expected.items()}
+    exact = rc.summarise(rows.assign(y=rows.y.map(Decimal)), **OPTIONS)
+    assert_allclose(exact.pooled().mean[-1], rows.y.mean())
+
+
 def test_icp_on_the_summary():
     summary = rc.summarise(ROWS, **OPTIONS)
     expected = rc.icp(ROWS[INPUTS], ROWS["y"], ROWS["site"], test="chow")
@@ -96,6 +173,19 @@ def test_memory_does_not_grow_with_the_stream():
         (ROWS, {"by": "far"}, "'far' holds fractions"),
         ([ROWS, ROWS.with_columns(pl.col("y").shift(-1))], {}, "batch 1: .*'y' .* row 2999"),
         (ROWS.with_columns(pl.col("site").shift(1)), {}, "'site' is missing .* row 0"),
+        (
+            [ROWS, ROWS.cast({"batch": pl.String})],
+            {},
+            "'batch' holds numbers in some rows .* and text",
+        ),
+        (
+            [
+                ROWS.cast({"batch": pl.Date}),
+                ROWS.cast({"batch": pl.Date}).cast({"batch": pl.Datetime}),
+            ],
+            {},
+            "'batch' holds dates in some rows .* and times",
+        ),
         ([], {}, "no rows"),
         ([np.zeros((2, 2))], {}, "Batch 0 is a ndarray"),
         (ROWS.lazy(), {}, "is a LazyFrame"),
