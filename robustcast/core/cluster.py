@@ -69,7 +69,13 @@ class _OnCluster(Executor):
                 if future.status == "error":
                     raise
             self._check_connection()
-            was_deserted, deserted = deserted, not self._client.nthreads()
+            try:
+                workers = self._client.nthreads(callback_timeout=PATIENCE)
+            except TimeoutError:
+                raise ClusterError(
+                    f"The Dask scheduler has not answered for {PATIENCE:g} seconds. Restart it."
+                ) from None
+            was_deserted, deserted = deserted, not workers
             if was_deserted and deserted:
                 raise ClusterError(
                     f"The Dask scheduler has had no worker for {PATIENCE:g} seconds. "

@@ -1,5 +1,6 @@
 """Connecting to the Dask scheduler that a setting names."""
 
+import asyncio
 import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -38,12 +39,15 @@ def connected(address: str | None) -> Iterator[Executor | None]:
     # Dask warns of large tasks, but a cohort's rows are sent with it on purpose.
     dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GiB"})
     try:
+        asyncio.run(_greet(address))
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="robustcast")
     except (OSError, TypeError) as error:
         # A tls:// address with no certificates in Dask's configuration is a TypeError.
+        reason = str(error) or f"no answer in {CONNECT_SECONDS:g} seconds"
         raise ClusterError(
-            f"The Dask scheduler at {address} cannot be reached ({error}). Check the address and "
-            "that `dask scheduler` runs there, or leave the scheduler out."
+            f"The Dask scheduler at {address} cannot be reached ({reason}). "
+            "Check that `dask scheduler` runs there, and that the port is not its dashboard's, or "
+            "leave the scheduler out."
         ) from None
     with client:
         # Such a worker could not even read a task, to say what is wrong.
@@ -51,3 +55,12 @@ def connected(address: str | None) -> Iterator[Executor | None]:
             if isinstance(found, PackageNotFoundError):
                 raise ClusterError(f"The Dask worker {worker} has no robustcast. Install it there.")
         yield as_executor(client)
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a port that is open but silent, such as a web server's."""
+    from distributed.comm import connect
+    from distributed.security import Security
+
+    greeting = connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
+    await (await asyncio.wait_for(greeting, CONNECT_SECONDS)).close()

@@ -1,5 +1,6 @@
 """A real scheduler with two worker processes gives the results of one machine."""
 
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -153,6 +154,24 @@ def test_a_scheduler_that_cannot_be_reached(monkeypatch):
     assert f"{address} cannot be reached" in command(
         f"forecast {ARGUMENTS} --scheduler {address}", 1
     )
+
+
+def test_a_scheduler_that_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr(tasks, "PATIENCE", 0.5)
+    with Cluster(tmp_path) as cluster:
+        try:
+            with (
+                pytest.raises(tasks.ClusterError, match="has not answered"),
+                connection.connected(cluster.address) as executor,
+            ):
+                cluster.scheduler.send_signal(signal.SIGSTOP)
+                list(executor.map(abs, [-1]))
+            assert "no answer in 2 seconds" in command(
+                f"forecast {ARGUMENTS} --scheduler {cluster.address}", 1
+            )
+        finally:
+            cluster.scheduler.send_signal(signal.SIGCONT)
 
 
 def test_a_missing_extra_and_a_malformed_address(monkeypatch):
