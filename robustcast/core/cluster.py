@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 PATIENCE = 60.0
 """Seconds. Dask itself would wait for ever for a worker."""
+LONGEST_SILENCE = 60.0
+"""Seconds. It would wait as long for a scheduler that hangs."""
 
 
 class ClusterError(RobustcastError):
@@ -70,10 +72,11 @@ class _OnCluster(Executor):
                     raise
             self._check_connection()
             try:
-                workers = self._client.nthreads(callback_timeout=PATIENCE)
+                workers = self._client.nthreads(callback_timeout=LONGEST_SILENCE)
             except TimeoutError:
                 raise ClusterError(
-                    f"The Dask scheduler has not answered for {PATIENCE:g} seconds. Restart it."
+                    f"The Dask scheduler has not answered for {LONGEST_SILENCE:g} seconds. "
+                    "Restart it."
                 ) from None
             was_deserted, deserted = deserted, not workers
             if was_deserted and deserted:

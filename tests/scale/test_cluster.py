@@ -159,6 +159,7 @@ def test_a_scheduler_that_cannot_be_reached(monkeypatch):
 def test_a_scheduler_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
     monkeypatch.setattr(tasks, "PATIENCE", 0.5)
+    monkeypatch.setattr(tasks, "LONGEST_SILENCE", 0.5)
     with Cluster(tmp_path) as cluster:
         try:
             with (
