@@ -37,10 +37,11 @@ def gathered(X: Any, y: Any, env: Any) -> tuple[Any, Any, Any] | None:
         raise InputError("Give `y` and `env` as columns of the Dask frame, such as frame['site'].")
     if len(X) * (len(X.columns) + 2) > MOST_CELLS_GATHERED:
         return None
-    import pandas as pd
+    # Unlike that of pandas, it keeps a category whose levels differ between partitions.
+    from dask.dataframe.dispatch import concat
 
     parts = fold_partitions(lambda number, *frames: [frames], add, X, y, env)
-    inputs, target, labels = (pd.concat(column) for column in zip(*parts, strict=True))
+    inputs, target, labels = (concat(list(column)) for column in zip(*parts, strict=True))
     return inputs, target, labels
 
 

@@ -116,6 +116,14 @@ def test_what_needs_rows_in_memory_says_so(frame):
         rc.Moments.from_rows(frame[["y", "site"]])
 
 
+def test_icp_keeps_a_factor_whose_partitions_have_other_categories(frame):
+    X, rows = (data[["cause"]].assign(age=data.row // 700) for data in (frame, ROWS))
+    found = rc.icp(X.astype({"age": "category"}), frame.y, frame.batch, test="chow")
+    expected = rc.icp(rows.astype({"age": "category"}), ROWS.y, ROWS.batch, test="chow")
+    assert "age=1" in expected.intervals
+    assert found.intervals == expected.intervals
+
+
 def test_a_table_is_read_from_a_dask_frame_indexed_by_time():
     rows = shops(3, 40)
     columns = rc.Columns(time=("day",), target="sold", series=("shop",))
