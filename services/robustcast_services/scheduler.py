@@ -18,7 +18,7 @@ from robustcast_services.config import Config
 from robustcast_services.cycle import Cycle, utc_now
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.roles import JOBS_OF, Role, lock_name
+from robustcast_services.roles import JOBS_OF, Job, Role, lock_name
 from robustcast_services.store import runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.retention import prune
@@ -32,11 +32,11 @@ _SOON = timedelta(seconds=1)
 _AFTER_TROUBLE = timedelta(seconds=5)
 _DELIVERY = timedelta(seconds=10)
 _MOST_STREAMS_AT_ONCE = 16
-_UPSTREAM = {
-    "ingest": (),
-    "refit": ("ingest",),
-    "forecast": ("ingest", "refit"),
-    "monitor": ("ingest", "refit"),
+_UPSTREAM: dict[str, tuple[Job, ...]] = {
+    Job.INGEST: (),
+    Job.REFIT: (Job.INGEST,),
+    Job.FORECAST: (Job.INGEST, Job.REFIT),
+    Job.MONITOR: (Job.INGEST, Job.REFIT),
 }
 
 _log = logging.getLogger(__name__)

@@ -9,24 +9,12 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
-from tests.services.shops import COLUMNS, HORIZON, day, export, sales
+from tests.services.shops import COLUMNS, HORIZON, TABLE, day, export, sales
 
 SALES = sales(days=90).with_columns(
     sky=pl.Series(np.random.default_rng(1).choice(["clear", "rain", "7"], 180))
 )
 HISTORY = export(SALES, 80)
-TABLE = [
-    "series",
-    "origin",
-    "time",
-    "step",
-    "forecast",
-    "lo_80",
-    "hi_80",
-    "lo_95",
-    "hi_95",
-    "model",
-]
 
 
 def forecaster(**options):

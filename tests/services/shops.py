@@ -13,6 +13,8 @@ from robustcast_services.store import checkpoints, forecasts, models
 START = datetime(2024, 1, 1)
 HORIZON = 3
 COLUMNS = {"time": "day", "target": "sold", "series": "shop", "known": "price", "past": "visits"}
+BOUNDS = ["lo_80", "hi_80", "lo_95", "hi_95"]
+TABLE = ["series", "origin", "time", "step", "forecast", *BOUNDS, "model"]
 
 
 def day(number):

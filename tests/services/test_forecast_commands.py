@@ -11,24 +11,12 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from robustcast_services.cli.app import app
-from tests.services.shops import COLUMNS, HORIZON, day, export, sales, stream_settings
+from tests.services.shops import COLUMNS, HORIZON, TABLE, day, export, sales, stream_settings
 
 SALES = sales(days=60)
 FLAGS = [f"--{role}={name}" for role, name in {**COLUMNS, "horizon": HORIZON}.items()]
 FORECAST = ["forecast", "sales.csv", *FLAGS]
 BACKTEST = ["backtest", "sales.csv", *FLAGS, "--start", "2024-02-10"]
-TABLE = [
-    "series",
-    "origin",
-    "time",
-    "step",
-    "forecast",
-    "lo_80",
-    "hi_80",
-    "lo_95",
-    "hi_95",
-    "model",
-]
 
 
 def call(*arguments, exit_code=0):

@@ -45,10 +45,9 @@ def causal_dantzig(
             f"An environment has {rows.counts.min()} rows, too few for {len(labels)} columns. "
             "Merge environments or use fewer columns."
         )
-    spans = [slice(a, a + n) for a, n in zip(rows.starts, rows.counts, strict=True)]
     compared = [
         _compare(rows.values[span], np.delete(rows.values, span, axis=0), labels, intercept)
-        for span in spans[: 1 if len(spans) == 2 else None]
+        for span in rows.spans[: 1 if len(rows.spans) == 2 else None]
     ]
     effects, errors = np.array(compared).transpose(1, 0, 2)
     reach = -special.ndtri(alpha / (2 * effects.size)) * errors

@@ -75,7 +75,6 @@ class _LogisticTest(InvarianceTest):
         self.rows, self.footprint = rows, 4 * len(rows.values)
         columns = np.column_stack([np.ones(len(rows.values)), standardised(rows.values[:, :-1])])
         self.design = _Design(columns, rows.values[:, -1].copy())
-        self.spans = [slice(a, a + n) for a, n in zip(rows.starts, rows.counts, strict=True)]
 
     def p_values(self, members: Flags) -> Floats:
         ranks = fit_sets(self.pooled.scatter[None], members, coefficients=False).rank[:, 0]
@@ -113,12 +112,12 @@ class LikelihoodRatioTest(_LogisticTest):
         p_values = []
         for code in self.compared:
             inside = np.zeros(self.pooled.count, dtype=np.bool_)
-            inside[self.spans[code]] = True
+            inside[self.rows.spans[code]] = True
             apart = sum(
                 _Design(self.design.columns[side], self.design.target[side]).fit(members).likelihood
                 for side in (inside, ~inside)
             )
-            own, rest = sizes[:, code], sizes[:, code + len(self.spans)]
+            own, rest = sizes[:, code], sizes[:, code + len(self.rows.spans)]
             p_value = special.chdtrc(
                 own + rest - pooled, np.maximum(2 * (apart - fit.likelihood), 0)
             )
@@ -153,7 +152,7 @@ class SukhatmeFisherTest(_LogisticTest):
         error = np.sqrt(variance * count / (inside.count * outside.count))
         location = 2 * special.stdtr(count - 2, -np.abs(inside.mean - outside.mean) / error)
         fisher = special.chdtrc(4, -2 * np.log(location * variance_p_values(inside, outside)))
-        return np.asarray(np.minimum(np.fmin.reduce(fisher, axis=1) * len(self.spans), 1.0))
+        return np.asarray(np.minimum(np.fmin.reduce(fisher, axis=1) * len(self.rows.spans), 1.0))
 
 
 class RawSukhatmeFisherTest(SukhatmeFisherTest):
@@ -179,7 +178,9 @@ class LogisticBlockTest(_LogisticTest):
         means = np.add.reduceat(scores, np.cumsum(sizes) - sizes, axis=1) / sizes[:, None]
         spread = np.where(sizes >= FEWEST_BLOCKS, sizes / (sizes - 1), 0.0)[self.codes, None]
         held_out = np.where(spread > 0, (scores - means[:, self.codes]) * spread, scores)
-        grams = np.stack([self.design.information(fit.chances, span) for span in self.spans], 1)
+        grams = np.stack(
+            [self.design.information(fit.chances, span) for span in self.rows.spans], 1
+        )
         return wald_p_values(members, scores, held_out * self.inflation**0.5, grams, sizes)
 
     def _variances(self, fit: _Fit, inverse: Floats) -> tuple[Floats, float]:

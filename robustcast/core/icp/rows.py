@@ -28,6 +28,10 @@ class Rows:
         return np.cumsum(self.counts) - self.counts
 
     @cached_property
+    def spans(self) -> list[slice]:
+        return [slice(a, a + n) for a, n in zip(self.starts, self.counts, strict=True)]
+
+    @cached_property
     def moments(self) -> GroupedMoments:
         codes = np.repeat(np.arange(len(self.counts)), self.counts)
         return GroupedMoments.from_rows(self.values, codes)
