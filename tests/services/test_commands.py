@@ -134,7 +134,9 @@ def test_status_models_and_rollback_tell_one_story():
     state = ask("status")["streams"]["shops"]
     assert state["forecast"]["model_version"] == 1
     assert state["forecast"]["origin"] == "2024-02-01T00:00:00"
-    assert "version 1 (pinned)" in call("status").stdout
+    assert not state["model"]["monitored"]
+    for words in ("version 1 (pinned)", "describe the newest refit"):
+        assert words in call("status").stdout
     call("rollback", "--release")
     call("run")
     assert [model["live"] for model in ask("models")] == [True, False]

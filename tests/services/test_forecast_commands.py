@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from robustcast_services.cli.app import app
+from robustcast_services.config import load_config
+from robustcast_services.ingestor.ingest import ingest, push
+from robustcast_services.store import observations
+from robustcast_services.store.database import Store
 from tests.services.shops import COLUMNS, HORIZON, TABLE, day, export, sales, stream_settings
 
 SALES = sales(days=60)
@@ -106,6 +111,24 @@ def test_with_no_data_it_tests_the_configured_streams():
     tried = ask("backtest", "--start", "2024-02-10", *changes)
     assert (tried["model"]["gamma"], tried["horizon"]) == (7, 1)
     assert not Path("robustcast.db").exists()
+
+
+def test_a_configured_backtest_has_pushed_rows_and_leaves_the_store_alone():
+    at_once = ask(*BACKTEST)
+    configure(shops=stream_settings())
+    config, rows = load_config(), export(SALES, 55)
+    stream = config.streams["shops"]
+    rows.filter(pl.col("day") < day(30)).write_csv("sales.csv")
+    pushed = rows.filter(pl.col("day").is_between(day(30), day(49)))
+    with Store(config.store) as store:
+        ingest(store, stream, datetime.now(UTC))
+        push(store, stream, pushed.write_csv().encode(), "text/csv", datetime.now(UTC))
+        # The store has not seen the file's last rows.
+        rows.join(pushed, "day", "anti").write_csv("sales.csv")
+        tested = ask("backtest", "--start", "2024-02-10")
+        with store.read() as connection:
+            assert observations.describe(connection, "shops").rows == 100
+    assert (tested["rows"], tested["mae"]) == (at_once["rows"], pytest.approx(at_once["mae"]))
 
 
 def test_the_report_needs_nothing_else_and_names_stay_text():

@@ -11,11 +11,14 @@ from typer.core import TyperGroup
 from robustcast.core.errors import InputError
 from robustcast_services.cli import (
     alerts,
+    backfill,
     causes,
+    compare,
     demo,
     forecast,
     init,
     models,
+    revisions,
     run,
     serve,
     status,
@@ -66,9 +69,12 @@ app.command()(forecast.backtest)
 app.command()(causes.causes)
 app.command()(init.init)
 app.command()(run.run)
+app.command()(backfill.backfill)
 app.command()(serve.serve)
 app.command()(status.status)
+app.command()(revisions.revisions)
 app.command()(models.models)
+app.command()(compare.compare)
 app.command()(models.rollback)
 app.command()(upkeep.backup)
 app.command()(upkeep.restore)

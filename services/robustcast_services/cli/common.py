@@ -30,3 +30,10 @@ def stream_names(path: Path, wanted: str | None = None) -> list[str]:
     if not (streams and isinstance(streams, dict)):
         raise InputError(f"{path} has no [streams.NAME] table. `robustcast init` drafts one.")
     return choose_streams(list(streams), wanted)
+
+
+def one_stream(path: Path, wanted: str | None) -> str:
+    names = stream_names(path, wanted)
+    if len(names) > 1:
+        raise InputError(f"Name the stream with --stream: {', '.join(names)}.")
+    return names[0]

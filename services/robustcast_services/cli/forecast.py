@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -185,7 +186,7 @@ def _of_streams(
     from robustcast.forecasting.forecaster import Forecaster
     from robustcast_services.cli.run import check_out
     from robustcast_services.config import load_config
-    from robustcast_services.ingestor.ingest import collect
+    from robustcast_services.ingestor.ingest import preview
 
     config = load_config(path)
     if out:
@@ -202,7 +203,8 @@ def _of_streams(
         }
         options = vars(stream.columns) | vars(model) | added
         forecaster = Forecaster(horizon=horizon or stream.horizon, **options)
-        yield name, forecaster, collect(stream), stream.monitor, config.scheduler
+        table = preview(config.store, stream, datetime.now(UTC))
+        yield name, forecaster, table, stream.monitor, config.scheduler
 
 
 def _check_out(out: Path | None, sources: Sequence[str]) -> None:

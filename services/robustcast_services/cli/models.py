@@ -10,6 +10,7 @@ from robustcast_services.cli.common import (
     ConfigOption,
     JsonOption,
     StreamOption,
+    one_stream,
     open_store,
     stream_names,
 )
@@ -69,12 +70,10 @@ def rollback(
     from robustcast_services.store.database import Store
     from robustcast_services.trainer.publish import roll_back
 
-    config, names = load_config(config_path), stream_names(config_path, stream)
-    if len(names) > 1:
-        raise InputError(f"Name the stream with --stream: {', '.join(names)}.")
+    config = load_config(config_path)
+    chosen = config.streams[one_stream(config_path, stream)]
     if release and version is not None:
         raise InputError("Give either a version to pin or --release.")
-    chosen = config.streams[names[0]]
     with Store(config.store) as store:
         if release:
             with store.write(f"models {chosen.name}") as connection:

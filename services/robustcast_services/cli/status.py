@@ -60,7 +60,7 @@ def _report(
     live, standing = models.live(connection, name), risk.standing(connection, name)
     return {
         "last_target": ingested and ingested.details.get("last_target"),
-        "model": live and vars(live.model) | {"pinned": live.pinned},
+        "model": live and vars(live.model) | {"pinned": live.pinned, "monitored": not live.pinned},
         "forecast": forecasts.latest(connection, name),
         "invariance": standing and standing.verdict,
         "risk": risk.latest(connection, name),
@@ -91,6 +91,12 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
     console.print(name, style="bold")
     for label, fact in facts.items():
         console.print(f"  {label:<11} {fact or 'none yet'}")
+    if model and not model["monitored"]:
+        console.print(
+            "  Risk and incidents describe the newest refit, not the pinned version: see "
+            "`robustcast compare`.",
+            style="yellow",
+        )
     console.print()
     rows = []
     for job, times in report["jobs"].items():

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import xxhash
@@ -9,7 +11,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from robustcast.core.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
-from robustcast.tables.table import Table
+from robustcast.tables.table import KNOWN_AT, Table
 from robustcast.tables.tidy import EmptyTableError
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor import sources
@@ -20,7 +22,8 @@ from robustcast_services.ingestor.pushed import read_body
 from robustcast_services.ingestor.settings import PushSource, Source
 from robustcast_services.ingestor.statements import number_series, with_spans
 from robustcast_services.store import observations, observations_schema, observations_segments
-from robustcast_services.store.database import Store
+from robustcast_services.store.backup import copy_rows
+from robustcast_services.store.database import Store, parse_url, sqlite_url
 from robustcast_services.store.observations import StreamState, describe
 from robustcast_services.store.schema import to_utc
 
@@ -126,7 +129,7 @@ def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     if grid is None:
         raise InputError(
             f"No source of the stream {stream.name!r} gave a value of {stream.columns.target!r}. "
-            "Check its sources; rows that were pushed are only in the store."
+            "Check its sources, or push some rows."
         )
     if fault := unsupplied(stream, pulls, None):
         raise fault
@@ -144,6 +147,33 @@ def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     joined = observations_segments.stack(statements)
     table = observations.assemble(joined, series, grid, stream.columns, each_vintage=True)
     return replace(table, notes=tuple(dict.fromkeys(notes)))
+
+
+def preview(store_url: str, stream: StreamConfig, now: datetime) -> Table:
+    """What the store would hold after a pull, with pushes and revisions. It is only read."""
+    url = parse_url(store_url)
+    if url.drivername == "sqlite" and not Path(str(url.database)).exists():
+        return collect(stream, now)
+    with Store(store_url) as store, TemporaryDirectory() as folder:
+        with store.read() as connection:
+            is_stored = describe(connection, stream.name) is not None
+        if not is_stored:
+            return collect(stream, now)
+        with Store(sqlite_url(Path(folder) / "copy.db")) as copy:
+            with store.read() as source, copy.write() as target:
+                for kind in observations_schema.TABLES:
+                    copy_rows(source, target, kind, kind.c.stream == stream.name)
+            result = ingest(copy, stream, now)
+            result.raise_failure()
+            with copy.read() as connection:
+                table = observations.revisions(connection, stream)
+    assert table is not None
+    if KNOWN_AT in table.frame.columns:
+        result.notes.append(
+            "Each origin sees the stored values as they stood then; `robustcast revisions --late` "
+            "lists what came later."
+        )
+    return replace(table, notes=tuple(result.notes))
 
 
 def _as_time(now: str | datetime, columns: Columns) -> datetime:

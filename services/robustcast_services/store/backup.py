@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import JSON, Connection, LargeBinary, Table, func, null, select
+from sqlalchemy import JSON, ColumnElement, Connection, LargeBinary, Table, func, null, select
 
 from robustcast.core.errors import InputError
 from robustcast_services.store.database import Store, sqlite_url
@@ -101,16 +101,22 @@ def _empty(connection: Connection, replace: bool) -> None:
 
 def _copy(source: Connection, target: Connection) -> None:
     for table in all_tables():
-        has_blobs = any(isinstance(column.type, LargeBinary) for column in table.columns)
-        # SQLAlchemy would store None as JSON's own null.
-        nullable_json = [c.name for c in table.columns if isinstance(c.type, JSON) and c.nullable]
-        query = table.select().execution_options(yield_per=4 if has_blobs else 20_000)
-        for rows in source.execute(query).mappings().partitions():
-            values = [
-                {**row, **{name: null() for name in nullable_json if row[name] is None}}
-                for row in rows
-            ]
-            target.execute(table.insert(), values)
-        if target.dialect.name == "postgresql" and (key := table.autoincrement_column) is not None:
-            sequence = func.pg_get_serial_sequence(table.name, key.name)
-            target.execute(select(func.setval(sequence, func.max(key))))
+        copy_rows(source, target, table)
+
+
+def copy_rows(
+    source: Connection, target: Connection, table: Table, *conditions: ColumnElement[bool]
+) -> None:
+    has_blobs = any(isinstance(column.type, LargeBinary) for column in table.columns)
+    # SQLAlchemy would store None as JSON's own null.
+    nullable_json = [c.name for c in table.columns if isinstance(c.type, JSON) and c.nullable]
+    query = table.select().where(*conditions)
+    query = query.execution_options(yield_per=4 if has_blobs else 20_000)
+    for rows in source.execute(query).mappings().partitions():
+        values = [
+            {**row, **{name: null() for name in nullable_json if row[name] is None}} for row in rows
+        ]
+        target.execute(table.insert(), values)
+    if target.dialect.name == "postgresql" and (key := table.autoincrement_column) is not None:
+        sequence = func.pg_get_serial_sequence(table.name, key.name)
+        target.execute(select(func.setval(sequence, func.max(key))))

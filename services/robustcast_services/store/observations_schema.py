@@ -60,3 +60,5 @@ sources = Table(
     Column("cursor", JSON, nullable=False),
     Column("digests", JSON, nullable=False),
 )
+
+TABLES = (streams, segments, changes, sources)

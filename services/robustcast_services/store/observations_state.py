@@ -88,6 +88,18 @@ def mark(connection: Connection, name: str, as_of: str | date | None = None) -> 
     return Mark(state.sequence, None if as_of is None else clock(state.grid, as_of))
 
 
+def earliest_known_between(
+    connection: Connection, name: str, after: datetime | None, by: datetime | None
+) -> int | None:
+    """No earlier period has a value with a KNOWN_AT between these times. None: no period has."""
+    query = select(func.min(changes.c.first_period)).where(
+        changes.c.stream == name,
+        changes.c.known_to > after if after else changes.c.known_to.is_not(None),
+    )
+    period: int | None = connection.scalar(query.where(changes.c.known_from <= by) if by else query)
+    return period
+
+
 def earliest_change(
     connection: Connection, name: str, seen: Mark, as_of: str | date | None = None
 ) -> int | None:
@@ -107,10 +119,7 @@ def earliest_change(
     periods = [connection.scalar(stored_since)]
     if now != seen.as_of:
         sooner, *later = sorted(time for time in (now, seen.as_of) if time is not None)
-        known_between = earliest.where(
-            changes.c.known_to > sooner, *(changes.c.known_from <= time for time in later)
-        )
-        periods.append(connection.scalar(known_between))
+        periods.append(earliest_known_between(connection, name, sooner, min(later, default=None)))
         if now == sooner and state.grid.period_of(sooner) <= state.last_period:
             periods.append(state.grid.period_of(sooner))
     return min((period for period in periods if period is not None), default=None)

@@ -34,7 +34,7 @@ class Basis:
 def live_basis(connection: Connection, stream: StreamConfig) -> Basis | None:
     """None until the stream has data and a model."""
     view, live = take_view(connection, stream), models.live(connection, stream.name)
-    return _basis(connection, view, live.model) if view and live else None
+    return basis_of(connection, view, live.model) if view and live else None
 
 
 def publish(
@@ -61,7 +61,7 @@ def publish(
         current = forecasts.latest(connection, stream.name)
         if last and current and last.details == {"issue": current.id, "inputs": inputs}:
             return last.details
-        basis = _basis(connection, view, version)
+        basis = basis_of(connection, view, version)
     forecast = basis.model.forecast(basis.table, basis.origin)
     if forecast.frame.is_empty():
         raise InputError(f"No series can be forecast. {' '.join(forecast.notes)}")
@@ -97,7 +97,7 @@ def roll_back(
     return pinned
 
 
-def _basis(connection: Connection, view: View, version: ModelVersion) -> Basis:
+def basis_of(connection: Connection, view: View, version: ModelVersion) -> Basis:
     from robustcast.forecasting.model import Model
 
     model, origin = unpack(Model, models.state(connection, version)), view.origin
