@@ -131,17 +131,25 @@ def _guess_target(raw: Raw, free: list[str], columns: Columns) -> str:
 
     named = [name for name in free if fold(name) in _TARGET_NAMES]
     varying = [name for name in reversed(free) if _sample(raw, name).n_unique() > 2]
+    # In a panel, a column that all series share, such as the weather, is no target.
+    times = [raw.column(name, "--time").name for name in columns.time]
+    rows = _some_times(raw, times)
+    varying.sort(key=lambda name: rows.n_unique([*times, name]) < 1.5 * rows.n_unique(times))
     target = next(filter(is_measure, [*named, *varying, *reversed(free)]), None)
     if target is None:
         raise InputError(f"No column of {raw.name} is left that holds numbers. Set --target.")
     return target
 
 
-def _guess_key(raw: Raw, time: list[str], target: str, free: list[str]) -> tuple[str, ...]:
-    """The fewest columns that leave one target for each time, labels before numbers."""
+def _some_times(raw: Raw, time: list[str]) -> pl.DataFrame:
     moment = pl.struct(time).hash()
     some = raw.frame.select(moment.unique().sort().head(_SAMPLE_TIMES)).to_series()
-    rows = raw.frame.filter(moment.is_in(some.implode()))
+    return raw.frame.filter(moment.is_in(some.implode()))
+
+
+def _guess_key(raw: Raw, time: list[str], target: str, free: list[str]) -> tuple[str, ...]:
+    """The fewest columns that leave one target for each time, labels before numbers."""
+    rows = _some_times(raw, time)
 
     def suffices(key: Sequence[str]) -> bool:
         return rows.n_unique([*time, *key]) == rows.n_unique([*time, *key, target])

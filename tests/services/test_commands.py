@@ -153,6 +153,13 @@ def test_status_and_help_import_nothing_heavy():
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
+def test_a_name_that_the_output_cannot_hold_is_escaped(monkeypatch):
+    configure(**{"Zoë 1": stream_settings()})
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    code = "from robustcast_services.cli.app import app; app(['status'])"
+    assert b"Zo\\xeb" in subprocess.check_output([sys.executable, "-c", code])
+
+
 def test_a_store_that_is_no_database_is_a_message():
     Path("robustcast.db").write_text("day,sold\n" * 100)
     assert "not a database" in call("status", exit_code=1).stderr

@@ -56,16 +56,16 @@ def test_revisions_lists_old_and_new_between_two_times():
 def test_compare_agrees_with_the_forecasts_that_the_versions_issue():
     assert "no model yet" in call("compare", 1, exit_code=2).stderr
     run(SALES, 40, "--out=then.csv")
-    run(SALES, 43, "--out=second.csv")
+    run(SALES, 42, "--out=second.csv")
     report = ask("compare", 1)
     assert "no version 3" in call("compare", 1, 3, exit_code=2).stderr
     assert "version 2" in call("compare", 1).stdout
     call("rollback")
-    call("run", "--as-of=2024-02-13", "--out=first.csv")
+    call("run", "--as-of=2024-02-12", "--out=first.csv")
     then, first, second = (pl.read_csv(f"{n}.csv")["forecast"] for n in ("then", "first", "second"))
     actual = SALES.filter(pl.col("day").is_between(day(40), day(42)))["sold"]
     old, new = (version["recent"] for version in report["versions"])
-    assert old["mae"] == pytest.approx((then - actual).abs().mean())
+    assert old["mae"] == pytest.approx((then - actual).abs().gather([0, 1, 3, 4]).mean())
     assert (old["had_learnt"], new["had_learnt"]) == (False, True)
     assert report["forecasts"]["difference"] == pytest.approx((first - second).abs().mean())
     assert report["forecasts"]["difference"] > 0

@@ -54,6 +54,11 @@ def test_a_bare_file_is_drafted_and_described():
     assert written == {"sold": {"horizon": 14, "columns": columns, "sources": sources}}
 
 
+def test_a_column_that_all_series_share_is_not_guessed_as_the_target(sales):
+    sales.assign(rain=np.arange(len(sales)) // 2 / 10).to_csv("sales.csv", index=False)
+    assert "--target Sold --series Shop" in init("sales.csv").output
+
+
 def test_options_reach_the_configuration():
     options = "--time Day --target Sold --series Shop --known temp,sky --known web --horizon 3"
     result = init("sales.csv", *options.split(), "--missing", "-9999", "-c", "etc/a.toml")

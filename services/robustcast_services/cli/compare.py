@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import polars as pl
     from sqlalchemy import Connection
 
+    from robustcast_services.store.models import ModelVersion
     from robustcast_services.trainer.view import View
 
 _MOST_SERIES = 10
@@ -42,8 +43,12 @@ def compare(
         view = take_view(connection, config.streams[name], current.as_of if current else None)
         if live is None or view is None:
             raise InputError(f"{name!r} has no model yet. Fit one with `robustcast run`.")
+        pair = [_find(connection, name, n) for n in (version, other or live.model.version)]
+        # A version that is behind is judged only on what it has not learnt.
+        behind = [end for each in pair if (end := view.grid.period_of(each.cutoff)) < view.end]
+        origin = max(view.start + 1, view.end - view.stream.horizon, *behind)
         (first, ahead), (second, other_ahead) = (
-            _examine(connection, view, number) for number in (version, other or live.model.version)
+            _examine(connection, view, each, origin) for each in pair
         )
     report = {"versions": [first, second], "forecasts": _differences(ahead, other_ahead)}
     if as_json:
@@ -52,28 +57,32 @@ def compare(
         _print_report(report)
 
 
+def _find(connection: "Connection", name: str, number: int) -> "ModelVersion":
+    from robustcast_services.store import models
+
+    if (version := models.find(connection, name, number)) is None:
+        raise InputError(f"{name!r} has no version {number}. `robustcast models` lists them.")
+    return version
+
+
 def _examine(
-    connection: "Connection", view: "View", number: int
+    connection: "Connection", view: "View", version: "ModelVersion", origin: int
 ) -> tuple[dict[str, Any], "pl.DataFrame"]:
-    """A version's facts, with its error on the last horizon, and its next forecast."""
+    """A version's facts, with its error from `origin` on, and its next forecast."""
     import polars as pl
 
     from robustcast.tables.table import TARGET, TIME
     from robustcast_services.store import models
     from robustcast_services.trainer.publish import basis_of
 
-    name = view.stream.name
-    if (version := models.find(connection, name, number)) is None:
-        raise InputError(f"{name!r} has no version {number}. `robustcast models` lists them.")
     ahead = basis_of(connection, view, version)
-    origin = max(view.start + 1, view.end - view.stream.horizon)
     model, since = ahead.model, view.grid.time(origin)
     table = replace(ahead.table, frame=view.load(connection, model.reads_from(origin)).frame)
     mae = None
     if table.frame.filter(pl.col(TIME) < since)[TARGET].count():
         scored = model.hindcast(table, origin)
         mae = (scored["forecast"] - scored["actual"]).abs().mean()
-    [facts] = models.with_standing(connection, name, [version])
+    [facts] = models.with_standing(connection, version.stream, [version])
     recent = {"since": since, "mae": mae, "had_learnt": model.cutoff > origin}
     facts |= {"explanation": models.explanation(connection, version), "recent": recent}
     return facts, model.forecast(ahead.table, ahead.origin).frame

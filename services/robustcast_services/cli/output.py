@@ -2,16 +2,22 @@
 
 import json
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
 from datetime import date, datetime
+from io import TextIOWrapper
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 if TYPE_CHECKING:
     import polars as pl
+
+# A pipe on Windows, or an ASCII locale, cannot take every letter of a name.
+if isinstance(sys.stdout, TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")
 
 # Markup is off so that a name such as "[red]" stays text.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -144,15 +144,16 @@ def _write(
 
 
 def _print_report(name: str, report: dict[str, Any], frame: "pl.DataFrame | None") -> None:
+    from robustcast.tables.raw import counted
     from robustcast_services.cli.output import cell, console, print_frame, print_notes
 
     jobs, issue = report["jobs"], report["forecast"]
     ingested, refitted = jobs.get(Job.INGEST, {}), jobs.get(Job.REFIT, {})
     done = []
     if "rows" in ingested:
-        done.append(f"stored {ingested['rows']:,} rows ({ingested['revised']:,} revised)")
+        done.append(f"stored {counted(ingested['rows'], 'row')} ({ingested['revised']:,} revised)")
     if "blocks" in refitted:
-        done.append(f"learnt {refitted['blocks']:,} blocks")
+        done.append(f"learnt {counted(refitted['blocks'], 'block')}")
     if issue:
         done.append(
             f"forecast {issue.series_count:,} series from {cell(issue.origin)} "

@@ -119,7 +119,7 @@ class FileReader:
                 head = b"".join(stream.readlines(len(lines.heading) + _SAMPLE_BYTES))
             return read_raws(Upload(str(file.path), head), self.wanted)[0]
         first = next(parts.parquet_parts(file.path, self.wanted, cells=1), None)
-        return first or read_raws(file.path, self.wanted)[0]
+        return first or self._raws(file)[0]
 
     def _together(self, files: list[File]) -> Iterator[Piece]:
         raws = [(raw, file) for file in files for raw in self._raws(file)]
@@ -135,7 +135,10 @@ class FileReader:
             content = Upload(
                 str(file.path), text[: text.rfind(b"\n") + 1] if file.cut_off else text
             )
-        return [self._labelled(raw, file) for raw in read_raws(content, self.wanted)]
+        try:
+            return [self._labelled(raw, file) for raw in read_raws(content, self.wanted)]
+        except EmptyTableError:
+            return [Raw(file.name, pl.DataFrame(), ())]
 
     def _labelled(self, raw: Raw, file: File) -> Raw:
         label = self.source.series

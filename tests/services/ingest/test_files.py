@@ -83,6 +83,20 @@ def test_a_new_file_is_read_in_the_date_order_of_the_old(sqlite_store, make_stre
     assert seen(sqlite_store, stream) == days(1, 33)
 
 
+@pytest.mark.parametrize("columns", [{}, {"series": "id"}, {"repeats": "sum"}])
+@pytest.mark.parametrize("nothing", [b"", b"\r\n", b"time,id,y\n", gzip.compress(b"")])
+def test_an_empty_file_never_holds_up_the_others(
+    sqlite_store, make_stream, tmp_path, nothing, columns
+):
+    stream = make_stream("*.csv", **columns)
+    (tmp_path / "2000.csv").write_bytes(nothing)
+    for year, numbers in ((2001, range(1, 9)), (2002, range(9, 12))):
+        rows = {number: f"a,{number * 10}" for number in numbers}
+        (tmp_path / f"{year}.csv").write_text(csv(rows, "time,id,y"))
+        pull(sqlite_store, stream, LATER)
+    assert seen(sqlite_store, stream) == days(1, 11)
+
+
 @pytest.mark.parametrize("keep", [0, 7, 35, 47, 49])
 def test_a_cut_off_export_changes_nothing(sqlite_store, make_stream, tmp_path, keep):
     stream, path = make_stream("a.csv"), tmp_path / "a.csv"

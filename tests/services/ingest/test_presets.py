@@ -149,6 +149,13 @@ def test_three_vintages_of_fred_md(store, shared, make_stream):
         assert_frame_equal(collected.as_of(as_of).frame, frame)
 
 
+def test_two_files_of_one_vintage_are_refused(make_stream, tmp_path):
+    for name in ("md_2024-03.csv", "md_2024-03 copy.csv"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="same vintage"):
+        collect(make_stream({"kind": "fred_md", "path": "md_*.csv"}))
+
+
 def test_a_run_uses_only_the_vintage_of_its_time(shared, tmp_path):
     def forecast(files, as_of):
         folder = tmp_path / files.replace("*", "all")

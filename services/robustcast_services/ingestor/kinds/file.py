@@ -66,7 +66,7 @@ def _unreadable(error: OSError) -> InputError:
 
 def _tables(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> Iterator[Table]:
     try:
-        filled = [file for file in files if not _is_blank(file)]
+        filled = [file for file in files if not _is_blank(file, cursor)]
         if not filled:
             raise InputError(f"{files[0].path} is empty. Export it again, with a header and rows.")
         if reader.columns.repeats != "refuse" and (cut := [f for f in files if f.cut_off]):
@@ -195,7 +195,7 @@ class _Update:
                 self.pile.add(replace(placed, rows=inside(rows, met), notes=[]))
 
 
-def _is_blank(file: File) -> bool:
-    if file.now.size > _EMPTY_BYTES or not file.changed:
-        return file.now.size == 0
+def _is_blank(file: File, cursor: dict[str, Any]) -> bool:
+    if file.now.size > _EMPTY_BYTES or (file.name in cursor.get("boxes", ()) and not file.changed):
+        return False
     return not file.path.read_bytes().strip()
