@@ -9,7 +9,9 @@ import polars as pl
 from robustcast.core.arrays import Floats, Integers
 from robustcast.forecasting.batch import Batch, together
 from robustcast.forecasting.blend import SIMPLE, Blend
+from robustcast.forecasting.breaks import Breaks
 from robustcast.forecasting.candidates import BLIND, CHOSEN
+from robustcast.forecasting.covariates import FEW_COVARIATES
 from robustcast.forecasting.features import Features
 from robustcast.forecasting.fits import Fits, Prediction
 from robustcast.forecasting.history import to_power
@@ -52,6 +54,7 @@ class Cohort:
     calibrations: list[Calibration]
     """With the known covariates, and without."""
     blend: Blend
+    breaks: Breaks
     age: int = 0
     """The blocks learnt so far."""
     starts: dict[str, int] = field(default_factory=dict)
@@ -70,8 +73,11 @@ class Cohort:
         search = Search.begin(len(columns.covariates), settings)
         calibrations = [Calibration.begin(horizon) for _ in (CHOSEN, BLIND)]
         blend = Blend.begin(_POWERS, (SIMPLE,))
+        # Among many covariates, one would always seem to have changed.
+        breaks = Breaks.begin(len(columns.covariates) * (len(columns.covariates) <= FEW_COVARIATES))
+        first_block = Rhythm(grid).block(start)
         return cls(
-            grid, columns, horizon, settings, Rhythm(grid).block(start), search, calibrations, blend
+            grid, columns, horizon, settings, first_block, search, calibrations, blend, breaks
         )
 
     @property
@@ -143,9 +149,8 @@ class Cohort:
                 self.search.score(part)
                 coefs.append(regression.learn(part, self.search))
                 gammas += [self.search.gamma] * len(part.ages)
-            prediction = self._weigh(
-                batch, self.fits.padded(batch.edges[1:], np.concatenate(coefs))
-            )
+            fits = self.fits.padded(batch.edges[1:], np.concatenate(coefs), len(self.starts))
+            prediction = self._weigh(batch, fits, regression.per_target)
             self.age, self.fits = ages.stop, prediction.fits.since(batch.edges[-1] - self.horizon)
             yield batch, prediction, np.array(gammas)
 
@@ -155,12 +160,20 @@ class Cohort:
         self.search.choose(self.settings.quantile, overlap)
         self.search.next_round(start, self.horizon, regression.chains[0].pooled, regression.version)
 
-    def _weigh(self, batch: Batch, fits: Fits) -> Prediction:
-        """Set the weights and the intervals of the entries that follow the batch's blocks."""
+    def _weigh(self, batch: Batch, fits: Fits, per_target: int) -> Prediction:
+        """Set the changes, weights and intervals of the entries that follow the batch's blocks."""
         lesson, designs, stakes = batch.lesson, batch.designs, batch.stakes
         actual, new = stakes.actual, slice(-len(batch.ages), None)
         # A row reads only entries from before its block, so each step can fill in the next's.
         prediction = Prediction(batch.features, lesson.asks, designs, fits)
+        if len(self.breaks.changes):
+            firsts, lasting = slice(None, None, per_target), prediction.lasting.start
+            errors = np.where(
+                stakes.planned, np.nan, actual - prediction.unadapted(CHOSEN)[lasting]
+            )
+            fits.changes[new] = self.breaks.learn(
+                errors[firsts], prediction.movements()[:, firsts], lesson.offsets // per_target
+            )
         errors = (prediction.members(CHOSEN) - actual) * stakes.tempering
         fits.weights[new] = self.blend.learn(errors, stakes.rows, lesson.offsets)
         power, spread = designs[0].power, np.where(prediction.spread > 0, prediction.spread, np.nan)
@@ -208,8 +221,8 @@ class Cohort:
 
     def _first_fits(self, starts: Integers, coefs: Floats, weights: Floats) -> Fits:
         offsets = np.array([calibration.offsets() for calibration in self.calibrations])
-        count = len(starts)
-        return Fits(starts, coefs, np.tile(weights, (count, 1)), np.tile(offsets, (count, 1, 1, 1)))
+        parts = weights, offsets, self.breaks.changes
+        return Fits(starts, coefs, *(np.repeat(part[None], len(starts), axis=0) for part in parts))
 
 
 def _watched(lesson: Lesson, prediction: Prediction) -> Prediction:

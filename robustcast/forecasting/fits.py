@@ -33,6 +33,8 @@ class Fits:
     """(entry, member): each view's candidates, then the feature version's `others`."""
     offsets: Floats
     """(entry, with or without known covariates, band, bound)"""
+    changes: Floats
+    """(entry, variable, series): confirmed changes of slope, as `Breaks` gives them."""
 
     def serving(self, origins: Integers) -> Integers:
         return np.maximum(np.searchsorted(self.starts, origins, side="right") - 1, 0)
@@ -45,10 +47,12 @@ class Fits:
     def blank(self, views: int, width: int) -> "Fits":
         """The same intervals around the simple forecast alone."""
         coefs = np.zeros((1, views, 1, MEMORIES, BLIND + 1, width))
-        return Fits(self.starts, coefs, np.eye(views * MEMORIES + 1)[-1:], self.offsets)
+        return Fits(
+            self.starts, coefs, np.eye(views * MEMORIES + 1)[-1:], self.offsets, self.changes
+        )
 
-    def padded(self, starts: Integers, coefs: Floats) -> "Fits":
-        """With more entries, whose weights and offsets stay as they last were until set.
+    def padded(self, starts: Integers, coefs: Floats, n_series: int) -> "Fits":
+        """With more entries, whose other parts stay as they last were until set.
 
         `coefs` holds those of all entries.
         """
@@ -57,9 +61,13 @@ class Fits:
             coefs,
             *(
                 np.concatenate([part, np.repeat(part[-1:], len(starts), axis=0)])
-                for part in (self.weights, self.offsets)
+                for part in (self.weights, self.offsets, self.changes_of(n_series))
             ),
         )
+
+    def changes_of(self, n_series: int) -> Floats:
+        """Series that came later have had none."""
+        return np.pad(self.changes, ((0, 0), (0, 0), (0, n_series - self.changes.shape[2])))
 
 
 class Prediction:
@@ -85,7 +93,35 @@ class Prediction:
         return part
 
     def members(self, variant: int) -> Floats:
-        """(member, row, series), in the user's units."""
+        """(member, row, series), in the user's units. The long memories follow confirmed breaks."""
+        members = self.unadapted(variant)
+        if variant == BLIND or not self.fits.changes.any():
+            return members
+        members = members.copy()
+        adapted = members[self.lasting] + self.adaptations().sum(axis=0)
+        members[self.lasting] = np.maximum(adapted, self.floors)
+        return members
+
+    @property
+    def lasting(self) -> slice:
+        """The members with a long memory: one of each view."""
+        return slice(
+            lasting_memory(self.fits.coefs.shape[2]), len(self.designs) * MEMORIES, MEMORIES
+        )
+
+    def adaptations(self) -> Floats:
+        """(variable, row, series): what confirmed breaks add to the `lasting` members."""
+        changes = self.fits.changes_of(len(self.features.panel.series))[self.entries]
+        return np.asarray(changes.swapaxes(0, 1) * self.movements())
+
+    def movements(self) -> Floats:
+        """(variable, row, series): each covariate's plainest column, for those with `changes`."""
+        columns, variables = self.designs[0].columns, self.features.version.variables
+        owned = variables == np.arange(self.fits.changes.shape[1])[:, None]
+        return np.asarray(columns[owned.argmax(axis=1)] * owned.any(axis=1)[:, None, None])
+
+    def unadapted(self, variant: int) -> Floats:
+        """`members`, as their regressions give them."""
         coefs = self.fits.coefs
         if variant != CHOSEN and np.array_equal(coefs[..., variant, :], coefs[..., CHOSEN, :]):
             variant = CHOSEN

@@ -40,6 +40,9 @@ def shares_frame(prediction: Prediction) -> pl.DataFrame:
         # The way back from the power scale is taken as straight, with its slope at halfway.
         halfway = to_power(point, power) - effects.sum(axis=0) / (2 * weights.sum() or 1)
         shares += effects * np.abs(halfway) ** (1 / power - 1) / power
+    if prediction.fits.changes.any():
+        weight = prediction.fits.weights[:, prediction.lasting].sum(axis=1)[prediction.entries]
+        shares += prediction.adaptations() * weight[:, None] * ~prediction.blind
     named = {f"share_{c.name}": share for c, share in zip(covariates, shares, strict=True)}
     return _by_series(
         prediction, {"forecast": point, "history": point - shares.sum(axis=0), **named}

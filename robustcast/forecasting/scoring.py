@@ -28,7 +28,7 @@ def forward_scores(prediction: Prediction, edges: Integers, gammas: Floats) -> S
     lasting = lasting_memory(fits.coefs.shape[2])
     shares = fits.weights[:, : views * MEMORIES].reshape(-1, views, MEMORIES).sum(axis=2) + 1e-6
     shares = (shares / shares.sum(axis=1, keepdims=True))[prediction.entries]
-    members = prediction.members(CHOSEN)[lasting : views * MEMORIES : MEMORIES]
+    members = prediction.unadapted(CHOSEN)[lasting : views * MEMORIES : MEMORIES]
     steady = np.einsum("vrs,rv->rs", members, shares)
     size = np.abs(steady) + (design.scale / 2) ** (1 / design.power)
     unit = size ** (1 - power) / power
