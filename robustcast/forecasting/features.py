@@ -82,6 +82,10 @@ class Design:
         cells = rows, series
         return Design(self.columns[:, *cells], self.base[cells], self.scale[cells], self.power)
 
+    def fitted(self, coefs: Floats) -> Floats:
+        """By one set of coefficients, the intercept last."""
+        return np.asarray(coefs[-1] + np.einsum("c,crs->rs", coefs[:-1], self.columns[:-1]))
+
     def restore(self, fitted: Floats) -> Floats:
         """From the regression's scale to the user's units."""
         return to_power(self.base + self.scale * fitted, 1 / self.power)

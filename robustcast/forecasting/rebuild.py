@@ -49,7 +49,7 @@ def rebuild(
     )
 
     served, starts, entries = timetable.age(stop - timetable.horizon), [], []
-    tree_rows = TreeRows.wanted(settings.method, len(asks.targets) * len(panel.series), rhythm)
+    tree_rows = TreeRows.wanted(settings.method, len(asks.targets) * len(panel.series), features)
     per_block = len(panel.series) * rhythm.per_block * per_target
     for ages, steps in together(_steps(first, age, blocks_at_once(per_block)), per_block):
         batch = Batch.of(features, timetable, ages, per_target, thinning)
@@ -59,8 +59,7 @@ def rebuild(
             starts.append(step.edges[1:][refit])
             entries.append(coefs[refit])
         if tree_rows:
-            periods = panel.periods[batch.lesson.asks.targets]
-            tree_rows.add(batch.designs[0], batch.stakes.rows, periods)
+            tree_rows.add(batch, regression.judge)
 
     if tree_rows:
         trees = tree_rows.fit(entries[-1][-1, 0], search.gamma)

@@ -73,7 +73,7 @@ class Regression:
     def learn(self, batch: Batch, search: Search, refit_from: int = 0) -> Floats:
         """Return the coefficients after each block, as `Fits` holds them."""
         first, stakes, blocks = batch.designs[0], batch.stakes, batch.blocks(refit_from)
-        fitted = self.judge[-1] + np.einsum("c,crs->rs", self.judge[:-1], first.columns[:-1])
+        fitted = first.fitted(self.judge)
         # Huber's weights, from forward errors: a robust loss that needs no second pass.
         robust = 1 / np.maximum(np.abs(first.columns[-1] - fitted) / (self.huber * self.error), 1)
         robust[stakes.planned] = 1  # Those surprises have a cause.

@@ -5,9 +5,9 @@ from threadpoolctl import threadpool_limits
 
 from robustcast.core.arrays import Floats, Integers
 from robustcast.core.trees import Trees
-from robustcast.forecasting.candidates import CHOSEN, apply, lasting_memory
-from robustcast.forecasting.features import Design
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.batch import Batch
+from robustcast.forecasting.candidates import CHOSEN, lasting_memory
+from robustcast.forecasting.features import Features
 from robustcast.forecasting.settings import Method
 
 _MOST_ROWS = 50_000
@@ -17,43 +17,52 @@ _ROWS_FOR_AUTO = 100_000
 
 
 class TreeRows:
-    """An even sample of a window's rows, with their anchor levels."""
+    """A sample of a window's rows, with their anchor levels.
+
+    On a power scale an error costs more where the target is large, so such rows are likelier.
+    """
 
     @classmethod
-    def wanted(cls, method: Method, n_rows: int, rhythm: Rhythm) -> "TreeRows | None":
-        if method == "linear" or (
-            method == "auto" and not (rhythm.intraday and n_rows >= _ROWS_FOR_AUTO)
-        ):
+    def wanted(cls, method: Method, n_rows: int, features: Features) -> "TreeRows | None":
+        is_large = features.panel.rhythm.intraday and n_rows >= _ROWS_FOR_AUTO
+        if method == "linear" or (method == "auto" and not is_large):
             return None
-        return cls(method, n_rows, rhythm)
+        return cls(method, n_rows, features)
 
-    def __init__(self, method: Method, n_rows: int, rhythm: Rhythm) -> None:
-        self._method, self._share, self._rhythm = method, _MOST_ROWS / n_rows, rhythm
-        self._random = np.random.default_rng(0)
-        self._parts: list[tuple[Design, Floats, Integers]] = []
+    def __init__(self, method: Method, n_rows: int, features: Features) -> None:
+        self._method, self._random = method, np.random.default_rng(0)
+        self._parts: list[tuple[Floats, Integers, Integers]] = []
+        past, self._exponent = features.histories[0], 1 / features.version.views[0].power - 1
+        costs = past.noise * np.abs(past.values) ** self._exponent
+        costs = costs[costs > 0] if (costs > 0).any() else np.ones(1)
+        self._bounds = np.median(costs) * np.array([0.2, 10])
+        self._chance = _MOST_ROWS / n_rows / costs.clip(*self._bounds).mean()
+        if n_rows <= _MOST_ROWS:
+            self._chance = np.inf
 
-    def add(self, design: Design, weights: Floats, periods: Integers) -> None:
-        kept = np.flatnonzero(self._random.random(len(periods)) < self._share)
-        levels = self._rhythm.blocks(periods[kept]) // self._rhythm.blocks_per_level
-        cells = levels[:, None] * weights.shape[1] + np.arange(weights.shape[1])
-        self._parts.append((design.take(kept), weights[kept], cells))
+    def add(self, batch: Batch, judge: Floats) -> None:
+        design, panel = batch.designs[0], batch.features.panel
+        expected = np.abs(design.base + design.scale * design.fitted(judge))
+        chances = self._chance * (design.scale * expected**self._exponent).clip(*self._bounds)
+        drawn = self._random.random(chances.shape) < chances
+        rows, series = np.nonzero(drawn & (batch.stakes.rows > 0))
+        blocks = panel.rhythm.blocks(panel.periods[batch.lesson.asks.targets[rows]])
+        levels = blocks // panel.rhythm.blocks_per_level * len(panel.series) + series
+        self._parts.append((design.columns[:, rows, series].T, series, levels))
 
     def fit(self, coefs: Floats, gamma: float) -> Trees | None:
         """`coefs` is the first view's (fit, candidate, variant, column)."""
-        long = coefs[None, :, lasting_memory(len(coefs)), None, CHOSEN]
-        inputs, residuals, anchors = [], [], []
-        for design, weights, cells in self._parts:
-            usable = weights > 0
-            fitted = apply(design, long, np.zeros(len(weights), np.int64))[0]
-            inputs.append(design.columns[:-1, usable].T)
-            residuals.append((design.columns[-1] - fitted)[usable])
-            anchors.append(cells[usable])
-        target = np.concatenate(residuals)
+        columns, series, anchors = map(np.concatenate, zip(*self._parts, strict=True))
+        long = coefs[:, lasting_memory(len(coefs)), CHOSEN]
+        inputs, fits = columns[:, :-1], np.minimum(series, len(long) - 1)
+        target = (
+            columns[:, -1] - (inputs @ long[:, :-1].T + long[:, -1])[np.arange(len(fits)), fits]
+        )
         if len(target) < _LEAST_ROWS:
             return None
         # Leaves are means, which a few wild errors would set.
         target = np.clip(target, *np.quantile(target, [0.005, 0.995]))
-        rows = np.concatenate(inputs), target, np.concatenate(anchors)
+        rows = inputs, target, anchors
         if self._method == "auto":
             return _plain_boosting(*rows[:2])
         if self._method == "forest":
