@@ -14,7 +14,7 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers, kernel
 
-# Chance confirms about once in 5,000 blocks.
+# Chance confirms about once in 30,000 blocks.
 _DRIFT, _THRESHOLD, _CLIP = 0.75, 5.3, 3.0
 _DECAY = 0.5 ** (1 / 20)
 _MEMORY, _LEAST_REFERENCE = 90, 20
@@ -25,7 +25,7 @@ _LEAST_SHARE = 0.08
 _BLOCKS, _PRODUCT, _SQUARE, _VARIANCE, _LAST_ERROR, _NOISE_WIDTH = range(6)
 # Of each test: sums since the CUSUM left zero, which regress errors on the input, whitened and not.
 _ROWS, _SCORE, _POWER, _PLAIN_SCORE, _PLAIN_POWER, _DOUBT = range(6)
-_LAST_INPUT, _USUAL, _SUM, _CHANGE, _TEST_WIDTH = range(6, 11)
+_LAST_INPUT, _USUAL_SQUARE, _USUAL_POWER, _SUM, _CHANGE, _TEST_WIDTH = range(6, 12)
 
 
 @dataclass
@@ -122,19 +122,26 @@ def _summarise(errors: Floats, inputs: Floats, noise: Floats, tests: Floats, sum
 
 @kernel
 def _accumulate(test: Floats, sums: Floats, rate: float) -> None:
-    # Were the errors independent, the power would be the score's variance.
-    score, least, before = sums[_SCORE], sums[_POWER] / 4, test[_SUM]
-    usual = max(test[_USUAL], least, 1e-300)
+    score, power, before = sums[_SCORE], sums[_POWER], test[_SUM]
+    # Were the errors independent, the power would be the score's variance, and this would be 1.
+    excess = max(test[_USUAL_SQUARE] / (test[_USUAL_POWER] + 1e-300), 1)
     if not test[_CHANGE]:
-        total = before + min(max(score / usual**0.5, -_CLIP), _CLIP)
-        test[_SUM] = np.sign(total) * min(max(abs(total) - _DRIFT, 0), 2 * _THRESHOLD)
-        if before * test[_SUM] <= 0:
+        # A likelihood ratio: a block in which the input hardly moved says nothing either way.
+        usual = max(test[_USUAL_POWER], power / _CLIP**2, 1e-300)
+        step, drift = score / (excess * usual) ** 0.5, _DRIFT * power / usual
+        rise = before + min(step - drift, _CLIP - _DRIFT)
+        fall = before + max(step + drift, _DRIFT - _CLIP)
+        total = rise if rise > 0 else min(fall, 0)
+        test[_SUM] = min(max(total, -2 * _THRESHOLD), 2 * _THRESHOLD)
+        if before * total <= 0:
             test[: _DOUBT + 1].fill(0.0)
-        if abs(test[_SUM]) < _THRESHOLD / 2:
-            test[_USUAL] += rate * (max(min(score**2, _CLIP**2 * usual), least) - test[_USUAL])
+        if abs(total) < _THRESHOLD / 2:
+            square = min(score**2, _CLIP**2 * excess * power)
+            test[_USUAL_SQUARE] += rate * (square - test[_USUAL_SQUARE])
+            test[_USUAL_POWER] += rate * (power - test[_USUAL_POWER])
     for figure in range(_DOUBT):
         test[figure] = _DECAY * test[figure] + sums[figure]
-    test[_DOUBT] = _DECAY**2 * test[_DOUBT] + usual
+    test[_DOUBT] = _DECAY**2 * test[_DOUBT] + excess * power
 
 
 @kernel
@@ -157,7 +164,7 @@ def _confirm(tests: Floats, ready: bool) -> None:
 
 @kernel
 def _estimate(test: Floats) -> tuple[float, float]:
-    """The change of slope, shrunk by its uncertainty, and the share of variance that it explains."""
+    """The change of slope, shrunk by its uncertainty, and its share of the variance."""
     change = test[_SCORE] / test[_POWER]
     # Whitening sharpens the estimate, but it is the plain errors that have to fall.
     change *= min(max(1.25 * test[_PLAIN_SCORE] / test[_PLAIN_POWER] / change, 0), 1)

@@ -120,6 +120,7 @@ class Cohort:
             self.search.gamma,
             *self.search.gamma_evidence(self.settings),
             tuple(members),
+            self.columns.covariates,
             tuple(self.columns.covariates[variable] for variable in self.search.dropped),
             self.search.scored,
         )
@@ -167,7 +168,7 @@ class Cohort:
         # A row reads only entries from before its block, so each step can fill in the next's.
         prediction = Prediction(batch.features, lesson.asks, designs, fits)
         if len(self.breaks.changes):
-            firsts, lasting = slice(None, None, per_target), prediction.lasting.start
+            firsts, lasting = slice(None, None, per_target), prediction.lasting
             errors = np.where(
                 stakes.planned, np.nan, actual - prediction.unadapted(CHOSEN)[lasting]
             )

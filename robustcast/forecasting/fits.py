@@ -93,26 +93,26 @@ class Prediction:
         return part
 
     def members(self, variant: int) -> Floats:
-        """(member, row, series), in the user's units. The long memories follow confirmed breaks."""
+        """(member, row, series), in the user's units, with confirmed breaks followed."""
         members = self.unadapted(variant)
         if variant == BLIND or not self.fits.changes.any():
             return members
-        members = members.copy()
-        adapted = members[self.lasting] + self.adaptations().sum(axis=0)
-        members[self.lasting] = np.maximum(adapted, self.floors)
-        return members
+        # A shorter memory has learnt an unknown part of the change, so the long one stands in.
+        sources, linear = np.arange(len(members)), len(self.designs) * MEMORIES
+        sources[:linear] += self.lasting - sources[:linear] % MEMORIES
+        adaptations = self.adaptations()
+        adapted = np.maximum(members[sources] + adaptations.sum(axis=0), self.floors)
+        return np.where(adaptations.any(axis=0), adapted, members)
 
     @property
-    def lasting(self) -> slice:
-        """The members with a long memory: one of each view."""
-        return slice(
-            lasting_memory(self.fits.coefs.shape[2]), len(self.designs) * MEMORIES, MEMORIES
-        )
+    def lasting(self) -> int:
+        """Which of a view's members has the long memory."""
+        return lasting_memory(self.fits.coefs.shape[2])
 
     def adaptations(self) -> Floats:
-        """(variable, row, series): what confirmed breaks add to the `lasting` members."""
+        """(variable, row, series): what confirmed breaks add to the long memory."""
         changes = self.fits.changes_of(len(self.features.panel.series))[self.entries]
-        return np.asarray(changes.swapaxes(0, 1) * self.movements())
+        return np.asarray(changes.swapaxes(0, 1) * self.movements() * ~self.blind)
 
     def movements(self) -> Floats:
         """(variable, row, series): each covariate's plainest column, for those with `changes`."""

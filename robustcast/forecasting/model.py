@@ -1,6 +1,6 @@
 """A model version: everything that a forecast needs but the data. It never changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,6 +42,7 @@ class Choices:
     why: str
     gamma_curve: tuple[dict[str, float], ...]
     members: tuple[str, ...]
+    variables: tuple[str, ...]
     dropped: tuple[str, ...]
     blocks_scored: int
 
@@ -53,6 +54,13 @@ class CohortModel:
     """None before there is a whole block to learn from: it then gives a simple forecast."""
     fits: Fits
     choices: Choices
+
+    def breaks(self) -> Iterator[dict[str, Any]]:
+        """The slopes that are being adapted, with the change for each standard deviation."""
+        changes = self.fits.changes[-1]
+        for variable, series in np.argwhere(changes).tolist():
+            name, change = self.choices.variables[variable], float(changes[variable, series])
+            yield {"series": self.series[series], "variable": name, "change": change}
 
     def predict(self, panel: Panel, asks: Asks, settings: ModelSettings) -> Prediction:
         version, fits = self.version, self.fits
@@ -103,7 +111,7 @@ class Model:
         )
 
     def explain(self) -> dict[str, Any]:
-        """The choices in force in the oldest cohort, ready for JSON."""
+        """The choices in force in the oldest cohort and all confirmed breaks, ready for JSON."""
         choices, weights = self.cohorts[0].choices, self.cohorts[0].fits.weights[-1].tolist()
         return {
             "gamma": choices.gamma,
@@ -111,6 +119,7 @@ class Model:
             "gamma_curve": list(choices.gamma_curve),
             "weights": dict(zip(choices.members, weights, strict=True)),
             "dropped": list(choices.dropped),
+            "breaks": [found for cohort in self.cohorts for found in cohort.breaks()],
             "blocks_scored": choices.blocks_scored,
         }
 

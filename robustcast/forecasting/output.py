@@ -11,6 +11,7 @@ from robustcast.forecasting.candidates import MEMORIES
 from robustcast.forecasting.fits import Prediction
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import BOUNDS
+from robustcast.tables.raw import listed
 
 LABELS = ("anchor", "anchor-without-covariates", "fallback")
 _FEW_SCORES = 20
@@ -34,15 +35,18 @@ def hindcast_frame(prediction: Prediction) -> pl.DataFrame:
 def shares_frame(prediction: Prediction) -> pl.DataFrame:
     point, covariates = prediction.published(), prediction.features.panel.covariates
     shares = np.zeros((len(covariates), *point.shape))
+    if prediction.fits.changes.any():
+        shares += prediction.adaptations()
+    variables, adapted = range(len(covariates)), shares.any(axis=0)
     for view, design in enumerate(prediction.designs):
         weights = prediction.fits.weights[:, view * MEMORIES : (view + 1) * MEMORIES]
-        effects, power = prediction.effects(view, weights, range(len(covariates))), design.power
+        effects, power = prediction.effects(view, weights, variables), design.power
+        if adapted.any():
+            lasting = np.eye(MEMORIES)[prediction.lasting] * weights.sum(axis=1, keepdims=True)
+            effects = np.where(adapted, prediction.effects(view, lasting, variables), effects)
         # The way back from the power scale is taken as straight, with its slope at halfway.
         halfway = to_power(point, power) - effects.sum(axis=0) / (2 * weights.sum() or 1)
         shares += effects * np.abs(halfway) ** (1 / power - 1) / power
-    if prediction.fits.changes.any():
-        weight = prediction.fits.weights[:, prediction.lasting].sum(axis=1)[prediction.entries]
-        shares += prediction.adaptations() * weight[:, None] * ~prediction.blind
     named = {f"share_{c.name}": share for c, share in zip(covariates, shares, strict=True)}
     return _by_series(
         prediction, {"forecast": point, "history": point - shares.sum(axis=0), **named}
@@ -76,10 +80,7 @@ def notes(found: list[tuple[str, str]], blocks_scored: int) -> tuple[str, ...]:
     concerned = defaultdict(list)
     for text, name in found:
         concerned[text].append(name)
-    lines = []
-    for text, names in concerned.items():
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        lines.append(f"{', '.join(names[:_NAMES_SHOWN])}{more}: {text}")
+    lines = [f"{listed(names, _NAMES_SHOWN)}: {text}" for text, names in concerned.items()]
     if blocks_scored < _FEW_SCORES:
         lines.append(f"Only {blocks_scored} blocks have been scored, so the intervals are rough.")
     return tuple(lines)

@@ -24,8 +24,8 @@ class TreeRows:
 
     @classmethod
     def wanted(cls, method: Method, n_rows: int, features: Features) -> "TreeRows | None":
-        is_large = features.panel.rhythm.intraday and n_rows >= _ROWS_FOR_AUTO
-        if method == "linear" or (method == "auto" and not is_large):
+        intraday = features.panel.rhythm.intraday
+        if method == "linear" or (method == "auto" and not (intraday and n_rows >= _ROWS_FOR_AUTO)):
             return None
         return cls(method, n_rows, features)
 

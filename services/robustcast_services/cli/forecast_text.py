@@ -48,6 +48,8 @@ def print_choices(choices: dict[str, Any]) -> None:
     print_rows(("candidate", "weight"), [pair for pair in weights if pair[1] >= 0.005])
     if choices["dropped"]:
         console.print(f"Left out: {cell(listed(choices['dropped'], 12))}.")
+    if breaks := [f"{found['variable']} on {found['series']}" for found in choices["breaks"]]:
+        console.print(f"Adapting to a changed effect of {cell(listed(breaks, 12))}.")
 
 
 def print_shares(shares: pl.DataFrame, grid: Grid) -> None:

@@ -1,0 +1,86 @@
+"""A changed slope is confirmed, measured and followed, and chance rarely passes for one."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.signal import lfilter
+
+from robustcast.forecasting import cohort
+from robustcast.forecasting.breaks import Breaks
+from tests.forecasting.streams import autoregressive, hindcasts, learnt, rmse, table
+from tests.forecasting.test_learner import assert_same, in_pieces
+
+
+def noise(random, memory, *shape):
+    shocks = random.standard_t(5, shape) * 0.6**0.5
+    return lfilter([(1 - memory**2) ** 0.5], [1, -memory], shocks, axis=-2)
+
+
+def changes(errors, inputs, rows):
+    return Breaks.begin(len(inputs)).learn(errors, inputs, np.arange(0, len(errors) + 1, rows))
+
+
+@pytest.mark.parametrize(("rows", "memory"), [(1, 0), (1, 0.6), (24, 0.8)])
+def test_chance_is_rarely_confirmed(rows, memory):
+    random = np.random.default_rng(0)
+    errors, inputs = noise(random, memory, 600 * rows, 60), noise(random, 0.8, 2, 600 * rows, 60)
+    confirmed = changes(errors, inputs, rows) != 0
+    assert (confirmed[1:] & ~confirmed[:-1]).mean() < 1 / 5000
+    assert confirmed.mean() < 0.005
+
+
+def test_the_change_is_that_of_a_regression_since_the_break():
+    random = np.random.default_rng(0)
+    errors, inputs = noise(random, 0.5, 24 * 75, 20), noise(random, 0.5, 2, 24 * 75, 20)
+    since = slice(24 * 60, None)
+    errors[since] -= 0.8 * inputs[1, since]
+    found = changes(errors, inputs, 24)[-1]
+    slopes = [
+        np.polyfit(x, y, 1)[0] for x, y in zip(inputs[1, since].T, errors[since].T, strict=True)
+    ]
+    assert found[1] == pytest.approx(slopes, abs=0.2)
+    assert found[1].mean() == pytest.approx(-0.8, abs=0.1)
+    assert not found[0].any()
+
+
+def test_two_inputs_that_move_together_do_not_both_take_the_change():
+    random = np.random.default_rng(0)
+    errors, inputs = noise(random, 0, 24 * 80, 20), noise(random, 0.5, 2, 24 * 80, 20)
+    inputs[1] = inputs[0] + 0.1 * inputs[1]
+    errors[24 * 60 :] += inputs[0, 24 * 60 :]
+    assert changes(errors, inputs, 24)[-1].sum(axis=0) == pytest.approx([1] * 20, abs=0.2)
+
+
+def shops(before, after):
+    """Of 120 series, so that none has a fit of its own, one breaks on day 150."""
+    random = np.random.default_rng(0)
+    x = autoregressive(random, 187, 0.3)
+    values = {f"s{n:03}": 50 + before * x + random.normal(size=len(x)) for n in range(120)}
+    values["s007"][150:] += (after - before) * x[150:]
+    return table({name: np.append(y[:-2], [np.nan] * 2) for name, y in values.items()}, x=x), x
+
+
+@pytest.mark.parametrize(("before", "after"), [(3, 6), (3, 0), (0, 3)])
+def test_one_series_of_a_panel_recovers(before, after, monkeypatch):
+    data, _ = shops(before, after)
+
+    def error():
+        return rmse(hindcasts(data, 2, 165).filter(pl.col("series") == "s007"))
+
+    adapted = error()
+    monkeypatch.setattr(cohort, "FEW_COVARIATES", 0)
+    assert adapted < 0.7 * error()
+
+
+def test_the_model_names_the_break_and_keeps_it_through_restarts():
+    data, x = shops(3, 6)
+    model = learnt(data, 2).model()
+    found = max(model.explain()["breaks"], key=lambda one: abs(one["change"]))
+    assert (found["series"], found["variable"]) == ("s007", "x")
+    assert found["change"] == pytest.approx(3 * x.std(), rel=0.25)
+    shares = dict(model.shares(data).filter(step=2).select("series", "share_x").rows())
+    assert shares["s007"] / shares["s008"] > 1.4
+    restarted = in_pieces(replace(data, frame=data.frame.drop_nulls()), 2, [152, 158, 170])
+    assert_same(restarted.model().forecast(data).frame, model.forecast(data).frame)
