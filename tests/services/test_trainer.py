@@ -108,6 +108,14 @@ def test_a_revision_relearns_little_and_rewrites_no_forecast(new_shops):
     assert shops.forecast().equals(corrected)
 
 
+def test_a_revision_of_the_last_week_summarises_no_block_before_it(new_shops):
+    shops = new_shops()
+    for days in range(110, 121):
+        shops.run(export(SALES, days))
+    shops.run(export(revised(SALES, 115, 1.2), 120))
+    assert shops.details["refit"]["relearnt_blocks"] == 5
+
+
 def test_as_of_an_earlier_time_sees_no_later_target_and_displaces_nothing(new_shops):
     later = pl.when(pl.col("day") >= day(80)).then(3).otherwise(1)
     shops = new_shops()
