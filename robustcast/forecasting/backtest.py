@@ -12,10 +12,10 @@ from robustcast.core.arrays import Integers
 from robustcast.core.errors import InputError
 from robustcast.forecasting.baselines import with_baselines
 from robustcast.forecasting.learner import Learner
-from robustcast.forecasting.panel import covered
 from robustcast.forecasting.rewind import Follower, end_of
 from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.spans import covered
 from robustcast.forecasting.summary import Backtest, summarise
 from robustcast.tables.raw import counted, listed
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table

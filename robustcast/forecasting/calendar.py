@@ -8,9 +8,10 @@ import numpy as np
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.forecasting.filters import filled
-from robustcast.forecasting.panel import Covariate, Panel, covered
+from robustcast.forecasting.panel import Covariate, Panel
 from robustcast.forecasting.rhythm import YEAR, Rhythm
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.spans import covered
 from robustcast.tables.grid import DAY
 
 _RARE = 0.1

@@ -18,6 +18,7 @@ Faults = NDArray[np.int8]
 
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999990, 999999)
 _CODES = np.array([*_NINES, 8888, 9999999, 32767, 32768, 65535, 2**31 - 1, 2**31])
+_CODES = np.union1d(_CODES, _CODES.astype(np.float32))  # As a single-precision column holds them.
 _LEAST_REFERENCE = 20
 _STUCK_CHANCE = 1e-9
 _SHORTEST_RUN = 5

@@ -25,7 +25,7 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.formats import from_frame
 from robustcast.tables.read import read_future, read_raws, read_table
 from robustcast.tables.rows import wanted_for
-from robustcast.tables.table import Table
+from robustcast.tables.table import TARGET, Table
 from robustcast.tables.tidy import EmptyTableError, assemble, tidy
 from robustcast.tables.write import write_whole
 
@@ -168,6 +168,8 @@ class Forecaster:
                     raise InputError(f"{path} was saved by another version. Fit the model again.")
                 learner = unpack(Learner, archive.read("learner"))
                 frame = pl.read_parquet(archive.read("history.parquet"))
+        except FileNotFoundError:
+            raise InputError(f"{path} does not exist. Check the path.") from None
         except (BadZipFile, KeyError):
             raise InputError(f"{path} is damaged, or is not a saved Forecaster.") from None
         loaded = cls(horizon=learner.horizon, **vars(learner.columns), **vars(learner.settings))
@@ -217,9 +219,13 @@ def _read_more(data: Any, history: Table) -> Table:
     kinds = {column.name: column.dtype for column in history.frame if column.count()}
     labelled = [name for name in history.columns.covariates if kinds.get(name) == pl.String]
     columns = replace(history.columns, categorical=(*history.columns.categorical, *labelled))
+    # Rows that an update leaves out are no zeros: the history may hold them.
+    columns = replace(columns, gaps="missing")
     wanted = wanted_for(columns)
     raws = read_raws(data, wanted) if _is_paths(data) else [from_frame("the update", data, wanted)]
     rows = assemble(raws, columns, history.grid, partial=False, whole=False)
+    if columns.repeats == "count":
+        rows = replace(rows, frame=rows.frame.filter(pl.col(TARGET).ne_missing(0)))
     for column in rows.frame:
         if column.dtype == pl.String and column.count() and kinds.get(column.name) == pl.Float64:
             raise InputError(

@@ -19,13 +19,12 @@ from robustcast.forecasting.panel import Rows
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.scoring import in_batches, side_by_side
-from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
 from robustcast.forecasting.tasks import one_blas_thread, run_each
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
 
-MAX_HORIZON = 20_000
 COHORT_SIZE = 1000
 _CELLS_PER_SPAN = 3_000_000
 _SHORTEST_SPAN = 64

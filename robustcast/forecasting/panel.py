@@ -12,8 +12,8 @@ from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.core.errors import InputError
 from robustcast.forecasting.faults import find_faults
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.settings import ModelSettings, Span
-from robustcast.tables.grid import Grid
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.spans import covered
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 
 
@@ -170,29 +170,3 @@ class Rows:
 
 def _key(codes: Integers, offsets: Integers | int) -> Integers:
     return np.asarray((codes << 36) + np.clip(offsets, 0, 2**35))
-
-
-def covered(
-    spans: tuple[Span, ...],
-    grid: Grid,
-    periods: Integers,
-    series: tuple[str, ...],
-    longest: float = np.inf,
-) -> Flags:
-    """Which (period, series) lie in a span of at most `longest` periods.
-
-    An end with no time of day means the whole day.
-    """
-    rhythm, inside = Rhythm(grid), np.zeros((len(periods), len(series)), bool)
-    for span in spans:
-        end = span.end or span.start
-        first, last = grid.period_of(span.start), grid.period_of(end)
-        if ":" not in end:
-            last = rhythm.edge(rhythm.block(last) + 1) - 1
-        if last < first:
-            raise InputError(f"{span.name!r} ends at {end}, before it starts. Swap the two times.")
-        if last - first >= longest:
-            continue
-        chosen = np.isin(series, span.series) if span.series else np.ones(len(series), bool)
-        inside |= ((periods >= first) & (periods <= last))[:, None] & chosen
-    return inside

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import ClassVar, Literal, get_args
 
 from robustcast.core.errors import InputError
 
 Method = Literal["auto", "linear", "forest", "boost"]
+MAX_HORIZON = 20_000
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,13 @@ class Span:
     start: str
     end: str | None = None
     series: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Python callers give dates, and one series' name alone.
+        object.__setattr__(self, "start", str(self.start))
+        object.__setattr__(self, "end", self.end and str(self.end))
+        series = [self.series] if isinstance(self.series, str) else self.series
+        object.__setattr__(self, "series", tuple(map(str, series)))
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,12 @@ class ModelSettings:
     """The periods between the end of a period and the publication of a column's value for it."""
 
     def __post_init__(self) -> None:
+        for name in ("gamma", "quantile", "half_life", "window"):
+            if not isinstance(value := getattr(self, name), Real | None):
+                raise InputError(f"{name} is {value!r}. Use a number.")
+        for span in (*self.events, *self.exclude):
+            if not isinstance(span, Span):
+                raise InputError(f"{span!r} is no span. Give a name, a start and perhaps an end.")
         if self.gamma is not None and not 0 <= self.gamma <= 1e6:
             raise InputError(f"gamma is {self.gamma}. Use 0 to 1000000, or leave it to be chosen.")
         if not 0 < self.quantile < 1:

@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from robustcast.core.errors import InputError
-from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
 from robustcast.monitoring.settings import MonitorSettings
 from robustcast.tables.columns import Columns
 from robustcast_services.cluster import checked_address
@@ -28,7 +28,6 @@ from robustcast_services.monitor.settings import Notifier, check_notifiers
 from robustcast_services.schedule import Schedule
 from robustcast_services.web.settings import WebSettings
 
-MAX_HORIZON = 20_000
 _NAME_LISTS = ("time", "series", "known", "past", "missing", "categorical", "wide")
 
 

@@ -107,6 +107,24 @@ def test_the_days_between_deliveries_are_zeros_where_gaps_are():
     assert_same(model.predict(), forecaster(gaps="zero").fit(rows).predict())
 
 
+def test_a_correction_beside_a_new_day_zeroes_no_day_between_them():
+    rows = HISTORY.drop_nulls("sold")
+    update = rows.filter(pl.col("day").is_in([day(10), day(79)]))
+    model = forecaster(gaps="zero").fit(rows.filter(pl.col("day") < day(79))).update(update)
+    assert_same(model.predict(), forecaster(gaps="zero").fit(rows).predict())
+
+
+def test_a_late_count_zeroes_no_day_after_it():
+    events = pl.DataFrame({"day": [day(n) for n in range(60) for _ in range(3 + n % 4)]})
+    late = pl.col("day").is_in([day(10), day(59)])
+
+    def counter():
+        return rc.Forecaster(time="day", target="orders", repeats="count", horizon=2)
+
+    model = counter().fit(events.filter(~late)).update(events.filter(late))
+    assert_same(model.predict(), counter().fit(events).predict())
+
+
 def test_an_empty_cell_or_table_deletes_nothing(fitted):
     model = forecaster().fit(HISTORY).update(HISTORY.clear())
     model.update(HISTORY.with_columns(sold=None, sky=None))
@@ -151,6 +169,9 @@ def test_a_bad_update_is_refused_and_changes_nothing(fitted, change, message):
     [
         (lambda: forecaster(halflife=9), "Did you mean 'half_life'"),
         (lambda: forecaster(gamma=-1), "gamma is -1"),
+        (lambda: forecaster(gamma="5"), "Use a number"),
+        (lambda: forecaster(exclude=["2024-03-01"]), "is no span"),
+        (lambda: rc.Forecaster.load("absent.zip"), "does not exist"),
         (lambda: rc.Forecaster(time="t", target="y", horizon=2.5), "whole number"),
         (lambda: forecaster().predict(), "Call fit first"),
         (lambda: forecaster().fit(None), "NoneType"),
