@@ -65,9 +65,11 @@ class FileReader:
         self.columns = replace(self.columns, dayfirst=table.columns.dayfirst)
         return table
 
-    def settled(self, rows: Placed) -> Table:
+    def settled(self, rows: Placed, *, partial: bool) -> Table:
+        """Gaps among `partial` rows are not noted, as other rows may fill them."""
+        table = settle(rows, partial=partial or self.request.partial)
         columns = replace(self.request.columns, dayfirst=self.columns.dayfirst)
-        return in_stream_terms(settle(rows, partial=self.request.partial), self.source, columns)
+        return in_stream_terms(table, self.source, columns)
 
     def pieces(self, files: list[File]) -> Iterator[Piece]:
         """Small files together, and large ones in parts."""

@@ -15,6 +15,7 @@ from robustcast.tables.table import TIME
 from robustcast.tables.tidy import Placed
 
 HELD_CELLS = 1 << 24
+_SPANS_HELD = 4
 _ROWS_IN_GROUP = 1 << 15
 
 
@@ -29,6 +30,10 @@ class Pile(ExitStack):
         self._raws: dict[str, Raw] = {}
         self._numbers: dict[str, int] = {}
 
+    @property
+    def is_one_piece(self) -> bool:
+        return len(self._pieces) == 1
+
     def add(self, piece: Placed) -> None:
         if piece.rows.is_empty():
             return
@@ -39,7 +44,7 @@ class Pile(ExitStack):
         self._held.append(piece.rows.with_columns(numbers.gather(piece.rows[FILE])))
         self._pieces.append(replace(piece, rows=piece.rows.clear(), raws=()))
         cells = sum(rows.height * rows.width for rows in self._held)
-        if cells > HELD_CELLS and len(self._pieces) > 1:
+        if cells > HELD_CELLS and not self.is_one_piece:
             self._spill()
 
     def spans(self, *, whole: bool) -> Iterator[Placed]:
@@ -49,12 +54,12 @@ class Pile(ExitStack):
         raws = list(self._raws.values())
         notes = list(dict.fromkeys(note for piece in self._pieces for note in piece.notes))
         like = replace(self._pieces[-1], raws=raws, notes=notes)
-        if len(self._pieces) == 1:
+        if self.is_one_piece:
             yield replace(like, rows=self._held.pop())
             return
         counts = pl.concat(scan.group_by(PERIOD, TIME).len().collect() for scan in self._scans())
         times = counts[TIME].unique().sort()
-        size = max(1, HELD_CELLS // like.rows.width)
+        size = max(1, HELD_CELLS // _SPANS_HELD // like.rows.width)
         counts = counts.group_by(PERIOD).agg(pl.col("len").cast(pl.Int64).sum()).sort(PERIOD)
         spans = counts.group_by(pl.col("len").cum_sum() // size, maintain_order=True).agg(
             first=pl.min(PERIOD), last=pl.max(PERIOD)

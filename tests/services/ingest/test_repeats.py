@@ -26,7 +26,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(parts, "PART_CELLS", 90)
     monkeypatch.setattr(parts, "DIGESTED_CELLS", 1)
     monkeypatch.setattr(parts, "_OVERLAP_BYTES", 150)
-    monkeypatch.setattr(pile, "HELD_CELLS", 400)
+    monkeypatch.setattr(pile, "HELD_CELLS", 900)
 
 
 def draw_rows(draw, first, last, vintages):

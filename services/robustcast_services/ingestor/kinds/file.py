@@ -119,7 +119,7 @@ class _Update:
                 raise self.reader.emptiness
             self._read_repeats()
             for rows in self.pile.spans(whole=not self.old):
-                yield self.reader.settled(rows)
+                yield self.reader.settled(rows, partial=not self.pile.is_one_piece)
         weeks = {name: each for name, each in self.weeks.items() if each and name in self.boxes}
         self.cursor.update(boxes=self.boxes, weeks=weeks)
 
