@@ -6,6 +6,8 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers, kernel
 
+_ROWS_TOGETHER = 16
+
 
 @dataclass(frozen=True)
 class Trees:
@@ -46,10 +48,22 @@ def _walk(
     inputs: Floats, roots: Integers, columns: Integers, values: Floats, children: Integers
 ) -> Floats:
     totals = np.zeros(len(inputs))
-    for row in range(len(inputs)):
+    nodes = np.empty(_ROWS_TOGETHER, np.uint64)
+    for first in range(0, len(inputs), _ROWS_TOGETHER):
+        rows = inputs[first : first + _ROWS_TOGETHER]
         for root in roots:
-            node = root
-            while columns[node] >= 0:
-                node = children[node, int(inputs[row, columns[node]] > values[node])]
-            totals[row] += values[node]
+            nodes.fill(root)
+            moved = True
+            # Rows step down together and without branches, so that none waits for the last.
+            while moved:
+                moved = False
+                for row in range(len(rows)):
+                    node = nodes[row]
+                    column = columns[node]
+                    right = rows[row, np.uint64(max(column, 0))] > values[node]
+                    child = np.uint64(children[node, np.uint64(right)])
+                    nodes[row] = child if column >= 0 else node
+                    moved |= column >= 0
+            for row in range(len(rows)):
+                totals[first + row] += values[nodes[row]]
     return totals

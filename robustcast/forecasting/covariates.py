@@ -138,7 +138,7 @@ class Known:
             departure = departures[targets]
             yield Term(departure, main, variable, quick=True)
             if self.numeric:
-                yield Term(line[targets], main, variable, quick=True)
+                yield Term(line[targets], main, variable, quick=self.rich)
             if not self.rich:
                 continue
             yield Term(departure * size, Group.CURVED, variable)

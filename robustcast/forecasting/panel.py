@@ -71,7 +71,7 @@ class Panel:
 
         def spread(column: pl.Series, delay: int = 0) -> Floats:
             dense = np.full((len(periods) + delay, len(series)), np.nan)
-            dense.ravel()[cells + delay * len(series)] = column.gather(kept).to_numpy()
+            dense.ravel()[cells + delay * len(series)] = column.to_numpy()[kept]
             return dense[: len(periods)]
 
         def screen(values: Floats, position: int) -> Floats:
@@ -84,10 +84,10 @@ class Panel:
         actual = spread(table.frame[TARGET])
         actual[covered(settings.exclude, table.grid, periods, series)] = np.nan
         trusted = screen(actual, 0)
-        covariates = []
+        covariates, absent = [], pl.Series().extend_constant(None, len(places))
         for position, name in enumerate(table.columns.covariates, start=1):
             known = name in table.columns.known
-            column = table.frame.get_column(name, default=pl.repeat(None, len(places), eager=True))
+            column = table.frame.get_column(name, default=absent)
             delay, labels = 0 if known else rows.lateness(name, settings), None
             if column.dtype == pl.String:
                 labels = tuple(column.drop_nulls().unique().sort())

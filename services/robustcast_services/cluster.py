@@ -1,6 +1,5 @@
 """Connecting to the Dask scheduler that a setting names."""
 
-import asyncio
 import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -39,7 +38,7 @@ def connected(address: str | None) -> Iterator[Executor | None]:
     # Dask warns of large tasks, but a cohort's rows are sent with it on purpose.
     dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GiB"})
     try:
-        asyncio.run(_greet(address))
+        _greet(address)
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="robustcast")
     except (OSError, TypeError) as error:
         # A tls:// address with no certificates in Dask's configuration is a TypeError.
@@ -57,10 +56,15 @@ def connected(address: str | None) -> Iterator[Executor | None]:
         yield as_executor(client)
 
 
-async def _greet(address: str) -> None:
+def _greet(address: str) -> None:
     """A client would wait for ever on a port that is open but silent, such as a web server's."""
+    import asyncio
+
     from distributed.comm import connect
     from distributed.security import Security
 
-    greeting = connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
-    await (await asyncio.wait_for(greeting, CONNECT_SECONDS)).close()
+    async def greet() -> None:
+        greeting = connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
+        await (await asyncio.wait_for(greeting, CONNECT_SECONDS)).close()
+
+    asyncio.run(greet())

@@ -16,6 +16,6 @@ def test_checkpoints_stay_few_and_going_back_costs_a_bounded_multiple(longest_pa
             kept.insert(0, stop)
             kept = [frontier for frontier in kept if frontier not in redundant(kept, step)]
         assert kept[0] == end
-        assert len(kept) <= 8 + 2 * math.log2(end / step)
+        assert len(kept) <= 9 + 2 * math.log(end / step, 8)
         for newer, older in pairwise([*kept, 0]):
             assert end - older <= max(2 * step, 9 * (end - newer))

@@ -7,14 +7,13 @@ bounded multiple of its age, and the number of checkpoints grows with the logari
 from collections.abc import Sequence
 
 _ALL_KEPT = 7
-# Stopping to save costs a reading of the features, whereas keeping what is saved costs only space.
-_RATIO_MADE, _RATIO_KEPT = 8, 2
+_RATIO = 8
 
 
 def stops(start: int, until: int, step: int) -> list[int]:
     """The periods at which to save while learning from `start` up to `until`."""
     ages = [0]
-    while (age := max(2 * step, _RATIO_MADE * ages[-1])) < until - start:
+    while (age := max(2 * step, _RATIO * ages[-1])) < until - start:
         ages.append(age)
     return [until - age for age in reversed(ages)]
 
@@ -24,7 +23,7 @@ def redundant(frontiers: Sequence[int], step: int) -> set[int]:
     ages = [frontiers[0] - frontier for frontier in frontiers]
     dropped, kept_age = set(), 0
     for position in range(1, len(ages) - 1):
-        reach = kept_age + step if kept_age < _ALL_KEPT * step else _RATIO_KEPT * kept_age
+        reach = kept_age + step if kept_age < _ALL_KEPT * step else _RATIO * kept_age
         if ages[position + 1] <= reach:
             dropped.add(frontiers[position])
         else:
