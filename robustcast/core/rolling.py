@@ -25,7 +25,8 @@ class RollingAnchor:
 
     decays: Floats
     active: Flags
-    """(memory, column): the coefficients that a memory may move. It keeps only their scatter."""
+    """(memory, column): the coefficients that a memory may move. It keeps only their scatter.
+    The first memory has them all."""
     weights: Floats
     means: Floats
     scatters: Floats
@@ -34,7 +35,7 @@ class RollingAnchor:
 
     @classmethod
     def empty(cls, half_lives: Floats, active: Flags) -> "RollingAnchor":
-        """`half_lives` are in levels."""
+        """`half_lives` are in levels, the longest first."""
         shape, width = (len(half_lives), 2), active.shape[1]
         moments = np.zeros(shape), np.zeros((*shape, width)), np.zeros((*shape, width, width))
         return cls(0.5 ** (1 / half_lives), active, *moments, np.zeros(0), np.zeros((width, 0)))
@@ -73,13 +74,9 @@ class RollingAnchor:
         closed = np.append(0, np.cumsum(blocks.closes_level))
         fading = np.append(0, np.cumsum(level_weights.any(axis=1)))[closed]
         boosts = self.decays[:, None] ** -fading
-        row_boosts = np.repeat(boosts[:, :-1], np.diff(blocks.offsets), axis=1)
         fits = _roll(
             (rows.reshape(len(rows), -1), levels.reshape(len(rows), -1)),
-            (
-                _boosted(weights, row_boosts),
-                _boosted(level_weights, boosts[:, :-1][:, blocks.closes_level]),
-            ),
+            (weights.ravel(), level_weights.ravel()),
             np.array([blocks.offsets, closed]) * weights.shape[1],
             blocks.refit,
             boosts,
@@ -105,10 +102,6 @@ class RollingAnchor:
         totals[0] += self.open_weights
         self.open_sums, self.open_weights = sums[:, -1].copy(), totals[-1].copy()
         return sums[:, :-1] / np.where(totals[:-1] > 0, totals[:-1], 1), totals[:-1]
-
-
-def _boosted(weights: Floats, boosts: Floats) -> Floats:
-    return np.ascontiguousarray(boosts[:, :, None] * weights).reshape(len(boosts), -1)
 
 
 @dataclass(frozen=True)
@@ -165,19 +158,11 @@ def _roll(
         for part in (ROWS, LEVELS):
             # Rows wait until a fit needs them, since one large product is quicker than many small.
             if block == len(refit) - 1 or (refit[block] and (part == ROWS or anchored)):
-                stop = offsets[part, block + 1]
-                for first in range(merged[part], stop, _ROWS_IN_CACHE):
-                    for memory in range(len(weights)):
-                        weights[memory, part] += _merge(
-                            columns[part],
-                            first,
-                            shares[part][memory, first : min(stop, first + _ROWS_IN_CACHE)],
-                            active[memory],
-                            weights[memory, part],
-                            means[memory, part],
-                            scatters[memory, part],
-                        )
-                merged[part] = stop
+                waiting = offsets[part, merged[part] : block + 2], boosts[:, merged[part] :]
+                _merge(
+                    columns[part], shares[part], waiting, active, (weights, means, scatters), part
+                )
+                merged[part] = block + 1
         for memory in range(len(weights) if refit[block] else 0):
             for variant in range(len(gammas)):
                 _solve(
@@ -196,43 +181,73 @@ def _roll(
 @kernel
 def _merge(
     columns: Floats,
-    first: int,
     shares: Floats,
+    blocks: tuple[Integers, Floats],
     active: Flags,
-    before: float,
-    mean: Floats,
-    scatter: Floats,
-) -> float:
-    """Add weighted rows to moments of weight `before`, and return their weight."""
+    moments: tuple[Floats, Floats, Floats],
+    part: int,
+) -> None:
+    """Add the rows of some blocks, given by their offsets and boosts, to each memory's moments."""
+    (offsets, boosts), (weights, means, scatters), width = blocks, moments, len(columns)
+    weight, centre, added, block = 0.0, np.empty(width), np.empty((0, 0)), 0
+    gap = np.empty(width)
+    for first in range(offsets[0], offsets[-1], _ROWS_IN_CACHE):
+        count = min(_ROWS_IN_CACHE, offsets[-1] - first)
+        owners, relative = np.empty(count, np.int64), np.empty(count)
+        for row in range(count):
+            while offsets[block + 1] <= first + row:
+                block += 1
+            owners[row] = block
+        for memory in range(len(weights)):
+            boost, source = boosts[memory, block], memory
+            # Within one level the memories weigh rows alike, so the first one's summary serves.
+            if memory and boosts[-1, owners[0]] == boosts[-1, block]:
+                source = 0
+            else:
+                for row in range(count):
+                    relative[row] = shares[first + row] * boosts[memory, owners[row]] / boost
+                weight, added = _summarise(columns, first, relative, active[memory], centre)
+            if weight == 0:
+                break
+            before, position = weights[memory, part], 0
+            weights[memory, part] += weight * boost
+            share = weight * boost / weights[memory, part]
+            for column in range(width):
+                gap[column] = centre[column] - means[memory, part, column]
+                means[memory, part, column] += share * gap[column]
+            for column in range(width):
+                if active[memory, column]:
+                    line, lever = scatters[memory, part, column], before * share * gap[column]
+                    for other in range(width):
+                        line[other] += boost * added[position, other] + lever * gap[other]
+                position += active[source, column]
+
+
+@kernel
+def _summarise(
+    columns: Floats, first: int, shares: Floats, active: Flags, centre: Floats
+) -> tuple[float, Floats]:
+    """Set some rows' `centre`. Return their weight, and the active lines of their scatter."""
     width, count, weight = len(columns), len(shares), 0.0
     roots = np.empty(count)
     for row in range(count):
         weight, roots[row] = weight + shares[row], np.sqrt(shares[row])
     if weight == 0:
-        return 0.0
-    # The gap between the two means enters as one more row.
-    centred, share, size = np.empty((width, count + 1)), weight / (before + weight), 0
+        return 0.0, np.empty((0, 0))
+    centred, size = np.empty((width, count)), 0
     for column in range(width):
-        values = columns[column, first : first + count]
-        centre = np.dot(values, shares) / weight
-        line = centred[column]
+        values, line = columns[column, first : first + count], centred[column]
+        middle = centre[column] = np.dot(values, shares) / weight
         for row in range(count):
-            line[row] = (values[row] - centre) * roots[row]
-        centred[column, count] = (centre - mean[column]) * (before * share) ** 0.5
-        mean[column] += share * (centre - mean[column])
+            line[row] = (values[row] - middle) * roots[row]
         size += active[column]
-    wanted = centred if size == width else np.empty((size, count + 1))
+    wanted = centred if size == width else np.empty((size, count))
     position = 0
     for column in range(width if size < width else 0):
-        for row in range(count + 1 if active[column] else 0):
+        for row in range(count if active[column] else 0):
             wanted[position, row] = centred[column, row]
         position += active[column]
-    added, position = np.dot(wanted, centred.T), 0
-    for column in range(width):
-        for other in range(width if active[column] else 0):
-            scatter[column, other] += added[position, other]
-        position += active[column]
-    return weight
+    return weight, np.dot(wanted, centred.T)
 
 
 @kernel
