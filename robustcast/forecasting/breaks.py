@@ -1,7 +1,7 @@
-"""Following a break in one covariate's effect on one series.
+"""Following a break in one series: of its level, or of one covariate's effect.
 
 A short memory relearns many coefficients from a few blocks, which is noisy. Once a CUSUM has
-confirmed that one slope changed, it is enough to learn one number: by how much. That change is
+confirmed that the level or one slope changed, it is enough to learn one number: by how much. That change is
 added to the long memory's forecasts until the long memory has caught up.
 
 The monitor's test is another one: it spends the user's budget of pages, on which no forecast may
@@ -16,7 +16,8 @@ from robustcast.core.arrays import Floats, Integers, kernel
 
 # Chance confirms about once in 30,000 blocks.
 _DRIFT, _THRESHOLD, _CLIP = 0.75, 5.3, 3.0
-_DECAY = 0.5 ** (1 / 20)
+# A long memory is slow to learn a slope, but its recent means soon take over a level.
+_SLOPE_DECAY, _LEVEL_DECAY = 0.5 ** (1 / 20), 0.5 ** (1 / 3)
 _MEMORY, _LEAST_REFERENCE = 90, 20
 # The share of the errors' variance that a change must explain; half of it, once confirmed.
 _LEAST_SHARE = 0.08
@@ -32,11 +33,11 @@ _LAST_INPUT, _USUAL_SQUARE, _USUAL_POWER, _SUM, _CHANGE, _TEST_WIDTH = range(6, 
 class Breaks:
     noises: Floats
     tests: Floats
-    """(series, variable, figure)"""
+    """(series, variable, figure). Variable 0 is the level, whose input is always 1."""
 
     @classmethod
-    def begin(cls, n_variables: int) -> "Breaks":
-        return cls(np.zeros((0, _NOISE_WIDTH)), np.zeros((0, n_variables, _TEST_WIDTH)))
+    def begin(cls, n_covariates: int) -> "Breaks":
+        return cls(np.zeros((0, _NOISE_WIDTH)), np.zeros((0, 1 + n_covariates, _TEST_WIDTH)))
 
     @property
     def changes(self) -> Floats:
@@ -71,7 +72,8 @@ def _learn(
             )
             if rate > 0:
                 for variable in range(len(own)):
-                    _accumulate(own[variable], sums[variable], rate)
+                    decay = _SLOPE_DECAY if variable else _LEVEL_DECAY
+                    _accumulate(own[variable], sums[variable], rate, decay)
                 _confirm(own, noise[_BLOCKS] > _LEAST_REFERENCE)
             for variable in range(len(own)):
                 changes[block, variable, series] = own[variable, _CHANGE]
@@ -121,10 +123,13 @@ def _summarise(errors: Floats, inputs: Floats, noise: Floats, tests: Floats, sum
 
 
 @kernel
-def _accumulate(test: Floats, sums: Floats, rate: float) -> None:
+def _accumulate(test: Floats, sums: Floats, rate: float, decay: float) -> None:
     score, power, before = sums[_SCORE], sums[_POWER], test[_SUM]
     # Were the errors independent, the power would be the score's variance, and this would be 1.
     excess = max(test[_USUAL_SQUARE] / (test[_USUAL_POWER] + 1e-300), 1)
+    # The change may end as abruptly as it began, which one block can show.
+    if test[_CHANGE] * (test[_CHANGE] * power / 2 - score) > _THRESHOLD * excess:
+        test[_CHANGE] = 0.0
     if not test[_CHANGE]:
         # A likelihood ratio: a block in which the input hardly moved says nothing either way.
         usual = max(test[_USUAL_POWER], power / _CLIP**2, 1e-300)
@@ -140,8 +145,8 @@ def _accumulate(test: Floats, sums: Floats, rate: float) -> None:
             test[_USUAL_SQUARE] += rate * (square - test[_USUAL_SQUARE])
             test[_USUAL_POWER] += rate * (power - test[_USUAL_POWER])
     for figure in range(_DOUBT):
-        test[figure] = _DECAY * test[figure] + sums[figure]
-    test[_DOUBT] = _DECAY**2 * test[_DOUBT] + excess * power
+        test[figure] = decay * test[figure] + sums[figure]
+    test[_DOUBT] = decay**2 * test[_DOUBT] + excess * power
 
 
 @kernel

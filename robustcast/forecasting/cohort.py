@@ -73,7 +73,7 @@ class Cohort:
         search = Search.begin(len(columns.covariates), settings)
         calibrations = [Calibration.begin(horizon) for _ in (CHOSEN, BLIND)]
         blend = Blend.begin(_POWERS, (SIMPLE,))
-        # Among many covariates, one would always seem to have changed.
+        # Among many covariates, one slope would always seem to have changed.
         breaks = Breaks.begin(len(columns.covariates) * (len(columns.covariates) <= FEW_COVARIATES))
         first_block = Rhythm(grid).block(start)
         return cls(
@@ -167,14 +167,15 @@ class Cohort:
         actual, new = stakes.actual, slice(-len(batch.ages), None)
         # A row reads only entries from before its block, so each step can fill in the next's.
         prediction = Prediction(batch.features, lesson.asks, designs, fits)
-        if len(self.breaks.changes):
-            firsts, lasting = slice(None, None, per_target), prediction.lasting
-            errors = np.where(
-                stakes.planned, np.nan, actual - prediction.unadapted(CHOSEN)[lasting]
-            )
-            fits.changes[new] = self.breaks.learn(
-                errors[firsts], prediction.movements()[:, firsts], lesson.offsets // per_target
-            )
+        firsts, lasting = (
+            slice(None, None, per_target),
+            prediction.unadapted(CHOSEN)[prediction.lasting],
+        )
+        fits.changes[new] = self.breaks.learn(
+            np.where(stakes.planned, np.nan, actual - lasting)[firsts],
+            prediction.movements()[:, firsts],
+            lesson.offsets // per_target,
+        )
         errors = (prediction.members(CHOSEN) - actual) * stakes.tempering
         fits.weights[new] = self.blend.learn(errors, stakes.rows, lesson.offsets)
         power, spread = designs[0].power, np.where(prediction.spread > 0, prediction.spread, np.nan)

@@ -34,7 +34,7 @@ class Fits:
     offsets: Floats
     """(entry, with or without known covariates, band, bound)"""
     changes: Floats
-    """(entry, variable, series): confirmed changes of slope, as `Breaks` gives them."""
+    """(entry, variable, series): confirmed changes, as `Breaks` gives them."""
 
     def serving(self, origins: Integers) -> Integers:
         return np.maximum(np.searchsorted(self.starts, origins, side="right") - 1, 0)
@@ -95,12 +95,12 @@ class Prediction:
     def members(self, variant: int) -> Floats:
         """(member, row, series), in the user's units, with confirmed breaks followed."""
         members = self.unadapted(variant)
-        if variant == BLIND or not self.fits.changes.any():
+        if not self.fits.changes.any():
             return members
         # A shorter memory has learnt an unknown part of the change, so the long one stands in.
         sources, linear = np.arange(len(members)), len(self.designs) * MEMORIES
         sources[:linear] += self.lasting - sources[:linear] % MEMORIES
-        adaptations = self.adaptations()
+        adaptations = self.adaptations()[: 1 if variant == BLIND else None]
         adapted = np.maximum(members[sources] + adaptations.sum(axis=0), self.floors)
         return np.where(adaptations.any(axis=0), adapted, members)
 
@@ -112,13 +112,14 @@ class Prediction:
     def adaptations(self) -> Floats:
         """(variable, row, series): what confirmed breaks add to the long memory."""
         changes = self.fits.changes_of(len(self.features.panel.series))[self.entries]
-        return np.asarray(changes.swapaxes(0, 1) * self.movements() * ~self.blind)
+        return np.asarray(changes.swapaxes(0, 1) * self.movements())
 
     def movements(self) -> Floats:
-        """(variable, row, series): each covariate's plainest column, for those with `changes`."""
+        """(variable, row, series): 1 for the level, then each covariate's plainest column."""
         columns, variables = self.designs[0].columns, self.features.version.variables
-        owned = variables == np.arange(self.fits.changes.shape[1])[:, None]
-        return np.asarray(columns[owned.argmax(axis=1)] * owned.any(axis=1)[:, None, None])
+        owned = variables == np.arange(self.fits.changes.shape[1] - 1)[:, None]
+        plainest = columns[owned.argmax(axis=1)] * owned.any(axis=1)[:, None, None]
+        return np.concatenate([np.ones((1, *columns.shape[1:])), plainest])
 
     def unadapted(self, variant: int) -> Floats:
         """`members`, as their regressions give them."""

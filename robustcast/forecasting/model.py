@@ -56,10 +56,13 @@ class CohortModel:
     choices: Choices
 
     def breaks(self) -> Iterator[dict[str, Any]]:
-        """The slopes that are being adapted, with the change for each standard deviation."""
+        """Changes being followed: for each standard deviation of a variable, or else of level."""
         changes = self.fits.changes[-1]
         for variable, series in np.argwhere(changes).tolist():
-            name, change = self.choices.variables[variable], float(changes[variable, series])
+            name, change = (
+                (None, *self.choices.variables)[variable],
+                float(changes[variable, series]),
+            )
             yield {"series": self.series[series], "variable": name, "change": change}
 
     def predict(self, panel: Panel, asks: Asks, settings: ModelSettings) -> Prediction:

@@ -35,9 +35,8 @@ def hindcast_frame(prediction: Prediction) -> pl.DataFrame:
 def shares_frame(prediction: Prediction) -> pl.DataFrame:
     point, covariates = prediction.published(), prediction.features.panel.covariates
     shares = np.zeros((len(covariates), *point.shape))
-    if prediction.fits.changes.any():
-        shares += prediction.adaptations()
-    variables, adapted = range(len(covariates)), shares.any(axis=0)
+    adaptations, variables = prediction.adaptations() * ~prediction.blind, range(len(covariates))
+    shares[: len(adaptations) - 1], adapted = adaptations[1:], adaptations.any(axis=0)
     for view, design in enumerate(prediction.designs):
         weights = prediction.fits.weights[:, view * MEMORIES : (view + 1) * MEMORIES]
         effects, power = prediction.effects(view, weights, variables), design.power

@@ -19,7 +19,10 @@ def noise(random, memory, *shape):
 
 
 def changes(errors, inputs, rows):
-    return Breaks.begin(len(inputs)).learn(errors, inputs, np.arange(0, len(errors) + 1, rows))
+    """Those of the slopes, with the level's last."""
+    columns = np.concatenate([np.ones((1, *errors.shape)), inputs])
+    found = Breaks.begin(len(inputs)).learn(errors, columns, np.arange(0, len(errors) + 1, rows))
+    return np.roll(found, -1, axis=1)
 
 
 @pytest.mark.parametrize(("rows", "memory"), [(1, 0), (1, 0.6), (24, 0.8)])
@@ -50,7 +53,7 @@ def test_two_inputs_that_move_together_do_not_both_take_the_change():
     errors, inputs = noise(random, 0, 24 * 80, 20), noise(random, 0.5, 2, 24 * 80, 20)
     inputs[1] = inputs[0] + 0.1 * inputs[1]
     errors[24 * 60 :] += inputs[0, 24 * 60 :]
-    assert changes(errors, inputs, 24)[-1].sum(axis=0) == pytest.approx([1] * 20, abs=0.2)
+    assert changes(errors, inputs, 24)[-1, :2].sum(axis=0) == pytest.approx([1] * 20, abs=0.2)
 
 
 def shops(before, after):
@@ -72,6 +75,17 @@ def test_one_series_of_a_panel_recovers(before, after, monkeypatch):
     adapted = error()
     monkeypatch.setattr(cohort, "FEW_COVARIATES", 0)
     assert adapted < 0.7 * error()
+
+
+@pytest.mark.parametrize(("every", "n_series"), [("1d", 1), ("1mo", 1), ("1d", 120)])
+def test_a_new_level_is_followed_within_blocks_and_left_when_it_ends(every, n_series):
+    random = np.random.default_rng(0)
+    values = {f"s{n:03}": 100 + random.normal(size=170) for n in range(n_series)}
+    values["s000"][150:158] -= 10
+    errors = hindcasts(table(values, every), 1, 150).filter(series="s000")
+    assert rmse(errors[:2]) > 7
+    assert rmse(errors[4:8]) < 2.5
+    assert rmse(errors[11:]) < 2.5
 
 
 def test_the_model_names_the_break_and_keeps_it_through_restarts():

@@ -48,8 +48,9 @@ def print_choices(choices: dict[str, Any]) -> None:
     print_rows(("candidate", "weight"), [pair for pair in weights if pair[1] >= 0.005])
     if choices["dropped"]:
         console.print(f"Left out: {cell(listed(choices['dropped'], 12))}.")
-    if breaks := [f"{found['variable']} on {found['series']}" for found in choices["breaks"]]:
-        console.print(f"Adapting to a changed effect of {cell(listed(breaks, 12))}.")
+    if choices["breaks"]:
+        breaks = (f"{one['variable'] or 'level'} on {one['series']}" for one in choices["breaks"])
+        console.print(f"Following a confirmed change: {cell(listed(breaks, 12))}.")
 
 
 def print_shares(shares: pl.DataFrame, grid: Grid) -> None:
