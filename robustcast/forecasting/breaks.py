@@ -1,8 +1,8 @@
 """Following a break in one series: of its level, or of one covariate's effect.
 
 A short memory relearns many coefficients from a few blocks, which is noisy. Once a CUSUM has
-confirmed that the level or one slope changed, it is enough to learn one number: by how much. That change is
-added to the long memory's forecasts until the long memory has caught up.
+confirmed that the level or one slope changed, it is enough to learn one number: by how much. That
+change is added to the long memory's forecasts until the long memory has caught up.
 
 The monitor's test is another one: it spends the user's budget of pages, on which no forecast may
 depend.

@@ -101,7 +101,10 @@ class Model:
         parts = self._each(table, origin, lambda made: (forecast_frame(made), caveats(made)))
         frame = pl.concat(frame for frame, _ in parts).sort("series", maintain_order=True)
         blocks = self.cohorts[0].choices.blocks_scored
-        return Forecast(frame, notes([caveat for _, found in parts for caveat in found], blocks))
+        found = [caveat for _, found in parts for caveat in found]
+        unknown = sorted(self.settings.named_series - {*self.series, *frame["series"].unique()})
+        found += [("the settings name a series that the data lacks.", name) for name in unknown]
+        return Forecast(frame, notes(found, blocks))
 
     def hindcast(self, table: Table | Rows, origin: int) -> pl.DataFrame:
         """The forecast table, with `actual` and `unanchored`."""

@@ -56,6 +56,11 @@ class ModelSettings:
     delays: dict[str, int] = field(default_factory=dict)
     """The periods between the end of a period and the publication of a column's value for it."""
 
+    @property
+    def named_series(self) -> set[str]:
+        spans = *self.events, *self.exclude
+        return {*self.countries, *(name for span in spans for name in span.series)}
+
     def __post_init__(self) -> None:
         for name in ("gamma", "quantile", "half_life", "window"):
             if not isinstance(value := getattr(self, name), Real | None):

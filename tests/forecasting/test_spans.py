@@ -5,7 +5,7 @@ import pytest
 
 from robustcast.forecasting.settings import Span
 from robustcast.forecasting.spans import covered
-from tests.forecasting.streams import table
+from tests.forecasting.streams import learnt, table
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,10 @@ def test_a_span_covers_all_that_its_end_names(every, start, end, count):
     span = Span("closed", start, end, "north")
     inside = covered((span,), data.grid, data.periods(), ("south", "north"))
     assert inside.sum(axis=0).tolist() == [0, count]
+
+
+def test_a_misspelt_series_is_pointed_out():
+    data = table({"north": np.arange(40.0)})
+    learner = learnt(data, 2, exclude=(Span("fault", "2021-01-06", series=("north", "nroth")),))
+    notes = learner.model().forecast(data).notes
+    assert next(note for note in notes if "lacks" in note).startswith("nroth: ")
