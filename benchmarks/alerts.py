@@ -44,6 +44,7 @@ def simulated(series: int, start: int, end: int) -> Scores:
         forecast=forecast,
         unanchored=forecast,
         bounds=forecast + np.array([-1.28, 1.28, -1.96, 1.96])[:, None, None],
+        steady=forecast,
         residual=residual,
         unit=np.ones_like(forecast),
         inputs=inputs,

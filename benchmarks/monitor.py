@@ -1,6 +1,6 @@
 """The monitor beside river's ADWIN and Page–Hinkley and a repeated Chow test.
 
-python -m benchmarks.monitor [peers] [varied] [panel] [recovery] [real] [speed]
+python -m benchmarks.monitor [peers] [varied] [panel] [hourly_panel] [recovery] [real] [speed]
 
 Every detector reads the forward errors of the default forecaster.
 """
@@ -17,12 +17,14 @@ from river import drift
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
+from benchmarks.monitor_oracle import oracle_delays
 from benchmarks.monitor_streams import REAL, START, World, forward_scores
 from robustcast.core.arrays import Floats
 from robustcast.core.packing import pack
 from robustcast.monitoring.detector import InvarianceDetector
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
+from robustcast.tables.grid import DAY
 from robustcast.tables.table import Table
 
 WARM_UP, BREAK, AFTER, CAUGHT = 60, 240, 30, 14
@@ -32,9 +34,23 @@ WORLDS = {
     "AR(1) 0.95, t3": World(noise_memory=0.95, freedom=3),
     "lasting volatility, yearly season": World(volatility_memory=0.9, season=1.5),
     "little noise, slow inputs": World(noise=0.5, input_memory=0.98),
-    "15-minute rows": World(rows_per_day=96, noise_memory=0.95, input_memory=0.97),
-    "daily rows": World(rows_per_day=1, noise=0.5, noise_memory=0.5, input_memory=0.5),
+    "15-minute rows": World("15m", noise_memory=0.95, input_memory=0.97),
 }
+DAILY = World("1d", noise=0.5, noise_memory=0.5, input_memory=0.5)
+# Each stream, the block of its break, and the length of a quiet run.
+SINGLE_ROWS = {
+    "daily": (DAILY, BREAK, 730),
+    "daily: slow inputs, lasting volatility": (
+        replace(DAILY, input_memory=0.95, noise_memory=0.8, volatility_memory=0.9, season=1.5),
+        BREAK,
+        730,
+    ),
+    "daily: weekends, inputs far from zero": (replace(DAILY, weekend=3, input_level=5), BREAK, 730),
+    "weekly": (replace(DAILY, step="1w", noise_memory=0.3, input_memory=0.7), 156, 520),
+    "monthly: a peak in December": (replace(DAILY, step="1mo", noise_memory=0.3, peak=4), 96, 360),
+}
+# A marginal break is twice the noise for each standard deviation of x0, and a clear one six times.
+RISES = {"marginal": 1.0, "clear": 3.0}
 
 
 @dataclass
@@ -43,9 +59,9 @@ class Run:
     horizon: int
 
     @classmethod
-    def of(cls, world: World, seed: int, change: str, days: int = BREAK + AFTER) -> "Run":
-        table = world.table(FIRST_SEED + seed, days, change, BREAK)
-        return cls(table, world.rows_per_day if world.rows_per_day > 1 else 7)
+    def of(cls, world: World, seed: int, change: str, blocks: int = 0, at: int = BREAK) -> "Run":
+        table = world.table(FIRST_SEED + seed, blocks or at + AFTER, change, at)
+        return cls(table, world.pace.horizon)
 
     def __post_init__(self) -> None:
         self.scores = forward_scores(self.table, self.horizon)
@@ -57,7 +73,15 @@ class Run:
         return list({one.key: one for report in reports for one in report.incidents}.values())
 
     def pages(self, since: int = WARM_UP) -> list[Incident]:
-        return [one for one in self.incidents if one.pages and day(one) >= since]
+        return [one for one in self.incidents if one.pages and self.block(one) >= since]
+
+    def block(self, incident: Incident) -> int:
+        grid = self.table.grid
+        periods = grid.period_of(incident.opened) - grid.period_of(START)
+        return periods // self.monitor.relation.rows_per_block
+
+    def alarms(self) -> list[int]:
+        return [self.block(page) for page in self.pages()]
 
     def by_day(self, name: str) -> Floats:
         """One hourly series' values as (..., day, hour). The first day has no forecast."""
@@ -69,10 +93,6 @@ class Run:
         """Scaled to unit variance, which suits river's default settings."""
         errors = self.by_day("actual") - self.by_day("forecast")
         return errors / errors[WARM_UP // 2 : WARM_UP].std()
-
-
-def day(incident: Incident) -> int:
-    return (incident.opened - START).days
 
 
 def river_alarms(detector: drift.ADWIN | drift.PageHinkley, values: Floats) -> list[int]:
@@ -100,7 +120,7 @@ def chow_alarms(run: Run) -> list[int]:
 
 
 DETECTORS: dict[str, Callable[[Run], list[int]]] = {
-    "robustcast": lambda run: [day(page) for page in run.pages()],
+    "robustcast": Run.alarms,
     "Chow, daily at 1%": chow_alarms,
     "ADWIN on squared errors": lambda run: river_alarms(drift.ADWIN(), run.errors() ** 2),
     "Page–Hinkley on daily MSE": lambda run: river_alarms(
@@ -124,17 +144,26 @@ def false_rate(alarms: list[list[int]], days: int) -> str:
     return f"{1000 * count / (len(alarms) * (days - WARM_UP)):.2f}"
 
 
-def delays(alarms: list[list[int]]) -> Floats:
-    return np.array([min((a - BREAK for a in run if a >= BREAK), default=np.inf) for run in alarms])
+def delays(alarms: list[list[int]], at: int = BREAK) -> Floats:
+    return np.array([min((a - at for a in run if a >= at), default=np.inf) for run in alarms])
 
 
 def caught(alarms: list[list[int]]) -> str:
-    median = np.median(delays(alarms))
-    return f"{np.mean(delays(alarms) < CAUGHT):.0%} ({median:g})".replace("inf", f"over {AFTER}")
+    return in_time(delays(alarms))
 
 
-def fired(alarms: list[list[int]]) -> str:
-    return f"{np.mean(delays(alarms) < AFTER):.0%}"
+def in_time(found: Floats) -> str:
+    return f"{np.mean(found < CAUGHT):.0%} ({np.median(found):g})".replace("inf", f"over {AFTER}")
+
+
+def oracle(world: World, change: str, run: Run) -> str:
+    """At the budget that this run's monitor has."""
+    budget = run.monitor.settings.run_length(run.table.grid.seconds / DAY)
+    return in_time(oracle_delays(world, change, budget, AFTER))
+
+
+def fired(alarms: list[list[int]], at: int = BREAK) -> str:
+    return f"{np.mean(delays(alarms, at) < AFTER):.0%}"
 
 
 def named(runs: list[Run]) -> str:
@@ -167,24 +196,61 @@ def varied(count: int = 16) -> None:
         runs = [Run.of(World(), seed, change, BREAK + 90) for seed in range(count)]
         each = np.mean([len(run.pages(BREAK)) for run in runs])
         show(change, caught([pages(run) for run in runs]), f"{each:.2f}")
+    single_rows(2 * count)
+
+
+def single_rows(count: int) -> None:
+    breaks = [(f"{size} slope", "slope", rise) for size, rise in RISES.items()]
+    breaks.append(("level", "level", 1))
+    rows = []
+    header("stream", "break", "caught in 14 blocks (median delay)", "oracle", "named")
+    for name, (world, at, length) in SINGLE_ROWS.items():
+        for label, change, rise in breaks:
+            broken = replace(world, rise=rise)
+            runs = [Run.of(broken, seed, change, at=at) for seed in range(count)]
+            firsts = [page for run in runs for page in run.pages(at)[:1]]
+            found = in_time(delays([run.alarms() for run in runs], at))
+            show(name, label, found, oracle(broken, change, runs[0]), blamed(firsts, change))
+        quiet = [Run.of(world, seed, "none", length).alarms() for seed in range(count)]
+        shifted = [Run.of(world, seed, "shift", at=at).alarms() for seed in range(count)]
+        rows.append((name, false_rate(quiet, length), fired(shifted, at)))
+    header("stream", "false pages per 1,000 blocks", "page in the 30 blocks after a shift")
+    for row in rows:
+        show(*row)
+
+
+def blamed(pages: list[Incident], change: str) -> str:
+    """How many pages end up with the true cause: x0 first, or the level and no variable."""
+    cause = ("invariance_rejected", ("x0",) if change == "slope" else ())
+    return f"{sum((page.kind, page.variables[:1]) == cause for page in pages)} of {len(pages)}"
 
 
 def panel() -> None:
-    header("1,000 series", "false pages", "days", "five broken series' delays", "named")
-    daily = WORLDS["daily rows"]
-    for name, world, count in (("hourly", World(), 2), ("daily", daily, 3)):
-        false, found, right = 0, [], []
-        for seed in range(count):
-            days, onset = 730, 700
-            table = replace(world, series=1000, broken=5).table(seed, days, "slope", onset)
-            pages = Run(table, 24 if name == "hourly" else 7).pages()
-            false += sum(day(page) < onset for page in pages)
-            for series in range(5):
-                own = [page for page in pages if day(page) >= onset and f"s{series}" in page.series]
-                found.append(day(own[0]) - onset if own else np.inf)
-                right += [page.variables[:1] == ("x0",) for page in own[:1]]
-        spread = f"median {np.median(found):g}, {np.mean(np.array(found) < CAUGHT):.0%} in 14 days"
-        show(name, false, count * (onset - WARM_UP), spread, f"{sum(right)} of {len(right)}")
+    header("1,000 series", "false pages", "blocks", "five broken series", "oracle", "named")
+    for name, onset in (("daily", 700), ("weekly", 260), ("monthly: a peak in December", 120)):
+        for number, (size, rise) in enumerate(RISES.items()):
+            world = replace(SINGLE_ROWS[name][0], rise=rise)
+            among_many(f"{name}, {size}", world, onset, range(3 * number, 3 * number + 3))
+
+
+def hourly_panel() -> None:
+    header("1,000 series", "false pages", "blocks", "five broken series", "oracle", "named")
+    among_many("hourly", World(), 700, range(2))
+
+
+def among_many(name: str, world: World, onset: int, seeds: range) -> None:
+    world = replace(world, series=1000, broken=5)
+    false, found, firsts = 0, [], []
+    for seed in seeds:
+        run = Run.of(world, seed, "slope", at=onset)
+        false += sum(block < onset for block in run.alarms())
+        for series in range(world.broken):
+            own = [page for page in run.pages(onset) if f"s{series}" in page.series][:1]
+            found.append(run.block(own[0]) - onset if own else np.inf)
+            firsts += own
+    bound = oracle(world, "slope", run) if world.pace.rows == 1 else ""
+    watched = len(seeds) * (onset - WARM_UP)
+    show(name, false, watched, in_time(np.array(found)), bound, blamed(firsts, "slope"))
 
 
 def recovery() -> None:
@@ -242,14 +308,15 @@ def speed() -> None:
     detector, errors = InvarianceDetector(), one.errors().ravel().tolist()
     alone = seconds(lambda: [detector.update(error) for error in errors])
     show("two hourly years: InvarianceDetector, value by value", f"{alone:.3f}")
-    many = Run.of(replace(WORLDS["daily rows"], series=5000), 0, "none", 1095)
+    many = Run.of(replace(DAILY, series=5000), 0, "none", 1095)
     cost = seconds(many.pages)
     size = len(pack(many.monitor)) / 1e6
     show(f"5,000 series, 1,095 days, 3 inputs (state: {size:.0f} MB)", f"{cost:.1f}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, varied, panel, recovery, real, speed)}
+    benchmarks = (peers, varied, panel, hourly_panel, recovery, real, speed)
+    parts = {part.__name__: part for part in benchmarks}
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -38,8 +38,10 @@ class Scores:
     """The same model at gamma = 1."""
     bounds: Floats
     """(4, series, period): lo_80, hi_80, lo_95, hi_95."""
+    steady: Floats
+    """The long-memory model's forecast, which is slow to learn a break."""
     residual: Floats
-    """The long-memory model's error on its own scale, where the spread is about even."""
+    """That model's error on its own scale, where the spread is about even."""
     unit: Floats
     """The user's units per unit of `residual`."""
     inputs: Floats

@@ -51,6 +51,7 @@ def forward_scores(prediction: Prediction, edges: Integers, gammas: Floats) -> S
         forecast=point.T,
         unanchored=prediction.unanchored().T,
         bounds=prediction.bounds(point).swapaxes(1, 2),
+        steady=steady.T,
         residual=np.where(
             prediction.fallback, np.nan, to_power(actual, power) - to_power(steady, power)
         ).T,

@@ -8,7 +8,7 @@ from robustcast.monitoring.rolling import LEAST_REFERENCE, MEMORY
 
 CLIP = 3.0
 _SMOOTHING = 0.2
-_LONGEST_RUN = 60
+LONGEST_RUN = 60
 # During an alarm the mean forgets this fast, so that a lasting change becomes the new reference.
 _RELEARNING = 12
 _TAIL_PRIOR = 100
@@ -16,7 +16,9 @@ _TAIL_PRIOR = 100
 _TAIL_MARGIN = 1.2
 
 # What has been learnt of the scores; the reference in use; and the present run.
-COUNT, MEAN, _MEAN_COUNT, _VARIANCE, _SMOOTH, _SMOOTH_VARIANCE, _GROWTH_UP, _GROWTH_DOWN = range(8)
+_COUNT, _MEAN, _MEAN_COUNT, _VARIANCE, _SMOOTH, _SMOOTH_VARIANCE, _GROWTH_UP, _GROWTH_DOWN = range(
+    8
+)
 _CENTRE, SPREAD, _DRIFT_UP, _DRIFT_DOWN = range(8, 12)
 _SUM, _RUN, _STEEP_SUM, _STEEP_RUN, _SIZE, _ALARM, EVER_ALARMED, STATE_WIDTH = range(12, 20)
 # A channel's record of how far its sums have gone, over all series.
@@ -41,29 +43,29 @@ def accumulate(
     `levels` holds, by block, the threshold in theory, where the tail starts, and the run length.
     """
     drift, least_size, least_spread, two_sided = rule
-    tilt = 2 * drift
+    tilt, normal_growth = 2 * drift, np.expm1(2 * drift**2)
     for channel in range(scores.shape[0]):
         tail = tails[channel]
         for block in range(scores.shape[2]):
             nominal, tail_start, run_length = levels[0, block], levels[1, block], levels[2, block]
-            limit = max(nominal, tail_start + _reach(tail, run_length, tilt))
+            limit = max(nominal, tail_start + reach(tail, run_length, tilt))
             above = excess = 0.0
             for series in range(scores.shape[1]):
                 state, score = states[channel, series], scores[channel, series, block]
-                total, ready = state[_SUM], state[COUNT] >= LEAST_REFERENCE
+                total, ready = state[_SUM], state[_COUNT] >= LEAST_REFERENCE
                 size = np.nan
                 if np.isfinite(score):
                     variance = _long_run_variance(state[_VARIANCE], state[_SMOOTH_VARIANCE])
                     spread = max(np.sqrt(variance), least_spread)
                     # An estimated reference errs, and a high threshold multiplies that error.
-                    doubt = 0.6 / max(state[_MEAN_COUNT], 1) + 40 / max(state[COUNT], 1) ** 2
+                    doubt = 0.6 / max(state[_MEAN_COUNT], 1) + 40 / max(state[_COUNT], 1) ** 2
                     padded = spread * (1 + tilt * nominal * doubt)
                     # While evidence builds, the reference is the one from before it began.
-                    building = abs(total) > limit / 6 and state[_RUN] < _LONGEST_RUN / 2
+                    building = 6 * abs(total) > limit and state[_RUN] < LONGEST_RUN / 2
                     if state[_ALARM] or not building:
-                        state[_CENTRE], state[SPREAD] = state[MEAN], padded
-                        state[_DRIFT_UP] = _drift(state[_GROWTH_UP], drift)
-                        state[_DRIFT_DOWN] = _drift(state[_GROWTH_DOWN], drift)
+                        state[_CENTRE], state[SPREAD] = state[_MEAN], padded
+                        state[_DRIFT_UP] = _drift(state[_GROWTH_UP], normal_growth, drift)
+                        state[_DRIFT_DOWN] = _drift(state[_GROWTH_DOWN], normal_growth, drift)
                     if ready:
                         total = min(
                             max(_step(state, score, two_sided), -1.25 * limit), 1.25 * limit
@@ -82,15 +84,20 @@ def accumulate(
                 evidence[channel, series, block] = total / limit
                 active[channel, series, block] = state[_ALARM] > 0
                 runs[channel, series, block] = run if ready else -1
-
-            # Many series rising at once are a break, which must not raise its own threshold.
-            weight = min((2 * tail[_EXCESS] / max(tail[_BLOCKS], 1) + 5 / tilt) / excess, 1)
-            for figure, value in enumerate((1.0, weight * above, weight * excess)):
-                tail[figure] += value - tail[figure] / MEMORY
+            learn_tail(tail, above, excess, tilt)
 
 
 @kernel
-def _reach(tail: Floats, run_length: float, tilt: float) -> float:
+def learn_tail(tail: Floats, above: float, excess: float, tilt: float) -> None:
+    """Add a block: how many sums were in the tail, and how far into it in all."""
+    # Many series rising at once are a break, which must not raise its own threshold.
+    weight = min((2 * tail[_EXCESS] / max(tail[_BLOCKS], 1) + 5 / tilt) / excess, 1)
+    for figure, value in enumerate((1.0, weight * above, weight * excess)):
+        tail[figure] += value - tail[figure] / MEMORY
+
+
+@kernel
+def reach(tail: Floats, run_length: float, tilt: float) -> float:
     """How far chance carries a sum into the tail, taken as exponential, once in a run length."""
     decay = _TAIL_MARGIN * (tail[_EXCESS] + _TAIL_PRIOR * 0.7 / tilt) / (tail[_ABOVE] + _TAIL_PRIOR)
     excursions = tail[_ABOVE] / max(tail[_BLOCKS], 1) * run_length / (3 * tilt * decay)
@@ -98,12 +105,12 @@ def _reach(tail: Floats, run_length: float, tilt: float) -> float:
 
 
 @kernel
-def _drift(growth: float, least: float) -> float:
+def _drift(growth: float, normal_growth: float, least: float) -> float:
     """The drift under which exp(2 × least × sum) does not grow by chance, and a margin."""
-    exponent = 2 * least**2
-    # log1p(growth) lies below growth, so most tests need no logarithm.
-    extra = (np.log1p(growth) - exponent) / (2 * least) if growth > exponent else 0.0
-    return float(least + max(extra, 0) * (1 + extra))
+    if growth <= normal_growth:
+        return least
+    extra = np.log(1 + growth) / (2 * least) - least
+    return float(least + extra * (1 + extra))
 
 
 @kernel
@@ -126,11 +133,11 @@ def _follow_run(state: Floats, total: float, size: float, drift: float) -> int:
     state[_SUM] = total
     if not total:
         return 0
-    state[_RUN] = min(state[_RUN] + 1, _LONGEST_RUN)
+    state[_RUN] = min(state[_RUN] + 1, LONGEST_RUN)
     if not np.isnan(size):
         state[_SIZE] += (min(max(size, -CLIP), CLIP) - state[_SIZE]) / min(state[_RUN], 8)
     # A sum with a steeper drift dates an abrupt break more sharply.
-    state[_STEEP_RUN] = min(state[_STEEP_RUN] + 1, _LONGEST_RUN) if state[_STEEP_SUM] else 1
+    state[_STEEP_RUN] = min(state[_STEEP_RUN] + 1, LONGEST_RUN) if state[_STEEP_SUM] else 1
     state[_STEEP_SUM] = max(state[_STEEP_SUM] + gain - drift, 0)
     return int(state[_STEEP_RUN] if state[_STEEP_SUM] > abs(total) / 2 else state[_RUN])
 
@@ -138,15 +145,15 @@ def _follow_run(state: Floats, total: float, size: float, drift: float) -> int:
 @kernel
 def _learn(state: Floats, score: float, spread: float, padded: float, tilt: float) -> float:
     """Add one score to a test's reference, and return its clipped distance from the mean."""
-    count = state[COUNT]
-    state[COUNT] += 1
+    count = state[_COUNT]
+    state[_COUNT] += 1
     # Weights rise with time, so that a young model's errors soon stop counting.
     memory = _RELEARNING if state[_ALARM] else MEMORY
     state[_MEAN_COUNT] = min(state[_MEAN_COUNT] + 0.5, memory) if count else 1
-    surprise = score - state[MEAN]
+    surprise = score - state[_MEAN]
     if count >= LEAST_REFERENCE:
         surprise = min(max(surprise, -CLIP * spread), CLIP * spread)
-    state[MEAN] += surprise / state[_MEAN_COUNT]
+    state[_MEAN] += surprise / state[_MEAN_COUNT]
     if not count:
         return float(surprise)
     # A break is not the usual scatter, but repeated ones should dull the test.
@@ -166,8 +173,8 @@ def _learn(state: Floats, score: float, spread: float, padded: float, tilt: floa
 def _long_run_variance(variance: float, smoothed: float) -> float:
     """That of the AR(1) process whose smoothed values would vary this much."""
     # The estimate is noisy, and a little dependence is within the budget's margin.
-    smoothed /= 1.15
-    if smoothed <= variance:
-        return variance
-    correlation = min((smoothed - variance) / (smoothed + variance) / (1 - _SMOOTHING), 0.9)
-    return variance * (1 + correlation) / (1 - correlation)
+    smoothed *= 1 / 1.15
+    # The correlation is excess / whole.
+    whole = (smoothed + variance) * (1 - _SMOOTHING) + 1e-300
+    excess = min(max(smoothed - variance, 0), 0.9 * whole)
+    return variance * (whole + excess) / (whole - excess)

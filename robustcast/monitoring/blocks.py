@@ -19,6 +19,7 @@ class Blocks:
     forecast: Floats
     unanchored: Floats
     bounds: Floats
+    steady: Floats
     residual: Floats
     unit: Floats
     inputs: Floats

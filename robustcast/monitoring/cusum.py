@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.monitoring.accumulate import (
     CLIP,
-    COUNT,
     EVER_ALARMED,
-    MEAN,
     SPREAD,
     STATE_WIDTH,
     TAIL_WIDTH,
     accumulate,
 )
-from robustcast.monitoring.rolling import LEAST_REFERENCE, MEMORY, blank, grown
+from robustcast.monitoring.rolling import blank, grown
 
 
 def threshold(run_length: Floats, drift: float) -> Floats:
@@ -69,8 +67,14 @@ class Cusum:
     stream: Floats = field(default_factory=blank())
     tails: Floats = field(default_factory=blank())
 
-    def update(self, scores: Floats, sizes: Floats, rule: Rule) -> Alarms:
-        """Test each block. `sizes` say how much each score matters, with the same sign."""
+    def update(
+        self, scores: Floats, sizes: Floats, rule: Rule, others: Alarms | None = None
+    ) -> Alarms:
+        """Test each block. `sizes` say how much each score matters, with the same sign.
+
+        `others` are the series' alarms from a sharper test. Where it has judged, they stand, and
+        the scores, which must then have mean zero, count only towards the stream's test.
+        """
         channels, series, _ = scores.shape
         self.series = grown(self.series, (channels, series, STATE_WIDTH))
         self.stream = grown(self.stream, (channels, 1, STATE_WIDTH))
@@ -78,7 +82,14 @@ class Cusum:
         reporting = np.isfinite(scores).any(axis=0).sum(axis=0)
         # In a panel, half the budget goes to the series and half to the stream.
         runs = channels * np.where(reporting > 1, 2.0, 1.0) * rule.run_length
-        own, surprises = _test(scores, sizes, self.series, self.tails[0], runs, reporting, rule)
+        judged = others.run[0] >= 0 if others else np.False_
+        left = np.where(judged, np.nan, scores) if others else scores
+        own, surprises = _test(left, sizes, self.series, self.tails[0], runs, reporting, rule)
+        if others:
+            np.copyto(own.evidence, others.evidence, where=judged)
+            np.copyto(own.active, others.active, where=judged)
+            np.copyto(own.run, others.run, where=judged)
+            np.copyto(surprises, scores.clip(-CLIP, CLIP), where=judged & ~others.active)
 
         # A series that is already in alarm must not raise the whole stream's.
         calm = ~np.isnan(surprises)
@@ -95,17 +106,9 @@ class Cusum:
             np.concatenate([own.run, common.run], axis=1),
         )
 
-    def reference(self) -> int:
-        """The most blocks that any test has seen."""
-        return int(self.series[..., COUNT].max(initial=0))
-
-    def leaning(self) -> Flags:
-        """(channel, series): scores that have sat clearly off zero without ever changing."""
-        count, spread = self.series[..., COUNT], self.series[..., SPREAD]
-        chance = np.sqrt(2 * np.log(1000 * count.size) / np.clip(count, 1, MEMORY))
-        off = np.abs(self.series[..., MEAN]) > spread * np.maximum(chance, 0.5)
-        leaning: Flags = off & (count >= LEAST_REFERENCE) & (self.series[..., EVER_ALARMED] == 0)
-        return leaning
+    def spreads(self) -> Floats:
+        """(channel, series): the scores' long-run scale, or NaN if they have ever alarmed."""
+        return np.where(self.series[..., EVER_ALARMED], np.nan, self.series[..., SPREAD])
 
 
 def _test(

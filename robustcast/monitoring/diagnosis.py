@@ -150,6 +150,23 @@ def find_changes(
     )
 
 
+def explains_errors(moments: RollingMoments, length: int) -> bool:
+    """Whether the level and an input or two make up most of the last `length` blocks' errors."""
+    since = slice(WINDOW - length, None)
+    gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
+    channels = len(gram) + _PAST
+    chosen = _select(gram, rows, np.ones(channels))
+    left = _unexplained(gram, chosen) / gram[_RESIDUAL, _RESIDUAL]
+    # A few rows fit something by chance.
+    chance = math.exp(-_penalty(channels) * len(chosen) / max(rows - len(chosen), 1))
+    return bool(rows > len(chosen) + 1 and left < min(chance, 0.5))
+
+
+def _penalty(channels: int) -> float:
+    """What the best of so many useless columns rarely adds to twice the log likelihood."""
+    return 6 + 2 * math.log(channels)
+
+
 def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
     """Stepwise regression of the residual: forwards, and then dropping what became redundant.
 
@@ -160,7 +177,7 @@ def _select(gram: Floats, rows: int, evidence: Floats) -> list[int]:
 
     def bar(rss: float, size: int) -> float:
         # With many rows a trifle is significant, so it must also explain a fair share.
-        return rss * max((6 + 2 * math.log(len(evidence))) / max(rows - size, 1), 0.02)
+        return rss * max(_penalty(len(evidence)) / max(rows - size, 1), 0.02)
 
     chosen: list[int] = []
     rest = gram.copy()

@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.monitoring import messages
 from robustcast.monitoring.cusum import Alarms
-from robustcast.monitoring.diagnosis import RollingMoments, find_changes, find_invariance
+from robustcast.monitoring.diagnosis import (
+    RollingMoments,
+    explains_errors,
+    find_changes,
+    find_invariance,
+)
 from robustcast.monitoring.feeds import FeedFaults
 from robustcast.monitoring.report import Details, Incident
 from robustcast.monitoring.rolling import WINDOW, series_mean
@@ -18,6 +23,8 @@ from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import Grid
 
 _WILD = 10
+# The most blocks that count as since the onset. The rest of the window is the reference.
+_LONGEST = WINDOW * 2 // 3
 
 
 class Family(StrEnum):
@@ -100,6 +107,14 @@ class Findings:
             support = np.maximum(support, backing.max(axis=0, initial=0))
         return support >= min(0.3, support.max() / 2)
 
+    def explained(self, members: Integers, block: int, length: int) -> bool:
+        """Whether the high errors of the last `length` blocks are a change of slope or level."""
+        return explains_errors(self.moments.window(block, members), min(length, _LONGEST))
+
+    def bias(self, members: Integers, block: int, length: int) -> float:
+        """The mean of actual minus forecast over `length` blocks, ending with this one."""
+        return self.moments.window(block, members).mean_scale(0, slice(-length, None))
+
     def describe(
         self,
         incident: Incident,
@@ -114,7 +129,7 @@ class Findings:
 
         The diagnosis is costly, and only tells while the model has not yet learnt the change.
         """
-        length = min(length, WINDOW * 2 // 3)
+        length = min(length, _LONGEST)
         risk = self.risk[members, block + 1 : block + 1 + WINDOW].astype(float)
         details = incident.details
         if details.usual_error is None:
@@ -131,14 +146,13 @@ class Findings:
             return replace(incident, message=messages.fault(incident))
         if incident.kind is Kind.COVARIATE_SHIFT:
             return self._describe_shift(incident, members, block)
-        moments = self.moments.window(block, members)
-        bias = moments.mean_scale(0, slice(WINDOW - length, None))
+        bias = self.bias(members, block, length)
         incident = replace(incident, details=replace(incident.details, bias=bias))
         if incident.kind is Kind.SHOCK:
             planned = bool(self.planned[members, block].any())
             return replace(incident, message=messages.shock(incident, planned=planned))
         if diagnose and incident.kind is Kind.INVARIANCE_REJECTED:
-            incident = self._diagnose(incident, moments, members, block, length)
+            incident = self._diagnose(incident, members, block, length)
         moved = self._moved(members, block)
         limit = self.settings.risk_limit if family is Family.LIMIT else None
         message = messages.model(incident, moved, limit, self.settings.risk_quantile)
@@ -151,10 +165,8 @@ class Findings:
         incident = replace(incident, closed=self.time(block))
         return replace(incident, message=messages.resolved(incident, error, quiet))
 
-    def _diagnose(
-        self, incident: Incident, moments: RollingMoments, rows: Integers, block: int, length: int
-    ) -> Incident:
-        variables = self.columns[1:]
+    def _diagnose(self, incident: Incident, rows: Integers, block: int, length: int) -> Incident:
+        variables, moments = self.columns[1:], self.moments.window(block, rows)
         strength: Floats = np.abs(self.relation.evidence[:, :, block]).astype(float)
         evidence = np.maximum(strength[:, rows].mean(axis=1), strength[:, -1] * (len(rows) > 1))
         if incident.details.icp or incident.variables:

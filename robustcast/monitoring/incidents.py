@@ -19,6 +19,7 @@ _WIDE_SHARE = 0.2
 _MOST_SEPARATE = 15
 _LASTING_FAULT = 3
 _CROWD = 50
+_FAR_WORSE = 2.5
 # A long-memory model takes this many blocks to learn a change, which may show again meanwhile.
 _LEARNING = 90
 
@@ -139,28 +140,33 @@ class Incidents:
         now = found.first_block + block
         tested = np.append(rows, len(found.series)) if common else rows
         kind = _KINDS[family]
-        if family is Family.MODEL and found.relation.active[:, tested, block].any():
-            kind = Kind.INVARIANCE_REJECTED
         onset = found.onset(family, tested, block)
+        # After a gross break, the test of risk can be a block ahead of the relation's.
+        if family is Family.MODEL and (
+            found.relation.active[:, tested, block].any()
+            or found.explained(rows, block, block - onset + 1)
+        ):
+            kind = Kind.INVARIANCE_REJECTED
         opened = found.time(block)
         key = f"{family}:{opened.date()}:{'*' if wide else found.series[rows[0]]}"
         incident = Incident(key, kind, (), opened, found.time(onset), None, (), False, "")
         case = Case(incident, family, rows, found.first_block + onset, now, now, wide)
         _describe(found, case, block, diagnose=True)
-        pages = kind in found.settings.pages and not self._already_told(case)
+        pages = kind in found.settings.pages and not self._already_told(found, case, block)
         if family is Family.STALE and _routine_gap(found, case, block):
             pages = False
         case.incident = replace(case.incident, pages=pages)
         self.open.append(case)
         return case.incident
 
-    def _already_told(self, new: Case) -> bool:
+    def _already_told(self, found: Findings, new: Case, block: int) -> bool:
         """Whether every series of a new incident is explained by one that came just before."""
         told = [np.zeros(0, np.int64)]
         for case in [*self.open, *self.closed]:
             if case.incident.kind is not Kind.DATA_FAULT:
                 recent = case.incident.pages and new.opened - case.opened <= _SAME_EVENT
-                explains = recent or _relapses(new, case)
+                again = recent or _relapses(new, case) or _lingers(found, new, case, block)
+                explains = again and not _dwarfs(new, case)
             elif new.incident.kind is Kind.DATA_FAULT:
                 recurs = new.incident.details.faults.items() <= case.incident.details.faults.items()
                 explains = recurs and new.opened - case.last_active <= 2 * _SAME_EVENT
@@ -202,6 +208,24 @@ def _relapses(new: Case, old: Case) -> bool:
     leaders = [case.incident.details.changes[:1] for case in (new, old)]
     moves = {(change.variable, change.slope > 0) for leader in leaders for change in leader}
     return all(leaders) and len(moves) == 1 and new.opened - old.last_active <= _LEARNING
+
+
+def _lingers(found: Findings, new: Case, old: Case, block: int) -> bool:
+    """Whether the forecasts have been off by much the same ever since an earlier break."""
+    gap, before = new.opened - old.last_active, old.incident.details
+    if not (new.family is old.family is Family.MODEL and 0 < gap <= _LEARNING):
+        return False
+    if not before.bias or not before.error or abs(before.bias) < before.error / 3:
+        return False
+    return found.bias(new.members, block, gap) / before.bias > 0.5
+
+
+def _dwarfs(new: Case, old: Case) -> bool:
+    """Whether the errors are far worse than in an incident that is over, which makes them news."""
+    now, then = (case.incident.details for case in (new, old))
+    if not (old.incident.closed and now.error and now.usual_error and then.error):
+        return False
+    return now.error > _FAR_WORSE * max(then.error, now.usual_error)
 
 
 def _routine_gap(found: Findings, case: Case, block: int) -> bool:

@@ -17,6 +17,7 @@ from robustcast.monitoring.diagnosis import Adjustment, RollingMoments, find_inv
 from robustcast.monitoring.feeds import Feeds
 from robustcast.monitoring.findings import Findings
 from robustcast.monitoring.incidents import Incidents
+from robustcast.monitoring.reference import Reference
 from robustcast.monitoring.relation import Relation
 from robustcast.monitoring.report import Incident, Invariance, Report, State
 from robustcast.monitoring.risk import RiskTests, RiskTracker
@@ -30,6 +31,7 @@ _RELATION_SHARE, _RISK_SHARE = 0.7, 0.02
 _SHIFT = Rule(run_length=200, drift=0.5, least_size=1.25, least_spread=0.2)
 _CELLS_AT_ONCE = 1_000_000
 _MOST_ENVIRONMENTS = 12
+_YEAR, _MOST_PLACES = 365.2425 * DAY, 12
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Monitor:
     quick_echo: Running = field(default_factory=lambda: Running(2), repr=False)
     slow_echo: Running = field(default_factory=lambda: Running(14), repr=False)
     feeds: Feeds = field(default_factory=Feeds, repr=False)
+    reference: Reference = field(default_factory=Reference, repr=False)
     relation: Relation = field(default_factory=Relation, repr=False)
     shift: Cusum = field(default_factory=Cusum, repr=False)
     adjustment: Adjustment = field(default_factory=Adjustment, repr=False)
@@ -76,9 +79,9 @@ class Monitor:
         if not self.blocks_seen:
             return State.INSUFFICIENT_EVIDENCE
         needed = 60 if self.grid.seconds < 2 * DAY else 24
-        if self.relation.relation.reference() < needed or not self.moments.counts[:, -7:].any():
+        if self.relation.reference() < needed or not self.moments.counts[:, -7:].any():
             return State.INSUFFICIENT_EVIDENCE
-        return State.NEVER_INVARIANT if self.relation.relation.leaning().any() else State.HOLDS
+        return State.NEVER_INVARIANT if self.relation.leaning() else State.HOLDS
 
     def update(self, scores: Scores) -> Report:
         """Test each new block. Those already seen are skipped: a revision is not new evidence."""
@@ -90,7 +93,8 @@ class Monitor:
         self.variables, self.categorical = scores.variables, scores.categorical
         order = self._admit(scores.series)
         first = 0 if self.frontier is None else int(np.searchsorted(scores.edges, self.frontier))
-        cells = len(self.series) * (len(self.variables) + 3) * self.relation.rows_per_block
+        # Single rows go through more steps.
+        cells = len(self.series) * (len(self.variables) + 3) * max(self.relation.rows_per_block, 2)
         last = len(scores.edges) - 1
         cuts = [*range(first, last, max(_CELLS_AT_ONCE // max(cells, 1), 1)), last]
         risk, evidence = frames.no_rows(self.grid)
@@ -158,15 +162,24 @@ class Monitor:
         residual[feeds.shaken] = np.nan
         tracked = self.tracker.update(errors, blocks.covered(), residual, self.settings)
 
-        # Scores from single rows are further from normal, and need a wider margin.
-        budget = self.settings.false_page_every * (2 if rows_per_block == 1 else 1)
-        rise, shocks = self.risk_tests.update(residual, errors[0], excused, budget / _RISK_SHARE)
+        budget = self.settings.run_length(self.grid.seconds / DAY)
+        # The risk of a single row is further from lognormal, and needs a wider margin.
+        risk_share = _RISK_SHARE / (2 if rows_per_block == 1 else 1)
+        rise, shocks = self.risk_tests.update(residual, errors[0], excused, budget / risk_share)
         residual[planned] = np.nan
         usable = ~np.isnan(residual)
         inputs, target = (np.where(usable, part, np.nan) for part in (blocks.inputs, blocks.actual))
         adjusted = self.adjustment.columns(inputs, target, rows_per_block)
         echo = self._echo(blocks.believed(), excused)
-        tested = self.relation.update(residual, inputs, adjusted, budget / _RELATION_SHARE, echo)
+        white = None
+        if rows_per_block == 1:
+            season = self._season(blocks.edges[:-1])
+            white = self.reference.errors(
+                target[..., 0], blocks.steady[..., 0], unit[..., 0], inputs[..., 0], season
+            )
+        tested = self.relation.update(
+            residual, inputs, adjusted, budget / _RELATION_SHARE, echo, white
+        )
         # A category's effect moves with every refit, which is no shift of the category.
         shifts = tested.shifts
         shifts[[name in self.categorical for name in self.variables]] = np.nan
@@ -205,6 +218,15 @@ class Monitor:
         usual = self.usual_unit.after(np.where(transformed, mean, np.nan))
         factor = np.where(transformed, usual, 1)[..., None]
         return residual * factor, unit / factor
+
+    def _season(self, periods: Integers) -> Floats:
+        """(column, block): each place in a short cycle but one, or else a wave over the year."""
+        cycle = (7 * DAY if self.grid.seconds < 2 * DAY else _YEAR) / self.grid.seconds
+        places = round(cycle)
+        if places <= _MOST_PLACES and abs(cycle - places) < 0.01:
+            return np.asarray(periods % max(places, 1) == np.arange(1, places)[:, None], float)
+        angles = 2 * np.pi * periods / cycle
+        return np.stack([np.sin(angles), np.cos(angles)])
 
     def _echo(self, target: Floats, excused: Flags) -> Floats:
         """How far planned days may pull later forecasts, through the lags and then the profile."""

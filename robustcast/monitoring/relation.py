@@ -6,11 +6,23 @@ import numpy as np
 
 from robustcast.core.arrays import Floats, Integers
 from robustcast.monitoring.cusum import Alarms, Cusum, Rule
-from robustcast.monitoring.rolling import Running, blank, block_mean, departures, grown
+from robustcast.monitoring.likelihood import Likelihood
+from robustcast.monitoring.rolling import (
+    LEAST_REFERENCE,
+    MEMORY,
+    Running,
+    blank,
+    block_mean,
+    departures,
+    grown,
+)
 
 # A change matters when its effect is this share of the usual root mean squared error.
 _LEAST_CHANGE = 0.2
 _SEVERAL = 4
+_CLEAR_SHARE = 0.85
+# The mean square of errors whose mean absolute size is 1, with tails somewhat heavy.
+_WHITE_POWER = 1.8
 # The least power of an input, as a share of its usual variance.
 _STILL = 1e-3
 
@@ -40,7 +52,9 @@ class Relation:
     risk: Running = field(default_factory=lambda: Running(365, cap=10))
     displacement: Running = field(default_factory=lambda: Running(4))
     unsettled: Running = field(default_factory=lambda: Running(45))
+    leans: Running = field(default_factory=Running)
     relation: Cusum = field(default_factory=Cusum)
+    clear: Likelihood = field(default_factory=Likelihood)
 
     def update(
         self,
@@ -49,11 +63,13 @@ class Relation:
         others: Floats,
         run_length: float,
         echo: Floats | float = 0,
+        white: Floats | None = None,
     ) -> Tested:
         """`residual` is (series, block, row), and wherever it is NaN so are the other columns.
 
         `others` only want whitening. `echo` is the most that planned days may have moved the
-        forecasts of each (series, block).
+        forecasts of each (series, block). `white` errors of single rows take the residual's
+        place in the tests, wherever they are known.
         """
         usable = ~np.isnan(residual)
         rows, tested = usable.sum(axis=-1), len(inputs) + 2
@@ -80,6 +96,12 @@ class Relation:
         scores = products * (np.sqrt(rows) / scale[0]) / scale[1:]
         if self.rows_per_block >= _SEVERAL:
             scores[1:] = _huber_scores(columns[2:tested], columns[0], rows) / scale[2:]
+        self.leans.after(scores)
+        if white is not None:
+            softened = white / np.sqrt(own * white**2 + (1 - own) * _WHITE_POWER)
+            np.copyto(
+                scores, softened * columns[1:tested, ..., 0] / scale[1:], where=~np.isnan(white)
+            )
 
         bias = block_mean(residual)
         bias = bias - bias.clip(np.minimum(-echo, 0), np.maximum(-echo, 0))
@@ -95,11 +117,32 @@ class Relation:
 
         # One row says little, so its evidence has to be gathered over more blocks.
         drift = 0.75 if self.rows_per_block >= _SEVERAL else 0.5
+        clear = None
+        if white is not None:
+            clear = self.clear.update(
+                white, shifts, sizes, run_length / _CLEAR_SHARE, _LEAST_CHANGE
+            )
+            run_length /= 1 - _CLEAR_SHARE
+        rule = Rule(run_length, drift, _LEAST_CHANGE, 0.7)
         return Tested(
-            self.relation.update(scores, sizes, Rule(run_length, drift, _LEAST_CHANGE, 0.7)),
+            self.relation.update(scores, sizes, rule, clear),
             shifts,
             np.vstack([columns[1:2], columns[tested:], columns[:1]]),
         )
+
+    def reference(self) -> int:
+        """The most blocks that any test has seen."""
+        return int(self.leans.latest()[0].max(initial=0))
+
+    def leaning(self) -> bool:
+        """Whether some scores have sat clearly off zero without ever changing."""
+        (count, mean), spread = self.leans.latest(), self.relation.spreads()
+        if self.clear.runs.size:
+            # The scale of single rows' scores is about 1, and has mostly not been measured.
+            spread = np.where(self.clear.ever_alarmed() | np.isnan(spread), np.nan, 1)
+        chance = np.sqrt(2 * np.log(1000 * count.size) / np.clip(count, 1, MEMORY))
+        off = np.abs(mean) > spread * np.maximum(chance, 0.5)
+        return bool((off & (count >= LEAST_REFERENCE)).any())
 
     def _beyond_extrapolation(self, sizes: Floats, shifts: Floats, centres: Floats) -> Floats:
         """Discount sizes while the inputs are far from the training data, where any model errs.

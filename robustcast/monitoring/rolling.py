@@ -82,6 +82,10 @@ class Running:
         """Learn each block, and return the mean that includes it."""
         return self._learn(values)[..., 1:]
 
+    def latest(self) -> tuple[Floats, Floats]:
+        """How many blocks have been learnt, and their mean."""
+        return self.state[..., 0], self.state[..., 1]
+
     def _learn(self, values: Floats) -> Floats:
         *lead, blocks = values.shape
         self.state = grown(self.state, (*lead, 2))

@@ -7,6 +7,8 @@ from typing import ClassVar
 
 from robustcast.core.errors import InputError
 
+_FEWEST_LOOKS = 200
+
 
 class Kind(StrEnum):
     """What an incident is about."""
@@ -26,7 +28,7 @@ class MonitorSettings:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     false_page_every: float = 730
-    """The budget: on average at most one false page per stream in this many blocks."""
+    """The budget: on average at most one false page per stream in this many days."""
     risk_limit: float | None = None
     """The most that a series' rolling risk quantile may be, in the target's units squared."""
     risk_quantile: float = 0.9
@@ -42,8 +44,8 @@ class MonitorSettings:
     def __post_init__(self) -> None:
         if not 10 <= self.false_page_every < math.inf:
             raise InputError(
-                f"false_page_every is {self.false_page_every}. Give a number of blocks, "
-                "10 or more: 730 allows one false page in two years of daily blocks."
+                f"false_page_every is {self.false_page_every}. Give a number of days, "
+                "10 or more: 730 allows one false page in two years."
             )
         if self.risk_limit is not None and not self.risk_limit > 0:
             raise InputError(
@@ -56,3 +58,8 @@ class MonitorSettings:
             )
         if unknown := [kind for kind in self.pages if kind not in tuple(Kind)]:
             raise InputError(f"pages names {unknown[0]!r}. Choose from {', '.join(Kind)}.")
+
+    def run_length(self, period_days: float) -> float:
+        """The budget in blocks. One false page in two years of months would be one in 24 looks."""
+        blocks = self.false_page_every / max(period_days, 1)
+        return max(blocks, min(self.false_page_every, _FEWEST_LOOKS))

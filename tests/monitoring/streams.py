@@ -50,6 +50,7 @@ class Stream:
             forecast=forecast,
             unanchored=forecast + 0.5,
             bounds=forecast + np.array([-1.5, 1.5, -2.5, 2.5])[:, None, None],
+            steady=forecast,
             residual=self.error.copy(),
             unit=np.ones_like(forecast),
             inputs=self.inputs,

@@ -267,3 +267,26 @@ def test_an_input_at_rest_is_not_blamed_for_a_change_of_level():
         later = [one for one in report.incidents if stream.block(one.opened) >= 200]
         assert {one.variables for one in later if one.pages} == {()}
         assert report.evidence.filter(variable="x2")["evidence"][200:].max() < 0.5
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+def test_a_change_of_level_that_the_model_never_learns_pages_once(rows):
+    counts = []
+    for seed in range(15):
+        stream = Stream(seed, blocks=290, rows=rows)
+        stream.error[:, stream.at(200)] += 4
+        counts.append(sum(stream.block(page.opened) >= 200 for page in stream.pages()))
+    assert counts == [1] * 15
+
+
+def test_a_second_change_of_level_pages_if_the_first_was_learnt():
+    stream = Stream(1)
+    stream.error[:, stream.at(200, 210)] += 4
+    stream.error[:, stream.at(270)] += 4
+    assert len(stream.pages()) == 2
+
+
+def test_a_far_worse_break_of_the_same_slope_pages_again():
+    stream = Stream(1, blocks=260).break_slope(200).break_slope(210, by=-1)
+    opened = [stream.block(page.opened) for page in stream.break_slope(250, by=10).pages()]
+    assert [block // 50 for block in opened if block >= 200] == [4, 5]

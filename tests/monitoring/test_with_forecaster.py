@@ -12,6 +12,7 @@ from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.settings import Kind
 from robustcast.tables.table import TARGET, TIME
+from tests.monitoring.streams import cut
 
 BREAK = START + timedelta(days=150)
 
@@ -33,6 +34,17 @@ def test_a_doubled_slope_is_one_page_with_its_size(seed):
     assert page.opened - BREAK <= timedelta(days=6)
     change = page.details.changes[0]
     assert (change.before, change.slope) == pytest.approx((1, 1), abs=0.35)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slope_that_moves_the_level_too_is_named_in_the_page_itself(seed):
+    table = World(noise=1, input_level=5).table(seed, 158, "slope", 150)
+    monitor, pages = Monitor(table.grid), []
+    for scores in forward_scores(table, 24):
+        for block in range(len(scores.gamma)):
+            found = monitor.update(cut(scores, block, block + 1)).incidents
+            pages += [one for one in found if one.pages and one.opened >= BREAK]
+    assert (pages[0].kind, pages[0].variables[:1]) == (Kind.INVARIANCE_REJECTED, ("x0",))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -105,7 +117,7 @@ def test_the_pilots_strike_is_one_grouped_page(shared):
 
 
 def test_an_excluded_span_of_one_series_is_not_a_stale_feed():
-    table = World(series=2, rows_per_day=1).table(0, 170)
+    table = World("1d", series=2).table(0, 170)
     settings = ModelSettings(exclude=(Span("works", "2021-05-31", "2021-06-09", ("s1",)),))
     monitor = Monitor(table.grid)
     for scores in Learner(table.grid, table.columns, 7, settings).advance(table):

@@ -52,6 +52,7 @@ def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
             forecast=forecast,
             unanchored=forecast + 0.5,
             bounds=forecast + np.array([-1.28, 1.28, -1.96, 1.96])[:, None, None],
+            steady=forecast,
             residual=residual[cut],
             unit=np.ones_like(forecast),
             inputs=inputs[cut],

@@ -1,0 +1,147 @@
+"""Daily, weekly and monthly data, where a block is one row."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.monitor import SINGLE_ROWS, Run
+from robustcast.monitoring.likelihood import Likelihood
+from robustcast.monitoring.reference import Reference
+from robustcast.monitoring.report import State
+from robustcast.monitoring.settings import Kind, MonitorSettings
+from robustcast.tables.grid import Grid
+from tests.monitoring.streams import Stream, autoregressive
+
+GRIDS = [Grid("day"), Grid("weekday"), Grid("day", 7), Grid("month")]
+
+
+def reference_errors(actual, forecast, inputs):
+    with np.errstate(invalid="ignore", divide="ignore"):
+        season = np.zeros((0, actual.shape[1]))
+        return Reference().errors(actual, forecast, np.ones_like(actual), inputs, season)
+
+
+def test_the_reference_gives_the_errors_of_least_squares_on_the_rows_before():
+    rng = np.random.default_rng(0)
+    x, forecast = autoregressive(rng.normal(size=(2, 200)), 0.5) + 10
+    # Bounded noise leaves Huber's weights near 1.
+    actual = forecast + 0.2 * (x - 10) + rng.uniform(-1, 1, 200)
+    columns = [np.ones(200), x, forecast, *np.roll([x, forecast, actual], 1, axis=1)]
+    design, expected = np.column_stack(columns), []
+    for row in range(100, 200):
+        # Until its memory is full, the fit weighs a row by its number.
+        root = np.sqrt(np.arange(2, row + 1))
+        fit = np.linalg.lstsq(design[1:row] * root[:, None], actual[1:row] * root)[0]
+        expected.append(actual[row] - design[row] @ fit)
+    found = reference_errors(actual[None], forecast[None], x[None, None])[0, 100:]
+    assert np.corrcoef(found, expected)[0, 1] > 0.995
+    assert np.abs(found).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_the_reference_whitens_a_poor_forecast_whatever_the_units():
+    rng = np.random.default_rng(1)
+    inputs, shocks = rng.normal(size=(2, 1, 600)), rng.normal(size=(1, 600))
+    actual = 3 * inputs[0] + autoregressive(shocks, 0.9)
+    found = reference_errors(actual, 0 * actual, inputs)
+    assert np.corrcoef(found[0, 100:], shocks[0, 100:])[0, 1] > 0.97
+    rescaled = reference_errors(1e6 * actual, 0 * actual, 1e-4 * inputs)
+    np.testing.assert_allclose(rescaled[:, 100:], found[:, 100:], atol=0.02)
+
+
+def test_the_likelihood_ratio_matches_a_search_over_every_onset():
+    rng = np.random.default_rng(2)
+    # Small errors leave the volatility at 1, and a long run length lifts the cap.
+    errors, moves, budget = rng.uniform(-0.9, 0.9, 40), rng.normal(size=40), 1e12
+    errors[32:], moves[32:] = 1.2 * np.array([1, -1] * 4), 0.6 * np.array([1, -1] * 4)
+    z, best = errors / 1.1, 0
+    for size in (1.7, -1.7, 4.5, -4.5):
+        for hidden in (0, 0.45, 0.85):
+            for onset in range(40):
+                effects = size * (moves[onset:] - hidden * np.r_[0, moves[onset:-1]])
+                broken = stats.t.logpdf(z[onset:], 5, effects, np.sqrt(1 + 0.1 * effects**2))
+                best = max(best, (broken - stats.t.logpdf(z[onset:], 5)).sum())
+    test = Likelihood()
+    test.update(errors[None], moves[None, None], np.ones((2, 1, 40)), budget, 0.2)
+    assert best > 3
+    assert np.log(test.ratios[1].max()) == pytest.approx(best, rel=0.02)
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=lambda grid: grid.name)
+@pytest.mark.parametrize("by", [6, 100])
+def test_a_gross_break_pages_once_in_a_few_looks_with_its_variable(grid, by):
+    delays, named = [], []
+    for seed in range(20):
+        stream = Stream(seed, blocks=130, rows=1, grid=grid).break_slope(100, variable=1, by=by)
+        page, *again = (one for one in stream.pages() if stream.block(one.opened) >= 86)
+        if stream.block(page.opened) < 100:
+            continue  # A false page is still open.
+        assert not again
+        delays.append(stream.block(page.opened) - 100)
+        named.append(page.variables[:1] == ("x1",))
+    assert np.median(delays) <= 3
+    assert sum(delay <= 5 for delay in delays) >= 15
+    assert np.mean(named) >= 0.95
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=lambda grid: grid.name)
+def test_two_wild_rows_are_a_shock_and_no_page(grid):
+    stream = Stream(0, blocks=130, rows=1, grid=grid)
+    stream.error[:, 100:102] += 30 * stream.inputs[0, :, 100:102]
+    assert Kind.SHOCK in {one.kind for one in stream.incidents()}
+    assert stream.pages() == []
+
+
+@pytest.mark.parametrize("name", ["daily", "weekly", "monthly: a peak in December"])
+def test_breaks_are_found_in_the_forecasters_errors(name):
+    world, at, _ = SINGLE_ROWS[name]
+    for rise, usual_delay in ((1, 12), (3, 4)):
+        runs = [Run.of(replace(world, rise=rise), seed, "slope", at=at) for seed in range(6)]
+        firsts = [(run, page) for run in runs for page in run.pages(at)[:1]]
+        assert len(firsts) >= 4
+        assert np.median([run.block(page) - at for run, page in firsts]) <= usual_delay
+        assert {page.variables[0] for _, page in firsts} == {"x0"}
+
+
+@pytest.mark.parametrize("name", ["daily", "weekly", "monthly: a peak in December"])
+def test_a_few_clear_breaks_stand_out_in_a_large_panel(name):
+    world, at, _ = SINGLE_ROWS[name]
+    run = Run.of(replace(world, series=500, broken=3, rise=3), 0, "slope", at + 12, at)
+    found = {(page.series, page.variables[:1]) for page in run.pages(at)}
+    assert found == {((f"s{row}",), ("x0",)) for row in range(3)}
+
+
+@pytest.mark.parametrize("grid", [Grid("day", 7), Grid("month")], ids=lambda grid: grid.name)
+@pytest.mark.parametrize("variables", [3, 40])
+def test_slow_streams_stay_within_the_budget_from_their_first_rows(grid, variables):
+    pages = 0
+    for seed in range(30):
+        stream = Stream(seed, blocks=200, rows=1, variables=variables, grid=grid)
+        stream.error = autoregressive(stream.error, 0.6)
+        pages += len(stream.pages())
+    assert pages <= 30 * 200 / MonitorSettings().run_length(grid.seconds / 86_400)
+
+
+def test_sparse_counts_do_not_cry_wolf():
+    stream = Stream(0, blocks=400, rows=1, series=200)
+    rates = np.exp(stream.rng.normal(-2, 1, (200, 1))) * np.ones(400)
+    counts = stream.rng.poisson(rates).astype(float)
+    scores = replace(
+        stream.scores(), actual=counts, forecast=rates, steady=rates, residual=counts - rates
+    )
+    assert sum(one.pages for one in stream.monitor().update(scores).incidents) <= 1
+
+
+def test_the_budget_is_in_days_but_never_a_handful_of_looks():
+    lengths = [MonitorSettings().run_length(days) for days in (1 / 24, 1, 2, 7, 30)]
+    assert lengths == [730, 730, 365, 200, 200]
+    assert MonitorSettings(false_page_every=7000).run_length(7) == 1000
+
+
+def test_a_lean_that_was_always_there_is_a_state_and_no_page():
+    for by, state in ((0, State.HOLDS), (3, State.NEVER_INVARIANT)):
+        stream = Stream(1, rows=1).break_slope(0, by=by)
+        monitor = stream.monitor()
+        assert not any(one.pages for one in monitor.update(stream.scores()).incidents)
+        assert monitor.state is state
