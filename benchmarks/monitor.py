@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 from river import drift
 from scipy import stats
 from threadpoolctl import threadpool_limits
@@ -25,7 +26,7 @@ from robustcast.monitoring.detector import InvarianceDetector
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
 from robustcast.tables.grid import DAY
-from robustcast.tables.table import Table
+from robustcast.tables.table import TIME, Table
 
 WARM_UP, BREAK, AFTER, CAUGHT = 60, 240, 30, 14
 FIRST_SEED = 1000
@@ -79,6 +80,11 @@ class Run:
         grid = self.table.grid
         periods = grid.period_of(incident.opened) - grid.period_of(START)
         return periods // self.monitor.relation.rows_per_block
+
+    def as_sent(self, page: Incident) -> Incident:
+        """A page on single rows as it was first raised, before any review."""
+        known = replace(self.table, frame=self.table.frame.filter(pl.col(TIME) <= page.opened))
+        return next(one for one in Run(known, self.horizon).incidents if one.key == page.key)
 
     def alarms(self) -> list[int]:
         return [self.block(page) for page in self.pages()]
@@ -203,14 +209,23 @@ def single_rows(count: int) -> None:
     breaks = [(f"{size} slope", "slope", rise) for size, rise in RISES.items()]
     breaks.append(("level", "level", 1))
     rows = []
-    header("stream", "break", "caught in 14 blocks (median delay)", "oracle", "named")
+    header(
+        "stream",
+        "break",
+        "caught in 14 blocks (median delay)",
+        "oracle",
+        "cause in the page",
+        "cause after review",
+    )
     for name, (world, at, length) in SINGLE_ROWS.items():
         for label, change, rise in breaks:
             broken = replace(world, rise=rise)
             runs = [Run.of(broken, seed, change, at=at) for seed in range(count)]
             firsts = [page for run in runs for page in run.pages(at)[:1]]
             found = in_time(delays([run.alarms() for run in runs], at))
-            show(name, label, found, oracle(broken, change, runs[0]), blamed(firsts, change))
+            sent = [run.as_sent(page) for run in runs for page in run.pages(at)[:1]]
+            causes = blamed(sent, change), blamed(firsts, change)
+            show(name, label, found, oracle(broken, change, runs[0]), *causes)
         quiet = [Run.of(world, seed, "none", length).alarms() for seed in range(count)]
         shifted = [Run.of(world, seed, "shift", at=at).alarms() for seed in range(count)]
         rows.append((name, false_rate(quiet, length), fired(shifted, at)))
@@ -220,7 +235,7 @@ def single_rows(count: int) -> None:
 
 
 def blamed(pages: list[Incident], change: str) -> str:
-    """How many pages end up with the true cause: x0 first, or the level and no variable."""
+    """How many pages give the true cause: x0 first, or the level and no variable."""
     cause = ("invariance_rejected", ("x0",) if change == "slope" else ())
     return f"{sum((page.kind, page.variables[:1]) == cause for page in pages)} of {len(pages)}"
 

@@ -19,6 +19,8 @@ _MOST_NAMED = 5
 _MOST_SEARCHED = 6
 _SETS_SHOWN = 5
 _FEWEST_BLOCKS = 3
+# The blocks by which an onset may have been dated late.
+_LEEWAY = 2
 
 
 @dataclass
@@ -114,7 +116,11 @@ class RollingMoments:
 
 
 def find_changes(
-    moments: RollingMoments, length: int, evidence: Floats, variables: tuple[str, ...]
+    moments: RollingMoments,
+    length: int,
+    evidence: Floats,
+    variables: tuple[str, ...],
+    season: Floats,
 ) -> tuple[Change, ...]:
     """The slopes that explain the errors of the last `length` blocks, the strongest first.
 
@@ -135,6 +141,9 @@ def find_changes(
         contrast[:, _RESIDUAL] = contrast[:, _TARGET]
         contrast[columns, _RESIDUAL] = -_fit(history, columns, _TARGET)
         grams.append(contrast.T @ gram @ contrast)
+        if plain := _plain_change(moments, length, season):
+            column, slope, earlier_slope = plain
+            return (Change(variables[column - 1], slope, earlier_slope),)
     selections = [(errors, _select(errors, rows, evidence)) for errors in grams]
     _, chosen = min(selections, key=lambda selection: _unexplained(*selection))
     # What the forecaster has already learnt is part of the change, but not of its errors.
@@ -150,8 +159,48 @@ def find_changes(
     )
 
 
-def explains_errors(moments: RollingMoments, length: int) -> bool:
+def _plain_change(
+    moments: RollingMoments, length: int, season: Floats
+) -> tuple[int, float, float] | None:
+    """The column, change and earlier value of one slope that brings single rows back into line.
+
+    A slope also moves the level, unless its input is near zero. A fit with lags chases that jump,
+    which drowns the slope for weeks. One without them does not, and its scatter before the onset
+    lets a few rows be judged.
+    """
+    if moments.scatters.size:
+        return None
+    design = np.dstack([moments.means[..., :_PAST], np.tile(season.T, (len(moments.means), 1, 1))])
+    target, age = moments.means[..., _TARGET].astype(float), np.arange(WINDOW) - (WINDOW - length)
+    earlier = (moments.counts > 0) & (age < -_LEEWAY)
+    if earlier.sum() < 2 * design.shape[-1]:
+        return None
+    scale = np.abs(design[earlier]).max(axis=0)
+    scale[scale == 0] = np.inf
+    fit = np.linalg.lstsq(design[earlier] / scale, target[earlier], 1e-6)[0] / scale
+    errors = target - design @ fit
+    noise = (errors[earlier] ** 2).sum() / (earlier.sum() - len(fit))
+    # The onset is where the large errors begin. Its own row, once whitened, fits neither side.
+    excess = np.where(~earlier & (moments.counts > 0), errors**2 - 4 * noise, 0).sum(axis=0)
+    since = (moments.counts > 0) & (np.arange(WINDOW) >= WINDOW - excess[::-1].cumsum().argmax())
+    spare = int(since.sum()) - 2
+    rows = np.column_stack([moments.means[since, :_PAST], errors[since]])
+    gram = rows.T @ rows
+    channels = np.flatnonzero(np.append(False, moments.move_counts() > 0)).tolist()
+    lefts = {column: _unexplained(gram, [0, column]) for column in channels}
+    if spare < 1 or not lefts:
+        return None
+    best = min(lefts, key=lambda column: lefts[column])
+    bar = _penalty(len(gram) - 1) * max(1.5 * lefts[best] / spare, 3 * noise)
+    if _unexplained(gram, [0]) - lefts[best] < bar or lefts[best] > 4 * noise * spare:
+        return None
+    return best, float(_fit(gram, [0, best], _RESIDUAL)[1]), float(fit[best])
+
+
+def explains_errors(moments: RollingMoments, length: int, season: Floats) -> bool:
     """Whether the level and an input or two make up most of the last `length` blocks' errors."""
+    if _plain_change(moments, length, season):
+        return True
     since = slice(WINDOW - length, None)
     gram, rows = moments.gram(since), int(moments.counts[:, since].sum())
     channels = len(gram) + _PAST

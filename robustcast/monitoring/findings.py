@@ -17,6 +17,7 @@ from robustcast.monitoring.diagnosis import (
     find_invariance,
 )
 from robustcast.monitoring.feeds import FeedFaults
+from robustcast.monitoring.reference import seasons
 from robustcast.monitoring.report import Details, Incident
 from robustcast.monitoring.rolling import WINDOW, series_mean
 from robustcast.monitoring.settings import Kind, MonitorSettings
@@ -109,7 +110,8 @@ class Findings:
 
     def explained(self, members: Integers, block: int, length: int) -> bool:
         """Whether the high errors of the last `length` blocks are a change of slope or level."""
-        return explains_errors(self.moments.window(block, members), min(length, _LONGEST))
+        moments = self.moments.window(block, members)
+        return explains_errors(moments, min(length, _LONGEST), self._season(block))
 
     def bias(self, members: Integers, block: int, length: int) -> float:
         """The mean of actual minus forecast over `length` blocks, ending with this one."""
@@ -173,7 +175,7 @@ class Findings:
             # The evidence drains once an alarm is up, so the last verdict keeps its lead.
             leader = self.columns.index(incident.variables[0], 1) if incident.variables else 0
             evidence[leader] = 2
-        changes = find_changes(moments, length, evidence, variables)
+        changes = find_changes(moments, length, evidence, variables, self._season(block))
         named = tuple(change.variable for change in changes)
         changes = tuple(one for one in changes if one.variable not in self.categorical)
         since, every = messages.date(incident.since), slice(None)
@@ -184,6 +186,9 @@ class Findings:
         icp = find_invariance(moments, environments, variables, named)
         details = replace(incident.details, changes=changes, icp=icp)
         return replace(incident, variables=named, details=details)
+
+    def _season(self, block: int) -> Floats:
+        return seasons(self.grid, self.starts[block + 1 : block + 1 + WINDOW])
 
     def _moved(self, members: Integers, block: int) -> tuple[str, ...]:
         """The inputs that are outside their usual range, the most widely so first."""

@@ -236,6 +236,11 @@ def _routine_gap(found: Findings, case: Case, block: int) -> bool:
 
 
 def _leaning(found: Findings, case: Case, block: int) -> bool:
+    now = found.first_block + block
+    if now - case.opened == _REVIEWS[0] and found.explained(
+        case.members, block, now - case.onset + 1
+    ):
+        return True
     active = found.relation.active[:, :, block]
     return bool(active[:, case.members].any() or (case.wide and active[:, -1].any()))
 

@@ -17,7 +17,7 @@ from robustcast.monitoring.diagnosis import Adjustment, RollingMoments, find_inv
 from robustcast.monitoring.feeds import Feeds
 from robustcast.monitoring.findings import Findings
 from robustcast.monitoring.incidents import Incidents
-from robustcast.monitoring.reference import Reference
+from robustcast.monitoring.reference import Reference, seasons
 from robustcast.monitoring.relation import Relation
 from robustcast.monitoring.report import Incident, Invariance, Report, State
 from robustcast.monitoring.risk import RiskTests, RiskTracker
@@ -31,7 +31,6 @@ _RELATION_SHARE, _RISK_SHARE = 0.7, 0.02
 _SHIFT = Rule(run_length=200, drift=0.5, least_size=1.25, least_spread=0.2)
 _CELLS_AT_ONCE = 1_000_000
 _MOST_ENVIRONMENTS = 12
-_YEAR, _MOST_PLACES = 365.2425 * DAY, 12
 
 
 @dataclass
@@ -173,7 +172,7 @@ class Monitor:
         echo = self._echo(blocks.believed(), excused)
         white = None
         if rows_per_block == 1:
-            season = self._season(blocks.edges[:-1])
+            season = seasons(self.grid, blocks.edges[:-1])
             white = self.reference.errors(
                 target[..., 0], blocks.steady[..., 0], unit[..., 0], inputs[..., 0], season
             )
@@ -218,15 +217,6 @@ class Monitor:
         usual = self.usual_unit.after(np.where(transformed, mean, np.nan))
         factor = np.where(transformed, usual, 1)[..., None]
         return residual * factor, unit / factor
-
-    def _season(self, periods: Integers) -> Floats:
-        """(column, block): each place in a short cycle but one, or else a wave over the year."""
-        cycle = (7 * DAY if self.grid.seconds < 2 * DAY else _YEAR) / self.grid.seconds
-        places = round(cycle)
-        if places <= _MOST_PLACES and abs(cycle - places) < 0.01:
-            return np.asarray(periods % max(places, 1) == np.arange(1, places)[:, None], float)
-        angles = 2 * np.pi * periods / cycle
-        return np.stack([np.sin(angles), np.cos(angles)])
 
     def _echo(self, target: Floats, excused: Flags) -> Floats:
         """How far planned days may pull later forecasts, through the lags and then the profile."""

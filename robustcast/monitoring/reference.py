@@ -10,14 +10,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, kernel
+from robustcast.core.arrays import Floats, Integers, kernel
 from robustcast.monitoring.rolling import LEAST_REFERENCE, Running, blank, grown
+from robustcast.tables.grid import DAY, Grid
 
 _MEMORY = 300
 _MOST_INPUTS = 8
 _MOST_REPEATS = 0.3
 # In rows' worth of a column's variance. It only has to tame columns that copy each other.
 _RIDGE = 0.1
+_YEAR, _MOST_PLACES = 365.2425 * DAY, 12
+
+
+def seasons(grid: Grid, periods: Integers) -> Floats:
+    """(column, period): each place in a short cycle but one, or else a wave over the cycle."""
+    cycle = (7 * DAY if grid.seconds < 2 * DAY else _YEAR) / grid.seconds
+    places = round(cycle)
+    if places <= _MOST_PLACES and abs(cycle - places) < 0.01:
+        return np.asarray(periods % max(places, 1) == np.arange(1, places)[:, None], float)
+    angles = 2 * np.pi * periods / cycle
+    return np.stack([np.sin(angles), np.cos(angles)])
 
 
 @dataclass

@@ -145,3 +145,12 @@ def test_a_lean_that_was_always_there_is_a_state_and_no_page():
         monitor = stream.monitor()
         assert not any(one.pages for one in monitor.update(stream.scores()).incidents)
         assert monitor.state is state
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slope_that_mostly_moves_the_level_is_named_and_sized_at_the_first_review(seed):
+    world, at, _ = SINGLE_ROWS["daily: weekends, inputs far from zero"]
+    (page,) = Run.of(replace(world, rise=3), seed, "slope", at + 12, at).pages(at)
+    (change,) = page.details.changes
+    assert change.variable == "x0"
+    assert (change.before, change.slope) == pytest.approx((1, 3), abs=0.6)

@@ -11,7 +11,10 @@ from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.settings import Kind
+from robustcast.tables.columns import Columns
 from robustcast.tables.table import TARGET, TIME
+from robustcast.tables.tidy import tidy
+from robustcast_services import demo
 from tests.monitoring.streams import cut
 
 BREAK = START + timedelta(days=150)
@@ -36,15 +39,23 @@ def test_a_doubled_slope_is_one_page_with_its_size(seed):
     assert (change.before, change.slope) == pytest.approx((1, 1), abs=0.35)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_slope_that_moves_the_level_too_is_named_in_the_page_itself(seed):
-    table = World(noise=1, input_level=5).table(seed, 158, "slope", 150)
-    monitor, pages = Monitor(table.grid), []
-    for scores in forward_scores(table, 24):
-        for block in range(len(scores.gamma)):
-            found = monitor.update(cut(scores, block, block + 1)).incidents
-            pages += [one for one in found if one.pages and one.opened >= BREAK]
-    assert (pages[0].kind, pages[0].variables[:1]) == (Kind.INVARIANCE_REJECTED, ("x0",))
+def page_as_sent(table, since):
+    """The first page, before any review."""
+    monitor = Monitor(table.grid)
+    reports = (
+        monitor.update(cut(scores, block, block + 1))
+        for scores in forward_scores(table, 24)
+        for block in range(len(scores.gamma))
+    )
+    page = next(o for report in reports for o in report.incidents if o.pages and o.opened >= since)
+    return page.kind, page.variables[:1]
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_the_cause_is_named_though_the_test_of_risk_is_the_quicker(seed):
+    columns = Columns(("time",), "pm10", ("city",), known=("traffic", "wind", "temperature"))
+    sent = page_as_sent(tidy(demo.simulate(seed), columns), demo.BREAK_START)
+    assert sent == (Kind.INVARIANCE_REJECTED, ("traffic",))
 
 
 @pytest.mark.parametrize("seed", range(3))
