@@ -100,3 +100,26 @@ def test_backfill_issues_what_runs_would_have_and_changes_nothing_else(store, mo
     for days in (35, 38, 41):
         run(SALES, days, f"--out=live-{days}.csv")
     assert_frame_equal(pl.read_csv("filled.csv"), pl.read_csv("live-*.csv"), rel_tol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "replay", [("backfill", "--start=2024-02-12"), ("run", "--as-of=2024-02-15")]
+)
+def test_a_replay_does_not_replace_a_live_model_that_is_older(replay):
+    run(SALES, 40)
+    export(SALES, 50).write_csv("sales.csv")
+    call("run", "--only=ingest", "--only=forecast")
+    before = ask("status")["streams"]["shops"]
+    call(*replay)
+    after = ask("status")["streams"]["shops"]
+    assert (after["model"], after["forecast"]) == (before["model"], before["forecast"])
+    assert "replayed" in call("models").stdout
+    call("run")
+    assert ask("status")["streams"]["shops"]["model"]["cutoff"] == day(50).isoformat()
+
+
+def test_backfill_counts_an_earlier_forecast_as_kept_after_a_long_gap():
+    run(SALES.filter(~pl.col("day").is_between(day(30), day(45))), 55)
+    span = "backfill", f"--start={day(40):%F}", f"--end={day(40):%F}"
+    assert "issued 1, and 0" in call(*span).stdout
+    assert "issued 0, and 1" in call(*span).stdout

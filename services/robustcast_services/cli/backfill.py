@@ -42,6 +42,7 @@ def backfill(
     from robustcast_services.cli import output
     from robustcast_services.cli.run import check_out
     from robustcast_services.config import load_config
+    from robustcast_services.cycle import utc_now
     from robustcast_services.store import forecasts
     from robustcast_services.store.database import Store
 
@@ -49,6 +50,7 @@ def backfill(
     chosen = config.streams[one_stream(config_path, stream)]
     if out:
         check_out(out, config)
+    started = utc_now()
     issued: dict[int, Issue] = {}
     kept: dict[int, Issue] = {}
     with Store(config.store) as store, output.progress(f"Backfilling {chosen.name}") as progress:
@@ -57,8 +59,8 @@ def backfill(
             with store.read() as connection:
                 held = forecasts.history(connection, chosen.name, origin=grid.time(origin), limit=1)
             issue = held[0] if held else _replay(store, config, chosen, grid.starts(origin).item())
-            if issue and issue.id not in issued:
-                (kept if held else issued)[issue.id] = issue
+            if issue:
+                (kept if issue.issued_at < started else issued)[issue.id] = issue
             progress(done / len(origins))
         issues = sorted((kept | issued).values(), key=lambda issue: issue.origin)
         if not issues:

@@ -87,6 +87,13 @@ class Issue:
         """Whether it may rest on data that came after that time."""
         return to_utc(as_of) < to_utc(self.as_of or self.issued_at)
 
+    def is_ahead_of(self, origin: datetime, as_of: datetime) -> bool:
+        """Whether a forecast from that origin, as of that time, is a replay beside this one."""
+        if origin > self.origin and self.as_of is None:
+            # When the data are history, the clock at which it was issued says nothing of them.
+            return False
+        return origin < self.origin or self.knows_more(as_of)
+
 
 def _issue(row: Row[*tuple[Any, ...]]) -> Issue:
     as_of = row.as_of and to_label(row.as_of, row.timezone)
@@ -165,7 +172,7 @@ def publish(
     origin = rows.select(pl.max("origin")).item()
     digest = sha256(rows.write_csv().encode()).hexdigest()
     current = latest(connection, stream)
-    replay = bool(as_of and current and _is_behind(origin, as_of, current))
+    replay = bool(as_of and current and current.is_ahead_of(origin, as_of))
     for last in history(connection, stream, origin=origin) if replay else [current]:
         if last and (last.digest, last.model_version) == (digest, model_version):
             return last
@@ -187,10 +194,3 @@ def publish(
     rows = rows.with_columns(issue_id=pl.lit(issue.id), stream=pl.lit(stream))
     insert_frame(connection, forecasts, rows)
     return issue
-
-
-def _is_behind(origin: datetime, as_of: datetime, current: Issue) -> bool:
-    if origin > current.origin and current.as_of is None:
-        # When the data are history, the clock at which it was issued says nothing of them.
-        return False
-    return origin < current.origin or current.knows_more(as_of)

@@ -71,10 +71,14 @@ def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> b
     """Whether a model was fitted as of a time that the stream has already passed."""
     if view.as_of is None:
         return False
-    if cutoff != (live_cutoff := view.grid.period_of(live.model.cutoff)):
-        return cutoff < live_cutoff
+    live_cutoff = view.grid.period_of(live.model.cutoff)
     current = forecasts.latest(connection, view.stream.name)
-    return current is not None and current.knows_more(view.as_of)
+    if current is None or cutoff < live_cutoff:
+        return cutoff < live_cutoff
+    if cutoff == live_cutoff and current.knows_more(view.as_of):
+        return True
+    # Where refits are rarer than forecasts, a fit of the past may be newer than the live model.
+    return current.is_ahead_of(view.grid.time(view.origin), view.as_of)
 
 
 def _examine(
@@ -120,7 +124,7 @@ def _decide(
     elif live.model.version == version.version:
         return
     elif _is_replay(connection, view, view.grid.period_of(version.cutoff), live):
-        action, reason = models.REPLAYED, "Fitted as of a time before the live model's."
+        action, reason = models.REPLAYED, "Fitted as of a time that the stream had passed."
     elif live.pinned:
         action, reason = models.HELD, f"Version {live.model.version} is pinned."
     elif fault:
