@@ -23,7 +23,8 @@ def upgrade() -> None:
         sa.Column("last_period", sa.BigInteger, nullable=False),
         sa.Column("first_pulled_at", TIME, nullable=False),
         sa.Column("pulled_at", TIME, nullable=False),
-        sa.Column("changed_at", TIME, nullable=False),
+        sa.Column("aliases", sa.JSON, nullable=False),
+        sa.Column("tally", sa.LargeBinary, nullable=False),
         sa.Column("series", sa.LargeBinary, nullable=False),
     )
     op.create_table(

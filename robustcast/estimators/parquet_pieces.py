@@ -1,6 +1,5 @@
 """Parquet files as pieces that can each be read alone, on any machine that has the files."""
 
-import base64
 import os
 import re
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -8,18 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
-from threading import Lock
 from urllib.parse import unquote
 
 import polars as pl
 
 from robustcast.core.errors import InputError
+from robustcast.core.parquet import scanned
 
 _FOLDER = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_PART_HOUR_ZONE = re.compile(rb"[+-]\d\d:(?!00)\d\d")
-_ANY_ZONE = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
-_environment = Lock()
 
 
 @dataclass(frozen=True)
@@ -98,26 +94,7 @@ def _folder_columns(files: Iterable[Path], labels: Collection[Hashable]) -> list
 @contextmanager
 def _scanned(file: Path) -> Iterator[pl.LazyFrame]:
     try:
-        with _any_zone(file):
-            yield pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        with scanned(file) as scan:
+            yield scan
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{file} cannot be read as Parquet ({error}). Check the file.") from None
-
-
-@contextmanager
-def _any_zone(file: Path) -> Iterator[None]:
-    """polars panics at a zone such as +05:30, and only the environment can tell it not to."""
-    schema = base64.b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))
-    if not _PART_HOUR_ZONE.search(schema):
-        yield
-        return
-    with _environment:
-        before = os.environ.get(_ANY_ZONE)
-        os.environ[_ANY_ZONE] = "1"
-        try:
-            yield
-        finally:
-            if before is None:
-                del os.environ[_ANY_ZONE]
-            else:
-                os.environ[_ANY_ZONE] = before

@@ -10,6 +10,7 @@ from robustcast.core.errors import InputError
 from robustcast.core.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rhythm import Rhythm
+from robustcast.tables.aliases import merge_spellings
 from robustcast.tables.grid import DAY
 from robustcast.tables.limits import check_span
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
@@ -81,12 +82,14 @@ def overlaid(old: Table, new: Table) -> Table:
     """`old` with the rows of `new`, whose values win. An empty cell deletes nothing."""
     _check_near(old, new)
     filled = new.frame.select(column for column in new.frame if column.count())
+    notes = list(new.notes)
     rows = pl.concat([old.frame, filled], how="diagonal_relaxed")
+    rows = merge_spellings(rows, old.columns, notes)
     keys = [name for name in rows.columns if name not in (TARGET, *old.columns.covariates)]
     rows = rows.group_by(keys).agg(pl.all().drop_nulls().last()).sort(keys).select(rows.columns)
-    if (old.columns.gaps == "zero" or old.columns.repeats == "count") and len(keys) == 2:
+    if old.columns.gaps_are_zero and len(keys) == 2:
         rows = _with_zeros(replace(old, frame=rows))
-    return replace(old, frame=rows, notes=new.notes)
+    return replace(old, frame=rows, notes=tuple(notes))
 
 
 def _check_near(old: Table, new: Table) -> None:

@@ -1,15 +1,13 @@
 """Cells to numbers or labels."""
 
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from robustcast.tables.limits import MAX_VALUE
-from robustcast.tables.raw import Raw, counted, fold, listed, quoted
+from robustcast.tables.raw import Raw, counted, fold, quoted
 
 _ABSENT = [
     *("", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", ".", "..", "...", "-", "--"),
@@ -66,40 +64,18 @@ def markers_for(column: str, missing: Sequence[str]) -> list[str]:
     return [value.strip().lower() for name, _, value in entries if fold(name) in ("", fold(column))]
 
 
-def without_markers(values: pl.Series, markers: Sequence[str]) -> pl.Series:
-    """Numbers or labels, with null for those that mean no value."""
+def without_markers(
+    values: pl.Series, markers: Sequence[str], *, single: bool = False
+) -> pl.Series:
+    """Numbers or labels, with null for those that mean no value. `single`: they were Float32."""
     if values.dtype == pl.String:
         return clean_labels(values, markers)
     sentinels = _to_floats(_plain(pl.Series(markers, dtype=pl.String)), ".").drop_nulls()
+    # Single precision holds -999.9 as -999.9000244. It holds 99999999 as 1e8, which elsewhere
+    # is a fair value.
+    rounded = sentinels.cast(pl.Float32).cast(pl.Float64)
+    sentinels = pl.concat([sentinels, rounded.filter((rounded % 1 != 0) | single)])
     return values.set(values.is_in(sentinels.implode()).fill_null(False), None)
-
-
-def merge_spellings(
-    labels: pl.Series, title: str, notes: list[str], times: pl.Series | None = None
-) -> pl.Series:
-    """Read a rare "london" or "London." as the usual "London", unless both share one of `times`."""
-    alike = defaultdict(list)
-    for label in labels.unique().drop_nulls().sort():
-        alike[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
-    groups = [group for group in alike.values() if len(group) > 1]
-    if not groups:
-        return labels
-    counts = dict(labels.alias("label").value_counts().iter_rows())
-    usual = {}
-    for group in groups:
-        commonest = max(group, key=counts.__getitem__)
-        for label in group:
-            if counts[label] * 4 <= counts[commonest] and not (
-                times is not None
-                and times.filter(labels == label)
-                .is_in(times.filter(labels == commonest).implode())
-                .any()
-            ):
-                usual[label] = commonest
-    if usual:
-        changes = (f"{quoted(rare)} as {quoted(common)}" for rare, common in usual.items())
-        notes.append(f"In {title}, read {listed(changes, 3)}.")
-    return labels.replace(usual) if usual else labels
 
 
 @dataclass(frozen=True)
@@ -154,7 +130,7 @@ class CellReader:
                 )
             values = values.set(~values.is_finite().fill_null(True), None)
         if markers := markers_for(cells.name, self.missing):
-            values = without_markers(values, markers)
+            values = without_markers(values, markers, single=cells.dtype == pl.Float32)
         remedy = "Rescale the column, or list the value in --missing if it means no value."
         self.raw.refuse(cells, values.abs() > MAX_VALUE, f"is beyond ±{MAX_VALUE:g}", remedy)
         return values, bad

@@ -40,6 +40,7 @@ _STEPS: dict[str, tuple[Unit, int]] = {
     "q|quarter": ("month", 3),
     "y|year|annual": ("month", 12),
 }
+LIST_ROLES = ("time", "series", "known", "past", "missing", "categorical", "wide")
 
 
 def parse_frequency(text: str) -> tuple[Unit, int]:
@@ -108,7 +109,7 @@ class Columns:
     """That of text files that are not Unicode. None: Windows-1252 or Latin-1."""
 
     def __post_init__(self) -> None:
-        for role in ("time", "series", "known", "past", "missing", "categorical", "wide"):
+        for role in LIST_ROLES:
             given = getattr(self, role)
             values = (given,) if isinstance(given, str) else given
             object.__setattr__(self, role, tuple(str(value) for value in values))
@@ -139,6 +140,10 @@ class Columns:
     @property
     def covariates(self) -> tuple[str, ...]:
         return self.known + self.past
+
+    @property
+    def gaps_are_zero(self) -> bool:
+        return self.gaps == "zero" or self.repeats == "count"
 
     def _check_roles(self) -> None:
         # A part of the time or a series key may also be a covariate; these may not overlap.

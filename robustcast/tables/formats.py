@@ -140,7 +140,8 @@ def _read(
             magic, size = stream.read(4), stream.seek(0, io.SEEK_END)
             stream.seek(0)
             if magic == b"PAR1":
-                return [_from_lazy(name, scan_parquet(content), wanted)]
+                with scan_parquet(content) as scan:
+                    return [_from_lazy(name, scan, wanted)]
             limits.check_limit(name, size, limits.MAX_BYTES, "bytes", "Save it as Parquet.")
             if magic.startswith(b"\x1f\x8b"):
                 return _read(name, _gunzip(name, stream, allowance), wanted, allowance, depth + 1)

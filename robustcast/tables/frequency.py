@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from robustcast.core.arrays import Integers
 from robustcast.tables.columns import parse_frequency
-from robustcast.tables.grid import DAY, MICROSECONDS, Grid, Integers
+from robustcast.tables.grid import DAY, MICROSECONDS, Grid
 
 _MOST = 0.9
 _HOUR = 3600

@@ -7,13 +7,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from robustcast.core.arrays import Integers
 from robustcast.tables.columns import FREQUENCIES, Unit
 
 DAY = 86_400
 MICROSECONDS = 1_000_000
 _EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday.
-
-Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

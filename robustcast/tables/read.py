@@ -3,13 +3,16 @@
 import glob
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from robustcast.core.errors import InputError
+from robustcast.tables.aliases import alias_notes, respelt, spelt_as_in
 from robustcast.tables.cells import CellReader, as_text
 from robustcast.tables.columns import Columns
 from robustcast.tables.formats import Upload, from_frame, read_raw, table_files
@@ -63,8 +66,16 @@ def read_future(sources: Sources | Any, table: Table) -> Table:
     place = listed(raw.name for raw in raws)
     if not any(raw.find(name) for raw in raws for name in known):
         raws[0].column(known[0], "--known")
-    future = assemble(raws, columns, table.grid, partial=True)
+    future = assemble(raws, columns, table.grid, partial=True, as_spelt=True)
     rows = future.frame.drop(TARGET)
+    aliases = {
+        name: spelt_as_in(frame[name], rows[name])
+        for name in (SERIES, *labelled)
+        if name in rows.columns
+    }
+    # A row under the history's own spelling wins.
+    rows = rows.sort(pl.col(SERIES).is_in(list(aliases[SERIES])), maintain_order=True)
+    rows = respelt(rows, aliases).unique([SERIES, TIME], keep="first", maintain_order=True)
     for name in set(rows.columns) & set(known) - set(labelled):
         if rows.schema[name] == pl.String:
             raise InputError(
@@ -92,7 +103,11 @@ def read_future(sources: Sources | Any, table: Table) -> Table:
         joined[f"{name}__new__"].fill_null(joined[name]).alias(name) for name in given
     )
     kept = pl.DataFrame([joined[name] for name in frame.columns if name != KNOWN_AT])
-    return replace(table, frame=kept.sort(SERIES, TIME), notes=(*table.notes, *future.notes))
+    return replace(
+        table,
+        frame=kept.sort(SERIES, TIME),
+        notes=(*table.notes, *future.notes, *alias_notes(aliases)),
+    )
 
 
 def read_frame(
@@ -177,6 +192,34 @@ def expand(sources: Sources) -> list[Path | Upload]:
         raise InputError("No data was given. Name at least one file.")
     check_limit("The data", len(files), MAX_FILES, "files", "Join them into fewer.")
     return list(files.values())
+
+
+def would_read(source: str | Path, file: Path) -> bool:
+    """Whether a file, a folder or a pattern takes in this file, even one yet to be written."""
+    path = Path(source).expanduser().resolve()
+    if path.is_dir():
+        if file.parent.resolve() == path and table_files([file.name]):
+            return True
+    elif path == file.resolve() or (
+        is_pattern(source) and _matches((file.parent.resolve() / file.name).parts, path.parts)
+    ):
+        return True
+    if not file.exists():
+        return False
+    # Links, and a file system that ignores case, give one file several names.
+    with suppress(InputError):
+        found = (each for each in expand(source) if isinstance(each, Path))
+        return any(each.exists() and each.samefile(file) for each in found)
+    return False
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not (parts and pattern):
+        return not (parts or pattern)
+    if pattern[0] == "**":
+        return any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts) + 1))
+    alike = parts[0] == pattern[0] or fnmatch(parts[0], pattern[0])
+    return alike and _matches(parts[1:], pattern[1:])
 
 
 def _each(sources: Sources) -> Sequence[Source]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from robustcast.core.arrays import Floats
 from robustcast.core.errors import InputError
 from robustcast.tables.cells import CellReader
 from robustcast.tables.columns import Columns
@@ -27,8 +27,6 @@ _FILES_EXAMINED = 20
 _FEWEST_ROWS = 20
 _SUMMANDS = 25
 _NINES = re.compile(r"-99|-?999+0*(\.9+)?")
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from datetime import date
 
 import polars as pl
 
+from robustcast.core.arrays import Integers
 from robustcast.tables.columns import Columns
-from robustcast.tables.grid import Grid, Integers
+from robustcast.tables.grid import Grid
 
 SERIES = "__series__"
 TIME = "__time__"

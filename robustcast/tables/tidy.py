@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from robustcast.core.errors import InputError
-from robustcast.tables.cells import merge_spellings
+from robustcast.tables.aliases import merge_spellings
 from robustcast.tables.columns import Columns
 from robustcast.tables.formats import from_frame
 from robustcast.tables.grid import Grid
@@ -61,12 +61,22 @@ def assemble(
     partial: bool,
     from_pattern: bool = False,
     whole: bool = True,
+    as_spelt: bool = False,
 ) -> Table:
     """One Table from raw tables, whose cells are released as they are read.
 
     Unless these are the `whole` data, a time far from the rest may be a correction, and is kept.
+    `as_spelt` leaves rare spellings to a caller that has more rows to judge them by.
     """
-    placed = place(raws, columns, grid, partial=partial, from_pattern=from_pattern, whole=whole)
+    placed = place(
+        raws,
+        columns,
+        grid,
+        partial=partial,
+        from_pattern=from_pattern,
+        whole=whole,
+        as_spelt=as_spelt,
+    )
     return settle(placed, partial=partial)
 
 
@@ -78,6 +88,7 @@ def place(
     partial: bool,
     from_pattern: bool,
     whole: bool,
+    as_spelt: bool,
 ) -> Placed:
     """The first half of `assemble`, which can be done for a part of the rows."""
     title = raws[0].name if len(raws) == 1 else f"The set of {len(raws):,} files"
@@ -91,6 +102,8 @@ def place(
 
     rows, zone, dayfirst = _stack(raws, columns, partial, from_pattern, notes)
     check_shape(title, rows.height, 1)
+    if not as_spelt:
+        rows = merge_spellings(rows, columns, notes)
     columns = replace(columns, dayfirst=dayfirst)
     notes[:0] = dict.fromkeys(note for raw in raws for note in raw.notes)
     if not partial and rows[TARGET].null_count() == rows.height and grid is None:
@@ -108,7 +121,7 @@ def settle(placed: Placed, *, partial: bool) -> Table:
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
     rows = combine_repeats(rows, columns, placed.raws, notes)
-    if (columns.gaps == "zero" or columns.repeats == "count") and KNOWN_AT not in rows.columns:
+    if columns.gaps_are_zero and KNOWN_AT not in rows.columns:
         rows = _with_zeros(rows)
     elif not partial:
         _note_gaps(rows, notes)
@@ -154,16 +167,9 @@ def _stack(
     for name in columns.covariates:
         _check_kinds_agree(name, frames, raws)
     rows = pl.concat(frames, how="diagonal_relaxed")
-    labels = [
-        merge_spellings(rows[name], f"column {quoted(name)}", notes)
-        for name in columns.covariates
-        if rows.schema.get(name) == pl.String
-    ]
-    if columns.series:
-        labels.append(merge_spellings(rows[SERIES], "the series names", notes, rows[TIME]))
     zone = next((part.zone for part in parsed if part.zone), None)
     orders = {part.dayfirst for part in parsed} - {None}
-    return rows.with_columns(labels), zone, orders.pop() if len(orders) == 1 else columns.dayfirst
+    return rows, zone, orders.pop() if len(orders) == 1 else columns.dayfirst
 
 
 def _parse_each(raws: Sequence[Raw], columns: Columns, partial: bool) -> list[Rows]:

@@ -4,12 +4,13 @@ import io
 import os
 import re
 import secrets
+from collections.abc import Mapping, Set
 from pathlib import Path
 
 import polars as pl
 
 from robustcast.core.errors import InputError
-from robustcast.tables.grid import Grid
+from robustcast.tables.grid import DAY, Grid
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
@@ -36,12 +37,27 @@ def write_table(
         write_whole(Path(path), to_csv(frame, grid))
 
 
+def write_streams(
+    frames: Mapping[str, pl.DataFrame], path: Path, grids: Set[Grid], *, named: bool
+) -> None:
+    """Write the forecasts of several streams as one table, if `named` with a `stream` column."""
+    parts = [
+        frame.with_columns(stream=pl.lit(name)) if named else frame
+        for name, frame in frames.items()
+    ]
+    if len({grid.timezone for grid in grids}) > 1:
+        # One column cannot hold times of several zones, except as text.
+        as_text = pl.selectors.datetime().dt.to_string("iso:strict").str.replace(r"\.0+", "")
+        parts = [part.with_columns(as_text) for part in parts]
+    write_table(pl.concat(parts), path, next(iter(grids)) if len(grids) == 1 else None)
+
+
 def to_csv(frame: pl.DataFrame, grid: Grid | None = None) -> bytes:
     """CSV with ISO 8601 times, and a quote before any text that a spreadsheet would run.
 
     Times on a `grid` of whole days with no zone are written as dates.
     """
-    dates = grid is not None and grid.unit != "second" and not grid.label_seconds % 86_400
+    dates = grid is not None and grid.unit != "second" and not grid.label_seconds % DAY
     columns = []
     for column in frame:
         if isinstance(column.dtype, pl.Datetime):

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Self, get_args, get_type_hints
 from pydantic import (
     AfterValidator,
     BaseModel,
-    ConfigDict,
     Field,
     ValidationError,
     field_validator,
@@ -20,22 +19,17 @@ from pydantic_core import ErrorDetails
 from robustcast.core.errors import InputError
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
 from robustcast.monitoring.settings import MonitorSettings
-from robustcast.tables.columns import Columns
+from robustcast.tables.columns import LIST_ROLES, Columns
 from robustcast_services.cluster import checked_address
 from robustcast_services.config_file import DEFAULT_PATH, DEFAULT_STORE, read_settings, store_url
 from robustcast_services.ingestor.settings import Source
 from robustcast_services.monitor.settings import Notifier, check_notifiers
 from robustcast_services.schedule import Schedule
+from robustcast_services.settings import Settings
 from robustcast_services.web.settings import WebSettings
 
-_NAME_LISTS = ("time", "series", "known", "past", "missing", "categorical", "wide")
 
-
-class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-
-class StreamConfig(_Settings):
+class StreamConfig(Settings):
     """One table of series with one target, forecast by one model."""
 
     name: str
@@ -60,14 +54,14 @@ class StreamConfig(_Settings):
     def _allow_single_names(cls, columns: Any) -> Any:
         if not isinstance(columns, dict):
             return columns
-        lists = {role: columns[role] for role in _NAME_LISTS if role in columns}
+        lists = {role: columns[role] for role in LIST_ROLES if role in columns}
         return columns | {
             role: [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
             for role, names in lists.items()
         }
 
 
-class Config(_Settings):
+class Config(Settings):
     store: str = Field(default=DEFAULT_STORE, repr=False)
     retention_days: int | None = Field(default=None, ge=1, le=36_500)
     """`serve` prunes what is older once a day. None keeps everything."""

@@ -182,3 +182,13 @@ def test_a_bad_update_is_refused_and_changes_nothing(fitted, change, message):
 def test_mistakes_are_named(call, message):
     with pytest.raises(rc.InputError, match=message):
         call()
+
+
+def test_an_update_takes_the_usual_spellings():
+    rows = SALES.with_columns(shop="Shop " + pl.col("shop"))
+    newest = export(rows, 81).filter(pl.col("day") >= day(80))
+    shouted = pl.when(pl.col("day") == day(80)).then(pl.col("shop", "sky").str.to_uppercase())
+    newest = newest.with_columns(shouted.otherwise(pl.col("shop", "sky")))
+    updated = forecaster().fit(export(rows, 80))
+    updated.update(newest)
+    assert_same(updated.predict(), forecaster().fit(export(rows, 81)).predict())

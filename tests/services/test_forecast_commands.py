@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -187,3 +188,32 @@ def test_bad_input_exits_2_and_touches_nothing(arguments, message):
     assert message in result.stderr
     assert not result.stdout
     assert [path.read_bytes() for path in Path().iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("source", "inside", "outside"),
+    [
+        ("exports", "exports/forecast.csv", "exports/out/forecast.csv"),
+        ("exports/*.csv", "exports/forecast.csv", "exports/forecast.parquet"),
+        ("exports/**/*.csv", "exports/forecast.csv", "forecast.csv"),
+        ("exports/**/*.csv", "exports/a/b/forecast.csv", "other/exports/forecast.csv"),
+    ],
+)
+def test_no_output_goes_where_the_next_run_would_read_it(source, inside, outside):
+    Path("exports").mkdir()
+    Path("sales.csv").rename("exports/sales.csv")
+    configure(shops=stream_settings() | {"sources": [{"path": source}]})
+    for command in (["run"], ["forecast", source, *FLAGS]):
+        assert "is among the" in call(*command, "--out", inside, exit_code=2).stderr
+        call(*command, "--out", outside)
+    assert not Path(inside).exists()
+
+
+def test_files_are_written_though_nobody_reads_the_summary():
+    reading, writing = os.pipe()
+    os.close(reading)
+    program = "from robustcast_services.cli.app import main; main()"
+    command = [sys.executable, "-c", program, *BACKTEST, "--no-alerts", "--out=out.parquet"]
+    subprocess.run(command, stdout=writing, stderr=writing, check=False)
+    os.close(writing)
+    assert pl.read_parquet("out.parquet").height

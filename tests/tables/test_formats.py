@@ -283,3 +283,13 @@ def test_a_table_with_no_time():
         "x": [i + 0.5 for i in range(6)],
         "y": list(range(6)),
     }
+
+
+@pytest.mark.parametrize("marker", ["-999.9", "99999999", "9.96921e36"])
+def test_a_sentinel_is_found_in_single_precision(load, marker):
+    saved = io.BytesIO()
+    values = pl.Series([1.5, float(marker), 2], dtype=pl.Float32)
+    pl.DataFrame({"t": [2001, 2002, 2003], "y": values}).write_parquet(saved)
+    assert load(saved.getvalue(), missing=marker).frame[TARGET].to_list() == [1.5, None, 2]
+    fair = load("t,y\n2001,1\n2002,100000000\n", missing=marker)
+    assert fair.frame[TARGET].to_list() == [1, 1e8]

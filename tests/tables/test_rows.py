@@ -200,3 +200,17 @@ def test_written_times_are_iso_and_read_back(tmp_path):
         with pytest.raises(InputError, match="out"):
             write_table(frame, tmp_path / name)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "out.parquet"]
+
+
+def test_future_rows_take_the_spellings_of_the_history(load):
+    history = "t,s,y,x\n2001,aB,1,Sun\n2002,aB,1,Sun\n2001,Ely,1,Sun\n2002,Ely,1,Rain\n"
+    future = b"t,s,x\n2003,ELY,rain\n2003,Ab,Rain\n2003,aB,sun\n"
+    frame = read_future(future, load(history, series="s", known="x")).frame
+    ahead = frame.filter(pl.col(TARGET).is_null()).select(SERIES, "x")
+    assert ahead.rows() == [("Ely", "Rain"), ("aB", "Sun")]
+
+
+def test_a_series_with_no_target_yet_keeps_its_own_spelling(load):
+    rows = "".join(f"{year},aB,1,1\n" for year in range(2001, 2009))
+    table = load(f"t,s,y,x\n{rows}2009,aB,,1\n2009,Ab,,3\n", series="s", known="x")
+    assert table.frame.filter(pl.col(SERIES) == "aB")["x"].max() == 1

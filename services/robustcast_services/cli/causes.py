@@ -99,9 +99,9 @@ def causes(
         screen=screen,
     )
     found = replace(found, notes=(*study.notes, *found.notes))
-    print_notes(found.notes)
     if plot:
         save_plot(found, study.target.name, plot)
+    print_notes(found.notes)
     if as_json:
         print_json(found.to_dict())
     else:

@@ -7,6 +7,7 @@ import polars as pl
 
 from robustcast.core.errors import InputError
 from robustcast.estimators.causes_input import MOST_LEVELS, Cuts
+from robustcast.tables.cells import as_text
 from robustcast.tables.raw import fold, listed, quoted
 
 _MOST_NUMERIC_LABELS = 20
@@ -71,9 +72,7 @@ def prepare(frame: pl.DataFrame, roles: Roles) -> Study:
             f"value in {where}."
         )
     complete = complete.with_columns(
-        complete[name].cast(pl.String).str.strip_suffix(".0")
-        for name in categorical
-        if name in complete.columns
+        as_text(complete[name]) for name in categorical if name in complete.columns
     )
     return Study(complete[candidates], complete[target], complete[env], always, notes)
 

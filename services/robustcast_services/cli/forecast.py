@@ -72,9 +72,9 @@ def forecast(
     notes = (*table.notes, *result.notes)
     if not future and result.frame["model"].str.ends_with("without-covariates").any():
         notes += ("--future FILE takes a table of future values.",)
-    output.print_notes(notes)
     if out:
         write_table(result.frame, out, table.grid)
+    output.print_notes(notes)
     if as_json:
         shares = {"shares": model.shares(table).to_dicts()} if explain else {}
         rows = result.frame.to_dicts()
@@ -150,15 +150,17 @@ def backtest(
                 results[name] = forecaster.backtest(
                     table, start=start, step=step, progress=progress
                 )
-        if not as_json:
-            forecast_text.print_backtest(name, results[name], explain)
-        output.print_notes(results[name].notes)
+    # Files first: printing ends the command where the reader stops early, as `head` does.
     if out:
         _write_forecasts(results, out)
     if report:
         from robustcast.forecasting.report import write_report
 
         write_report(results, report)
+    for name, result in results.items():
+        if not as_json:
+            forecast_text.print_backtest(name, result, explain)
+        output.print_notes(result.notes)
     if as_json:
         figures = {name: forecast_text.as_json(result) for name, result in results.items()}
         output.print_json({"streams": figures} if len(figures) > 1 else figures[name])
@@ -208,29 +210,20 @@ def _of_streams(
 
 
 def _check_out(out: Path | None, sources: Sequence[str]) -> None:
-    from robustcast.tables.read import expand
+    from robustcast.tables.read import would_read
     from robustcast.tables.write import check_destination
 
     if out is None:
         return
     check_destination(out)
-    for file in expand(sources) if sources and out.exists() else ():
-        if isinstance(file, Path) and file.exists() and file.samefile(out):
-            raise InputError(f"--out {out} is among the data. Write the forecasts elsewhere.")
+    if any(would_read(source, out) for source in sources):
+        raise InputError(f"--out {out} is among the data. Write the forecasts elsewhere.")
 
 
 def _write_forecasts(results: dict[str, "Backtest"], out: Path) -> None:
-    import polars as pl
-
     from robustcast.forecasting.summary import BASELINES
-    from robustcast.tables.write import write_table
+    from robustcast.tables.write import write_streams
 
-    parts = [result.forecasts.drop(*BASELINES) for result in results.values()]
-    if len(parts) > 1:
-        parts = [p.with_columns(stream=pl.lit(n)) for n, p in zip(results, parts, strict=True)]
+    frames = {name: result.forecasts.drop(*BASELINES) for name, result in results.items()}
     grids = {result.grid for result in results.values()}
-    if len({grid.timezone for grid in grids}) > 1:
-        # One column cannot hold times of several zones, except as text.
-        as_text = pl.col("origin", "time").dt.to_string("iso:strict").str.replace(r"\.0+", "")
-        parts = [part.with_columns(as_text) for part in parts]
-    write_table(pl.concat(parts), out, grids.pop() if len(grids) == 1 else None)
+    write_streams(frames, out, grids, named=len(frames) > 1)

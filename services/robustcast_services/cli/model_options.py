@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 import typer
 
 from robustcast.core.errors import InputError
-from robustcast_services.cli.options import split_names
+from robustcast_services.cli.options import split_names, with_options
 
 # Setting, type, placeholder and help.
 _OPTIONS = [
@@ -32,21 +32,14 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: arguments.pop(name) for name, *_ in _OPTIONS}
         command(**arguments, model_settings=_settings(given))
 
-    hints = get_type_hints(command, include_extras=True)
-    parameters = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
-        for name, parameter in inspect.signature(command).parameters.items()
-        if name != "model_settings"
-    ]
+    parameters = []
     for name, kind, metavar, text in _OPTIONS:
         flag = f"--{name.replace('_', '-')}"
         option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model")
         annotation: Any = Annotated[kind | None, option]
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded
+    return with_options(expanded, command, ("model_settings",), parameters)
 
 
 def _settings(given: dict[str, Any]) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import csv
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from robustcast.tables.columns import Columns
+from robustcast.tables.columns import LIST_ROLES, Columns
 
 Data = Annotated[
     list[str],
@@ -20,7 +20,6 @@ Data = Annotated[
 ]
 Horizon = Annotated[int, typer.Option(min=1, help="How many periods ahead to forecast.")]
 
-_LISTS = ("time", "series", "known", "past", "missing", "categorical", "wide")
 _ROLES, _READING = "Columns", "Reading the data"
 # Setting, placeholder, help panel and help.
 _OPTIONS = [
@@ -62,15 +61,14 @@ def with_columns(command: Callable[..., None]) -> Callable[..., None]:
     A parameter `column_settings` gets the options that were given instead, as a dictionary, and
     then none is required.
     """
-    hints = get_type_hints(command, include_extras=True)
-    complete = "columns" in hints
+    complete = "columns" in inspect.signature(command).parameters
     options = _parameters(required=("time", "target") if complete else ())
 
     @wraps(command)
     def expanded(**arguments: Any) -> None:
         given = {option.name: arguments.pop(option.name) for option in options}
         settings: dict[str, Any] = {
-            name: split_names(value) if name in _LISTS else value
+            name: split_names(value) if name in LIST_ROLES else value
             for name, value in given.items()
             if value is not None
         }
@@ -79,14 +77,25 @@ def with_columns(command: Callable[..., None]) -> Callable[..., None]:
         else:
             command(**arguments, column_settings=settings)
 
+    return with_options(expanded, command, ("columns", "column_settings"), options)
+
+
+def with_options(
+    wrapper: Callable[..., None],
+    command: Callable[..., None],
+    replaced: Sequence[str],
+    options: Sequence[inspect.Parameter],
+) -> Callable[..., None]:
+    """Show typer the command's parameters, with `options` in place of those `replaced`."""
+    hints = get_type_hints(command, include_extras=True)
     own = [
         parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
         for name, parameter in inspect.signature(command).parameters.items()
-        if name not in ("columns", "column_settings")
+        if name not in replaced
     ]
-    expanded.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
-    expanded.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
-    return expanded
+    wrapper.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
+    return wrapper
 
 
 def _parameters(required: tuple[str, ...]) -> list[inspect.Parameter]:
@@ -109,7 +118,7 @@ def _parameters(required: tuple[str, ...]) -> list[inspect.Parameter]:
         *(
             parameter(
                 name,
-                list[str] if name in _LISTS else str,
+                list[str] if name in LIST_ROLES else str,
                 typer.Option(
                     f"--{name.replace('_', '-')}",
                     metavar=metavar,

@@ -89,14 +89,14 @@ def run(
 
 def check_out(out: Path, config: "Config") -> None:
     """Refuse a path that cannot take a table, or that a stream would read back as its data."""
+    from robustcast.tables.read import would_read
     from robustcast.tables.write import check_destination
 
     check_destination(out)
     for stream in config.streams.values():
         for source in stream.sources:
             for pattern in getattr(source, "path", ()):
-                read = (source.folder / Path(pattern).expanduser()).resolve()
-                if out.resolve() == read or out.resolve().match(str(read)):
+                if would_read(source.folder / Path(pattern).expanduser(), out):
                     raise InputError(
                         f"--out {out} is among the files that {stream.name!r} reads ({pattern}). "
                         "Write the forecast elsewhere."
@@ -124,23 +124,13 @@ def _report(cycle: "Cycle") -> tuple[dict[str, Any], "pl.DataFrame | None"]:
 def _write(
     store: "Store", frames: dict[str, "pl.DataFrame"], out: Path, *, with_stream: bool
 ) -> None:
-    import polars as pl
-
-    from robustcast.tables.write import write_table
+    from robustcast.tables.write import write_streams
     from robustcast_services.store import observations
 
     with store.read() as connection:
         states = [observations.describe(connection, name) for name in frames]
     grids = {state.grid for state in states if state}
-    parts = [
-        frame.with_columns(stream=pl.lit(name)) if with_stream else frame
-        for name, frame in frames.items()
-    ]
-    if len({grid.timezone for grid in grids}) > 1:
-        # One column cannot hold times of several zones, except as text.
-        as_text = pl.col("origin", "time").dt.to_string("iso:strict").str.replace(r"\.0+", "")
-        parts = [part.with_columns(as_text) for part in parts]
-    write_table(pl.concat(parts), out, grids.pop() if len(grids) == 1 else None)
+    write_streams(frames, out, grids, named=with_stream)
 
 
 def _print_report(name: str, report: dict[str, Any], frame: "pl.DataFrame | None") -> None:

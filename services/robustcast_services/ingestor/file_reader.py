@@ -166,6 +166,7 @@ class FileReader:
                 partial=request.partial,
                 from_pattern=self.is_pattern,
                 whole=whole or request.grid is None,
+                as_spelt=True,
             )
         except EmptyTableError as error:
             self.emptiness = error

@@ -10,6 +10,7 @@ import xxhash
 from sqlalchemy import Connection, delete, insert, select
 
 from robustcast.core.errors import InputError, RobustcastError
+from robustcast.tables.aliases import alias_notes
 from robustcast.tables.columns import Columns
 from robustcast.tables.table import KNOWN_AT, Table
 from robustcast.tables.tidy import EmptyTableError
@@ -25,6 +26,7 @@ from robustcast_services.store import observations, observations_schema, observa
 from robustcast_services.store.backup import copy_rows
 from robustcast_services.store.database import Store, parse_url, sqlite_url
 from robustcast_services.store.observations import StreamState, describe
+from robustcast_services.store.observations_aliases import find_aliases, merged, tally
 from robustcast_services.store.schema import to_utc
 
 _progress = observations_schema.sources
@@ -95,6 +97,7 @@ def _store(
             ledger.add(table)
             notes |= dict.fromkeys(table.notes)
         ledger.close()
+        notes |= dict.fromkeys(ledger.notes)
         if ledger.state is not None:
             progress = {"cursor": pull.cursor, "digests": sorted(ledger.digests or digests)}
             _save_pull(connection, stream, pull.name, {"settings": settings, **progress})
@@ -117,7 +120,7 @@ def push(
         ledger = Ledger(connection, stream, "push", now, Baseline.read(connection, stream), False)
         ledger.add(table)
         ledger.close()
-    return IngestResult(ledger.rows, ledger.revised, list(table.notes))
+    return IngestResult(ledger.rows, ledger.revised, [*table.notes, *ledger.notes])
 
 
 def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
@@ -145,6 +148,9 @@ def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
         except RobustcastError as error:
             IngestResult(failures={pull.name: error}).raise_failure()
     joined = observations_segments.stack(statements)
+    aliases = find_aliases(tally(joined, series), series, stream.columns, lambda *_: joined)
+    notes += alias_notes(aliases)
+    joined, series = merged(joined, series, aliases)
     table = observations.assemble(joined, series, grid, stream.columns, each_vintage=True)
     return replace(table, notes=tuple(dict.fromkeys(notes)))
 

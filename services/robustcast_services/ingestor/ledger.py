@@ -19,6 +19,7 @@ import xxhash
 from sqlalchemy import Connection, insert
 
 from robustcast.core.errors import InputError
+from robustcast.tables.aliases import LABEL, alias_notes
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
 from robustcast_services.config import StreamConfig
@@ -36,8 +37,9 @@ from robustcast_services.store.observations import (
     StreamState,
     delay,
     describe,
-    list_series,
+    stored_series,
 )
+from robustcast_services.store.observations_aliases import add_up, find_aliases, stored_tally, tally
 from robustcast_services.store.observations_schema import changes
 from robustcast_services.store.observations_segments import (
     EVERY_SERIES,
@@ -63,7 +65,7 @@ class Baseline:
         state = describe(connection, stream.name)
         if state:
             state.check(stream.name, stream.columns)
-        return cls(state, list_series(connection, stream.name))
+        return cls(state, stored_series(connection, stream.name))
 
 
 @dataclass
@@ -83,12 +85,14 @@ class Ledger:
     rows: int = 0
     revised: int = 0
     """Rows that are known only from this pull."""
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.state = describe(self.connection, self.stream.name)
-        self.series = list_series(self.connection, self.stream.name)
+        self.series = stored_series(self.connection, self.stream.name)
         self.sequence = self.state.sequence + 1 if self.state else 1
         self._changes: list[pl.DataFrame] = []
+        self._old_tally = self._tally = stored_tally(self.connection, self.stream.name)
 
     def add(self, table: Table) -> None:
         columns = self.stream.columns
@@ -110,6 +114,7 @@ class Ledger:
                 self.rows += news.height
                 self.series = with_spans(self.series, news)
                 self._changes.append(_summary(news))
+                self._tally = add_up([self._tally, tally(news, self.series)])
 
     def close(self) -> None:
         """Record the pull, whether or not it changed anything."""
@@ -119,10 +124,9 @@ class Ledger:
         state = replace(self.state, pulled_at=max(self.state.pulled_at, now))
         if self._changes:
             state = replace(
-                self._spanned(state),
+                self._respelt(self._spanned(state)),
                 sequence=self.sequence,
                 rows=state.rows + self.rows,
-                changed_at=state.pulled_at,
             )
             log = (
                 pl.concat(self._changes)
@@ -134,8 +138,24 @@ class Ledger:
                 log.drop("day").to_dicts(),
             )
             segments.compact(self.connection, self.stream.name, self.source)
-        series = segments.to_parquet(self.series)
-        observations_state.save(self.connection, self.stream.name, state, series)
+        series, counts = segments.to_parquet(self.series), segments.to_parquet(self._tally)
+        observations_state.save(self.connection, self.stream.name, state, series, counts)
+
+    def _respelt(self, state: StreamState) -> StreamState:
+        """Judge the spellings again. If a stored one is now read otherwise, all history changed."""
+
+        def read(since: int | None, until: int | None) -> pl.DataFrame:
+            stored = segments.read(self.connection, self.stream.name, since, until)
+            return segments.stack(frame for _, frame in stored)
+
+        aliases = find_aliases(self._tally, self.series, self.stream.columns, read)
+        for name in sorted(aliases | state.aliases):
+            old, new = state.aliases.get(name, {}).items(), aliases.get(name, {}).items()
+            self.notes += alias_notes({name: dict(sorted(new - old))})
+            if self._old_tally[LABEL].is_in([rare for rare, _ in new ^ old]).any():
+                start = {PERIOD: [state.first_period], KNOWN_AT: pl.Series([None], dtype=UTC_TIME)}
+                self._changes.append(_summary(pl.DataFrame(start)))
+        return replace(state, aliases=aliases)
 
     def _spanned(self, state: StreamState) -> StreamState:
         first, last = self.series.select(pl.min(FIRST), pl.max(LAST)).row(0)
@@ -153,7 +173,7 @@ class Ledger:
             )
         now = observations_state.clock(grid, self.now)
         meaning = observations_state.meaning(self.stream.columns)
-        return StreamState(grid, meaning, {}, 0, 0, 0, 0, now, now, now)
+        return StreamState(grid, meaning, {}, 0, 0, 0, 0, now, now, {})
 
     def _unseen_windows(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Spans of time of about a segment each. Their edges stay put as the source grows."""

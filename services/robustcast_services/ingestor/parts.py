@@ -164,7 +164,8 @@ def _is_parquet(path: Path) -> bool:
 @contextmanager
 def _reading_parquet(path: Path) -> Iterator[pl.LazyFrame]:
     try:
-        yield scan_parquet(path)
+        with scan_parquet(path) as scan:
+            yield scan
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise InputError(f"{path} is damaged or cut off. Export it again.") from None
 

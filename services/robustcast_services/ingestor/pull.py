@@ -9,7 +9,7 @@ import polars as pl
 
 from robustcast.core.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
-from robustcast.tables.grid import Grid
+from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.raw import Raw
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import assemble, tidy
@@ -18,7 +18,7 @@ from robustcast_services.ingestor.settings import BaseSource, RemoteSource, Tabl
 TIME_COLUMN = "period start"
 VINTAGE_COLUMN = "published at"
 _NOTHING = "It gave no values."
-_WEEK = 7 * 86_400
+_WEEK = 7 * DAY
 
 
 class SourceError(RobustcastError):
@@ -75,8 +75,16 @@ def read_rows(
         # A count has no column of its own, so the events are the rows with no covariate.
         columns, partial = replace(columns, known=(), past=(), categorical=()), False
     whole = request.grid is None or not request.piece
+    # The store judges spellings, but it cannot combine the events of two of them.
+    as_spelt = columns.repeats == "refuse"
     table = assemble(
-        raws, columns, request.grid, partial=partial, from_pattern=from_pattern, whole=whole
+        raws,
+        columns,
+        request.grid,
+        partial=partial,
+        from_pattern=from_pattern,
+        whole=whole,
+        as_spelt=as_spelt,
     )
     if counting and request.columns.repeats == "count":
         # These zeros stand for absent rows, and absence must not overwrite a stored count.

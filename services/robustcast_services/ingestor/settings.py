@@ -7,9 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PrivateAttr,
     ValidationInfo,
@@ -17,6 +15,7 @@ from pydantic import (
 )
 
 from robustcast.tables.columns import Decimal, RepeatedHour, Repeats
+from robustcast_services.settings import Settings, VariableName
 
 
 def _as_list(value: object) -> object:
@@ -41,15 +40,9 @@ def _pattern_with_group(pattern: str) -> str:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Address = Annotated[str, AfterValidator(_web_address)]
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-"""The name of an environment variable, never its value."""
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-
-class Layout(_Settings):
+class Layout(Settings):
     """Where one source is laid out differently from the stream's `columns`."""
 
     time: Names | None = None
@@ -65,7 +58,7 @@ class Layout(_Settings):
     repeated_hour: RepeatedHour | None = None
 
 
-class BaseSource(_Settings):
+class BaseSource(Settings):
     """Relative paths start from `folder` in the validation context, or the working directory."""
 
     name: str | None = Field(default=None, min_length=1, max_length=100)
@@ -94,7 +87,7 @@ class TableSource(BaseSource):
     """A source whose layout is the user's own."""
 
     columns: Layout = Layout()
-    rename: dict[str, str] = {}
+    rename: dict[str, str] = Field(default_factory=dict)
     """The source's name for a target or covariate, and the stream's name for it."""
 
 
@@ -118,7 +111,7 @@ class UrlSource(TableSource):
     url: Address
     member: str | None = None
     """The file to take from a zip archive."""
-    token_env: Variable | None = None
+    token_env: VariableName | None = None
 
 
 class PushSource(TableSource):
@@ -130,7 +123,7 @@ class SqlSource(TableSource, RemoteSource):
     query: str
     """`:since` stands for the earliest time wanted."""
     url: str | None = Field(default=None, repr=False)
-    url_env: Variable | None = None
+    url_env: VariableName | None = None
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
@@ -144,7 +137,7 @@ class FredSource(RemoteSource):
     ids: dict[str, str] = Field(min_length=1)
     """The FRED series for each of the stream's columns."""
     vintages: bool = True
-    key_env: Variable = "FRED_API_KEY"
+    key_env: VariableName = "FRED_API_KEY"
     url: Address = "https://api.stlouisfed.org/fred"
 
     @property
@@ -184,7 +177,7 @@ class OpenAqSource(RemoteSource):
     """The sensor for each of the stream's columns."""
     start: date
     min_coverage: float = Field(default=0, ge=0, le=100)
-    key_env: Variable = "OPENAQ_API_KEY"
+    key_env: VariableName = "OPENAQ_API_KEY"
     url: Address = "https://api.openaq.org/v3"
 
     @property
@@ -200,7 +193,7 @@ class OpenMeteoSource(RemoteSource):
     variables: dict[str, str] = Field(min_length=1)
     """The hourly variable for each of the stream's columns."""
     start: date | None = None
-    key_env: Variable | None = None
+    key_env: VariableName | None = None
     url: Address | None = None
 
     @property

@@ -8,15 +8,10 @@ import polars as pl
 
 from robustcast.core.errors import InputError
 from robustcast.tables.columns import Columns
+from robustcast.tables.grid import DAY
 from robustcast.tables.limits import MAX_SERIES, check_span
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
-from robustcast_services.store.observations import (
-    FIRST,
-    LAST,
-    LEFT_EMPTY,
-    StreamState,
-    gaps_are_zero,
-)
+from robustcast_services.store.observations import FIRST, LAST, LEFT_EMPTY, StreamState
 from robustcast_services.store.observations_segments import (
     BOOKKEEPING,
     EVERY_SERIES,
@@ -42,7 +37,7 @@ def number_series(
     ]
     if not names:
         return BOOKKEEPING.to_frame(), series
-    if gaps_are_zero(columns) and TARGET in names and frame[TARGET].has_nulls():
+    if columns.gaps_are_zero and TARGET in names and frame[TARGET].has_nulls():
         frame = frame.with_columns(pl.when(pl.col(TARGET).is_null()).then(1.0).alias(LEFT_EMPTY))
         names.append(LEFT_EMPTY)
     runs = frame[SERIES].rle().struct.unnest().rename({"value": SERIES})
@@ -137,7 +132,7 @@ def check_labels(statements: pl.DataFrame, is_text: Mapping[str, bool], columns:
 def check_times(statements: pl.DataFrame, state: StreamState, series: int, now: datetime) -> None:
     """A mistyped year among a few rows shows only beside the stored ones, and would stay."""
     grid, length = state.grid, state.last_period - state.first_period + 1
-    far = max(length, _FAR_DAYS * 86_400 / grid.seconds)
+    far = max(length, _FAR_DAYS * DAY / grid.seconds)
     periods = statements[PERIOD].to_numpy()
     # A feed that resumes after a long silence has no mistyped year.
     end = state.last_period

@@ -1,34 +1,22 @@
 """The `[[notifiers]]` tables of robustcast.toml. A secret is named by its environment variable."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
+from robustcast_services.settings import Settings, VariableName, shaped
 
-def _shaped(pattern: str, remedy: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(remedy)
-        return text
-
-    return AfterValidator(check)
-
-
-VariableName = Annotated[
-    str, _shaped(r"[A-Za-z_]\w*", "give the name of an environment variable, not its value")
-]
 _ADDRESS = r"[A-Za-z0-9_][A-Za-z0-9_.+'=-]*@[A-Za-z0-9][A-Za-z0-9.-]*"
 Mailbox = Annotated[
     str,
-    _shaped(
+    shaped(
         rf"{_ADDRESS}|\w[\w ]* <{_ADDRESS}>",
         "give one address, such as ops@example.org or Forecasts <ops@example.org>",
     ),
 ]
 PlainUrl = Annotated[
     str,
-    _shaped(
+    shaped(
         r"https?://[^\s/@]+(/\S*)?",
         "give an address that starts with http:// or https://. "
         "One that holds a password goes in the variable that url_env names",
@@ -36,9 +24,7 @@ PlainUrl = Annotated[
 ]
 
 
-class _Notifier(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class _Notifier(Settings):
     name: str = Field(min_length=1, max_length=100)
     """Tells notifiers apart in the outbox. The kind, unless given."""
     streams: tuple[str, ...] = ()

@@ -13,9 +13,12 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast_services.store import observations_segments as segments
+from robustcast_services.store.observations_aliases import merged, merged_series
 from robustcast_services.store.observations_schema import streams
 from robustcast_services.store.observations_segments import EVERY_SERIES, NUMBER, PERIOD, SEQUENCE
 from robustcast_services.store.observations_state import (
+    FIRST,
+    LAST,
     Mark,
     StreamState,
     clock,
@@ -38,14 +41,13 @@ __all__ = [
     "delay",
     "describe",
     "earliest_change",
-    "gaps_are_zero",
     "list_series",
     "load",
     "mark",
     "revisions",
+    "stored_series",
 ]
 
-FIRST, LAST = "first_period", "last_period"
 NO_SERIES = pl.DataFrame(
     schema={SERIES: pl.String, NUMBER: pl.Int32, FIRST: pl.Int64, LAST: pl.Int64}
 )
@@ -54,7 +56,14 @@ LEFT_EMPTY = "__left_empty__"
 
 
 def list_series(connection: Connection, name: str) -> pl.DataFrame:
-    """Each series with its NUMBER and the FIRST and LAST period that have a target."""
+    """Each series with the FIRST and LAST period that have a target."""
+    state = describe(connection, name)
+    series = merged_series(stored_series(connection, name), state.aliases if state else {})
+    return series.drop(NUMBER)
+
+
+def stored_series(connection: Connection, name: str) -> pl.DataFrame:
+    """As `list_series`, but with each spelling of a name apart, under its NUMBER."""
     stored = connection.scalar(select(streams.c.series).where(streams.c.stream == name))
     return NO_SERIES if stored is None else pl.read_parquet(stored)
 
@@ -97,12 +106,12 @@ def _read(
         name: pl.String if state.is_text.get(name) or name in columns.categorical else pl.Float64
         for name in (TARGET, *columns.covariates)
     }
-    if gaps_are_zero(columns):
+    if columns.gaps_are_zero:
         declared[LEFT_EMPTY] = pl.Float64
     empty = pl.DataFrame(schema={**segments.BOOKKEEPING, **declared})
     stored = segments.read(connection, stream.name, since, until)
     statements = segments.stack((frame for _, frame in stored), empty).select(empty.columns)
-    series = list_series(connection, stream.name)
+    statements, series = merged(statements, stored_series(connection, stream.name), state.aliases)
     if as_of is not None:
         as_of = state.grid.instant(as_of, columns.dayfirst)
         statements = _known_at(statements, as_of, state.grid, stream)
@@ -153,7 +162,7 @@ def assemble(
 ) -> Table:
     """Join statements from any sources into one table. `since` and `until` bound any zeros."""
     statements = _without_sentinels(statements, columns)
-    if gaps_are_zero(columns):
+    if columns.gaps_are_zero:
         statements = _with_zeros(statements, series, since, until)
     names = (TARGET, *columns.covariates)
     values = [name for name in names if name in statements.columns]
@@ -188,10 +197,6 @@ def _spread(statements: pl.DataFrame, series: pl.DataFrame, each_vintage: bool) 
         .filter(pl.col(PERIOD) >= pl.col(FIRST))
     )
     return pl.concat([statements.filter(~shared), repeated.select(statements.columns)])
-
-
-def gaps_are_zero(columns: Columns) -> bool:
-    return columns.gaps == "zero" or columns.repeats == "count"
 
 
 def _with_zeros(

@@ -17,7 +17,8 @@ streams = Table(
     Column("last_period", BigInteger, nullable=False),
     Column("first_pulled_at", UtcTime, nullable=False),
     Column("pulled_at", UtcTime, nullable=False),
-    Column("changed_at", UtcTime, nullable=False),
+    Column("aliases", JSON, nullable=False),
+    Column("tally", LargeBinary, nullable=False),
     Column("series", LargeBinary, nullable=False),
 )
 

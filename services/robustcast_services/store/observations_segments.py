@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from robustcast.tables.grid import Integers
+from robustcast.core.arrays import Integers
+from robustcast.tables.cells import as_text
 from robustcast.tables.table import KNOWN_AT
 from robustcast_services.store.observations_schema import segments
 
@@ -61,7 +62,7 @@ def as_labels(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
     numeric = [name for name, kind in frame.schema.items() if name in names and kind != pl.String]
     if not numeric:
         return frame
-    return frame.with_columns(pl.selectors.by_name(numeric).cast(pl.String).str.strip_suffix(".0"))
+    return frame.with_columns(as_text(frame[name]) for name in numeric)
 
 
 def newest(

@@ -12,6 +12,8 @@ from robustcast.tables.grid import Grid
 from robustcast_services.store.observations_schema import changes, streams
 from robustcast_services.store.schema import to_utc
 
+FIRST, LAST = "first_period", "last_period"
+
 
 @dataclass(frozen=True)
 class StreamState:
@@ -30,7 +32,8 @@ class StreamState:
     first_pulled_at: datetime
     pulled_at: datetime
     """The stream's clock, which never runs backwards."""
-    changed_at: datetime
+    aliases: dict[str, dict[str, str]]
+    """By column, the usual spelling of each rare name or label."""
 
     def check(self, name: str, columns: Columns) -> None:
         stored, wanted = self.meaning | {"frequency": self.grid.name}, meaning(columns)
@@ -61,8 +64,10 @@ def describe(connection: Connection, name: str) -> StreamState | None:
     return None if row is None else StreamState(**{**row, "grid": Grid(**row["grid"])})
 
 
-def save(connection: Connection, name: str, state: StreamState, series: bytes) -> None:
-    values = {**asdict(state), "series": series}
+def save(
+    connection: Connection, name: str, state: StreamState, series: bytes, tally: bytes
+) -> None:
+    values = {**asdict(state), "series": series, "tally": tally}
     if not connection.execute(update(streams).where(streams.c.stream == name), values).rowcount:
         connection.execute(insert(streams), {"stream": name, **values})
 

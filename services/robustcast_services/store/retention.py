@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Delete, exists, func, select
 from robustcast_services.store import forecasts, models
 from robustcast_services.store.database import Store
 from robustcast_services.store.forecasts import forecast_issues
-from robustcast_services.store.incidents import incidents
+from robustcast_services.store.incidents import TURN, incidents
 from robustcast_services.store.models import model_events, model_versions
 from robustcast_services.store.runs import runs
 
@@ -30,7 +30,7 @@ def prune(store: Store, before: datetime) -> dict[str, int]:
     newest = select(func.max(runs.c.id)).group_by(runs.c.stream, runs.c.job, runs.c.status)
     old_runs = runs.delete().where(runs.c.started_at < before, runs.c.id.not_in(newest))
     old_incidents = incidents.delete().where(incidents.c.resolved_at < before)
-    with store.write("incidents") as connection:
+    with store.write(TURN) as connection:
         removed["runs"] = connection.execute(old_runs).rowcount
         removed["incidents"] = connection.execute(old_incidents).rowcount
     return removed

@@ -5,10 +5,10 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from robustcast.core.errors import InputError
-from robustcast_services.monitor.settings import VariableName
+from robustcast_services.settings import Settings, VariableName
 
 _TOKEN = re.compile(r"[!-~]{16,}")
 _MAKE_ONE = "`openssl rand -hex 24` makes one."
@@ -32,9 +32,7 @@ class Tokens:
         return bool(self.read or self.write)
 
 
-class WebSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class WebSettings(Settings):
     host: str = "127.0.0.1"
     port: int = Field(default=8080, ge=0, lt=65536)
     read_token_env: VariableName = "ROBUSTCAST_READ_TOKEN"

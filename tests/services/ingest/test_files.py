@@ -1,6 +1,7 @@
 """Files and patterns, read as they grow, shrink and are written anew."""
 
 import gzip
+import os
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -9,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from robustcast.core.errors import InputError
 from robustcast.tables.read import read_table
-from robustcast.tables.table import SERIES, TARGET
+from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.ingestor import file_reader, parts
 from robustcast_services.ingestor.ingest import collect, ingest
 from robustcast_services.store import observations_segments
@@ -352,3 +353,28 @@ def test_a_file_that_grows_through_a_clock_change(sqlite_store, make_stream, tmp
         append(path, f"2025-10-26 0{hour}:00,{number}\n")
         assert pull(sqlite_store, stream, LATER).revised == 0
     assert load(sqlite_store, stream).frame[TARGET].to_list() == [0, 1, 2, 3, 4]
+
+
+def test_a_late_sentinel_is_found_among_values_of_single_precision(
+    sqlite_store, make_stream, tmp_path
+):
+    values = pl.Series([1, -999.9, 3], dtype=pl.Float32)
+    rows = pl.DataFrame({"time": [day(1), day(2), day(3)], "y": values})
+    rows.write_parquet(tmp_path / "a.parquet")
+    pull(sqlite_store, make_stream("a.parquet"), day(4))
+    assert seen(sqlite_store, make_stream("a.parquet", missing="-999.9")) == {1: 1, 3: 3}
+
+
+def test_parquet_in_a_half_hour_zone_is_read_in_parts(make_stream, tmp_path, monkeypatch):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    monkeypatch.setattr(parts, "PART_CELLS", 20)
+    monkeypatch.setattr(parts, "DIGESTED_CELLS", 1)
+    times = [datetime.fromisoformat(f"{day(n):%F}T00:00+05:30") for n in range(1, 41)]
+    rows = pa.table({"time": pa.array(times, pa.timestamp("ms", "+05:30")), "y": range(40)})
+    pq.write_table(rows, tmp_path / "a.parquet")
+    before = dict(os.environ)
+    frame = collect(make_stream("a.parquet")).frame
+    assert frame.select(TIME, TARGET).rows() == list(zip(times, range(40), strict=True))
+    assert dict(os.environ) == before
