@@ -22,9 +22,7 @@ def count_labels(labels: pl.Series) -> pl.DataFrame:
 def rare_spellings(counts: pl.DataFrame) -> Aliases:
     """From each LABEL with its COUNT."""
     alike = (
-        counts.filter(_folded(LABEL).is_duplicated())
-        .sort(LABEL)
-        .with_columns(folded=_folded(LABEL))
+        counts.filter(folded(LABEL).is_duplicated()).sort(LABEL).with_columns(folded=folded(LABEL))
     )
     if alike.is_empty():
         return {}
@@ -37,10 +35,8 @@ def spelt_as_in(history: pl.Series, labels: pl.Series) -> Aliases:
     """For the labels that `history` lacks, the one of its own that each stands for."""
     known, given = history.drop_nulls().unique(), labels.drop_nulls().unique()
     new = given.filter(~given.is_in(known.implode())).sort().to_frame(LABEL)
-    usual = known.to_frame("usual").filter(_folded("usual").is_unique())
-    pairs = new.join(
-        usual, left_on=_folded(LABEL), right_on=_folded("usual"), maintain_order="left"
-    )
+    usual = known.to_frame("usual").filter(folded("usual").is_unique())
+    pairs = new.join(usual, left_on=folded(LABEL), right_on=folded("usual"), maintain_order="left")
     return dict(pairs.iter_rows())
 
 
@@ -91,5 +87,6 @@ def alias_notes(found: Mapping[str, Aliases]) -> list[str]:
     return notes
 
 
-def _folded(name: str) -> pl.Expr:
+def folded(name: str) -> pl.Expr:
+    """What all spellings of a label have in common."""
     return pl.col(name).str.normalize("NFKC").str.to_uppercase().str.strip_chars_end(".")

@@ -19,7 +19,7 @@ import xxhash
 from sqlalchemy import Connection, insert
 
 from robustcast.core.errors import InputError
-from robustcast.tables.aliases import LABEL, alias_notes
+from robustcast.tables.aliases import LABEL, alias_notes, folded
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
 from robustcast_services.config import StreamConfig
@@ -247,7 +247,9 @@ class Ledger:
         watched_from = before.grid.period_of(before.first_pulled_at)
         watched_to = before.grid.period_of(before.pulled_at)
         everyone = {NUMBER: EVERY_SERIES, FIRST: before.first_period, LAST: before.last_period}
-        spans = self.before.series.drop(SERIES)
+        # A late row is late however it spells its series.
+        spans = self.before.series.group_by(folded(SERIES)).agg(pl.min(FIRST), pl.max(LAST))
+        spans = self.series.select(folded(SERIES), NUMBER).join(spans, SERIES).drop(SERIES)
         spans = spans.vstack(pl.DataFrame([everyone], schema=spans.schema))
         rows = news.select(NUMBER, PERIOD).join(spans, NUMBER, "left", maintain_order="left")
         in_hole = pl.col(PERIOD).is_between(FIRST, LAST)

@@ -107,3 +107,10 @@ def test_events_are_added_up_under_the_usual_spelling(sqlite_store, make_stream,
     pull(sqlite_store, stream, NOW)
     assert seen(sqlite_store, stream)[4] == 6
     assert load(sqlite_store, stream).frame.filter(pl.col(SERIES) != "London").is_empty()
+
+
+def test_a_late_row_is_late_under_a_rare_spelling(sqlite_store, stream):
+    send(sqlite_store, stream, text(lines("London", 1, 4) + lines("London", 6, 9)), day(10))
+    send(sqlite_store, stream, text(lines("london", 5, 5)), day(12))
+    assert 5 not in seen(sqlite_store, stream, as_of=day(11))
+    assert seen(sqlite_store, stream, as_of=day(12))[5] == 5
