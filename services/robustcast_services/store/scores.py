@@ -50,6 +50,6 @@ def find(connection: Connection, batch_id: int) -> QueuedScores | None:
     return None if row is None else QueuedScores(*row)
 
 
-def remove(connection: Connection, batch_id: int) -> bool:
-    """Take a batch off in the transaction that stores its results. False if another has."""
-    return connection.execute(score_queue.delete().filter_by(id=batch_id)).rowcount == 1
+def remove(connection: Connection, batch_id: int) -> None:
+    """Take a batch off in the transaction that stores its results."""
+    connection.execute(score_queue.delete().filter_by(id=batch_id))
