@@ -161,16 +161,16 @@ class Monitor:
         residual[feeds.shaken] = np.nan
         tracked = self.tracker.update(errors, blocks.covered(), residual, self.settings)
 
-        budget = self.settings.run_length(self.grid.seconds / DAY)
-        # The risk of a single row is further from lognormal, and needs a wider margin.
-        risk_share = _RISK_SHARE / (2 if rows_per_block == 1 else 1)
-        rise, shocks = self.risk_tests.update(residual, errors[0], excused, budget / risk_share)
+        # The risk of a single row is far from lognormal, so its test gets a wider margin, which
+        # does not shrink for slower data either.
+        calm = self.settings.false_page_every * (2 if rows_per_block == 1 else 1) / _RISK_SHARE
+        rise, shocks = self.risk_tests.update(residual, errors[0], excused, calm)
         residual[planned] = np.nan
         usable = ~np.isnan(residual)
         inputs, target = (np.where(usable, part, np.nan) for part in (blocks.inputs, blocks.actual))
         adjusted = self.adjustment.columns(inputs, target, rows_per_block)
         echo = self._echo(blocks.believed(), excused)
-        white = None
+        budget, white = self.settings.run_length(self.grid.seconds / DAY), None
         if rows_per_block == 1:
             season = seasons(self.grid, blocks.edges[:-1])
             white = self.reference.errors(
