@@ -1,6 +1,7 @@
 """The periods that a user's events and exclusions cover."""
 
 import re
+from datetime import time
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,8 @@ _LENGTHS = {
     r".*(?<![a-z])w\W?\d.*": "1w",
     r"\d{6}|\d{4}m\d+|\w+\W+\w+": "1mo",
 }
+# What tells a time at midnight from a date.
+_MIDNIGHT = r":|\d{10}|12\s*a\.?m|\s0?0[.h]00"
 
 
 def covered(
@@ -44,9 +47,11 @@ def covered(
 
 
 def _last_period(grid: Grid, end: str) -> int:
-    if ":" in end:
-        return grid.period_of(end)
+    from robustcast.tables.times import parse_time
+
     text = end.strip().lower()
+    if parse_time(end).time() != time() or re.search(_MIDNIGHT, text):
+        return grid.period_of(end)
     length = next((by for spelling, by in _LENGTHS.items() if re.fullmatch(spelling, text)), "1d")
     # A weekly period may begin on any day, and a named week stands for the one that it begins in.
     if length == "1w" and grid.seconds >= 7 * DAY:
