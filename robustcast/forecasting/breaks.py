@@ -71,8 +71,10 @@ def _learn(
                 errors[series, first:stop], inputs[series, first:stop], noise, own, sums
             )
             if rate > 0:
+                # A block of many rows shows the level by itself, and an older estimate overshoots.
+                level_decay = _LEVEL_DECAY ** min(stop - first, 4)
                 for variable in range(len(own)):
-                    decay = _SLOPE_DECAY if variable else _LEVEL_DECAY
+                    decay = _SLOPE_DECAY if variable else level_decay
                     _accumulate(own[variable], sums[variable], rate, decay)
                 _confirm(own, noise[_BLOCKS] > _LEAST_REFERENCE)
             for variable in range(len(own)):

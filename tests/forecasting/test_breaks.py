@@ -88,6 +88,15 @@ def test_a_new_level_is_followed_within_blocks_and_left_when_it_ends(every, n_se
     assert rmse(errors[11:]) < 2.5
 
 
+def test_an_hourly_level_is_not_followed_past_the_long_memory_catching_up():
+    """The long memory's error halves every three days, as its recent means take over."""
+    errors = np.random.default_rng(0).normal(size=(24 * 80, 20))
+    left = 4 * 0.5 ** (np.arange(20) / 3)
+    errors[24 * 60 :] += np.repeat(left, 24)[:, None]
+    levels = changes(errors, np.zeros((0, *errors.shape)), 24)[60:, -1].mean(axis=1)
+    assert levels[4:10] == pytest.approx(left[5:11], rel=0.6)
+
+
 def test_the_model_names_the_break_and_keeps_it_through_restarts():
     data, x = shops(3, 6)
     model = learnt(data, 2).model()
