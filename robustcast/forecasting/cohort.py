@@ -10,7 +10,7 @@ from robustcast.core.arrays import Floats, Integers
 from robustcast.forecasting.batch import Batch, together
 from robustcast.forecasting.blend import SIMPLE, Blend
 from robustcast.forecasting.breaks import Breaks
-from robustcast.forecasting.candidates import BLIND, CHOSEN
+from robustcast.forecasting.candidates import BLIND, CHOSEN, UNANCHORED
 from robustcast.forecasting.covariates import FEW_COVARIATES
 from robustcast.forecasting.features import Features
 from robustcast.forecasting.fits import Fits, Prediction
@@ -167,10 +167,9 @@ class Cohort:
         actual, new = stakes.actual, slice(-len(batch.ages), None)
         # A row reads only entries from before its block, so each step can fill in the next's.
         prediction = Prediction(batch.features, lesson.asks, designs, fits)
-        firsts, lasting = (
-            slice(None, None, per_target),
-            prediction.unadapted(CHOSEN)[prediction.lasting],
-        )
+        # An anchored fit's errors lean on its inputs by design, which is no break.
+        lasting = prediction.unadapted(UNANCHORED)[prediction.lasting]
+        firsts = slice(None, None, per_target)
         fits.changes[new] = self.breaks.learn(
             np.where(stakes.planned, np.nan, actual - lasting)[firsts],
             prediction.movements()[:, firsts],

@@ -97,6 +97,14 @@ def test_an_hourly_level_is_not_followed_past_the_long_memory_catching_up():
     assert levels[4:10] == pytest.approx(left[5:11], rel=0.6)
 
 
+def test_the_lean_of_an_anchored_fit_is_no_break():
+    random = np.random.default_rng(0)
+    hidden, shift = random.normal(size=24 * 150), np.repeat(random.normal(size=150), 24)
+    x = 0.4 * shift + hidden
+    data = table(x + 2 * hidden + 0.5 * random.normal(size=len(x)), "1h", x=x)
+    assert learnt(data, 24, gamma=30.0).model().explain()["breaks"] == []
+
+
 def test_the_model_names_the_break_and_keeps_it_through_restarts():
     data, x = shops(3, 6)
     model = learnt(data, 2).model()
