@@ -33,10 +33,14 @@ class Blocks:
         parts = (getattr(scores, part.name) for part in fields(cls)[1:])
         return cls(scores.edges[edges], *(_cut(part, positions, width, order) for part in parts))
 
+    def values(self) -> Floats:
+        """The target, and then the inputs."""
+        return np.vstack([self.actual[None], self.inputs])
+
     def present(self) -> Flags:
         """(column, series, block): whether any value came, the target first."""
         # The model reads a faulty input as missing, but it did arrive.
-        came = ~np.isnan(np.vstack([self.actual[None], self.inputs])) | (self.faults > 0)
+        came = ~np.isnan(self.values()) | (self.faults > 0)
         return np.asarray(came.any(axis=-1))
 
     def believed(self) -> Floats:

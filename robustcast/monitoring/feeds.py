@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Integers
+from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast.monitoring.repeats import Repeats
 from robustcast.monitoring.rolling import LEAST_REFERENCE, Running, blank, grown
 
 _STALE_AFTER = 3, 14
 _RETIRED_AFTER = 30
+_FEW_INPUTS = 8
 # The memory of a gap loses one block of its length in this many blocks.
 _FADING = 50
 _LONG_AGO = -(10**6)
@@ -21,12 +23,16 @@ class FeedFaults:
 
     codes: NDArray[np.int8]
     """Each a `Fault`."""
+    distrusted: Flags
+    """(series, block): the forecaster has not yet taken the faulty value as the new level."""
+    runs: Integers
+    """For how many blocks a column has only repeated one value."""
     gaps: Integers
     """For how many blocks a stale column has been absent."""
     gappy: Flags
     """(block,): the stream has lately had long gaps that closed by themselves."""
     shaken: Flags
-    """(series, block): the target was faulty just now, or in the block that lags were read from."""
+    """(series, block): no evidence, as the target or its lag is faulty, or a value may be stuck."""
 
 
 @dataclass
@@ -37,17 +43,29 @@ class Feeds:
     last_seen: Integers = field(default_factory=blank(np.int64))
     gap_record: int = 0
     last_faulty: Flags = field(default_factory=blank(np.bool_))
+    repeats: Repeats = field(default_factory=Repeats)
 
     def update(
-        self, faults: NDArray[np.int8], present: Flags, planned: Flags, first_block: int
+        self,
+        values: Floats,
+        faults: NDArray[np.int8],
+        present: Flags,
+        planned: Flags,
+        first_block: int,
     ) -> FeedFaults:
-        """`faults` is (column, series, block, row), `present` has no rows, `planned` no columns."""
-        codes = faults.max(axis=-1)
+        """Arrays are (column, series, block, row): `present` has no rows, `planned` no columns."""
+        codes, runs, doubtful = self.repeats.update(values, faults.max(axis=-1), _RETIRED_AFTER)
         faulty = codes[0] > 0
         before = np.column_stack([grown(self.last_faulty, faulty.shape[:1]), faulty[:, :-1]])
         self.last_faulty = faulty[:, -1].copy()
+        shaken = faulty | before
+        if values.shape[-1] == 1:
+            shaken |= doubtful[0]
+            # An input may well repeat once, and among many there is always one that rests.
+            if len(values) <= 1 + _FEW_INPUTS:
+                shaken |= (doubtful[1:] & (runs[1:] > 1)).any(axis=0)
         gaps, gappy = self._stale(present, planned, first_block)
-        return FeedFaults(codes, gaps, gappy, faulty | before)
+        return FeedFaults(codes, faults.any(axis=(0, -1)), runs, gaps, gappy, shaken)
 
     def _stale(self, present: Flags, planned: Flags, first_block: int) -> tuple[Integers, Flags]:
         """The length of each gap in a regular column that is too long, while the rest carry on."""

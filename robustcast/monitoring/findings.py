@@ -73,6 +73,9 @@ class Findings:
         """The block at which the trouble that these rows' tests show most likely began."""
         if family is Family.STALE:
             return block + 1 - int(self.feeds.gaps[:, rows, block].max())
+        if family is Family.FAULT:
+            faulty = self.feeds.codes[:, rows, block] > 0
+            return block - int(self.feeds.runs[:, rows, block][faulty].max())
         for tests in self.alarms(family):
             runs = tests.run[:, rows, block][tests.active[:, rows, block]]
             if runs.size:

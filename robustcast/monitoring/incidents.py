@@ -93,6 +93,8 @@ class Incidents:
             if active[case.members].any() or (case.wide and common):
                 case.last_active = now
             fresh[case.members] = False
+        if family is Family.FAULT:
+            fresh &= found.feeds.distrusted[:, block]
         if family is Family.FAULT and (collapse := self._collapse(now)):
             # Targets that flatten in the midst of a stream-wide break are that break.
             flat = fresh & (found.feeds.codes[0, :, block] == Fault.STUCK)
@@ -164,6 +166,9 @@ class Incidents:
         told = [np.zeros(0, np.int64)]
         for case in [*self.open, *self.closed]:
             if case.incident.kind is not Kind.DATA_FAULT:
+                if new.family is Family.FAULT and not case.wide:
+                    # A fault has its own remedy, even if a model's page came first.
+                    continue
                 recent = case.incident.pages and new.opened - case.opened <= _SAME_EVENT
                 again = recent or _relapses(new, case) or _lingers(found, new, case, block)
                 explains = again and not _dwarfs(new, case)
@@ -172,7 +177,7 @@ class Incidents:
                 explains = recurs and new.opened - case.last_active <= 2 * _SAME_EVENT
             else:
                 # A brief fault is simply left out. One that lasts ends up being believed.
-                lasted = case.last_active - case.opened + 1 >= _LASTING_FAULT
+                lasted = case.last_active - case.onset + 1 >= _LASTING_FAULT
                 explains = lasted and new.onset - case.last_active <= _LASTING_FAULT
             if explains:
                 told.append(case.members)

@@ -155,7 +155,7 @@ class Monitor:
         # A closure on a planned day looks like a dead sensor.
         faults = np.where(planned & (blocks.actual == 0), 0, blocks.faults)
         excused = np.asarray(planned.any(axis=-1))
-        feeds = self.feeds.update(faults, present, excused, self.blocks_seen)
+        feeds = self.feeds.update(blocks.values(), faults, present, excused, self.blocks_seen)
         errors = blocks.errors()
         residual, unit = self._rescaled(blocks.trusted_residual(), blocks.unit)
         residual[feeds.shaken] = np.nan

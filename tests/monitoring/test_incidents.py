@@ -290,3 +290,16 @@ def test_a_far_worse_break_of_the_same_slope_pages_again():
     stream = Stream(1, blocks=260).break_slope(200).break_slope(210, by=-1)
     opened = [stream.block(page.opened) for page in stream.break_slope(250, by=10).pages()]
     assert [block // 50 for block in opened if block >= 200] == [4, 5]
+
+
+def test_a_fault_pages_though_a_model_alert_came_first():
+    stream = Stream(0).break_slope(200, by=3)
+    stream.faults[0, 0, stream.at(208, 210)] = Fault.UNIT_JUMP
+    assert [page.kind for page in stream.pages()] == [Kind.INVARIANCE_REJECTED, Kind.DATA_FAULT]
+
+
+def test_a_value_that_stays_stuck_for_good_is_let_go_after_a_month():
+    stream = Stream(0, rows=1)
+    stream.inputs[0, :, 200:], stream.faults[1, 0, 205:210] = 2, Fault.STUCK
+    (page,) = stream.pages()
+    assert (stream.block(page.since), stream.block(page.closed)) == (200, 232)

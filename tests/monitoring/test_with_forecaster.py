@@ -133,3 +133,17 @@ def test_an_excluded_span_of_one_series_is_not_a_stale_feed():
     monitor = Monitor(table.grid)
     for scores in Learner(table.grid, table.columns, 7, settings).advance(table):
         assert Kind.DATA_FAULT not in {one.kind for one in monitor.update(scores).incidents}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("step", "column", "value"),
+    [("1d", TARGET, 0.0), ("1d", TARGET, 11.0), ("1d", "x0", 3.0), ("1h", TARGET, 0.0)],
+)
+def test_a_stuck_sensor_is_one_page_that_lasts_as_long_as_it_does(seed, step, column, value):
+    table, end = World(step, noise=0.5, level=12).table(seed, 200), BREAK + timedelta(days=15)
+    during = pl.col(TIME).is_between(BREAK, end, closed="left")
+    damaged = table.frame.with_columns(pl.when(during).then(value).otherwise(column).alias(column))
+    (page,) = pages_after_the_break(replace(table, frame=damaged))
+    assert (page.kind, page.since) == (Kind.DATA_FAULT, BREAK)
+    assert end <= page.closed <= end + timedelta(days=3)

@@ -1,7 +1,7 @@
 """Take a stream's queued scores through the monitor, and store the outcome in one transaction."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 
 import polars as pl
@@ -94,18 +94,25 @@ def _store_figures(connection: Connection, stream: str, findings: Findings) -> N
 def _store_incidents(
     connection: Connection, config: Config, place: Standing, findings: Findings, now: datetime
 ) -> None:
+    lasting = {incident.key for incident in findings.monitor.incidents}
     for incident in sorted(findings.incidents.values(), key=lambda each: to_utc(each.opened)):
-        stored = lifecycle.record(connection, place.stream, incident, place.timezone, now)
+        unheard = findings.is_recent_fault(incident) and not incidents.find_key(
+            connection, place.stream, incident.key
+        )
+        if unheard:
+            # Its bad values still want mending, so it stays open until the next batch of scores.
+            lasting.add(incident.key)
+        told = replace(incident, closed=None) if unheard else incident
+        stored = lifecycle.record(connection, place.stream, told, place.timezone, now)
         if incident.details.icp and not risk.has_icp(connection, stored.id, place.stream):
             risk.add_icp(connection, place, stored.opened, stored.details["icp"], stored.id)
     if not findings.caught_up:
         return
-    lasting = {incident.key for incident in findings.monitor.incidents}
     for stored in incidents.unresolved(connection, place.stream):
         if stored.key.startswith(lifecycle.OWN_KEY):
             continue
         if stored.key not in lasting:
-            # Raised by a monitor that has since been replaced.
+            # Held open for one cycle, or raised by a monitor that has since been replaced.
             lifecycle.resolve(connection, stored, findings.newest_block, now)
         elif findings.is_live:
             lifecycle.page(connection, config.notifiers, stored, now)

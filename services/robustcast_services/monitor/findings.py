@@ -8,6 +8,7 @@ import polars as pl
 
 from robustcast.core.arrays import Integers
 from robustcast.forecasting.scores import Scores
+from robustcast.monitoring.messages import STALE
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
 from robustcast_services.store.risk import SCORED
@@ -17,6 +18,8 @@ SERIES_RISK_ROWS = 250_000
 SERIES_RISK_BLOCKS_AT_LEAST = 14
 SCORED_ROWS = 100_000
 SCORED_BLOCKS = 60
+RECENT = 7
+"""In blocks."""
 
 
 @dataclass
@@ -58,6 +61,17 @@ class Findings:
     @property
     def newest_block(self) -> datetime:
         return self.monitor.grid.time(self.end_period - self.block_length)
+
+    def is_recent_fault(self, incident: Incident) -> bool:
+        """Whether bad values came and went in the last few blocks, all since the first load."""
+        if not (incident.closed and incident.pages and self.caught_up and self.history_end):
+            return False
+        grid, faults = self.monitor.grid, incident.details.faults.values()
+        return (
+            any(fault != STALE for fault in faults)
+            and grid.period_of(incident.opened) >= self.history_end
+            and self.end_period - grid.period_of(incident.closed) <= RECENT * self.block_length
+        )
 
     def time_back(self, periods: int) -> datetime:
         grid = self.monitor.grid

@@ -7,6 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from sqlalchemy import func, select
 
+from robustcast.forecasting.scores import Fault
 from robustcast_services.monitor import findings, lifecycle
 from robustcast_services.monitor.delivery import deliver
 from robustcast_services.store import risk, scores
@@ -146,3 +147,23 @@ def test_changed_settings_reach_a_stored_monitor(sqlite_store, config, inbox):
     deliver(sqlite_store, quiet, NOW)
     assert stored(sqlite_store, kind="invariance_rejected")
     assert inbox.events == []
+
+
+@pytest.mark.parametrize(("end", "events"), [(105, ["opened", "resolved"]), (120, [])])
+def test_bad_values_inside_one_cycle_page_unless_they_are_old(
+    sqlite_store, config, inbox, end, events
+):
+    world = World(sqlite_store, config, 130)
+    sound = world.batch
+
+    def damaged(first, end):
+        batch = sound(first, end)
+        batch.faults[0, 0, 0] = Fault.SENTINEL * (first == 100)
+        return batch
+
+    world.batch = damaged
+    for span in [(0, 100), (100, end), (end, 130)]:
+        world.cycle(*span)
+        deliver(sqlite_store, config, NOW)
+    assert [(i.kind, i.status(NOW)) for i in paging(sqlite_store)] == [("data_fault", "resolved")]
+    assert inbox.events == events
