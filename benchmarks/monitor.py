@@ -207,7 +207,7 @@ def varied(count: int = 16) -> None:
 
 def single_rows(count: int) -> None:
     breaks = [(f"{size} slope", "slope", rise) for size, rise in RISES.items()]
-    breaks.append(("level", "level", 1))
+    breaks += [("level", "level", 1), ("noise", "noise", 1)]
     rows = []
     header(
         "stream",
@@ -225,7 +225,8 @@ def single_rows(count: int) -> None:
             found = in_time(delays([run.alarms() for run in runs], at))
             sent = [run.as_sent(page) for run in runs for page in run.pages(at)[:1]]
             causes = blamed(sent, change), blamed(firsts, change)
-            show(name, label, found, oracle(broken, change, runs[0]), *causes)
+            bound = "" if change == "noise" else oracle(broken, change, runs[0])
+            show(name, label, found, bound, *causes)
         quiet = [Run.of(world, seed, "none", length).alarms() for seed in range(count)]
         shifted = [Run.of(world, seed, "shift", at=at).alarms() for seed in range(count)]
         rows.append((name, false_rate(quiet, length), fired(shifted, at)))
@@ -235,8 +236,9 @@ def single_rows(count: int) -> None:
 
 
 def blamed(pages: list[Incident], change: str) -> str:
-    """How many pages give the true cause: x0 first, or the level and no variable."""
-    cause = ("invariance_rejected", ("x0",) if change == "slope" else ())
+    """How many pages give the true cause: x0 first, or no variable for the level or the noise."""
+    kind = "risk_high" if change == "noise" else "invariance_rejected"
+    cause = (kind, ("x0",) if change == "slope" else ())
     return f"{sum((page.kind, page.variables[:1]) == cause for page in pages)} of {len(pages)}"
 
 

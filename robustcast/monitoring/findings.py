@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 from robustcast.core.arrays import Flags, Floats, Integers
 from robustcast.monitoring import messages
 from robustcast.monitoring.cusum import Alarms
-from robustcast.monitoring.diagnosis import (
-    RollingMoments,
-    explains_errors,
-    find_changes,
-    find_invariance,
-)
+from robustcast.monitoring.diagnosis import explains_errors, find_changes
 from robustcast.monitoring.feeds import FeedFaults
+from robustcast.monitoring.invariance import find_invariance
+from robustcast.monitoring.moments import RollingMoments
 from robustcast.monitoring.reference import seasons
-from robustcast.monitoring.report import Details, Incident
+from robustcast.monitoring.report import Change, Details, Incident
+from robustcast.monitoring.rivals import Cause, Verdict, likeliest_cause
 from robustcast.monitoring.rolling import WINDOW, series_mean
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import Grid
@@ -111,10 +109,22 @@ class Findings:
             support = np.maximum(support, backing.max(axis=0, initial=0))
         return support >= min(0.3, support.max() / 2)
 
-    def explained(self, members: Integers, block: int, length: int) -> bool:
-        """Whether the high errors of the last `length` blocks are a change of slope or level."""
-        moments = self.moments.window(block, members)
-        return explains_errors(moments, min(length, _LONGEST), self._season(block))
+    def model_kind(self, members: Integers, block: int, length: int, *, leaning: bool) -> Kind:
+        """Whether the errors of the last `length` blocks are a change of relation, or just high.
+
+        `leaning` says that a test of the relation is in alarm.
+        """
+        moments, length = self.moments.window(block, members), min(length, _LONGEST)
+        if verdict := self._verdict(moments, members, block, length):
+            broken = verdict.cause is not Cause.NOISE
+        else:
+            broken = leaning or explains_errors(moments, length)
+        return Kind.INVARIANCE_REJECTED if broken else Kind.RISK_HIGH
+
+    def error(self, members: Integers, block: int, length: int) -> float | None:
+        """The root mean squared error over `length` blocks, ending with this one."""
+        end = WINDOW + block + 1
+        return _root_mean(self.risk[members, end - length : end].astype(float))
 
     def bias(self, members: Integers, block: int, length: int) -> float:
         """The mean of actual minus forecast over `length` blocks, ending with this one."""
@@ -143,7 +153,7 @@ class Findings:
         incident = replace(
             incident,
             series=tuple(self.series[member] for member in members),
-            details=replace(details, error=_root_mean(risk[:, -length:])),
+            details=replace(details, error=self.error(members, block, length)),
         )
         if incident.kind is Kind.DATA_FAULT:
             faults = incident.details.faults | self.faults(family, members, block)
@@ -165,22 +175,29 @@ class Findings:
 
     def closed(self, incident: Incident, members: Integers, block: int, quiet: int) -> Incident:
         """The incident once its tests have been `quiet` for some blocks."""
-        end = WINDOW + block + 1
-        error = _root_mean(self.risk[members, end - quiet : end].astype(float))
+        error = self.error(members, block, quiet)
         incident = replace(incident, closed=self.time(block))
         return replace(incident, message=messages.resolved(incident, error, quiet))
 
     def _diagnose(self, incident: Incident, rows: Integers, block: int, length: int) -> Incident:
         variables, moments = self.columns[1:], self.moments.window(block, rows)
-        strength: Floats = np.abs(self.relation.evidence[:, :, block]).astype(float)
-        evidence = np.maximum(strength[:, rows].mean(axis=1), strength[:, -1] * (len(rows) > 1))
+        evidence = self._evidence(rows, block)
         if incident.details.icp or incident.variables:
             # The evidence drains once an alarm is up, so the last verdict keeps its lead.
             leader = self.columns.index(incident.variables[0], 1) if incident.variables else 0
             evidence[leader] = 2
-        changes = find_changes(moments, length, evidence, variables, self._season(block))
+        changes: tuple[Change, ...] = ()
+        verdict = self._verdict(moments, rows, block, length)
+        if verdict and verdict.cause is Cause.SLOPE:
+            changes = (Change(variables[verdict.variable], verdict.slope, verdict.before),)
+        elif not verdict or verdict.cause is not Cause.LEVEL:
+            changes = find_changes(moments, length, evidence, variables)
         named = tuple(change.variable for change in changes)
-        changes = tuple(one for one in changes if one.variable not in self.categorical)
+        # A category has no unit, and an input that never moved before has no earlier slope.
+        moved = dict(zip(variables, moments.moves[:, :-length].any(axis=(0, 1)), strict=True))
+        changes = tuple(
+            one for one in changes if moved[one.variable] and one.variable not in self.categorical
+        )
         since, every = messages.date(incident.since), slice(None)
         environments: dict[str, tuple[Integers | slice, slice]] = {
             f"before {since}": (every, slice(WINDOW - length)),
@@ -190,8 +207,18 @@ class Findings:
         details = replace(incident.details, changes=changes, icp=icp)
         return replace(incident, variables=named, details=details)
 
-    def _season(self, block: int) -> Floats:
-        return seasons(self.grid, self.starts[block + 1 : block + 1 + WINDOW])
+    def _verdict(
+        self, moments: RollingMoments, rows: Integers, block: int, length: int
+    ) -> Verdict | None:
+        season = seasons(self.grid, self.starts[block + 1 : block + 1 + WINDOW])
+        return likeliest_cause(moments, length, season, self._evidence(rows, block))
+
+    def _evidence(self, rows: Integers, block: int) -> Floats:
+        """For the level and then each input: the series' own, or else the stream's."""
+        strength = np.abs(self.relation.evidence[:, :, block]).astype(float)
+        return np.asarray(
+            np.maximum(strength[:, rows].mean(axis=1), strength[:, -1] * (len(rows) > 1))
+        )
 
     def _moved(self, members: Integers, block: int) -> tuple[str, ...]:
         """The inputs that are outside their usual range, the most widely so first."""

@@ -20,6 +20,7 @@ _MOST_SEPARATE = 15
 _LASTING_FAULT = 3
 _CROWD = 50
 _FAR_WORSE = 2.5
+_STILL_HIGH = 1.5
 # A long-memory model takes this many blocks to learn a change, which may show again meanwhile.
 _LEARNING = 90
 
@@ -143,12 +144,10 @@ class Incidents:
         tested = np.append(rows, len(found.series)) if common else rows
         kind = _KINDS[family]
         onset = found.onset(family, tested, block)
-        # After a gross break, the test of risk can be a block ahead of the relation's.
-        if family is Family.MODEL and (
-            found.relation.active[:, tested, block].any()
-            or found.explained(rows, block, block - onset + 1)
-        ):
-            kind = Kind.INVARIANCE_REJECTED
+        if family is Family.MODEL:
+            # After a gross break, the test of risk can be a block ahead of the relation's.
+            leaning = bool(found.relation.active[:, tested, block].any())
+            kind = found.model_kind(rows, block, block - onset + 1, leaning=leaning)
         opened = found.time(block)
         key = f"{family}:{opened.date()}:{'*' if wide else found.series[rows[0]]}"
         incident = Incident(key, kind, (), opened, found.time(onset), None, (), False, "")
@@ -198,10 +197,7 @@ class Incidents:
                     kept = [old for old in self.closed if now - old.last_active <= _LEARNING]
                     self.closed = [*kept, case]
             elif case.family is Family.MODEL:
-                explained = case.incident.kind is Kind.RISK_HIGH and _leaning(found, case, block)
-                if explained:
-                    case.incident = replace(case.incident, kind=Kind.INVARIANCE_REJECTED)
-                if explained or now - case.opened in _REVIEWS:
+                if _reclassify(found, case, block) or now - case.opened in _REVIEWS:
                     changes.append(_describe(found, case, block, diagnose=True))
             elif not quiet and now > case.opened and _spreading(found, case, block):
                 changes.append(_describe(found, case, block, diagnose=False))
@@ -240,14 +236,26 @@ def _routine_gap(found: Findings, case: Case, block: int) -> bool:
     return bool(retiring or found.feeds.gappy[block] or not target_absent)
 
 
-def _leaning(found: Findings, case: Case, block: int) -> bool:
-    now = found.first_block + block
-    if now - case.opened == _REVIEWS[0] and found.explained(
-        case.members, block, now - case.onset + 1
-    ):
-        return True
+def _reclassify(found: Findings, case: Case, block: int) -> bool:
+    """Judge a model incident's kind again where there is reason to, and say if it changed."""
+    now, before = found.first_block + block, case.incident.kind
     active = found.relation.active[:, :, block]
-    return bool(active[:, case.members].any() or (case.wide and active[:, -1].any()))
+    alarmed = bool(active[:, case.members].any() or (case.wide and active[:, -1].any()))
+    broken = before is Kind.INVARIANCE_REJECTED
+    reviewing = now - case.opened == _REVIEWS[0]
+    if broken:
+        # A break that was soon mended would pass for noise, too.
+        lately, usual = found.error(case.members, block, 4), case.incident.details.usual_error
+        if not (reviewing and lately and usual and lately > _STILL_HIGH * usual):
+            return False
+    elif not (reviewing or alarmed):
+        return False
+    kind = found.model_kind(case.members, block, now - case.onset + 1, leaning=alarmed or broken)
+    if kind is before:
+        return False
+    details = replace(case.incident.details, changes=(), icp=None)
+    case.incident = replace(case.incident, kind=kind, variables=(), details=details)
+    return True
 
 
 def _spreading(found: Findings, case: Case, block: int) -> bool:

@@ -13,10 +13,11 @@ from robustcast.forecasting.scores import Scores
 from robustcast.monitoring import frames, messages
 from robustcast.monitoring.blocks import Blocks
 from robustcast.monitoring.cusum import Cusum, Rule
-from robustcast.monitoring.diagnosis import Adjustment, RollingMoments, find_invariance
 from robustcast.monitoring.feeds import Feeds
 from robustcast.monitoring.findings import Findings
 from robustcast.monitoring.incidents import Incidents
+from robustcast.monitoring.invariance import find_invariance
+from robustcast.monitoring.moments import Adjustment, RollingMoments
 from robustcast.monitoring.reference import Reference, seasons
 from robustcast.monitoring.relation import Relation
 from robustcast.monitoring.report import Incident, Invariance, Report, State

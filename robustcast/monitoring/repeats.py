@@ -13,7 +13,7 @@ from robustcast.core.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.rolling import LEAST_REFERENCE, blank, grown
 
-_STUCK, _SENTINEL = int(Fault.STUCK), int(Fault.SENTINEL)
+_STUCK, _JUMP = int(Fault.STUCK), int(Fault.UNIT_JUMP)
 # A run is only ever proven within so many rows, and where repeats and its value are this rare.
 _LONGEST_DOUBT, _RARE, _MEMORY = 10, 0.1, 100
 _LAST, _RUN, _CODE, _ODD, _BLOCKS, _REPEATS, _ZEROS, _WIDTH = range(8)
@@ -60,9 +60,9 @@ def _follow(
                 continue
             run = state[_RUN] = state[_RUN] + 1 if same else 0
             runs[column, series, block] = run
-            if code == _STUCK or code == _SENTINEL or not same:
-                state[_CODE] = code if code == _STUCK or code == _SENTINEL else 0
-            elif run < longest and not code:
+            if code or not same:
+                state[_CODE] = 0 if code == _JUMP else code
+            elif run < longest:
                 codes[column, series, block] = state[_CODE]
             zero = state[_LAST] == 0
             if not same:

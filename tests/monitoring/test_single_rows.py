@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.monitor import SINGLE_ROWS, Run
+from robustcast.monitoring import rivals
 from robustcast.monitoring.likelihood import Likelihood
 from robustcast.monitoring.reference import Reference
 from robustcast.monitoring.report import State
@@ -154,3 +155,50 @@ def test_a_slope_that_mostly_moves_the_level_is_named_and_sized_at_the_first_rev
     (change,) = page.details.changes
     assert change.variable == "x0"
     assert (change.before, change.slope) == pytest.approx((1, 3), abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"), [("noise", Kind.RISK_HIGH), ("level", Kind.INVARIANCE_REJECTED)]
+)
+def test_no_input_is_blamed_for_more_noise_or_a_new_level(change, kind):
+    found = []
+    for seed in range(40):
+        stream = Stream(seed, blocks=150, rows=1)
+        stream.error = stream.rng.normal(size=(1, 150))
+        after = stream.error[:, 120:]
+        after += 3 * after if change == "noise" else 4
+        found += [(page.kind, page.variables) for page in stream.pages()]
+    assert len(found) >= 30
+    assert found.count((kind, ())) >= 0.85 * len(found)
+
+
+def test_a_break_that_was_soon_mended_keeps_its_cause():
+    found = []
+    for seed in range(20):
+        stream = Stream(seed, blocks=150, rows=1).break_slope(120, by=10).break_slope(126, by=-10)
+        found += [(page.kind, page.variables) for page in stream.pages()]
+    assert found.count((Kind.INVARIANCE_REJECTED, ("x0",))) >= 0.85 * len(found) > 8
+
+
+def test_an_input_that_never_moved_before_is_named_with_no_earlier_slope():
+    stream = Stream(0, blocks=230, rows=1)
+    stream.inputs[0, :, 100:200] = 0
+    (page,) = stream.break_slope(200, by=10).pages()
+    assert (page.variables[0], page.details.changes) == ("x0", ())
+
+
+def test_a_storys_likelihood_is_a_multivariate_t_summed_over_onsets():
+    rng = np.random.default_rng(0)
+    columns, errors = rng.normal(size=(7, 3)), 2 * rng.normal(size=7)
+    spreads = np.array([6.0, 3.0, 0.0])
+    (found,), _ = rivals._tell([rivals._Story(rivals.Cause.SLOPE, spreads, 0)], columns, errors)
+    density = 0
+    for onset in range(5):
+        told = columns[onset + 1 :] * spreads
+        shape = 1.2 * (np.eye(len(told)) + told @ told.T)
+        density += (
+            stats.t.pdf(errors[:onset], 12, scale=1.2**0.5).prod()
+            * stats.t.pdf(errors[onset], 1, scale=6**0.5)
+            * stats.multivariate_t(shape=shape, df=12).pdf(errors[onset + 1 :])
+        )
+    assert found == pytest.approx(np.log(density) + 7 / 2 * np.log(np.pi))
