@@ -65,7 +65,7 @@ class Feeds:
             if len(values) <= 1 + _FEW_INPUTS:
                 shaken |= (doubtful[1:] & (runs[1:] > 1)).any(axis=0)
         gaps, gappy = self._stale(present, planned, first_block)
-        return FeedFaults(codes, faults.any(axis=(0, -1)), runs, gaps, gappy, shaken)
+        return FeedFaults(codes, np.asarray(faults.any(axis=(0, -1))), runs, gaps, gappy, shaken)
 
     def _stale(self, present: Flags, planned: Flags, first_block: int) -> tuple[Integers, Flags]:
         """The length of each gap in a regular column that is too long, while the rest carry on."""

@@ -73,7 +73,7 @@ class Findings:
             return block + 1 - int(self.feeds.gaps[:, rows, block].max())
         if family is Family.FAULT:
             faulty = self.feeds.codes[:, rows, block] > 0
-            return block - int(self.feeds.runs[:, rows, block][faulty].max())
+            return block - min(int(self.feeds.runs[:, rows, block][faulty].max()), _LONGEST)
         for tests in self.alarms(family):
             runs = tests.run[:, rows, block][tests.active[:, rows, block]]
             if runs.size:
@@ -194,7 +194,8 @@ class Findings:
             changes = find_changes(moments, length, evidence, variables)
         named = tuple(change.variable for change in changes)
         # A category has no unit, and an input that never moved before has no earlier slope.
-        moved = dict(zip(variables, moments.moves[:, :-length].any(axis=(0, 1)), strict=True))
+        earlier = np.asarray(moments.moves[:, :-length].any(axis=(0, 1)))
+        moved = dict(zip(variables, earlier, strict=True))
         changes = tuple(
             one for one in changes if moved[one.variable] and one.variable not in self.categorical
         )

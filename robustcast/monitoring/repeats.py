@@ -13,7 +13,7 @@ from robustcast.core.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.rolling import LEAST_REFERENCE, blank, grown
 
-_STUCK, _JUMP = int(Fault.STUCK), int(Fault.UNIT_JUMP)
+_STUCK = int(Fault.STUCK)
 # A run is only ever proven within so many rows, and where repeats and its value are this rare.
 _LONGEST_DOUBT, _RARE, _MEMORY = 10, 0.1, 100
 _LAST, _RUN, _CODE, _ODD, _BLOCKS, _REPEATS, _ZEROS, _WIDTH = range(8)
@@ -58,10 +58,12 @@ def _follow(
             # A faulty input comes as missing.
             if not (seen or code == _STUCK):
                 continue
+            if column and code and code != _STUCK:
+                same = False
             run = state[_RUN] = state[_RUN] + 1 if same else 0
             runs[column, series, block] = run
             if code or not same:
-                state[_CODE] = 0 if code == _JUMP else code
+                state[_CODE] = code if same or code == _STUCK else 0
             elif run < longest:
                 codes[column, series, block] = state[_CODE]
             zero = state[_LAST] == 0

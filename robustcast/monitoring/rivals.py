@@ -62,7 +62,11 @@ def likeliest_cause(
     """
     if moments.scatters.size:
         return None
-    stories = _stories(_FOR_ALARM * evidence.clip(0, 1) ** 4, moments.move_counts() > 0)
+    support = _FOR_ALARM * evidence.clip(0, 1) ** 4
+    # The test of an input that has rested since the onset can only have seen the level.
+    resting = np.append(True, ~moments.moves[:, WINDOW - length + 1 :].any(axis=(0, 1)))
+    support[0], support[1:] = support[resting].max(), np.where(resting, 0, support)[1:]
+    stories = _stories(support, moments.move_counts() > 0)
     weighed = [
         found
         for series in range(min(len(moments.means), _MOST_SERIES))
@@ -140,7 +144,7 @@ def _tell(stories: list[_Story], columns: Floats, errors: Floats) -> tuple[Float
     lead += _log_student(errors[:-2] ** 2, 1, 1, _MORE_NOISE[1])
     joined = np.column_stack([columns, errors])[:0:-1]
     grams = np.cumsum(joined[:, :, None] * joined[:, None], axis=0)[:0:-1]
-    counts = np.arange(len(errors) - 1, 1, -1)
+    counts = np.arange(len(errors) - 1, 1, -1, dtype=float)
     logs, changes = np.empty(len(stories)), np.zeros((len(stories), columns.shape[1]))
     for number, story in enumerate(stories):
         free = np.flatnonzero(story.spreads)

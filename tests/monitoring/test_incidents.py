@@ -303,3 +303,11 @@ def test_a_value_that_stays_stuck_for_good_is_let_go_after_a_month():
     stream.inputs[0, :, 200:], stream.faults[1, 0, 205:210] = 2, Fault.STUCK
     (page,) = stream.pages()
     assert (stream.block(page.since), stream.block(page.closed)) == (200, 232)
+
+
+def test_one_placeholder_in_an_input_at_rest_is_neither_backdated_nor_prolonged():
+    stream = Stream(0)
+    stream.inputs[0, :, stream.at(190)] = 0
+    stream.inputs[0, 0, 200 * 24 + 5], stream.faults[1, 0, 200 * 24 + 5] = np.nan, Fault.SENTINEL
+    (fault,) = of_kind(stream.incidents(), Kind.DATA_FAULT)
+    assert (stream.block(fault.since), stream.block(fault.closed)) == (200, 203)

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.monitor_streams import REAL, START, World, forward_scores
+from robustcast.core.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor
@@ -147,3 +148,18 @@ def test_a_stuck_sensor_is_one_page_that_lasts_as_long_as_it_does(seed, step, co
     (page,) = pages_after_the_break(replace(table, frame=damaged))
     assert (page.kind, page.since) == (Kind.DATA_FAULT, BREAK)
     assert end <= page.closed <= end + timedelta(days=3)
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_stuck_daily_values_give_the_same_incidents_in_any_batches_through_restarts(step):
+    table = World("1d", noise=0.5, series=2).table(0, 200, "noise", 175)
+    during = pl.col(TIME).is_between(BREAK, BREAK + timedelta(days=14))
+    table = replace(table, frame=table.frame.with_columns(pl.col(TARGET) * ~during))
+    monitor, found = Monitor(table.grid, target="y"), {}
+    for scores in forward_scores(table, 24):
+        for first in range(0, len(scores.gamma), step):
+            monitor = unpack(Monitor, pack(monitor))
+            report = monitor.update(cut(scores, first, first + step))
+            found |= {one.key: one.message for one in report.incidents}
+    assert any(key.startswith("fault") for key in found)
+    assert found == {one.key: one.message for one in incidents_of(table)}
