@@ -32,6 +32,8 @@ class Cause(Enum):
     LEVEL = auto()
     SLOPE = auto()
     SLOPES = auto()
+    SLIGHT = auto()
+    """Too small to tell series by series: only their pooled rows can name it."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ def likeliest_cause(
     resting = np.append(True, ~moments.moves[:, WINDOW - length + 1 :].any(axis=(0, 1)))
     support[0], support[1:] = support[resting].max(), np.where(resting, 0, support)[1:]
     stories = _stories(support, moments.move_counts() > 0)
+    if len(moments.means) > 1:
+        stories.append(_Story(Cause.SLIGHT, _LEVEL / 8 * np.eye(len(support) + 1)[0], support[0]))
     weighed = [
         found
         for series in range(min(len(moments.means), _MOST_SERIES))

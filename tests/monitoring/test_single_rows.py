@@ -202,3 +202,12 @@ def test_a_storys_likelihood_is_a_multivariate_t_summed_over_onsets():
             * stats.multivariate_t(shape=shape, df=12).pdf(errors[onset + 1 :])
         )
     assert found == pytest.approx(np.log(density) + 7 / 2 * np.log(np.pi))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("named", [(), ("x0",)])
+def test_a_slight_change_that_a_panel_shares_gets_its_cause(seed, named):
+    stream = Stream(seed, blocks=230, rows=1, series=40)
+    stream.error[:, 200:] += 0.7 * (stream.inputs[0, :, 200:] if named else 1)
+    (page,) = (one for one in stream.pages() if stream.block(one.opened) >= 200)
+    assert (page.kind, page.variables) == (Kind.INVARIANCE_REJECTED, named)
