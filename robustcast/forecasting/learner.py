@@ -134,7 +134,9 @@ class Learner:
             if hosts and len(names) < COHORT_SIZE // 2:
                 hosts = [min(hosts, key=lambda cohort: len(cohort.starts))]
             else:
-                hosts = [self._cohort(start) for _ in range(0, len(names), COHORT_SIZE)]
+                count = -(-len(names) // COHORT_SIZE)
+                # Cores come in twos, and an odd cohort would keep all but one waiting.
+                hosts = [self._cohort(start) for _ in range(max(1, count - count % 2))]
                 self.cohorts += hosts
             for host, members in zip(
                 hosts, np.array_split(range(len(names)), len(hosts)), strict=True
