@@ -151,7 +151,7 @@ class Cohort:
                 coefs.append(regression.learn(part, self.search))
                 gammas += [self.search.gamma] * len(part.ages)
             fits = self.fits.padded(batch.edges[1:], np.concatenate(coefs), len(self.starts))
-            prediction = self._weigh(batch, fits, regression.per_target)
+            prediction = self._weigh(batch, fits, np.array(gammas), regression.per_target)
             self.age, self.fits = ages.stop, prediction.fits.since(batch.edges[-1] - self.horizon)
             yield batch, prediction, np.array(gammas)
 
@@ -161,14 +161,16 @@ class Cohort:
         self.search.choose(self.settings.quantile, overlap)
         self.search.next_round(start, self.horizon, regression.chains[0].pooled, regression.version)
 
-    def _weigh(self, batch: Batch, fits: Fits, per_target: int) -> Prediction:
+    def _weigh(self, batch: Batch, fits: Fits, gammas: Floats, per_target: int) -> Prediction:
         """Set the changes, weights and intervals of the entries that follow the batch's blocks."""
         lesson, designs, stakes = batch.lesson, batch.designs, batch.stakes
         actual, new = stakes.actual, slice(-len(batch.ages), None)
         # A row reads only entries from before its block, so each step can fill in the next's.
         prediction = Prediction(batch.features, lesson.asks, designs, fits)
-        # An anchored fit's errors lean on its inputs by design, which is no break.
-        lasting = prediction.unadapted(UNANCHORED)[prediction.lasting]
+        # Where gamma is large or fixed, errors lean on the inputs by design, which is no break.
+        leans = np.repeat((gammas > 1) | (self.settings.gamma is not None), np.diff(lesson.offsets))
+        plain, chosen = (prediction.unadapted(v)[prediction.lasting] for v in (UNANCHORED, CHOSEN))
+        lasting = np.where(leans[:, None], plain, chosen)
         firsts = slice(None, None, per_target)
         fits.changes[new] = self.breaks.learn(
             np.where(stakes.planned, np.nan, actual - lasting)[firsts],
