@@ -12,7 +12,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
@@ -21,7 +20,7 @@ import psutil
 from pyarrow.parquet import ParquetWriter
 
 import robustcast as rc
-from benchmarks.service import cost
+from benchmarks.service import cost, run_trials
 from robustcast_services.cluster import connected
 from tests.scale.cluster import Cluster, shops
 
@@ -155,10 +154,7 @@ def main():
         "stream": lambda folder: stream(folder, options.rows),
         "panel": lambda folder: panel(folder, options.series, options.days),
     }
-    for name, trial in trials.items():
-        if options.only in (None, name):
-            with TemporaryDirectory() as folder:
-                trial(Path(folder))
+    run_trials(trials, options.only)
 
 
 if __name__ == "__main__":

@@ -101,6 +101,13 @@ def demo(folder):
         print(f"Demo, {title}: {seconds:.0f} s", flush=True)
 
 
+def run_trials(trials, only):
+    for name, trial in trials.items():
+        if only in (None, name):
+            with TemporaryDirectory() as folder:
+                trial(Path(folder))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=5000)
@@ -108,10 +115,7 @@ def main():
     parser.add_argument("--only", choices=("bike", "panel", "demo"))
     options = parser.parse_args()
     trials = {"bike": bike, "panel": lambda f: panel(f, options.series, options.days), "demo": demo}
-    for name, trial in trials.items():
-        if options.only in (None, name):
-            with TemporaryDirectory() as folder:
-                trial(Path(folder))
+    run_trials(trials, options.only)
 
 
 if __name__ == "__main__":

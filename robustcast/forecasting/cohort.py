@@ -143,17 +143,18 @@ class Cohort:
         rounds = timetable.rounds(range(self.age, end), blocks_at_once(per_block))
         for ages, parts in together(rounds, per_block):
             batch = Batch.of(features, timetable, ages, regression.per_target)
-            coefs, gammas = [self.fits.coefs], []
+            coefs, chosen = [self.fits.coefs], []
             for part in map(batch.part, parts):
                 if timetable.begins_round(part.ages.start):
                     self._begin_round(regression, coefs[-1][-1], int(part.edges[0]))
                 self.search.score(part)
-                coefs.append(regression.learn(part, self.search))
-                gammas += [self.search.gamma] * len(part.ages)
+                coefs.append(regression.learn(part, part.blocks(), self.search))
+                chosen += [self.search.gamma] * len(part.ages)
+            gammas = np.array(chosen)
             fits = self.fits.padded(batch.edges[1:], np.concatenate(coefs), len(self.starts))
-            prediction = self._weigh(batch, fits, np.array(gammas), regression.per_target)
+            prediction = self._weigh(batch, fits, gammas, regression.per_target)
             self.age, self.fits = ages.stop, prediction.fits.since(batch.edges[-1] - self.horizon)
-            yield batch, prediction, np.array(gammas)
+            yield batch, prediction, gammas
 
     def _begin_round(self, regression: Regression, coefs: Floats, start: int) -> None:
         regression.renew_judge(coefs)
@@ -169,8 +170,10 @@ class Cohort:
         prediction = Prediction(batch.features, lesson.asks, designs, fits)
         # Where gamma is large or fixed, errors lean on the inputs by design, which is no break.
         leans = np.repeat((gammas > 1) | (self.settings.gamma is not None), np.diff(lesson.offsets))
-        plain, chosen = (prediction.unadapted(v)[prediction.lasting] for v in (UNANCHORED, CHOSEN))
-        lasting = np.where(leans[:, None], plain, chosen)
+        lasting = prediction.unadapted(CHOSEN)[prediction.lasting]
+        if leans.any():
+            plain = prediction.unadapted(UNANCHORED)[prediction.lasting]
+            lasting = np.where(leans[:, None], plain, lasting)
         firsts = slice(None, None, per_target)
         fits.changes[new] = self.breaks.learn(
             np.where(stakes.planned, np.nan, actual - lasting)[firsts],

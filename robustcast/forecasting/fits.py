@@ -136,7 +136,7 @@ class Prediction:
             ]
             if trees := self.features.version.trees:
                 grown, columns = (
-                    fitted[0][lasting_memory(coefs.shape[2]), None],
+                    fitted[0][self.lasting, None],
                     self.designs[0].columns,
                 )
                 # The trees read the known covariates, so a model that needs none has no trees.

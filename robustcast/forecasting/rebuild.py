@@ -54,10 +54,11 @@ def rebuild(
     for ages, steps in together(_steps(first, age, blocks_at_once(per_block)), per_block):
         batch = Batch.of(features, timetable, ages, per_target, thinning)
         for step in map(batch.part, steps):
-            coefs, refit = regression.learn(step, search, served), step.blocks(served).refit
+            blocks = step.blocks(served)
+            coefs = regression.learn(step, blocks, search)
             regression.renew_judge(coefs[-1])
-            starts.append(step.edges[1:][refit])
-            entries.append(coefs[refit])
+            starts.append(step.edges[1:][blocks.refit])
+            entries.append(coefs[blocks.refit])
         if tree_rows:
             tree_rows.add(batch, regression.judge)
 

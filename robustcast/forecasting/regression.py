@@ -6,7 +6,7 @@ import numpy as np
 
 from robustcast.core.anchor import mean_squared_error
 from robustcast.core.arrays import Floats
-from robustcast.core.rolling import ROWS
+from robustcast.core.rolling import ROWS, Blocks
 from robustcast.forecasting.batch import Batch
 from robustcast.forecasting.candidates import CHOSEN, Chain
 from robustcast.forecasting.features import FeatureVersion
@@ -70,9 +70,9 @@ class Regression:
         variance = (error * total.weight + width) / (total.weight + width)
         self.error = float(variance) ** 0.5
 
-    def learn(self, batch: Batch, search: Search, refit_from: int = 0) -> Floats:
+    def learn(self, batch: Batch, blocks: Blocks, search: Search) -> Floats:
         """Return the coefficients after each block, as `Fits` holds them."""
-        first, stakes, blocks = batch.designs[0], batch.stakes, batch.blocks(refit_from)
+        first, stakes = batch.designs[0], batch.stakes
         fitted = first.fitted(self.judge)
         # Huber's weights, from forward errors: a robust loss that needs no second pass.
         robust = 1 / np.maximum(np.abs(first.columns[-1] - fitted) / (self.huber * self.error), 1)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast.core.arrays import Floats, Integers
-from robustcast.forecasting.candidates import CHOSEN, MEMORIES, lasting_memory
+from robustcast.forecasting.candidates import CHOSEN, MEMORIES
 from robustcast.forecasting.fits import Prediction
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.scores import Scores
@@ -25,7 +25,7 @@ def forward_scores(prediction: Prediction, edges: Integers, gammas: Floats) -> S
     # The monitor's scale stays put when the views change.
     power = 1.0 if features.version.signed else 0.5
     # A short memory would soon absorb the very break that the monitor is there to find.
-    lasting = lasting_memory(fits.coefs.shape[2])
+    lasting = prediction.lasting
     shares = fits.weights[:, : views * MEMORIES].reshape(-1, views, MEMORIES).sum(axis=2) + 1e-6
     shares = (shares / shares.sum(axis=1, keepdims=True))[prediction.entries]
     members = prediction.unadapted(CHOSEN)[lasting : views * MEMORIES : MEMORIES]

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robustcast.core.errors import InputError
-from robustcast_services.cli.common import ConfigOption, JsonOption, StreamOption, one_stream
+from robustcast_services.cli.common import (
+    ConfigOption,
+    JsonOption,
+    StepOption,
+    StreamOption,
+    one_stream,
+)
 from robustcast_services.config_file import DEFAULT_PATH
 from robustcast_services.roles import Job, lock_name
 
@@ -25,9 +31,7 @@ def backfill(
         str | None,
         typer.Option(metavar="TIME", help="The last origin. Default: the forecast in force's."),
     ] = None,
-    step: Annotated[
-        int | None, typer.Option(min=1, help="Periods between origins. Default: the horizon.")
-    ] = None,
+    step: StepOption = None,
     out: Annotated[
         Path | None, typer.Option(help="Write the range's forecasts to this CSV or Parquet file.")
     ] = None,

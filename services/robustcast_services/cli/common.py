@@ -16,6 +16,9 @@ ConfigOption = Annotated[
 ]
 StreamOption = Annotated[str | None, typer.Option("--stream", help="Only this stream.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+StepOption = Annotated[
+    int | None, typer.Option(min=1, help="Periods between origins. Default: the horizon.")
+]
 
 
 def open_store(path: Path) -> "Store":

@@ -10,7 +10,7 @@ import typer
 
 from robustcast.core.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast_services.cli.common import ConfigOption, JsonOption, StreamOption
+from robustcast_services.cli.common import ConfigOption, JsonOption, StepOption, StreamOption
 from robustcast_services.cli.model_options import with_model
 from robustcast_services.cli.options import Data, Horizon, with_columns
 from robustcast_services.config_file import DEFAULT_PATH, choose_streams
@@ -103,9 +103,7 @@ def backtest(
     horizon: Annotated[
         int | None, typer.Option(min=1, help="How many periods ahead to forecast.")
     ] = None,
-    step: Annotated[
-        int | None, typer.Option(min=1, help="Periods between origins. Default: the horizon.")
-    ] = None,
+    step: StepOption = None,
     out: Out = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write one page with plots.")

@@ -72,9 +72,11 @@ def _is_replay(connection: Connection, view: View, cutoff: int, live: Live) -> b
     if view.as_of is None:
         return False
     live_cutoff = view.grid.period_of(live.model.cutoff)
+    if cutoff < live_cutoff:
+        return True
     current = forecasts.latest(connection, view.stream.name)
-    if current is None or cutoff < live_cutoff:
-        return cutoff < live_cutoff
+    if current is None:
+        return False
     if cutoff == live_cutoff and current.knows_more(view.as_of):
         return True
     # Where refits are rarer than forecasts, a fit of the past may be newer than the live model.
