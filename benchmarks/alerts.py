@@ -13,15 +13,15 @@ from time import process_time
 
 import numpy as np
 
-from robustcast.core.packing import pack
+from robustcast._utils.packing import pack
 from robustcast.forecasting.scores import Scores
 from robustcast.monitoring.monitor import Monitor
 from robustcast.tables.grid import Grid
 from robustcast_services.config import parse_config
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.monitor.watch import watch
-from robustcast_services.store import risk, scores
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import risk, scores
 from robustcast_services.web.metrics import render
 
 BATCH_DAYS = 100

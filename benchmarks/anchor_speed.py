@@ -23,7 +23,7 @@ from ivmodels.models import anchor_regression
 from river import linear_model
 from threadpoolctl import threadpool_limits
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.estimators.boosting import AnchorBoosting
 from robustcast.estimators.linear import AnchorRegression
 from robustcast.estimators.river import AnchorRegressor

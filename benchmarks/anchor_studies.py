@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.estimators.boosting import AnchorBoosting
 from robustcast.estimators.cross_validation import AnchorRegressionCV
 from robustcast.estimators.forest import AnchorForest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 
 Data = tuple[Floats, Floats, Integers]
 

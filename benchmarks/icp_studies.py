@@ -15,7 +15,7 @@ from scipy.sparse.linalg import spsolve_triangular
 from threadpoolctl import threadpool_limits
 
 from benchmarks.icp_designs import Setting, two_causes
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.icp.rows import standardised
 from robustcast.core.icp.screening import holp
 from robustcast.estimators.causes import hidden_icp, icp

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.monitor_oracle import oracle_delays
 from benchmarks.monitor_streams import REAL, START, World, forward_scores
-from robustcast.core.arrays import Floats
-from robustcast.core.packing import pack
+from robustcast._utils.arrays import Floats
+from robustcast._utils.packing import pack
 from robustcast.monitoring.detector import InvarianceDetector
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident

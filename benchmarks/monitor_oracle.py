@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.monitor_streams import LEVEL_RISE, World
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 
 _RUNS, _QUIET_BLOCKS, _LOW_BAR = 1000, 500, 5.0
 

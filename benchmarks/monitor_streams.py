@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.scores import Scores
 from robustcast.tables.columns import Columns

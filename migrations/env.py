@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from robustcast_services.store.migrate import VERSION_TABLE
+from robustcast_services.store.upkeep.migrate import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],

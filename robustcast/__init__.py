@@ -14,12 +14,12 @@ _HOMES = {
     "Forecaster": "forecasting.forecaster",
     "GroupedMoments": "core.moments",
     "ICPResult": "core.icp.result",
-    "InputError": "core.errors",
+    "InputError": "_utils.errors",
     "ModelSettings": "forecasting.settings",
     "Moments": "core.moments",
     "Monitor": "monitoring.monitor",
     "MonitorSettings": "monitoring.settings",
-    "RobustcastError": "core.errors",
+    "RobustcastError": "_utils.errors",
     "Span": "forecasting.settings",
     "Summary": "estimators.summaries",
     "backtest_with_alerts": "monitoring.history",
@@ -35,9 +35,9 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from robustcast._utils.errors import InputError as InputError
+    from robustcast._utils.errors import RobustcastError as RobustcastError
     from robustcast.core.anchor import gamma_for_quantile as gamma_for_quantile
-    from robustcast.core.errors import InputError as InputError
-    from robustcast.core.errors import RobustcastError as RobustcastError
     from robustcast.core.icp.from_moments import icp_from_moments as icp_from_moments
     from robustcast.core.icp.result import ICPResult as ICPResult
     from robustcast.core.moments import GroupedMoments as GroupedMoments

@@ -101,7 +101,8 @@ def test_the_wheel_holds_every_file_and_makes_a_store_away_from_the_checkout(tmp
         if path.is_file() and "__pycache__" not in path.parts
     }
     script = (
-        "from robustcast_services.store import database, migrate\n"
+        "from robustcast_services.store import database\n"
+        "from robustcast_services.store.upkeep import migrate\n"
         "with database.Store('sqlite:///new.db') as store, store.read() as connection:\n"
         "    assert migrate.is_current(connection)\n"
         "print(migrate.__file__)"

@@ -11,9 +11,9 @@ from typing import overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.core.errors import InputError
-from robustcast.core.partitions import fold_partitions, is_dask_frame
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.errors import InputError
+from robustcast._utils.partitions import fold_partitions, is_dask_frame
 
 
 @dataclass(frozen=True, slots=True, eq=False)

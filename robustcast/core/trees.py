@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, kernel
 
 _ROWS_TOGETHER = 16
 

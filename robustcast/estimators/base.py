@@ -11,15 +11,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.errors import InputError
+from robustcast._utils.partitions import is_dask_frame
 from robustcast.core.anchor import ROUNDING, checked_gammas
-from robustcast.core.anchor_projection import Projection, find_cells, group_sums
-from robustcast.core.anchor_summary import AnchorRows
-from robustcast.core.arrays import Floats, Integers
-from robustcast.core.errors import InputError
+from robustcast.core.anchor.projection import Projection, find_cells, group_sums
+from robustcast.core.anchor.summary import AnchorRows
 from robustcast.core.moments import checked_weights
-from robustcast.core.partitions import is_dask_frame
-from robustcast.estimators.anchors import AnchorCoder
-from robustcast.estimators.columns import refuse_lazy
+from robustcast.estimators.inputs.anchors import AnchorCoder
+from robustcast.estimators.inputs.columns import refuse_lazy
 
 # Sums of squares of anything larger overflow.
 LARGEST = 1e140

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.anchor_projection import Projection
-from robustcast.core.anchor_trees import MAX_LEAVES, BoostingResidual, find_leaves
-from robustcast.core.arrays import Floats, Integers
-from robustcast.core.errors import InputError, RobustcastError
+from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.errors import InputError, RobustcastError
+from robustcast.core.anchor.projection import Projection
+from robustcast.core.anchor.trees import MAX_LEAVES, BoostingResidual, find_leaves
 from robustcast.core.trees import Trees
-from robustcast.estimators.anchors import AnchorCoder
 from robustcast.estimators.base import AnchorEstimator, finite_gamma
+from robustcast.estimators.inputs.anchors import AnchorCoder
 
 
 class AnchorBoosting(AnchorEstimator):

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
+from robustcast._utils.partitions import is_dask_frame
 from robustcast.core.icp.from_rows import icp_from_rows
 from robustcast.core.icp.hidden import HiddenResult, causal_dantzig
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.rows import Rows
 from robustcast.core.icp.settings import ICPSettings
-from robustcast.core.partitions import is_dask_frame
-from robustcast.estimators.causes_input import Cuts, arrange_terms, read_design, read_environments
+from robustcast.estimators.inputs.causes import Cuts, arrange_terms, read_design, read_environments
 
 Groups = Mapping[Hashable, Iterable[Hashable]]
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from robustcast.core.anchor_projection import find_cells
-from robustcast.core.arrays import Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Integers
+from robustcast._utils.errors import InputError
+from robustcast._utils.partitions import fold_partitions
+from robustcast.core.anchor.projection import find_cells
 from robustcast.core.icp.from_moments import icp_from_moments
-from robustcast.core.icp.noise import ample_block_length
+from robustcast.core.icp.invariance.noise import ample_block_length
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.settings import MOMENT_TESTS, ICPSettings
 from robustcast.core.icp.terms import Terms
 from robustcast.core.moments import GroupedMoments, Moments
-from robustcast.core.partitions import fold_partitions
-from robustcast.estimators.anchors import AnchorCoder
-from robustcast.estimators.causes_input import arrange_terms
+from robustcast.estimators.inputs.anchors import AnchorCoder
+from robustcast.estimators.inputs.causes import arrange_terms
 from robustcast.estimators.summaries import numbers
 
 MOST_CELLS_GATHERED = 20_000_000

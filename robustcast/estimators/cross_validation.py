@@ -11,12 +11,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.errors import InputError
 from robustcast.core.anchor import ROUNDING, checked_gammas, gamma_for_quantile
-from robustcast.core.anchor_summary import AnchorRows, AnchorSummary, Penalty
-from robustcast.core.arrays import Floats, Integers
-from robustcast.core.errors import InputError
-from robustcast.estimators.anchors import AnchorCoder
+from robustcast.core.anchor.summary import AnchorRows, AnchorSummary, Penalty
 from robustcast.estimators.base import level_risks, shifted_risk
+from robustcast.estimators.inputs.anchors import AnchorCoder
 from robustcast.estimators.linear import LinearAnchorEstimator
 
 GAMMAS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0, 7.5, 10.0, 20.0, 50.0, 100.0)

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
-from robustcast.core.anchor_projection import Projection
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
+from robustcast.core.anchor.projection import Projection
 from robustcast.core.trees import Trees
-from robustcast.estimators.anchors import AnchorCoder
 from robustcast.estimators.base import AnchorEstimator, finite_gamma
+from robustcast.estimators.inputs.anchors import AnchorCoder
 
 
 class AnchorForest(AnchorEstimator):

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from robustcast._utils.arrays import Floats
+from robustcast._utils.errors import InputError
+from robustcast._utils.partitions import fold_partitions, is_dask_frame
 from robustcast.core.anchor import AnchorPath, checked_gammas
-from robustcast.core.anchor_summary import AnchorRows, AnchorSummary, Penalty
-from robustcast.core.arrays import Floats
-from robustcast.core.errors import InputError
-from robustcast.core.partitions import fold_partitions, is_dask_frame
-from robustcast.estimators.anchors import AnchorCoder
+from robustcast.core.anchor.summary import AnchorRows, AnchorSummary, Penalty
 from robustcast.estimators.base import NO_ANCHOR, AnchorEstimator, check_anchor_varies
+from robustcast.estimators.inputs.anchors import AnchorCoder
 
 if TYPE_CHECKING:
     from robustcast.estimators.summaries import Summary

@@ -10,13 +10,13 @@ import narwhals as nw
 import numpy as np
 from river import base
 
+from robustcast._utils.errors import InputError
 from robustcast.core.anchor import checked_gammas
-from robustcast.core.anchor_stream import AnchorStream
-from robustcast.core.anchor_summary import Penalty
-from robustcast.core.errors import InputError
+from robustcast.core.anchor.stream import AnchorStream
+from robustcast.core.anchor.summary import Penalty
 from robustcast.core.moments import checked_weights
 from robustcast.estimators.base import LARGEST, check_finite
-from robustcast.estimators.columns import is_missing
+from robustcast.estimators.inputs.columns import is_missing
 
 _ONE_LABEL = "Give one label for each row. For numeric anchors, use AnchorRegression.partial_fit."
 _BUFFER_BYTES = 1 << 15

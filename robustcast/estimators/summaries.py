@@ -14,18 +14,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from robustcast.core.anchor_projection import find_cells
-from robustcast.core.arrays import Floats
-from robustcast.core.cluster import as_executor
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Floats
+from robustcast._utils.cluster import as_executor
+from robustcast._utils.errors import InputError
+from robustcast._utils.partitions import fold_partitions, is_dask_frame
+from robustcast.core.anchor.projection import find_cells
 from robustcast.core.icp.from_moments import icp_from_moments
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.terms import Terms
 from robustcast.core.moments import GroupedMoments, Moments
-from robustcast.core.partitions import fold_partitions, is_dask_frame
-from robustcast.estimators.anchors import AnchorCoder
-from robustcast.estimators.columns import as_labels, is_categorical, require_finite
-from robustcast.estimators.parquet_pieces import Piece, cut, find_files
+from robustcast.estimators.inputs.anchors import AnchorCoder
+from robustcast.estimators.inputs.columns import as_labels, is_categorical, require_finite
+from robustcast.estimators.inputs.parquet_pieces import Piece, cut, find_files
 
 Label = tuple[Any, ...]
 Names = str | Sequence[str]

@@ -8,8 +8,8 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Integers
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.baselines import with_baselines
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rewind import Follower, end_of
@@ -17,7 +17,7 @@ from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.spans import covered
 from robustcast.forecasting.summary import Backtest, summarise
-from robustcast.tables.raw import counted, listed
+from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 
 Progress = Callable[[float], None]

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.tables.table import SERIES, TARGET, Table
 

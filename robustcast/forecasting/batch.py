@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.core.rolling import Blocks
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.core.anchor.rolling import Blocks
 from robustcast.forecasting.features import Design, Features
 from robustcast.forecasting.sampling import Lesson, sample_rows
 from robustcast.forecasting.timetable import Timetable

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, kernel
 
 TREES, REPEATS, SIMPLE = "trees", ("last season", "last season, with growth"), "simple"
 # The weights before there is evidence: of each memory, and of the other candidates.

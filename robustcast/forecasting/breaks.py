@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, kernel
 
 # Chance confirms about once in 30,000 blocks.
 _DRIFT, _THRESHOLD, _CLIP = 0.75, 5.3, 3.0

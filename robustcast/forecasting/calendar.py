@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.filters import filled
 from robustcast.forecasting.panel import Covariate, Panel
 from robustcast.forecasting.rhythm import YEAR, Rhythm

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
-from robustcast.core.rolling import Blocks, RollingAnchor
+from robustcast._utils.arrays import Floats, Integers
+from robustcast.core.anchor.rolling import Blocks, RollingAnchor
 from robustcast.forecasting.features import Design, FeatureVersion
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings

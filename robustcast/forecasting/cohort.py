@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.batch import Batch, together
 from robustcast.forecasting.blend import SIMPLE, Blend
 from robustcast.forecasting.breaks import Breaks

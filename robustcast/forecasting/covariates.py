@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.forecasting.filters import carried, decayed_mean, trailing_mean
 from robustcast.forecasting.panel import Covariate
 from robustcast.forecasting.seasons import Seasons

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.trees import Trees
 from robustcast.forecasting import history
 from robustcast.forecasting.blend import REPEATS, SIMPLE, TREES

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.terms import Asks
 
 HALF_LIVES_KEPT = 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.candidates import (
     BLIND,
     CHOSEN,

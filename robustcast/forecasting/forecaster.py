@@ -13,21 +13,21 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import polars as pl
 
-from robustcast.core.cluster import as_executor
-from robustcast.core.errors import InputError
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.cluster import as_executor
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.backtest import Progress, Watcher, backtest
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rewind import Follower, overlaid
 from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.forecasting.summary import FRAMES, Backtest
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import from_frame
+from robustcast.tables.io.formats import from_frame
+from robustcast.tables.io.write import write_whole
+from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_future, read_raws, read_table
-from robustcast.tables.rows import wanted_for
 from robustcast.tables.table import TARGET, Table
 from robustcast.tables.tidy import EmptyTableError, assemble, tidy
-from robustcast.tables.write import write_whole
 
 _FORMAT = 1
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.forecasting.filters import carried, decayed_mean, filled, memory
 from robustcast.forecasting.last_year import LastYear
 from robustcast.forecasting.rhythm import Rhythm

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, kernel
 
 BOUNDS = ("lo_80", "hi_80", "lo_95", "hi_95")
 _SIDES = np.array([-1.0, 1.0, -1.0, 1.0])

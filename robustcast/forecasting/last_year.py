@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.filters import filled, trailing_mean
 from robustcast.forecasting.seasons import Seasons
 from robustcast.forecasting.terms import Asks

@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from robustcast.core.arrays import Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Integers
+from robustcast._utils.errors import InputError
+from robustcast._utils.tasks import one_blas_thread, run_each
 from robustcast.forecasting.cohort import Cohort
 from robustcast.forecasting.model import Model
 from robustcast.forecasting.panel import Rows
@@ -20,7 +21,6 @@ from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.scoring import in_batches, side_by_side
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
-from robustcast.forecasting.tasks import one_blas_thread, run_each
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
+from robustcast._utils.tasks import run_each
 from robustcast.forecasting.features import Features, FeatureVersion, reach
 from robustcast.forecasting.fits import Fits, Prediction
 from robustcast.forecasting.output import (
@@ -20,7 +21,6 @@ from robustcast.forecasting.output import (
 from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.tasks import run_each
 from robustcast.forecasting.terms import Asks, from_origins
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table

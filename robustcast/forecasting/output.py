@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.forecasting.candidates import MEMORIES
 from robustcast.forecasting.fits import Prediction
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import BOUNDS
-from robustcast.tables.raw import listed
+from robustcast.tables.io.raw import listed
 
 LABELS = ("anchor", "anchor-without-covariates", "fallback")
 _FEW_SCORES = 20

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.faults import find_faults
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings

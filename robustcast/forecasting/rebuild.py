@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.batch import Batch, together
 from robustcast.forecasting.features import Features
 from robustcast.forecasting.panel import Rows

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robustcast._utils.arrays import Floats
 from robustcast.core.anchor import mean_squared_error
-from robustcast.core.arrays import Floats
-from robustcast.core.rolling import ROWS, Blocks
+from robustcast.core.anchor.rolling import ROWS, Blocks
 from robustcast.forecasting.batch import Batch
 from robustcast.forecasting.candidates import CHOSEN, Chain
 from robustcast.forecasting.features import FeatureVersion

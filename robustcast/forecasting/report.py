@@ -10,8 +10,8 @@ from jinja2 import Environment, StrictUndefined
 
 from robustcast.forecasting import plots
 from robustcast.forecasting.summary import METHODS, Backtest
-from robustcast.tables.raw import counted, listed
-from robustcast.tables.write import write_whole
+from robustcast.tables.io.raw import counted, listed
+from robustcast.tables.io.write import write_whole
 
 _SERIES_PLOTTED, _MOST_ROWS = 5, 200
 

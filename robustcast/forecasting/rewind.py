@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from robustcast.core.errors import InputError
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.tables.aliases import merge_spellings
 from robustcast.tables.grid import DAY
 from robustcast.tables.limits import check_span
+from robustcast.tables.parse.aliases import merge_spellings
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 
 _SETTLED_AFTER = 8

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from robustcast.core.arrays import Integers
+from robustcast._utils.arrays import Integers
 from robustcast.tables.grid import DAY, Grid
 
 YEAR = 365.2425 * DAY

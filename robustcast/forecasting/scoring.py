@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.candidates import CHOSEN, MEMORIES
 from robustcast.forecasting.fits import Prediction
 from robustcast.forecasting.history import to_power

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from robustcast._utils.arrays import Floats
 from robustcast.core.anchor import anchor_fit
-from robustcast.core.arrays import Floats
-from robustcast.core.rolling import LEVELS, ROWS, RollingAnchor
+from robustcast.core.anchor.rolling import LEVELS, ROWS, RollingAnchor
 from robustcast.forecasting.batch import Batch
 from robustcast.forecasting.candidates import apply
 from robustcast.forecasting.features import FeatureVersion

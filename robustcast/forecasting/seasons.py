@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.calendar import Calendar
 from robustcast.forecasting.filters import filled, profile, trailing_mean
 from robustcast.forecasting.panel import Panel

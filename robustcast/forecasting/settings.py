@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import ClassVar, Literal, get_args
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 Method = Literal["auto", "linear", "forest", "boost"]
 MAX_HORIZON = 20_000

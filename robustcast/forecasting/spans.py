@@ -6,8 +6,8 @@ from datetime import time
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Flags, Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Flags, Integers
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.settings import Span
 from robustcast.tables.grid import DAY, Grid
 
@@ -47,7 +47,7 @@ def covered(
 
 
 def _last_period(grid: Grid, end: str) -> int:
-    from robustcast.tables.times import parse_time
+    from robustcast.tables.parse.times import parse_time
 
     text = end.strip().lower()
     if parse_time(end).time() != time() or re.search(_MIDNIGHT, text):

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.tables.formats import from_frame
 from robustcast.tables.grid import Grid
-from robustcast.tables.raw import LINE, Wanted
+from robustcast.tables.io.formats import from_frame
+from robustcast.tables.io.raw import LINE, Wanted
 from robustcast.tables.table import Table
 
 BASELINES = {

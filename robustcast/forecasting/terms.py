@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast.core.arrays import Integers
+from robustcast._utils.arrays import Integers
 from robustcast.forecasting.features import reach
 from robustcast.forecasting.panel import Panel, Rows
 from robustcast.forecasting.rhythm import Rhythm

@@ -3,7 +3,7 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.trees import Trees
 from robustcast.forecasting.batch import Batch
 from robustcast.forecasting.candidates import CHOSEN, lasting_memory

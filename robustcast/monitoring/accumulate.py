@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, kernel
+from robustcast._utils.arrays import Flags, Floats, kernel
 from robustcast.monitoring.rolling import LEAST_REFERENCE, MEMORY
 
 CLIP = 3.0

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 from river import base
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.monitoring.relation import Relation
 from robustcast.monitoring.settings import MonitorSettings
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.monitoring.moments import PAST, RESIDUAL, TARGET, RollingMoments
 from robustcast.monitoring.report import Change
 from robustcast.monitoring.rolling import WINDOW

@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.monitoring import messages
 from robustcast.monitoring.cusum import Alarms
 from robustcast.monitoring.diagnosis import explains_errors, find_changes

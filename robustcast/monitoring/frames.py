@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast.monitoring.cusum import Alarms
 from robustcast.monitoring.risk import FIGURES
 from robustcast.tables.grid import Grid

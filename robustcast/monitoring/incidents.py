@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Integers
+from robustcast._utils.arrays import Flags, Integers
 from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.findings import Family, Findings
 from robustcast.monitoring.report import Incident

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.moments import GroupedMoments
 from robustcast.monitoring import messages
 from robustcast.monitoring.moments import PAST, TARGET, RollingMoments

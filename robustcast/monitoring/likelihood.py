@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, kernel
+from robustcast._utils.arrays import Flags, Floats, kernel
 from robustcast.monitoring.accumulate import CLIP, LONGEST_RUN, TAIL_WIDTH, learn_tail, reach
 from robustcast.monitoring.cusum import Alarms
 from robustcast.monitoring.rolling import blank, grown

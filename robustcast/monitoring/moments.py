@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, departures, grown
 
 # The columns: the level, the inputs, and then these.

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Flags, Floats, Integers
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.scores import Scores
 from robustcast.monitoring import frames, messages
 from robustcast.monitoring.blocks import Blocks

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, kernel
 from robustcast.monitoring.rolling import LEAST_REFERENCE, Running, blank, grown
 from robustcast.tables.grid import DAY, Grid
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.monitoring.cusum import Alarms, Cusum, Rule
 from robustcast.monitoring.likelihood import Likelihood
 from robustcast.monitoring.rolling import (

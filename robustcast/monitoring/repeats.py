@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Flags, Floats, Integers, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.scores import Fault
 from robustcast.monitoring.rolling import LEAST_REFERENCE, blank, grown
 

@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats
+from robustcast._utils.arrays import Flags, Floats
 from robustcast.monitoring.moments import PAST, TARGET, RollingMoments
 from robustcast.monitoring.rolling import WINDOW
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast.core.arrays import Floats, kernel
+from robustcast._utils.arrays import Floats, kernel
 
 MEMORY = 180
 """The blocks that a reference remembers."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 _FEWEST_LOOKS = 200
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 Unit = Literal["second", "day", "weekday", "month"]
 Repeats = Literal["refuse", "mean", "sum", "min", "max", "count"]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from robustcast.core.arrays import Integers
+from robustcast._utils.arrays import Integers
 from robustcast.tables.columns import FREQUENCIES, Unit
 
 DAY = 86_400
@@ -107,7 +107,7 @@ class Grid:
     def instant(self, when: str | date, dayfirst: bool | None = None) -> datetime:
         """A time, in any spelling that a time column takes, in this grid's convention."""
         if isinstance(when, str):
-            from robustcast.tables.times import parse_time
+            from robustcast.tables.parse.times import parse_time
 
             when = parse_time(when, dayfirst)
         if not isinstance(when, datetime):

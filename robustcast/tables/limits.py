@@ -1,6 +1,6 @@
 """The sizes past which input is refused, before memory is spent on it."""
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 MAX_BYTES = 2**30
 """One text file or workbook, unpacked."""

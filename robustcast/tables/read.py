@@ -11,16 +11,16 @@ from typing import Any
 
 import polars as pl
 
-from robustcast.core.errors import InputError
-from robustcast.tables.aliases import alias_notes, respelt, spelt_as_in
-from robustcast.tables.cells import CellReader, as_text
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import Upload, from_frame, read_raw, table_files
 from robustcast.tables.grid import Grid
+from robustcast.tables.io.formats import Upload, from_frame, read_raw, table_files
+from robustcast.tables.io.naming import names_from_files
+from robustcast.tables.io.raw import EmptyTableError, Raw, Wanted, fold, listed, quoted
 from robustcast.tables.limits import MAX_FILES, check_limit
-from robustcast.tables.naming import names_from_files
-from robustcast.tables.raw import EmptyTableError, Raw, Wanted, fold, listed, quoted
-from robustcast.tables.rows import drop_blank_rows, wanted_for
+from robustcast.tables.parse.aliases import alias_notes, respelt, spelt_as_in
+from robustcast.tables.parse.cells import CellReader, as_text
+from robustcast.tables.parse.rows import drop_blank_rows, wanted_for
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import assemble
 

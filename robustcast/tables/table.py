@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from robustcast.core.arrays import Integers
+from robustcast._utils.arrays import Integers
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 

@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from robustcast.core.errors import InputError
-from robustcast.tables.aliases import merge_spellings
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import from_frame
 from robustcast.tables.grid import Grid
+from robustcast.tables.io.formats import from_frame
+from robustcast.tables.io.naming import follow_each_other, names_from_files
+from robustcast.tables.io.raw import FILE, EmptyTableError, Raw, counted, listed, place_of, quoted
 from robustcast.tables.limits import check_shape
-from robustcast.tables.naming import follow_each_other, names_from_files
-from robustcast.tables.placing import on_grid
-from robustcast.tables.raw import FILE, EmptyTableError, Raw, counted, listed, place_of, quoted
-from robustcast.tables.repeats import PERIOD, combine_repeats, drop_part_periods
-from robustcast.tables.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
+from robustcast.tables.parse.aliases import merge_spellings
+from robustcast.tables.parse.placing import on_grid
+from robustcast.tables.parse.repeats import PERIOD, combine_repeats, drop_part_periods
+from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
+from robustcast.tables.parse.times import UnsettledOrderError
+from robustcast.tables.parse.zones import (
+    OFFSET,
+    in_utc,
+    localise,
+    zone_of_midnights,
+    zone_of_offsets,
+)
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
-from robustcast.tables.times import UnsettledOrderError
-from robustcast.tables.zones import OFFSET, in_utc, localise, zone_of_midnights, zone_of_offsets
 
 __all__ = ["EmptyTableError", "Placed", "assemble", "place", "settle", "tidy"]
 

@@ -6,8 +6,8 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 
-from robustcast.core.cluster import ClusterError, as_executor
-from robustcast.core.errors import InputError
+from robustcast._utils.cluster import ClusterError, as_executor
+from robustcast._utils.errors import InputError
 
 CONNECT_SECONDS = 10.0
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})")

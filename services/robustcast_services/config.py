@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
 from robustcast.monitoring.settings import MonitorSettings
 from robustcast.tables.columns import LIST_ROLES, Columns

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 DEFAULT_PATH = Path("robustcast.toml")
 DEFAULT_STORE = "sqlite:///robustcast.db"

@@ -12,8 +12,8 @@ from typing import Any
 
 from polars.exceptions import PanicException
 
-from robustcast.core.errors import InputError
-from robustcast.tables.times import parse_time
+from robustcast._utils.errors import InputError
+from robustcast.tables.parse.times import parse_time
 from robustcast_services.config import Config, StreamConfig, with_setting_names
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.ingestor.ingest import ingest

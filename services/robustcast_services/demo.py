@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
 from robustcast_services.config import Config, parse_config
 from robustcast_services.cycle import Cycle
 from robustcast_services.store.database import Store, sqlite_url

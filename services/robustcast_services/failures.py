@@ -1,6 +1,6 @@
 """Failures in one line, for a terminal, the ledger or an alert."""
 
-from robustcast.core.errors import RobustcastError
+from robustcast._utils.errors import RobustcastError
 
 # Told by module, so that the command line need not import a driver to recognise its errors.
 _DATABASE_MODULES = ("sqlalchemy", "sqlite3", "psycopg")

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 _SECOND = timedelta(seconds=1)
 

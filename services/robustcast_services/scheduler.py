@@ -21,7 +21,7 @@ from robustcast_services.monitor.delivery import deliver
 from robustcast_services.roles import JOBS_OF, Job, Role, lock_name
 from robustcast_services.store import runs
 from robustcast_services.store.database import Store
-from robustcast_services.store.retention import prune
+from robustcast_services.store.upkeep.retention import prune
 
 ATTEMPTS_BEFORE_ALARM = 3
 _FIRST_RETRY = timedelta(seconds=10)

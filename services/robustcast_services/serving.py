@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from threading import Event
 from typing import TYPE_CHECKING
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.config import Config
 from robustcast_services.roles import Role
 from robustcast_services.store.database import Store

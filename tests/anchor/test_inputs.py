@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.estimators.boosting import AnchorBoosting
 from robustcast.estimators.cross_validation import AnchorRegressionCV
 from robustcast.estimators.forest import AnchorForest

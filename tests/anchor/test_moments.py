@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import pack, unpack
 from robustcast.core.moments import GroupedMoments, Moments
-from robustcast.core.packing import pack, unpack
 
 
 def assert_summarises(moments, rows, weights=None, tolerance=1e-10):

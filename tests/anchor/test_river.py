@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from river import checks, compose
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.estimators.river import AnchorRegressor
 from tests.anchor.reference import confounded, dummies, textbook
 

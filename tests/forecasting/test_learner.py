@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.errors import InputError
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting import learner as learner_module
 from robustcast.forecasting import sampling
 from robustcast.forecasting.learner import Learner

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robustcast.core.rolling import Blocks, RollingAnchor
+from robustcast.core.anchor.rolling import Blocks, RollingAnchor
 
 WIDTH, SERIES, ROWS_PER_BLOCK, BLOCKS = 5, 3, 4, 12
 

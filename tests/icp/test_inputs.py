@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from benchmarks.icp_designs import two_causes
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.core.icp.from_moments import icp_from_moments
 from robustcast.core.icp.settings import BINARY_TESTS, SCREENS, TESTS
 from robustcast.core.moments import GroupedMoments

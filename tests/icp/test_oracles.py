@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from benchmarks.icp_studies import college_distance
-from robustcast.core.icp.gaussian import ChowTest
-from robustcast.core.icp.logistic import LikelihoodRatioTest
+from robustcast.core.icp.invariance.gaussian import ChowTest
+from robustcast.core.icp.invariance.logistic import LikelihoodRatioTest
 from robustcast.core.icp.rows import Rows
 from robustcast.estimators.causes import hidden_icp, icp
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from river import base
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.monitoring import detector as module
 from robustcast.monitoring.detector import InvarianceDetector
 

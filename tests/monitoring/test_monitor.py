@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.errors import InputError
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import pack, unpack
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import State
 from robustcast.monitoring.settings import MonitorSettings

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.monitor_streams import REAL, START, World, forward_scores
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import robustcast as rc
-from robustcast.core import cluster as tasks
+from robustcast._utils import cluster as tasks
 from robustcast.estimators import causes_dask, summaries
 from robustcast.forecasting import learner
 from robustcast_services import cluster as connection

@@ -19,8 +19,9 @@ from robustcast.tables.table import TARGET
 from robustcast_services.cli.app import app
 from robustcast_services.config import load_config
 from robustcast_services.roles import lock_name
-from robustcast_services.store import forecasts, models, observations, risk
+from robustcast_services.store import forecasts, models, observations
 from robustcast_services.store.database import Store, sqlite_url
+from robustcast_services.store.monitoring import risk
 from tests.services.postgres import free_port
 from tests.services.shops import HORIZON, Shops, day, export, sales, stream_settings
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.packing import unpack
+from robustcast._utils.packing import unpack
 from robustcast.forecasting.features import Features
 from robustcast.forecasting.model import Model
 from robustcast_services.store import models, observations

@@ -1,6 +1,6 @@
 import pytest
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.config import load_config
 
 MINIMAL = """

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast_services.store import incidents, scores
+from robustcast_services.store.monitoring import incidents, scores
 from tests.services.shops import day, export, sales, stream_settings
 from tests.services.test_commands import ask, call, configure
 

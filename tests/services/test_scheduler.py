@@ -7,7 +7,8 @@ from polars.exceptions import PanicException
 from robustcast_services.cycle import Cycle
 from robustcast_services.roles import lock_name
 from robustcast_services.scheduler import StreamWorker
-from robustcast_services.store import forecasts, incidents, runs
+from robustcast_services.store import forecasts, runs
+from robustcast_services.store.monitoring import incidents
 from tests.services.shops import Shops, export, sales
 
 SALES = sales(days=30)

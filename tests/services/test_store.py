@@ -13,12 +13,13 @@ from alembic.migration import MigrationContext
 from polars.testing import assert_frame_equal
 
 import robustcast_services.store
-from robustcast.core.errors import InputError
-from robustcast_services.store import forecasts, runs, scores
+from robustcast._utils.errors import InputError
+from robustcast_services.store import forecasts, runs
 from robustcast_services.store.bulk import insert_frame, select_frame
 from robustcast_services.store.database import Store
-from robustcast_services.store.migrate import VERSION_TABLE
+from robustcast_services.store.monitoring import scores
 from robustcast_services.store.schema import UtcTime, metadata
+from robustcast_services.store.upkeep.migrate import VERSION_TABLE
 
 NOW = datetime(2025, 6, 1, 12, tzinfo=UTC)
 

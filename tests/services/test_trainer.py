@@ -8,11 +8,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.model import Model
-from robustcast_services.store import forecasts, models, risk
+from robustcast_services.store import forecasts, models
 from robustcast_services.store.database import Store, sqlite_url
-from robustcast_services.store.retention import prune
+from robustcast_services.store.monitoring import risk
+from robustcast_services.store.upkeep.retention import prune
 from robustcast_services.trainer.publish import roll_back
 from tests.services.shops import COLUMNS, HORIZON, Shops, day, export, sales
 

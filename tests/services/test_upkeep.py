@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from sqlalchemy import inspect, text
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.config import parse_config
 from robustcast_services.store import forecasts, models, runs
-from robustcast_services.store.backup import all_tables, back_up, restore
 from robustcast_services.store.database import Store, sqlite_url
-from robustcast_services.store.migrate import VERSION_TABLE
-from robustcast_services.store.retention import prune
+from robustcast_services.store.upkeep.backup import all_tables, back_up, restore
+from robustcast_services.store.upkeep.migrate import VERSION_TABLE
+from robustcast_services.store.upkeep.retention import prune
 from robustcast_services.trainer.publish import roll_back
 from tests.services.shops import Shops, export, sales
 

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.raw import EmptyTableError
+from robustcast.tables.io.raw import EmptyTableError
 from robustcast.tables.read import read_frame
 from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast.tables.tidy import tidy

@@ -11,7 +11,7 @@ import xlsxwriter
 READER = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.read import read_table
 for path in sys.argv[1:]:

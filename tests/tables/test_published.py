@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from robustcast.tables.columns import Columns
+from robustcast.tables.profile.survey import survey
 from robustcast.tables.read import read_frame, read_table
-from robustcast.tables.survey import survey
 from robustcast.tables.table import SERIES, TARGET, TIME
 
 # File, time, target, series key, frequency, rows, series and the last time.

@@ -5,12 +5,12 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
+from robustcast.tables.io.write import to_csv, write_table
 from robustcast.tables.read import Upload, read_future, read_table
 from robustcast.tables.table import SERIES, TARGET, TIME
-from robustcast.tables.write import to_csv, write_table
 
 TY = Columns("t", "y")
 

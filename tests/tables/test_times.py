@@ -5,15 +5,15 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from robustcast.core.errors import InputError
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import pack, unpack
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import from_frame
 from robustcast.tables.grid import Grid
-from robustcast.tables.raw import Wanted
+from robustcast.tables.io.formats import from_frame
+from robustcast.tables.io.raw import Wanted
+from robustcast.tables.parse.times import parse_time
 from robustcast.tables.table import TARGET, TIME
 from robustcast.tables.tidy import assemble, tidy
-from robustcast.tables.times import parse_time
 
 SPELLINGS = {
     datetime(2024, 1, 31): "2024-01-31|2024/1/31|31.01.2024|1/31/24|31-Jan-24|20240131|45322"

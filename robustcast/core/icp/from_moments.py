@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustcast.core.errors import InputError
-from robustcast.core.icp.blocks import BlockTest
-from robustcast.core.icp.fits import select_columns
-from robustcast.core.icp.gaussian import ChowTest, ResidualTest
+from robustcast._utils.errors import InputError
+from robustcast.core.icp.invariance.blocks import BlockTest
+from robustcast.core.icp.invariance.fits import select_columns
+from robustcast.core.icp.invariance.gaussian import ChowTest, ResidualTest
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.selection import select_causes
 from robustcast.core.icp.settings import MOMENT_TESTS, ICPSettings

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustcast.core.errors import InputError
-from robustcast.core.icp import logistic, ranks
-from robustcast.core.icp.base import InvarianceTest
-from robustcast.core.icp.blocks import BlockTest
-from robustcast.core.icp.gaussian import ChowTest, ResidualTest
-from robustcast.core.icp.noise import Noise
+from robustcast._utils.errors import InputError
+from robustcast.core.icp.invariance import logistic, ranks
+from robustcast.core.icp.invariance.base import InvarianceTest
+from robustcast.core.icp.invariance.blocks import BlockTest
+from robustcast.core.icp.invariance.gaussian import ChowTest, ResidualTest
+from robustcast.core.icp.invariance.noise import Noise
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.rows import Rows
 from robustcast.core.icp.screening import screen_terms

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from robustcast.core.arrays import Floats
-from robustcast.core.errors import InputError
+from robustcast._utils.arrays import Floats
+from robustcast._utils.errors import InputError
 from robustcast.core.icp.result import Intervals, nearest_to_zero
 from robustcast.core.icp.rows import Rows
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.icp.terms import Terms
 
 Status = Literal["identified", "nothing_identified", "rejected", "too_little_data", "undecided"]

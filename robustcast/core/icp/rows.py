@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast.core.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.moments import GroupedMoments
 
 

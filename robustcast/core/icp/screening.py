@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, special
 
-from robustcast.core.anchor_lasso import lasso_path
-from robustcast.core.arrays import Floats
+from robustcast._utils.arrays import Floats
+from robustcast.core.anchor.lasso import lasso_path
 from robustcast.core.icp.rows import standardised
 from robustcast.core.icp.terms import Terms
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from robustcast.core.arrays import Flags, Floats, Integers, kernel
-from robustcast.core.icp.fits import ALIASED, fit_sets
-from robustcast.core.icp.gaussian import ChowTest
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
+from robustcast.core.icp.invariance.fits import ALIASED, fit_sets
+from robustcast.core.icp.invariance.gaussian import ChowTest
 from robustcast.core.icp.result import ICPResult, Status
 from robustcast.core.icp.terms import Terms
 

@@ -1,8 +1,8 @@
 """Whether to list every subset or to search."""
 
-from robustcast.core.errors import InputError
-from robustcast.core.icp.base import InvarianceTest
-from robustcast.core.icp.gaussian import ChowTest
+from robustcast._utils.errors import InputError
+from robustcast.core.icp.invariance.base import InvarianceTest
+from robustcast.core.icp.invariance.gaussian import ChowTest
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.search import is_searchable, search_causes
 from robustcast.core.icp.settings import ICPSettings

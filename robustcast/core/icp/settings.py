@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 
 MOMENT_TESTS = ("chow", "residual", "block")
 BINARY_TESTS = ("likelihood-ratio", "sukhatme-fisher", "sukhatme-fisher-raw", "logistic-block")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from robustcast.core.arrays import Flags, Integers
-from robustcast.core.icp.base import InvarianceTest
+from robustcast._utils.arrays import Flags, Integers
+from robustcast.core.icp.invariance.base import InvarianceTest
 from robustcast.core.icp.result import ICPResult, Intervals, SetTable, Status
 from robustcast.core.icp.terms import Terms
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast.core.arrays import Flags, Integers
+from robustcast._utils.arrays import Flags, Integers
 
 
 @dataclass(frozen=True)

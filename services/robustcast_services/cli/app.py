@@ -8,15 +8,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from robustcast.core.errors import InputError
-from robustcast_services.cli import (
+from robustcast._utils.errors import InputError
+from robustcast_services.cli import demo
+from robustcast_services.cli.files import causes, forecast, init
+from robustcast_services.cli.service import (
     alerts,
     backfill,
-    causes,
     compare,
-    demo,
-    forecast,
-    init,
     models,
     revisions,
     run,

@@ -75,7 +75,7 @@ def _print_risk(connection: "Connection") -> None:
 
     from robustcast_services import demo as world
     from robustcast_services.cli.output import console, print_rows
-    from robustcast_services.store import risk
+    from robustcast_services.store.monitoring import risk
 
     def mean_risk(city: str, start: datetime, end: datetime) -> object:
         blocks = risk.blocks(connection, world.STREAM, series=city)
@@ -99,7 +99,7 @@ def _print_alerts(connection: "Connection") -> None:
 
     from robustcast_services.cli.output import console
     from robustcast_services.demo import STREAM
-    from robustcast_services.store import incidents
+    from robustcast_services.store.monitoring import incidents
 
     found = sorted(incidents.history(connection, STREAM), key=lambda incident: incident.opened)
     console.print("Alerts" if found else "No alerts", style="bold")

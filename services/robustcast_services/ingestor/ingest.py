@@ -9,25 +9,27 @@ from typing import Any
 import xxhash
 from sqlalchemy import Connection, delete, insert, select
 
-from robustcast.core.errors import InputError, RobustcastError
-from robustcast.tables.aliases import alias_notes
+from robustcast._utils.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
+from robustcast.tables.parse.aliases import alias_notes
 from robustcast.tables.table import KNOWN_AT, Table
 from robustcast.tables.tidy import EmptyTableError
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor import sources
-from robustcast_services.ingestor.ledger import Baseline, Ledger
 from robustcast_services.ingestor.opening import OpenPull, open_pulls, unsupplied
 from robustcast_services.ingestor.pull import Request, SourceError
 from robustcast_services.ingestor.pushed import read_body
 from robustcast_services.ingestor.settings import PushSource, Source
 from robustcast_services.ingestor.statements import number_series, with_spans
-from robustcast_services.store import observations, observations_schema, observations_segments
-from robustcast_services.store.backup import copy_rows
+from robustcast_services.ingestor.writer import Baseline, Ledger
+from robustcast_services.store import observations
 from robustcast_services.store.database import Store, parse_url, sqlite_url
 from robustcast_services.store.observations import StreamState, describe
-from robustcast_services.store.observations_aliases import find_aliases, merged, tally
+from robustcast_services.store.observations import schema as observations_schema
+from robustcast_services.store.observations import segments as observations_segments
+from robustcast_services.store.observations.aliases import find_aliases, merged, tally
 from robustcast_services.store.schema import to_utc
+from robustcast_services.store.upkeep.backup import copy_rows
 
 _progress = observations_schema.sources
 
@@ -185,7 +187,7 @@ def preview(store_url: str, stream: StreamConfig, now: datetime) -> Table:
 def _as_time(now: str | datetime, columns: Columns) -> datetime:
     if isinstance(now, datetime):
         return now
-    from robustcast.tables.times import parse_time
+    from robustcast.tables.parse.times import parse_time
 
     return parse_time(now, columns.dayfirst)
 

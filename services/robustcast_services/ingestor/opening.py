@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from robustcast.core.errors import InputError, RobustcastError
-from robustcast.tables.raw import listed
+from robustcast._utils.errors import InputError, RobustcastError
+from robustcast.tables.io.raw import listed
 from robustcast.tables.table import TARGET, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor import sources

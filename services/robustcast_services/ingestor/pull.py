@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from robustcast.core.errors import InputError, RobustcastError
+from robustcast._utils.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import DAY, Grid
-from robustcast.tables.raw import Raw
+from robustcast.tables.io.raw import Raw
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import assemble, tidy
 from robustcast_services.ingestor.settings import BaseSource, RemoteSource, TableSource

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from robustcast.core.errors import InputError
-from robustcast.tables.raw import fold
+from robustcast._utils.errors import InputError
+from robustcast.tables.io.raw import fold
+from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import Upload, read_raws
-from robustcast.tables.rows import wanted_for
 from robustcast.tables.table import TARGET, Table
 from robustcast_services.ingestor.pull import Request, own_columns, read_rows
 from robustcast_services.ingestor.settings import PushSource

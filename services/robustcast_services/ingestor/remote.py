@@ -15,7 +15,7 @@ from urllib.parse import quote_plus
 import httpx
 import polars as pl
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.ingestor.pull import SourceError
 
 MAX_ANSWER_BYTES = 1 << 30

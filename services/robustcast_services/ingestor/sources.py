@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import PurePath
 from urllib.parse import urlsplit
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor.pull import Pull, Request, check_names
 from robustcast_services.ingestor.settings import FileSource, PushSource, Source, UrlSource

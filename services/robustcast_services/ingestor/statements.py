@@ -6,13 +6,13 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import DAY
 from robustcast.tables.limits import MAX_SERIES, check_span
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
 from robustcast_services.store.observations import FIRST, LAST, LEFT_EMPTY, StreamState
-from robustcast_services.store.observations_segments import (
+from robustcast_services.store.observations.segments import (
     BOOKKEEPING,
     EVERY_SERIES,
     NUMBER,

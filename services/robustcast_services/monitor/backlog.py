@@ -7,16 +7,16 @@ from datetime import datetime
 import polars as pl
 from sqlalchemy import Connection
 
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.scores import Scores
 from robustcast.monitoring.monitor import Monitor
 from robustcast.tables.grid import Grid
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.findings import Findings
-from robustcast_services.store import incidents, risk, scores
 from robustcast_services.store.database import Store
-from robustcast_services.store.risk import Standing
+from robustcast_services.store.monitoring import incidents, risk, scores
+from robustcast_services.store.monitoring.risk import Standing
 from robustcast_services.store.schema import to_utc
 
 ICP_EVERY = 7

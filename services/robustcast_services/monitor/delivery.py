@@ -9,8 +9,8 @@ from robustcast_services.config import Config
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.notice import Notice, compose
 from robustcast_services.monitor.settings import Alertmanager, Notifier, Slack
-from robustcast_services.store import incidents, outbox
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import incidents, outbox
 
 FIRST_RETRY = timedelta(seconds=15)
 LONGEST_RETRY = timedelta(minutes=10)

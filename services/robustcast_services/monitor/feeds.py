@@ -14,8 +14,9 @@ from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import DAY, Grid
 from robustcast_services.config import StreamConfig
 from robustcast_services.monitor.lifecycle import OWN_KEY
-from robustcast_services.store import arrivals, runs
-from robustcast_services.store.arrivals import Feed
+from robustcast_services.store import runs
+from robustcast_services.store.monitoring import arrivals
+from robustcast_services.store.monitoring.arrivals import Feed
 
 STALE_KEY = f"{OWN_KEY}stale:"
 _SHORTEST_ALLOWANCE = 3 * 3600

@@ -6,12 +6,12 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from robustcast.core.arrays import Integers
+from robustcast._utils.arrays import Integers
 from robustcast.forecasting.scores import Scores
 from robustcast.monitoring.messages import STALE
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
-from robustcast_services.store.risk import SCORED
+from robustcast_services.store.monitoring.risk import SCORED
 
 # A stream's own figures are kept for good. Those of each series would outgrow the data itself.
 SERIES_RISK_ROWS = 250_000

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from robustcast.monitoring.report import Incident
 from robustcast_services.monitor.settings import Alertmanager, Notifier
-from robustcast_services.store import incidents, outbox
-from robustcast_services.store.incidents import StoredIncident
+from robustcast_services.store.monitoring import incidents, outbox
+from robustcast_services.store.monitoring.incidents import StoredIncident
 
 OWN_KEY = "service:"
 """Begins the key of an incident that the service raises by the clock, not the monitor from data."""

@@ -6,8 +6,9 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from robustcast.monitoring.settings import Kind
-from robustcast_services.store import incidents, models, outbox
-from robustcast_services.store.incidents import StoredIncident, some, when
+from robustcast_services.store import models
+from robustcast_services.store.monitoring import incidents, outbox
+from robustcast_services.store.monitoring.incidents import StoredIncident, some, when
 
 TEST = "test"
 _HEADLINES: dict[str, str] = {

@@ -11,7 +11,7 @@ from typing import Any
 from robustcast_services.monitor.notice import TEST, Notice
 from robustcast_services.monitor.settings import Alertmanager, Email, Notifier, Slack, Webhook
 from robustcast_services.monitor.transport import TIMEOUT, DeliveryError, call, secret
-from robustcast_services.store.incidents import some
+from robustcast_services.store.monitoring.incidents import some
 
 # Alertmanager ends an alert that is not renewed. This outlasts a weekly `robustcast run`.
 ALERT_LIFETIME = timedelta(days=8)

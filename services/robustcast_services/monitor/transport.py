@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from robustcast.core.errors import RobustcastError
+from robustcast._utils.errors import RobustcastError
 
 # At their lower levels these two log every address that they call.
 logging.getLogger("httpx").setLevel(logging.WARNING)

@@ -10,9 +10,10 @@ from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import Grid
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.monitor import feeds, lifecycle
-from robustcast_services.store import incidents, observations, scores
+from robustcast_services.store import observations
 from robustcast_services.store.database import Store
-from robustcast_services.store.incidents import StoredIncident
+from robustcast_services.store.monitoring import incidents, scores
+from robustcast_services.store.monitoring.incidents import StoredIncident
 
 _LONGEST_ERROR = 1000
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.presets.fred import economy
 from robustcast_services.presets.uci import air, bike
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import Upload
+from robustcast.tables.io.formats import Upload
 from robustcast.tables.read import expand
 from robustcast.tables.table import TARGET, Table
 from robustcast_services.ingestor.kinds.fred_md import DATE, VINTAGE, read_panel, release_order

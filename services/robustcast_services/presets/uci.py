@@ -5,13 +5,13 @@ from io import BytesIO
 from pathlib import Path, PurePath
 from typing import Any
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import Upload
-from robustcast.tables.raw import listed
+from robustcast.tables.io.formats import Upload
+from robustcast.tables.io.raw import listed
+from robustcast.tables.io.write import write_whole
+from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import expand, read_raws
-from robustcast.tables.rows import wanted_for
-from robustcast.tables.write import write_whole
 from robustcast_services.ingestor.kinds.url import download, member
 
 BIKE_URL = "https://archive.ics.uci.edu/static/public/275/bike+sharing+dataset.zip"

@@ -11,8 +11,8 @@ from typing import Any, Self
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError
 
-from robustcast.core.errors import InputError
-from robustcast_services.store.migrate import is_current, upgrade
+from robustcast._utils.errors import InputError
+from robustcast_services.store.upkeep.migrate import is_current, upgrade
 
 # SQLite has one writer at a time, and a first load of a large file is one transaction.
 _BUSY_SECONDS = 600

@@ -21,7 +21,7 @@ from sqlalchemy import (
     select,
 )
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label
 
 # These make their version the live one.

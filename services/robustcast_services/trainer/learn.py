@@ -6,13 +6,14 @@ from time import monotonic
 
 from sqlalchemy import Connection
 
-from robustcast.core.packing import pack, unpack
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.panel import Rows
 from robustcast.forecasting.scores import Scores
-from robustcast_services.store import checkpoints, observations, scores
+from robustcast_services.store import checkpoints, observations
 from robustcast_services.store.checkpoints import Checkpoint
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import scores
 from robustcast_services.trainer import spacing
 from robustcast_services.trainer.view import Progress, View
 

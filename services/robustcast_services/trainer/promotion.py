@@ -10,7 +10,7 @@ from dataclasses import replace
 import polars as pl
 from sqlalchemy import Connection
 
-from robustcast.core.packing import unpack
+from robustcast._utils.packing import unpack
 from robustcast.forecasting.model import Model
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 from robustcast_services.store import models

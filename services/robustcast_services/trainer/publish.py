@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
-from robustcast.core.errors import InputError
-from robustcast.core.packing import unpack
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import unpack
 from robustcast.tables.columns import Columns
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
-from robustcast.core.packing import pack
+from robustcast._utils.packing import pack
 from robustcast.tables.table import Table
 from robustcast_services import cluster
 from robustcast_services.config import StreamConfig

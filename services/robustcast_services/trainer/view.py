@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from sqlalchemy import Connection
 
-from robustcast.core.packing import pack
+from robustcast._utils.packing import pack
 from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.table import TARGET, TIME, Table
 from robustcast_services.config import StreamConfig

@@ -12,18 +12,18 @@ from sqlalchemy import select
 
 from robustcast_services.config import Config
 from robustcast_services.store.database import Store
-from robustcast_services.web import (
+from robustcast_services.web import metrics
+from robustcast_services.web.errors import Problem, add_error_handlers
+from robustcast_services.web.guard import Guard, is_public
+from robustcast_services.web.routes import (
     forecasts,
     incidents,
-    metrics,
     models,
     monitoring,
     observations,
     streams,
     what_if,
 )
-from robustcast_services.web.errors import Problem, add_error_handlers
-from robustcast_services.web.guard import Guard, is_public
 from robustcast_services.web.service import Service
 
 _STATIC = Path(__file__).with_name("static")

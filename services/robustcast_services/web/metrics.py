@@ -16,18 +16,9 @@ from sqlalchemy import Connection
 from robustcast.monitoring.report import State
 from robustcast.monitoring.settings import Kind
 from robustcast_services.config import Config, StreamConfig
-from robustcast_services.store import (
-    arrivals,
-    forecasts,
-    incidents,
-    models,
-    observations,
-    outbox,
-    risk,
-    runs,
-    scores,
-)
+from robustcast_services.store import forecasts, models, observations, runs
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import arrivals, incidents, outbox, risk, scores
 from robustcast_services.store.schema import to_utc
 
 PREFIX = "robustcast_"

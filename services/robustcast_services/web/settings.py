@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.settings import Settings, VariableName
 
 _TOKEN = re.compile(r"[!-~]{16,}")

@@ -5,7 +5,7 @@ import pytest
 from robustcast.monitoring.settings import Kind
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.store import incidents
+from robustcast_services.store.monitoring import incidents
 from tests.services.alerts.servers import Alertmanager, eventually
 from tests.services.alerts.world import DAY, HOUR, START, configure, report
 

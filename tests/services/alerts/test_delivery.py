@@ -3,12 +3,12 @@ from datetime import timedelta
 
 import pytest
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.monitoring.report import Details
 from robustcast.monitoring.settings import Kind
 from robustcast_services.monitor import delivery
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.store import incidents, outbox
+from robustcast_services.store.monitoring import incidents, outbox
 from tests.services.alerts.servers import Inbox
 from tests.services.alerts.world import DAY, HOUR, NOW, START, configure, report, stored
 from tests.services.postgres import free_port

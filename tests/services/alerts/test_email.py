@@ -7,7 +7,7 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.monitor.delivery import deliver
 from tests.services.alerts.world import HOUR, NOW, configure, report
 from tests.services.postgres import free_port

@@ -2,7 +2,8 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from robustcast_services.store import incidents, risk, runs
+from robustcast_services.store import runs
+from robustcast_services.store.monitoring import incidents, risk
 from robustcast_services.web import metrics
 from tests.services.alerts.servers import program
 from tests.services.alerts.world import DAY, NOW, START, World, configure, report

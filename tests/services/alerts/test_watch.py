@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 from robustcast.forecasting.scores import Fault
 from robustcast_services.monitor import findings, lifecycle
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.store import risk, scores
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import risk, scores
 from tests.services.alerts.world import COLUMNS, DAY, NOW, START, World, configure, stored
 
 BREAK = range(100, 115)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 
-from robustcast.core.packing import pack
+from robustcast._utils.packing import pack
 from robustcast.forecasting.scores import Scores
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.settings import Kind
@@ -13,7 +13,8 @@ from robustcast_services.config import parse_config
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.watch import watch
-from robustcast_services.store import incidents, observations, scores
+from robustcast_services.store import observations
+from robustcast_services.store.monitoring import incidents, scores
 
 NOW = datetime(2030, 1, 7, 6, tzinfo=UTC)
 START = datetime(2024, 1, 1)

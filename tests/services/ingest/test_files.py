@@ -8,12 +8,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.read import read_table
 from robustcast.tables.table import SERIES, TARGET, TIME
-from robustcast_services.ingestor import file_reader, parts
+from robustcast_services.ingestor.files import parts
+from robustcast_services.ingestor.files import reader as file_reader
 from robustcast_services.ingestor.ingest import collect, ingest
-from robustcast_services.store import observations_segments
+from robustcast_services.store.observations import segments as observations_segments
 from tests.services.ingest.helpers import csv, day, days, describe, load, pull, seen, send
 
 LATER = datetime(2100, 1, 1)

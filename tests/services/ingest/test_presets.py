@@ -12,7 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.cli.app import app
 from robustcast_services.config import parse_config

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.table import TARGET, TIME
 from robustcast_services.ingestor import remote
 from robustcast_services.ingestor.ingest import collect, ingest

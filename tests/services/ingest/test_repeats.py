@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.read import read_table
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
-from robustcast_services.ingestor import parts, pile
+from robustcast_services.ingestor.files import parts, pile
 from robustcast_services.ingestor.ingest import collect, ingest
 from robustcast_services.store import observations
 from tests.services.ingest.helpers import csv, day, days, describe, load, pull, seen

@@ -9,12 +9,14 @@ import pytest
 from polars.testing import assert_frame_equal
 from sqlalchemy import func, select
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.read import read_table
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
 from robustcast_services.ingestor.ingest import collect, push
 from robustcast_services.ingestor.pushed import MAX_PUSH_BYTES
-from robustcast_services.store import observations, observations_schema, observations_segments
+from robustcast_services.store import observations
+from robustcast_services.store.observations import schema as observations_schema
+from robustcast_services.store.observations import segments as observations_segments
 from tests.services.ingest.helpers import csv, day, days, describe, load, pull, seen, send
 
 WEATHER = ["temp", "atemp", "hum", "windspeed", "weathersit", "workingday", "holiday"]

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from robustcast.tables.read import read_table
 from robustcast.tables.table import SERIES
-from robustcast_services.ingestor import parts
+from robustcast_services.ingestor.files import parts
 from robustcast_services.ingestor.ingest import collect
 from robustcast_services.store import observations
 from tests.services.ingest.helpers import csv, day, load, pull, seen, send

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import text
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.ingestor.ingest import collect
 from robustcast_services.ingestor.kinds import sql
 from robustcast_services.ingestor.pull import SourceError

@@ -10,8 +10,9 @@ from polars.testing import assert_frame_equal
 from robustcast.forecasting.model import Model
 from robustcast.tables.table import SERIES
 from robustcast_services.ingestor.pushed import MAX_PUSH_BYTES
-from robustcast_services.store import arrivals, forecasts, runs
+from robustcast_services.store import forecasts, runs
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import arrivals
 from robustcast_services.web import uploads
 from tests.services.web import world
 from tests.services.web.world import API, BROKEN, HORIZON, ORIGIN, PRICE, SHOPS, STREAM

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast_services.web.settings import WebSettings
 from tests.services.web.world import API, READ_TOKEN, WRITE_TOKEN
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import polars as pl
 
-from robustcast.core.errors import InputError
-from robustcast.tables.raw import FILE
+from robustcast._utils.errors import InputError
+from robustcast.tables.io.raw import FILE
+from robustcast.tables.parse.repeats import PERIOD
 from robustcast.tables.read import expand
-from robustcast.tables.repeats import PERIOD
 from robustcast.tables.table import Table
-from robustcast_services.ingestor import parts
-from robustcast_services.ingestor.boxes import Box, inside
-from robustcast_services.ingestor.file_reader import FileReader, Piece
-from robustcast_services.ingestor.fingerprints import File, Fingerprint, inspect
-from robustcast_services.ingestor.parts import Lines
-from robustcast_services.ingestor.pile import Pile
+from robustcast_services.ingestor.files import parts
+from robustcast_services.ingestor.files.boxes import Box, inside
+from robustcast_services.ingestor.files.fingerprints import File, Fingerprint, inspect
+from robustcast_services.ingestor.files.parts import Lines
+from robustcast_services.ingestor.files.pile import Pile
+from robustcast_services.ingestor.files.reader import FileReader, Piece
 from robustcast_services.ingestor.pull import Pull, Request
 from robustcast_services.ingestor.settings import FileSource
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from robustcast.core.errors import InputError
+from robustcast._utils.errors import InputError
 from robustcast.tables.table import Table
 from robustcast_services.ingestor.pull import (
     TIME_COLUMN,

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import polars as pl
 
-from robustcast.core.errors import InputError
-from robustcast.tables.cells import CellReader, as_text
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.formats import Upload
 from robustcast.tables.grid import Grid
-from robustcast.tables.raw import Wanted, fold, quoted
+from robustcast.tables.io.formats import Upload
+from robustcast.tables.io.raw import Wanted, fold, quoted
+from robustcast.tables.parse.cells import CellReader, as_text
 from robustcast.tables.read import read_raws
 from robustcast.tables.table import KNOWN_AT, Table
 from robustcast.tables.tidy import assemble

@@ -8,9 +8,9 @@ import polars as pl
 from sqlalchemy import URL, Connection, Date, NullPool, bindparam, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from robustcast.core.errors import InputError
-from robustcast.tables.formats import from_frame
-from robustcast.tables.rows import wanted_for
+from robustcast._utils.errors import InputError
+from robustcast.tables.io.formats import from_frame
+from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.table import Table
 from robustcast_services.ingestor.pull import (
     Pull,

@@ -7,13 +7,13 @@ from typing import Any
 
 import xxhash
 
-from robustcast.core.errors import InputError
-from robustcast.tables.formats import Upload
+from robustcast._utils.errors import InputError
+from robustcast.tables.io.formats import Upload
+from robustcast.tables.io.raw import listed, quoted
 from robustcast.tables.limits import MAX_BYTES, check_limit
-from robustcast.tables.raw import listed, quoted
+from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_raws
-from robustcast.tables.rows import wanted_for
-from robustcast_services.ingestor.fingerprints import Fingerprint, fingerprint, is_cut_off
+from robustcast_services.ingestor.files.fingerprints import Fingerprint, fingerprint, is_cut_off
 from robustcast_services.ingestor.pull import Pull, Request, SourceError, own_columns, read_rows
 from robustcast_services.ingestor.remote import Server, secret
 from robustcast_services.ingestor.settings import UrlSource

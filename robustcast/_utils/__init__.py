@@ -1,0 +1,1 @@
+"""Plumbing that every layer shares: array types, errors, stored state and tasks."""

@@ -1,0 +1,1 @@
+"""The invariance tests that ICP runs on each subset of variables."""

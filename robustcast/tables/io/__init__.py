@@ -1,0 +1,1 @@
+"""Bytes to raw tables, and frames to files."""

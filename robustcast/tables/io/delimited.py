@@ -1,0 +1,160 @@
+"""Text with separators: find the separator and the header, and cut it into cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+import polars as pl
+
+from robustcast._utils.errors import InputError
+from robustcast.tables.io.raw import LINE, Raw, Wanted, fold
+from robustcast.tables.limits import check_shape
+
+HEAD_ROWS = 200
+HEAD_BYTES = 2**19
+# Commas come last: a file with decimal commas also splits evenly on them.
+_SEPARATORS = "\t;|,"
+_BATCH_ROWS = 50_000
+_SMALL_BYTES = 2**24
+
+Rows = Sequence[Sequence[str]]
+
+
+def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
+    """Which of the first rows is the header, and how many of the wanted names it has."""
+    names = {fold(name) for name in wanted.names}
+    hits = []
+    for row in rows if names else ():
+        hits.append(len(names & {fold(cell) for cell in row}))
+        if hits[-1] == len(names) and (len(names) > 1 or len(row) > 1):
+            break
+    if hits and max(hits) > 1:
+        return hits.index(max(hits)), max(hits)
+    # Titles and group headings leave some columns bare. A header may leave only the first.
+    filled = [{i for i, cell in enumerate(row) if cell.strip()} for row in rows]
+    uses = Counter(i for positions in filled for i in positions)
+    usual = sorted(i for i, count in uses.items() if count > max(uses.values()) / 2)
+    needed = set(usual[1:] or usual)
+    covered = [
+        len(needed & positions) - (bool(row) and row[0].startswith(("# ", "```", "sep=")))
+        for row, positions in zip(rows, filled, strict=True)
+    ]
+    first = next((i for i, count in enumerate(covered) if count >= 0.9 * len(needed)), 0)
+    return first, hits[first] if first < len(hits) else 0
+
+
+def read_delimited(name: str, text: bytes, wanted: Wanted) -> Raw:
+    """Cut UTF-8 text into cells, all of them strings."""
+    head = text[:HEAD_BYTES].decode(errors="ignore").split("\n")[:HEAD_ROWS]
+    separator, rows, ends, position = _layout(name, head, wanted)
+    header = [" ".join(cell.split()) for cell in rows[position]]
+    picked = wanted.pick(name, header)
+    skipped = ends[position]
+    body_lines = text.count(b"\n") + (not text.endswith(b"\n")) - skipped
+    check_shape(name, body_lines, len(picked))
+
+    frame = None
+    if not any(f'{separator} "' in line for line in head):
+        frame = _cut_quickly(text, separator, skipped, len(header), picked)
+    if frame is None or frame.height != body_lines:
+        frame = _cut_carefully(name, text, separator, skipped, header, picked)
+    raw = Raw(name, frame, header, "line", separator, rows[position + 1 :])
+    if frame.height > 1 and _is_cut_off(text, separator):
+        raw.notes.append(f"{raw.lines([frame[LINE][-1]])}: left out, as it stops short.")
+        raw.frame = frame.head(-1)
+    return raw
+
+
+def _layout(name: str, head: list[str], wanted: Wanted) -> tuple[str, Rows, list[int], int]:
+    """The separator, the first rows, the line on which each ends, and the header's position."""
+    choices = []
+    for separator in [s for s in _SEPARATORS if any(s in line for line in head)] or [","]:
+        reader = csv.reader(
+            (f"{line}\n" for line in head), delimiter=separator, skipinitialspace=True
+        )
+        try:
+            rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        except csv.Error:
+            continue
+        position, hits = find_header(rows, wanted)
+        widths = Counter(len(row) for row in rows[position:] if row)
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        even = width > 1 and width == len(rows[position]) and count > 0.7 * widths.total()
+        score = (hits if hits > 1 else 0, even, 0 if even else width)
+        choices.append((score, (separator, rows, list(ends), position)))
+    if not choices:
+        raise InputError(f"{name} is not a table. Save it as CSV, Parquet, JSON Lines or xlsx.")
+    return max(choices, key=lambda choice: choice[0])[1]
+
+
+def _cut_quickly(
+    text: bytes, separator: str, skipped: int, width: int, picked: dict[int, str]
+) -> pl.DataFrame | None:
+    """None where the text strays from strict CSV."""
+    cells = pl.scan_csv(
+        text,
+        has_header=False,
+        separator=separator,
+        skip_lines=skipped,
+        schema={str(position): pl.String for position in range(width)},
+        missing_columns="insert",
+    )
+    kept = [pl.nth(position).alias(name) for position, name in picked.items()]
+    # Selecting after the scan, not in it, lets polars notice rows with too many fields.
+    try:
+        if len(picked) == width:
+            frame = cells.collect()
+            frame.columns = list(picked.values())
+        elif len(text) < _SMALL_BYTES:
+            frame = cells.collect().select(kept)
+        else:
+            batches = cells.collect_batches(chunk_size=_BATCH_ROWS)
+            frame = pl.concat(batch.select(kept) for batch in batches)
+    except pl.exceptions.PolarsError:
+        return None
+    return frame.with_row_index(LINE, skipped + 1)
+
+
+def _cut_carefully(
+    name: str, text: bytes, separator: str, skipped: int, header: list[str], picked: dict[int, str]
+) -> pl.DataFrame:
+    """Follow stray quotes and line breaks in cells, and name the line that cannot be read."""
+    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="\n")
+    reader = csv.reader(
+        islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    schema = pl.Schema({LINE: pl.UInt32(), **{column: pl.String() for column in picked.values()}})
+    batches: list[pl.DataFrame] = []
+    rows: list[list[int | str | None]] = []
+    line, width = skipped + 1, len(header)
+    try:
+        for row in reader:
+            if any(cell.strip() for cell in row[width:]):
+                raise InputError(
+                    f"{name}, line {line}: there are {len(row)} fields, but the header has "
+                    f"{width}. Put quotes around any value that contains {separator!r}."
+                )
+            rows.append([line, *((row[i] or None) if i < len(row) else None for i in picked)])
+            line = skipped + reader.line_num + 1
+            if len(rows) == _BATCH_ROWS:
+                batches.append(pl.DataFrame(rows, schema, orient="row"))
+                rows = []
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, line {line}: the row cannot be read ({error}). "
+            'Close any open quote, and write a quote inside a quoted value as "".'
+        ) from None
+    return pl.concat([*batches, pl.DataFrame(rows, schema, orient="row")])
+
+
+def _is_cut_off(text: bytes, separator: str) -> bool:
+    """An export that was interrupted ends in mid-row, perhaps in the middle of a number."""
+    if text.endswith(b"\n"):
+        return False
+    *_, before, last = [b"", *text[-HEAD_BYTES:].rsplit(b"\n", 2)]
+    unquoted = [re.sub(rb'"[^"]*"', b"", line) for line in (before, last)]
+    fields_before, fields = (line.count(separator.encode()) for line in unquoted)
+    return bool(last.strip()) and b'"' not in unquoted[1] and fields < fields_before

@@ -1,0 +1,46 @@
+"""Series names from file names."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import PurePath
+
+import polars as pl
+
+from robustcast.tables.io.formats import TABLE_SUFFIXES
+from robustcast.tables.table import TIME
+
+_SUFFIXES = re.compile(f"({'|'.join(map(re.escape, [*TABLE_SUFFIXES, '.txt', '.dat']))})+$", re.I)
+_DATE = re.compile(
+    r"[-_ .]*(?<!\d)(19|20)\d\d"
+    r"([-_.]?(0[1-9]|1[0-2])([-_.]?[0-3]\d([-_T]?\d{4,6})?)?|[-_ ]?[QW]\d\d?)?(?!\d)",
+    re.IGNORECASE,
+)
+
+
+def names_from_files(paths: Sequence[str], *, asked: bool) -> list[str]:
+    """Each file's name, or else its folder's, without dates.
+
+    So north-2023.csv and north-2024.csv are one series. Where that makes all files alike and a
+    name was `asked` for, the digits were no date and are kept.
+    """
+    stems = [_SUFFIXES.sub("", PurePath(path).name) for path in paths]
+    folders = [_SUFFIXES.sub("", PurePath(path).parent.name).split("=")[-1] for path in paths]
+    undated, undated_folders = ([_undated(name) for name in names] for names in (stems, folders))
+    choices = [undated, undated_folders, *([stems, folders] if asked else [])]
+    if len(set(undated)) > 1 and len(set(zip(undated_folders, undated, strict=True))) > len(
+        set(undated)
+    ):
+        choices.insert(0, [f"{a} / {b}" for a, b in zip(undated_folders, undated, strict=True)])
+    names = next((names for names in choices if len(set(names)) > 1), undated)
+    return [name or stem for name, stem in zip(names, stems, strict=True)] if asked else names
+
+
+def follow_each_other(frames: Sequence[pl.DataFrame]) -> bool:
+    """Whether no two files overlap in time, as when one series is split by month."""
+    spans = sorted((frame[TIME].min(), frame[TIME].max()) for frame in frames)
+    return all(end < start for (_, end), (start, _) in pairwise(spans))  # type: ignore[operator]
+
+
+def _undated(name: str) -> str:
+    return _DATE.sub("", name).strip("-_ .")

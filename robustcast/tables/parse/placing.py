@@ -1,0 +1,126 @@
+"""Put rows on a grid, and refuse those that do not belong there."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from robustcast._utils.errors import InputError
+from robustcast.tables.columns import Columns
+from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.io.raw import Raw, counted, place_of
+from robustcast.tables.limits import check_span
+from robustcast.tables.parse.frequency import (
+    across_midnight,
+    declared_grid,
+    infer_grid,
+    nearest_periods,
+)
+from robustcast.tables.parse.repeats import PERIOD
+from robustcast.tables.table import KNOWN_AT, SERIES, TIME
+
+
+def on_grid(
+    rows: pl.DataFrame,
+    columns: Columns,
+    grid: Grid | None,
+    place: str,
+    raws: Sequence[Raw],
+    notes: list[str],
+    *,
+    whole: bool,
+) -> tuple[pl.DataFrame, Grid]:
+    """Sort rows by series and time, and give each its PERIOD."""
+    rows, same_series = _sorted(rows, place)
+    distinct = rows[TIME].unique().sort()
+    is_gathered = bool(columns.frequency) and columns.repeats != "refuse"
+    if not is_gathered and (steady := across_midnight(distinct, grid)) is not None:
+        odd = counted(int((steady != distinct).sum()), "time")
+        notes.append(f"Moved {odd} an hour, across midnight, as for a clock change.")
+        rows = rows.with_columns(rows[TIME].replace_strict(distinct, steady))
+        distinct = steady
+    times = rows[TIME]
+    if whole:
+        refuse_stray_times(rows, distinct, raws)
+    if grid is None:
+        grid = infer_grid(times, distinct, same_series)
+        if columns.frequency:
+            grid = declared_grid(columns.frequency, grid, distinct)
+        elif grid is None and len(distinct) == 1:
+            raise InputError(
+                f"{place} has only one time, {distinct[0]}, which shows no frequency. "
+                "Check --time, or set --frequency."
+            )
+        elif grid is None:
+            raise InputError(
+                f"{place} has times at no regular interval. To gather them into periods, set "
+                "--frequency (such as hourly or daily) and --repeats sum, mean or count."
+            )
+    periods, off = nearest_periods(grid, distinct)
+    if off.any() or is_gathered:
+        if not columns.frequency:
+            strays = rows.filter(times.is_in(distinct.filter(off).implode()))
+            raise InputError(
+                f"{place_of(strays, raws)}: {strays[TIME][0]} falls between the {grid.name} times "
+                "of the other rows. Correct it, or set --frequency, with --repeats if several "
+                "rows then share a period."
+            )
+        periods = grid.periods(distinct)
+    elif moved := int((grid.times(periods) != distinct).sum()):
+        notes.append(f"Moved {counted(moved, 'time')} to the {grid.name} grid.")
+    span = f"{place}, from {distinct[0]} to {distinct[-1]},"
+    check_span(span, int((~same_series).sum()) + 1, int(periods[-1] - periods[0]) + 1)
+    position = np.searchsorted(distinct.to_physical().to_numpy(), times.to_physical().to_numpy())
+    rows = rows.with_columns(pl.Series(PERIOD, periods[position]))
+    return (in_key_order(rows) if KNOWN_AT in rows.columns else rows), grid
+
+
+def in_key_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows that have their PERIOD, with each one's repeats beside it."""
+    if KNOWN_AT in rows.columns:
+        return rows.sort(SERIES, PERIOD, KNOWN_AT)
+    return _sorted(rows, "The data")[0]
+
+
+def refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[Raw]) -> None:
+    """A mistyped year would stretch the grid, and move the start of the forecast."""
+    if len(distinct) < 8:
+        return
+    days = distinct.to_physical().to_numpy() / (DAY * 1e6)
+    bulk = np.quantile(days, 0.9) - np.quantile(days, 0.1)
+    stretch = np.cumsum(np.diff(days, prepend=days[0]) > max(300, 1.25 * bulk))
+    apart = stretch != np.bincount(stretch).argmax()
+    if 0 < apart.sum() <= max(1, len(days) // 15) and len(np.unique(days[apart] // 1)) <= 3:
+        strays = rows.filter(pl.col(TIME).is_in(distinct.filter(apart).implode()))
+        if strays.is_empty():
+            return
+        rest = distinct.filter(~apart)
+        raise InputError(
+            f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "
+            f"from {rest[0]} to {rest[-1]}. Correct the year, or remove it."
+        )
+
+
+def _sorted(rows: pl.DataFrame, place: str) -> tuple[pl.DataFrame, NDArray[np.bool_]]:
+    """The rows in order, and whether each but the last shares its series with the next."""
+    names = rows[SERIES].unique().sort()
+    check_span(place, len(names), 1)
+    codes = rows[SERIES].cast(pl.Enum(names)).to_physical().to_numpy()
+    times = rows[TIME].to_physical().to_numpy()
+    # Most files are in time order within each series, which a radix sort on the codes keeps.
+    order = np.argsort(codes, kind="stable") if np.any(codes[1:] < codes[:-1]) else None
+    if order is not None:
+        codes, times = codes[order], times[order]
+    same_series = codes[1:] == codes[:-1]
+    if np.any(same_series & (times[1:] < times[:-1])):
+        keys = pl.DataFrame({"code": codes, "time": times})
+        within = keys.select(pl.arg_sort_by("code", "time")).to_series().to_numpy()
+        order = within if order is None else order[within]
+    if order is not None:
+        positions = pl.Series(order, dtype=pl.UInt32)
+        del order, times
+        # Column by column, so that the table is never held twice.
+        for index in range(rows.width):
+            rows.replace_column(index, rows.to_series(index).rechunk().gather(positions))
+    return rows, same_series

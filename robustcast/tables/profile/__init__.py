@@ -1,0 +1,1 @@
+"""What is in a table, for a first draft of its settings."""

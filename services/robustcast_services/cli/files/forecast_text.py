@@ -1,0 +1,155 @@
+"""Forecasts and backtests as people read them, and as JSON."""
+
+from dataclasses import fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from robustcast.forecasting.summary import METHODS, Accuracy, Backtest
+from robustcast.tables.grid import Grid
+from robustcast.tables.io.raw import counted, listed
+from robustcast.tables.table import Table
+from robustcast_services.cli.output import cell, console, print_frame, print_rows
+
+_MOST_ROWS, _MOST_STEPS, _MOST_SERIES, _MOST_ALERTS, _MOST_SHARES = 200, 8, 10, 20, 6
+_FIGURES = {
+    "mae": "MAE",
+    "unanchored_mae": "gamma = 1",
+    "seasonal_naive_mae": "seasonal naive",
+}
+_TAILS = {"q95": "risk q95", "unanchored_q95": "gamma = 1", "seasonal_naive_q95": "seasonal naive"}
+
+
+def print_forecast(frame: pl.DataFrame, table: Table, out: Path | None) -> None:
+    if frame.is_empty():
+        console.print("No series has recent history, so there is no forecast.")
+        return
+    count, origin = frame["series"].n_unique(), _time(frame["origin"][0], table.grid)
+    steps = counted(frame["step"].n_unique(), f"{table.grid.name} step")
+    title = f"{cell(table.columns.target)}: {steps} from {origin}"
+    title += f", for {count:,} series" if count > 1 else ""
+    if out:
+        console.print(f"{title}. Wrote {out}.")
+        return
+    print_frame(_readable(frame, table.grid), title, _MOST_ROWS)
+    if frame.height > _MOST_ROWS:
+        console.print("--out FILE writes them all.", style="dim")
+
+
+def print_choices(choices: dict[str, Any]) -> None:
+    console.print(f"\nGamma is {choices['gamma']:g}. {cell(choices['why'])}")
+    if len(curve := choices["gamma_curve"]) > 1:
+        print_rows(list(curve[0]), [list(point.values()) for point in curve])
+    weights = sorted(choices["weights"].items(), key=lambda member: -member[1])
+    console.print()
+    print_rows(("candidate", "weight"), [pair for pair in weights if pair[1] >= 0.005])
+    if choices["dropped"]:
+        console.print(f"Left out: {cell(listed(choices['dropped'], 12))}.")
+    if choices["breaks"]:
+        breaks = (f"{one['variable'] or 'level'} on {one['series']}" for one in choices["breaks"])
+        console.print(f"Following a confirmed change: {cell(listed(breaks, 12))}.")
+
+
+def print_shares(shares: pl.DataFrame, grid: Grid) -> None:
+    names = [name for name in shares.columns if name.startswith("share_")]
+    names.sort(key=lambda name: -shares[name].abs().sum())
+    if not (names and shares[names[0]].abs().sum()):
+        console.print("The forecast comes from the target's own history alone.")
+        return
+    parts = [shares[name].alias(f"+ {cell(name.removeprefix('share_'))}") for name in names]
+    if rest := names[_MOST_SHARES:]:
+        parts[_MOST_SHARES:] = [shares[rest].sum_horizontal().alias("+ the rest")]
+    shares = shares.select("series", "origin", "time", "step", "forecast", "history", *parts)
+    console.print()
+    print_frame(_readable(shares, grid), "Each forecast as a sum")
+
+
+def print_backtest(name: str, result: Backtest, explain: bool) -> None:
+    grid, forecasts = result.grid, result.forecasts
+    console.print(
+        f"{cell(name)}: {counted(forecasts['origin'].n_unique(), 'origin')} from "
+        f"{_time(result.start, grid)}, {counted(result.horizon, f'{grid.name} step')} ahead; "
+        f"{forecasts['actual'].count():,} forecasts scored",
+        style="bold",
+    )
+    methods: dict[str, Accuracy] = {"forecast": result, **result.baselines}
+    print_rows(
+        ("", "MAE", "RMSE", *(f"risk q{100 * quantile:g}" for quantile in result.block_risk)),
+        [(METHODS[key], a.mae, a.rmse, *a.block_risk.values()) for key, a in methods.items()],
+    )
+    held = ", ".join(
+        f"{share:.1%} inside the {n}% interval" for n, share in result.coverage.items()
+    )
+    console.print(f"Risk is the mean squared error of {result.block}.\nCoverage: {held}.")
+    console.print(result.verdict, style="bold")
+    if result.by_step.height > 1:
+        last = result.by_step.height - 1
+        shown = np.unique(np.linspace(0, last, _MOST_STEPS).round().astype(int))
+        _print_figures(result.by_step[shown], "step", _FIGURES)
+    if result.by_series.height > 1:
+        worst = result.by_series.sort("mae", descending=True, maintain_order=True)
+        _print_figures(worst.head(_MOST_SERIES), "series", _FIGURES | _TAILS)
+        if (more := worst.height - _MOST_SERIES) > 0:
+            console.print(f"… and {more:,} with smaller errors; --json has them all.", style="dim")
+    if explain:
+        print_choices(result.model)
+    if result.alerts is not None:
+        _print_alerts(result.alerts)
+    console.print()
+
+
+def as_json(result: Backtest) -> dict[str, Any]:
+    figures = [field.name for field in fields(Accuracy)]
+    figures += ["coverage", "baselines", "verdict", "alerts", "start", "horizon", "model", "notes"]
+    return {
+        **{name: getattr(result, name) for name in figures},
+        "origins": result.forecasts["origin"].n_unique(),
+        "rows": result.by_step["rows"].sum(),
+        "by_step": result.by_step.to_dicts(),
+        "by_series": result.by_series.to_dicts(),
+    }
+
+
+def _print_figures(frame: pl.DataFrame, key: str, titles: dict[str, str]) -> None:
+    rows = frame.select(key, *titles, "coverage_80", "coverage_95").rows()
+    console.print()
+    print_rows(
+        (key, *titles.values(), "in 80%", "in 95%"),
+        [(*row[:-2], *(f"{share:.1%}" for share in row[-2:])) for row in rows],
+    )
+
+
+def _print_alerts(alerts: tuple[dict[str, Any], ...]) -> None:
+    if not alerts:
+        console.print("\nThe monitor would have raised no alert.")
+        return
+    pages = sum(alert["pages"] for alert in alerts)
+    shown = sorted(alerts, key=lambda alert: not alert["pages"])[:_MOST_ALERTS]
+    rows = [
+        (
+            alert["opened"][:10],
+            (alert["closed"] or "open")[:10],
+            alert["kind"],
+            "yes" if alert["pages"] else "",
+            listed(alert["series"], 2),
+            listed(alert["variables"], 3),
+        )
+        for alert in sorted(shown, key=lambda alert: alert["opened"])
+    ]
+    title = f"\nThe monitor would have raised {counted(len(alerts), 'alert')}, {pages:,} paging"
+    print_rows(("opened", "closed", "kind", "pages", "series", "variables"), rows, title)
+    if len(alerts) > len(shown):
+        console.print(f"… and {len(alerts) - len(shown):,} more; --json has them all.", style="dim")
+
+
+def _readable(frame: pl.DataFrame, grid: Grid) -> pl.DataFrame:
+    """Without what the title or the next column says."""
+    frame = frame.drop("origin", "step", *["series"] * (frame["series"].n_unique() == 1))
+    return frame if grid.unit == "second" else frame.with_columns(pl.col("time").dt.date())
+
+
+def _time(time: datetime, grid: Grid) -> str:
+    return cell(time if grid.unit == "second" else time.date())

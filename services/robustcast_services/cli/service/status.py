@@ -1,0 +1,111 @@
+"""`robustcast status`. It reads a few rows and imports no numerical library."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from robustcast._utils.errors import InputError
+from robustcast_services.cli.service.common import (
+    ConfigOption,
+    JsonOption,
+    StreamOption,
+    open_store,
+    stream_names,
+)
+from robustcast_services.config_file import DEFAULT_PATH, read_settings
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from robustcast_services.schedule import Schedule
+
+
+def status(
+    stream: StreamOption = None,
+    as_json: JsonOption = False,
+    config_path: ConfigOption = DEFAULT_PATH,
+) -> None:
+    """Show each stream's data, model, forecast, incidents and jobs."""
+    from robustcast_services.cli.output import print_json
+
+    schedules = {name: _schedule(config_path, name) for name in stream_names(config_path, stream)}
+    now = datetime.now(UTC)
+    with open_store(config_path) as store, store.read() as connection:
+        reports = {name: _report(connection, name, plan, now) for name, plan in schedules.items()}
+    if as_json:
+        print_json({"streams": reports})
+        return
+    for name, report in reports.items():
+        _print_report(name, report)
+
+
+def _schedule(path: Path, name: str) -> "Schedule":
+    from robustcast_services.schedule import Schedule
+
+    try:
+        return Schedule(**read_settings(path)["streams"][name].get("schedule", {}))
+    except (TypeError, AttributeError, InputError):
+        from robustcast_services.config import load_config
+
+        # The full check is slow to import, but names the place.
+        return load_config(path).streams[name].schedule
+
+
+def _report(
+    connection: "Connection", name: str, schedule: "Schedule", now: datetime
+) -> dict[str, Any]:
+    from robustcast_services.store import forecasts, models, runs
+    from robustcast_services.store.monitoring import incidents, risk
+
+    ingested = runs.latest(connection, name, "ingest", runs.SUCCEEDED)
+    live, standing = models.live(connection, name), risk.standing(connection, name)
+    return {
+        "last_target": ingested and ingested.details.get("last_target"),
+        "model": live and vars(live.model) | {"pinned": live.pinned, "monitored": not live.pinned},
+        "forecast": forecasts.latest(connection, name),
+        "invariance": standing and standing.verdict,
+        "risk": risk.latest(connection, name),
+        "open_incidents": [found.as_dict(now) for found in incidents.unresolved(connection, name)],
+        "jobs": {
+            job: {"last": runs.latest(connection, name, job), "next": schedule.next_slot(job, now)}
+            for job in runs.JOBS
+        },
+    }
+
+
+def _print_report(name: str, report: dict[str, Any]) -> None:
+    from robustcast_services.cli.output import cell, console, print_rows
+
+    model, issue, last_target = report["model"], report["forecast"], report["last_target"]
+    facts = {
+        "Data": last_target and f"targets up to {cell(datetime.fromisoformat(last_target))}",
+        "Model": model
+        and f"version {model['version']}{' (pinned)' if model['pinned'] else ''}, "
+        f"gamma {cell(model['gamma'])}, learnt up to {cell(model['cutoff'])}",
+        "Forecast": issue
+        and f"{issue.series_count:,} series from {cell(issue.origin)}, "
+        f"issued {cell(issue.issued_at)}",
+        "Invariance": report["invariance"] and report["invariance"].replace("_", " "),
+        "Incidents": ", ".join(f"{i['id']} {i['kind']}" for i in report["open_incidents"])
+        or "none open",
+    }
+    console.print(name, style="bold")
+    for label, fact in facts.items():
+        console.print(f"  {label:<11} {fact or 'none yet'}")
+    if model and not model["monitored"]:
+        console.print(
+            "  Risk and incidents describe the newest refit, not the pinned version: see "
+            "`robustcast compare`.",
+            style="yellow",
+        )
+    console.print()
+    rows = []
+    for job, times in report["jobs"].items():
+        last = times["last"]
+        outcome = (last.started_at, last.status, last.seconds) if last else (None, None, None)
+        rows.append((job, *outcome, times["next"]))
+    print_rows(("job", "last run", "outcome", "seconds", "next slot"), rows)
+    for job, times in report["jobs"].items():
+        if times["last"] and times["last"].error:
+            console.print(f"{job} failed: {times['last'].error}", style="red")
+    console.print()

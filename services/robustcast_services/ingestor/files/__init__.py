@@ -1,0 +1,1 @@
+"""Reading a source's files, whole or only where they changed."""

@@ -1,0 +1,296 @@
+"""Append what a source newly says, and note when it became known.
+
+A value with a vintage is known from its vintage. Any other counts as known on time (once its
+period and publication delay are over; a known covariate, ahead of it) unless the store has seen
+otherwise. It is then known from the pull that brought it:
+
+- a revision: the store held another value;
+- a late value: it fills a hole in its series, or fell due while the stream was being pulled and
+  was not there at the next pull;
+- a fresh forecast: a known covariate for a period still to come.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+import polars as pl
+import xxhash
+from sqlalchemy import Connection, insert
+
+from robustcast._utils.errors import InputError
+from robustcast.tables.grid import Grid
+from robustcast.tables.parse.aliases import LABEL, alias_notes, folded
+from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
+from robustcast_services.config import StreamConfig
+from robustcast_services.ingestor.statements import (
+    check_labels,
+    check_times,
+    number_series,
+    with_spans,
+)
+from robustcast_services.store.observations import (
+    FIRST,
+    LAST,
+    StreamState,
+    delay,
+    describe,
+    segments,
+    stored_series,
+)
+from robustcast_services.store.observations import state as observations_state
+from robustcast_services.store.observations.aliases import add_up, find_aliases, stored_tally, tally
+from robustcast_services.store.observations.schema import changes
+from robustcast_services.store.observations.segments import (
+    EVERY_SERIES,
+    KEY,
+    NUMBER,
+    PERIOD,
+    SEQUENCE,
+    UTC_TIME,
+)
+
+_WINDOW = "__window__"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The stream before a round of pulls, so that no source of the round makes another late."""
+
+    state: StreamState | None
+    series: pl.DataFrame
+
+    @classmethod
+    def read(cls, connection: Connection, stream: StreamConfig) -> "Baseline":
+        state = describe(connection, stream.name)
+        if state:
+            state.check(stream.name, stream.columns)
+        return cls(state, stored_series(connection, stream.name))
+
+
+@dataclass
+class Ledger:
+    """One source's pull, within one write transaction."""
+
+    connection: Connection
+    stream: StreamConfig
+    source: str
+    now: datetime
+    before: Baseline
+    is_history: bool
+    """The source's first pull: whatever it adds is on time."""
+    last_digests: frozenset[str] = frozenset()
+    """Windows of the last pull. One that comes again unchanged is not compared."""
+    digests: set[str] = field(default_factory=set)
+    rows: int = 0
+    revised: int = 0
+    """Rows that are known only from this pull."""
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.state = describe(self.connection, self.stream.name)
+        self.series = stored_series(self.connection, self.stream.name)
+        self.sequence = self.state.sequence + 1 if self.state else 1
+        self._changes: list[pl.DataFrame] = []
+        self._old_tally = self._tally = stored_tally(self.connection, self.stream.name)
+
+    def add(self, table: Table) -> None:
+        columns = self.stream.columns
+        frame, self.series = number_series(table, self.series, columns, self.sequence)
+        if not segments.value_names(frame):
+            return
+        state = self._open(table.grid, frame)
+        check_labels(frame, state.is_text, columns)
+        if self.series[FIRST].count():
+            check_times(frame, self._spanned(state), self.series.height, self.now)
+        is_text = {name: frame.schema[name] == pl.String for name in segments.value_names(frame)}
+        is_text |= {name: True for name, text in state.is_text.items() if text}
+        self.state = replace(state, is_text=state.is_text | is_text)
+        frame = segments.as_labels(frame, [name for name, text in is_text.items() if text])
+        for window in self._unseen_windows(frame):
+            news = self._news(window)
+            if news.height:
+                segments.append(self.connection, self.stream.name, self.source, news)
+                self.rows += news.height
+                self.series = with_spans(self.series, news)
+                self._changes.append(_summary(news))
+                self._tally = add_up([self._tally, tally(news, self.series)])
+
+    def close(self) -> None:
+        """Record the pull, whether or not it changed anything."""
+        if self.state is None:
+            return
+        now = observations_state.clock(self.state.grid, self.now)
+        state = replace(self.state, pulled_at=max(self.state.pulled_at, now))
+        if self._changes:
+            state = replace(
+                self._respelt(self._spanned(state)),
+                sequence=self.sequence,
+                rows=state.rows + self.rows,
+            )
+            log = (
+                pl.concat(self._changes)
+                .group_by("day")
+                .agg(pl.min("first_period", "known_from"), pl.max("known_to"))
+            )
+            self.connection.execute(
+                insert(changes).values(stream=self.stream.name, sequence=self.sequence),
+                log.drop("day").to_dicts(),
+            )
+            segments.compact(self.connection, self.stream.name, self.source)
+        series, counts = segments.to_parquet(self.series), segments.to_parquet(self._tally)
+        observations_state.save(self.connection, self.stream.name, state, series, counts)
+
+    def _respelt(self, state: StreamState) -> StreamState:
+        """Judge the spellings again. If a stored one is now read otherwise, all history changed."""
+
+        def read(since: int | None, until: int | None) -> pl.DataFrame:
+            stored = segments.read(self.connection, self.stream.name, since, until)
+            return segments.stack(frame for _, frame in stored)
+
+        aliases = find_aliases(self._tally, self.series, self.stream.columns, read)
+        for name in sorted(aliases | state.aliases):
+            old, new = state.aliases.get(name, {}).items(), aliases.get(name, {}).items()
+            self.notes += alias_notes({name: dict(sorted(new - old))})
+            if self._old_tally[LABEL].is_in([rare for rare, _ in new ^ old]).any():
+                start = {PERIOD: [state.first_period], KNOWN_AT: pl.Series([None], dtype=UTC_TIME)}
+                self._changes.append(_summary(pl.DataFrame(start)))
+        return replace(state, aliases=aliases)
+
+    def _spanned(self, state: StreamState) -> StreamState:
+        first, last = self.series.select(pl.min(FIRST), pl.max(LAST)).row(0)
+        return replace(state, first_period=first, last_period=last)
+
+    def _open(self, grid: Grid, frame: pl.DataFrame) -> StreamState:
+        if self.state is not None:
+            if self.state.grid != grid:
+                raise InputError("The stream's first rows arrived twice at once. Send these again.")
+            return self.state
+        if TARGET not in frame.columns:
+            raise InputError(
+                f"The stream has no value of {self.stream.columns.target!r} yet, and these rows "
+                "have none. Send the target first: its times settle the frequency."
+            )
+        now = observations_state.clock(grid, self.now)
+        meaning = observations_state.meaning(self.stream.columns)
+        return StreamState(grid, meaning, {}, 0, 0, 0, 0, now, now, {})
+
+    def _unseen_windows(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Spans of time of about a segment each. Their edges stay put as the source grows."""
+        first, last = frame.select(first=pl.min(PERIOD), last=pl.max(PERIOD)).row(0)
+        periods = max(1, segments.capacity(frame) * (last - first + 1) // frame.height)
+        window = (pl.col(PERIOD) // (1 << periods.bit_length() - 1)).alias(_WINDOW)
+        content = frame.drop(SEQUENCE)
+        sums = (
+            content.select(window, hashes=content.hash_rows())
+            .group_by(_WINDOW)
+            .agg(pl.sum("hashes"), pl.len())
+        )
+        layout = f"{pl.__version__} {content.schema}"
+        digests = {
+            row[0]: xxhash.xxh3_64_hexdigest(f"{layout} {row}".encode()) for row in sums.iter_rows()
+        }
+        self.digests.update(digests.values())
+        unseen = [number for number, digest in digests.items() if digest not in self.last_digests]
+        frame = frame.with_columns(window)
+        if len(unseen) < len(digests):
+            frame = frame.filter(pl.col(_WINDOW).is_in(unseen))
+        yield from frame.partition_by(_WINDOW, include_key=False)
+
+    def _news(self, window: pl.DataFrame) -> pl.DataFrame:
+        """The window's values that this source has not given before, each with its KNOWN_AT."""
+        since, last, low, high = window.select(
+            since=pl.min(PERIOD), last=pl.max(PERIOD), low=pl.min(NUMBER), high=pl.max(NUMBER)
+        ).row(0)
+        stored = segments.read(self.connection, self.stream.name, since, last + 1, (low, high))
+        # Compared with what other sources said, a file would undo a pushed correction at each pull.
+        own = segments.stack((frame for name, frame in stored if name == self.source), window)
+        others = segments.stack((frame for name, frame in stored if name != self.source), window)
+        plain = pl.col(KNOWN_AT).is_null()
+        # A vintage that repeats the one before is kept: one between them may be loaded later.
+        vintages = _differences(window.filter(~plain), own.filter(~plain), each_vintage=True)
+        news = _differences(window.filter(plain), own, each_vintage=False)
+        if self.before.state is not None and news.height:
+            earlier = others.filter(pl.col(SEQUENCE) <= self.before.state.sequence)
+            news = self._stamp(news, segments.stack([own, earlier]), self.before.state)
+        return pl.concat([vintages, news])
+
+    def _stamp(self, news: pl.DataFrame, held: pl.DataFrame, before: StreamState) -> pl.DataFrame:
+        """Split rows into what is on time and what is known only from now."""
+        assert self.state is not None
+        names = segments.value_names(news)
+        now = max(observations_state.clock(before.grid, self.now), before.pulled_at)
+        # Strictly after the last pull, so that asking as of that pull still gives what it saw.
+        revised_at = max(now, before.pulled_at + timedelta(microseconds=1))
+        old = _aligned(news, held, each_vintage=False)
+        revised = news.select(
+            (pl.col(name).is_not_null() & old[name].is_not_null()).alias(name) for name in names
+        )
+        late = self._late(news, before, before.grid.period_of(now))
+        parts = {
+            "on time": (None, {name: ~revised[name] & ~late[name] for name in names}),
+            "late": (now, {name: ~revised[name] & late[name] for name in names}),
+            "revised": (revised_at, {name: revised[name] for name in names}),
+        }
+        frames = {
+            kind: _only(news, cells).with_columns(pl.lit(known_at, UTC_TIME).alias(KNOWN_AT))
+            for kind, (known_at, cells) in parts.items()
+        }
+        if frames["revised"].height:
+            # A second source may only repeat what the first has said.
+            differs = pl.any_horizontal(pl.lit(news[name]) != pl.lit(old[name]) for name in names)
+            self.revised += pl.select(differs.sum()).item()
+            self.state = replace(self.state, pulled_at=max(self.state.pulled_at, revised_at))
+        return pl.concat(frames.values())
+
+    def _late(self, news: pl.DataFrame, before: StreamState, current: int) -> pl.DataFrame:
+        watched_from = before.grid.period_of(before.first_pulled_at)
+        watched_to = before.grid.period_of(before.pulled_at)
+        everyone = {NUMBER: EVERY_SERIES, FIRST: before.first_period, LAST: before.last_period}
+        # A late row is late however it spells its series.
+        spans = self.before.series.group_by(folded(SERIES)).agg(pl.min(FIRST), pl.max(LAST))
+        spans = self.series.select(folded(SERIES), NUMBER).join(spans, SERIES).drop(SERIES)
+        spans = spans.vstack(pl.DataFrame([everyone], schema=spans.schema))
+        rows = news.select(NUMBER, PERIOD).join(spans, NUMBER, "left", maintain_order="left")
+        in_hole = pl.col(PERIOD).is_between(FIRST, LAST)
+
+        def is_late(name: str) -> pl.Expr:
+            due = pl.col(PERIOD) + 1 + delay(self.stream, name)
+            late = (due <= watched_to) & ((due >= watched_from) | in_hole)
+            if name in self.stream.columns.known:
+                late |= pl.col(PERIOD) >= current
+            expected = name in before.is_text and not self.is_history
+            return (late & pl.col(FIRST).is_not_null() & expected).fill_null(False).alias(name)
+
+        return rows.select(is_late(name) for name in segments.value_names(news))
+
+
+def _aligned(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
+    """What is stored for each of the rows, in their order."""
+    keys = [KEY, KNOWN_AT] if each_vintage else [KEY]
+    held = segments.newest(stored, each_vintage=each_vintage).with_columns(segments.key())
+    wanted = rows.with_columns(segments.key()).select(keys)
+    return wanted.join(held, keys, "left", maintain_order="left")
+
+
+def _differences(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
+    if rows.is_empty() or stored.is_empty():
+        return rows
+    old = _aligned(rows, stored, each_vintage=each_vintage)
+    return _only(
+        rows, {name: rows[name].ne_missing(old[name]) for name in segments.value_names(rows)}
+    )
+
+
+def _only(rows: pl.DataFrame, cells: dict[str, pl.Series]) -> pl.DataFrame:
+    """Blank every other cell, and drop the rows that then say nothing."""
+    kept = rows.with_columns(
+        pl.when(wanted).then(rows[name]).alias(name) for name, wanted in cells.items()
+    )
+    return kept.filter(pl.any_horizontal(pl.selectors.by_name(list(cells)).is_not_null()))
+
+
+def _summary(news: pl.DataFrame) -> pl.DataFrame:
+    return news.group_by(day=pl.col(KNOWN_AT).dt.date()).agg(
+        first_period=pl.min(PERIOD), known_from=pl.min(KNOWN_AT), known_to=pl.max(KNOWN_AT)
+    )

@@ -1,0 +1,1 @@
+"""What the monitor reads and writes: its queue, risk, incidents and messages."""
