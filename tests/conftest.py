@@ -1,7 +1,10 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from tests.services.postgres import Postgres, find_binaries
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -14,3 +17,14 @@ def shared():
             pytest.fail(f"{SHARED} is missing")
         pytest.skip("needs the real data in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (find_binaries() and find_spec("psycopg")):
+        reason = "needs PostgreSQL's server (Debian: postgresql) and the `postgres` extra"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    with Postgres() as server:
+        yield server

@@ -1,21 +1,6 @@
-import os
-from importlib.util import find_spec
-
 import pytest
 
 from robustcast_services.store.database import Store
-from tests.services.postgres import Postgres, find_binaries
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    if not (find_binaries() and find_spec("psycopg")):
-        reason = "needs PostgreSQL's server (Debian: postgresql) and the `postgres` extra"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason)
-        pytest.skip(reason)
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
