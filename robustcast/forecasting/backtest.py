@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -95,7 +95,7 @@ class _Run:
         followers: dict[int, Follower] = {}
         for done, origin in enumerate(self.origins.tolist()):
             self.progress(done / len(self.origins))
-            known = self._known_at(origin)
+            known = self.table.as_of(self.table.grid.starts(origin).item(), self.settings.delays)
             end = end_of(known)
             if end is None or origin - end > _LONGEST_WAIT:
                 continue
@@ -121,19 +121,6 @@ class _Run:
             if self.watcher and batch.scores is not None:
                 self.watcher(table, batch.scores)
             yield batch.frontier, batch.forecasts
-
-    def _known_at(self, origin: int) -> Table:
-        table, grid = self.table, self.table.grid
-        periods, dated = pl.lit(pl.Series(table.periods())), pl.col(KNOWN_AT).is_not_null()
-        # A value with no vintage is published a fixed delay after its period.
-        frame = table.frame.with_columns(
-            pl.when(periods + (~dated).cast(pl.Int64) * self.settings.delays.get(name, 0) < origin)
-            .then(pl.col(column))
-            .alias(column)
-            for name in (table.columns.target, *table.columns.past)
-            if (column := TARGET if name == table.columns.target else name) in table.frame.columns
-        )
-        return replace(table, frame=frame).as_of(grid.starts(origin).item())
 
     def _issued_later(self, forecasts: pl.DataFrame, wait: int) -> pl.DataFrame:
         """Forecasts from the end of the published targets, as issued `wait` periods after it."""

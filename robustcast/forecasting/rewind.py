@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from robustcast._utils.errors import InputError
 from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.tables.grid import DAY
+from robustcast.tables.gaps import gap_zeros
 from robustcast.tables.limits import check_span
 from robustcast.tables.parse.aliases import merge_spellings
-from robustcast.tables.table import SERIES, TARGET, TIME, Table
+from robustcast.tables.strays import History, find_strays
+from robustcast.tables.table import PERIOD, SERIES, TARGET, TIME, Table
 
 _SETTLED_AFTER = 8
 """Blocks. Most corrections are younger, so a checkpoint this far back spares a whole refit."""
@@ -88,35 +88,19 @@ def overlaid(old: Table, new: Table) -> Table:
     keys = [name for name in rows.columns if name not in (TARGET, *old.columns.covariates)]
     rows = rows.group_by(keys).agg(pl.all().drop_nulls().last()).sort(keys).select(rows.columns)
     if old.columns.gaps_are_zero and len(keys) == 2:
-        rows = _with_zeros(replace(old, frame=rows))
+        # The periods between two deliveries are gaps too.
+        zeros = gap_zeros(
+            rows.with_columns(pl.Series(PERIOD, old.grid.periods(rows[TIME]))), SERIES
+        )
+        zeros = zeros.select(SERIES, old.grid.times(zeros[PERIOD].to_numpy()).alias(TIME), TARGET)
+        rows = pl.concat([rows, zeros], how="diagonal").sort(SERIES, TIME)
     return replace(old, frame=rows, notes=tuple(notes))
 
 
 def _check_near(old: Table, new: Table) -> None:
-    """A mistyped year would move the start of the forecast."""
-    grid, known = old.grid, old.periods()
-    first, last = int(known.min()), int(known.max())
-    periods = np.unique(np.append(new.periods(), (first, last)))
-    gaps = np.diff(periods)
-    if gaps.max(initial=0) > max(last - first, 300 * DAY / grid.seconds, 2):
-        before, after = periods[gaps.argmax() :][:2].tolist()
-        raise InputError(
-            f"{grid.time(after if after > last else before)} is far from the history, which runs "
-            f"from {grid.time(first)} to {grid.time(last)}. Correct the year, or fit all the data."
-        )
-    span = int(np.ptp(periods)) + 1
+    known = old.periods()
+    history = History(old.grid, int(known.min()), int(known.max()))
+    if strays := find_strays(new.frame[TIME].unique().sort(), history, only_few=False):
+        raise strays.error()
+    span = int(np.ptp(np.append(new.periods(), (history.first, history.last)))) + 1
     check_span("The history", pl.concat([old.frame[SERIES], new.frame[SERIES]]).n_unique(), span)
-
-
-def _with_zeros(table: Table) -> pl.DataFrame:
-    """The periods between two deliveries are gaps too."""
-    observed = table.frame.select(SERIES, period=table.periods()).filter(
-        table.frame[TARGET].is_not_null()
-    )
-    every = observed.group_by(SERIES).agg(pl.int_range(pl.col("period").min(), end_of(table)))
-    every = every.explode("period")
-    every = every.select(SERIES, table.grid.times(every["period"].to_numpy()).alias(TIME))
-    zeros = every.join(table.frame, on=[SERIES, TIME], how="anti").with_columns(
-        pl.lit(0.0).alias(TARGET)
-    )
-    return pl.concat([table.frame, zeros], how="diagonal").sort(SERIES, TIME)

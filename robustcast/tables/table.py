@@ -1,7 +1,8 @@
 """The one shape that every file, frame and query is brought to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 
 import polars as pl
 
@@ -13,6 +14,7 @@ SERIES = "__series__"
 TIME = "__time__"
 TARGET = "__target__"
 KNOWN_AT = "__known_at__"
+PERIOD = "__period__"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +47,35 @@ class Table:
         )
         return replace(self, frame=newest)
 
-    def as_of(self, when: str | date) -> "Table":
-        """The latest values known by `when`, one row per series and time.
-
-        Where a row does not say when it became known, its target and past covariates are known
-        once its period has ended, and its known covariates ahead of it.
-        """
+    def as_of(self, when: str | date, delays: Mapping[str, int] | None = None) -> "Table":
+        """The latest values known by `when`, one row per series and time. See `known_by`."""
         instant = self.grid.instant(when, self.columns.dayfirst)
-        observed = pl.lit(pl.Series(self.periods() < self.grid.period_of(instant)))
-        published = pl.lit(True)
-        if KNOWN_AT in self.frame.columns:
-            observed |= pl.col(KNOWN_AT).is_not_null()
-            published = (pl.col(KNOWN_AT) <= instant).fill_null(True)
-        lagging = [name for name in (TARGET, *self.columns.past) if name in self.frame.columns]
-        frame = self.frame.with_columns(
-            pl.when(observed).then(pl.col(name)).alias(name) for name in lagging
-        ).filter(published & (observed | bool(self.columns.known)))
-        return replace(self, frame=frame).latest()
+        current = self.grid.period_of(instant)
+        rows = self.frame.with_columns(pl.Series(PERIOD, self.periods()))
+        rows = known_by(rows, self.columns, instant, current, delays or {})
+        if not self.columns.known:
+            rows = rows.filter(pl.col(PERIOD) < current)
+        return replace(self, frame=rows.drop(PERIOD)).latest()
+
+
+def known_by(
+    rows: pl.DataFrame, columns: Columns, instant: datetime, current: int, delays: Mapping[str, int]
+) -> pl.DataFrame:
+    """What was known at `instant`, which lies in the period `current`. Nothing else decides that.
+
+    A row with a KNOWN_AT is left out until then. A target or a past covariate is null until its
+    period has ended and, if its row has no KNOWN_AT, for its number of periods in `delays` after
+    that. `rows` has PERIOD, and `instant` is in the convention of its KNOWN_AT.
+    """
+    undated = pl.lit(True)
+    if KNOWN_AT in rows.columns:
+        undated = pl.col(KNOWN_AT).is_null()
+        rows = rows.filter(undated | (pl.col(KNOWN_AT) <= instant))
+    lagging = {TARGET: columns.target} | {name: name for name in columns.past}
+    return rows.with_columns(
+        pl.when(pl.col(PERIOD) + undated.cast(pl.Int64) * delays.get(name, 0) < current)
+        .then(pl.col(column))
+        .alias(column)
+        for column, name in lagging.items()
+        if column in rows.columns
+    )

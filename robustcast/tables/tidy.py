@@ -10,6 +10,7 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
+from robustcast.tables.gaps import gap_zeros
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.naming import follow_each_other, names_from_files
@@ -17,7 +18,7 @@ from robustcast.tables.io.raw import FILE, EmptyTableError, Raw, counted, listed
 from robustcast.tables.limits import check_shape
 from robustcast.tables.parse.aliases import merge_spellings
 from robustcast.tables.parse.placing import on_grid
-from robustcast.tables.parse.repeats import PERIOD, combine_repeats, drop_part_periods
+from robustcast.tables.parse.repeats import combine_repeats, drop_part_periods
 from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
 from robustcast.tables.parse.times import UnsettledOrderError
 from robustcast.tables.parse.zones import (
@@ -27,7 +28,7 @@ from robustcast.tables.parse.zones import (
     zone_of_midnights,
     zone_of_offsets,
 )
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table
 
 __all__ = ["EmptyTableError", "Placed", "assemble", "place", "settle", "tidy"]
 
@@ -128,7 +129,7 @@ def settle(placed: Placed, *, partial: bool) -> Table:
         rows = drop_part_periods(rows, grid, notes)
     rows = combine_repeats(rows, columns, placed.raws, notes)
     if columns.gaps_are_zero and KNOWN_AT not in rows.columns:
-        rows = _with_zeros(rows)
+        rows = pl.concat([rows, gap_zeros(rows, SERIES)], how="diagonal").sort(SERIES, PERIOD)
     elif not partial:
         _note_gaps(rows, notes)
     rows = rows.with_columns(grid.times(rows[PERIOD].to_numpy()).alias(TIME))
@@ -244,20 +245,6 @@ def _in_one_zone(
         times = [name for name in (TIME, KNOWN_AT) if name in rows.columns]
         rows = rows.with_columns(grid.conform(rows[name]) for name in times)
     return rows
-
-
-def _with_zeros(rows: pl.DataFrame) -> pl.DataFrame:
-    """Give absent periods a target of zero, from each series' first row to the last of all."""
-    observed = rows.filter(pl.col(TARGET).is_not_null())
-    if observed.is_empty():
-        return rows
-    last = observed[PERIOD].to_numpy().max()
-    every = observed.group_by(SERIES).agg(
-        pl.int_range(pl.col(PERIOD).min(), last + 1).alias(PERIOD)
-    )
-    absent = every.explode(PERIOD).join(rows, on=[SERIES, PERIOD], how="anti")
-    zeros = absent.with_columns(pl.lit(0.0).alias(TARGET))
-    return pl.concat([rows, zeros], how="diagonal").sort(SERIES, PERIOD)
 
 
 def _note_gaps(rows: pl.DataFrame, notes: list[str]) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import Raw, counted, place_of
 from robustcast.tables.limits import check_span
 from robustcast.tables.parse.frequency import (
@@ -17,8 +17,8 @@ from robustcast.tables.parse.frequency import (
     infer_grid,
     nearest_periods,
 )
-from robustcast.tables.parse.repeats import PERIOD
-from robustcast.tables.table import KNOWN_AT, SERIES, TIME
+from robustcast.tables.strays import find_strays
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TIME
 
 
 def on_grid(
@@ -84,22 +84,11 @@ def in_key_order(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def refuse_stray_times(rows: pl.DataFrame, distinct: pl.Series, raws: Sequence[Raw]) -> None:
-    """A mistyped year would stretch the grid, and move the start of the forecast."""
-    if len(distinct) < 8:
-        return
-    days = distinct.to_physical().to_numpy() / (DAY * 1e6)
-    bulk = np.quantile(days, 0.9) - np.quantile(days, 0.1)
-    stretch = np.cumsum(np.diff(days, prepend=days[0]) > max(300, 1.25 * bulk))
-    apart = stretch != np.bincount(stretch).argmax()
-    if 0 < apart.sum() <= max(1, len(days) // 15) and len(np.unique(days[apart] // 1)) <= 3:
-        strays = rows.filter(pl.col(TIME).is_in(distinct.filter(apart).implode()))
-        if strays.is_empty():
-            return
-        rest = distinct.filter(~apart)
-        raise InputError(
-            f"{place_of(strays, raws)}: {strays[TIME][0]} is far from the other times, which run "
-            f"from {rest[0]} to {rest[-1]}. Correct the year, or remove it."
-        )
+    """Name the line of any of `rows` that lies far from the other `distinct` times."""
+    if strays := find_strays(distinct):
+        found = rows.filter(pl.col(TIME).is_in(strays.times.implode()))
+        if found.height:
+            raise strays.error(found[TIME][0], place_of(found, raws))
 
 
 def _sorted(rows: pl.DataFrame, place: str) -> tuple[pl.DataFrame, NDArray[np.bool_]]:

@@ -9,9 +9,7 @@ from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import FILE, LINE, Raw, counted, listed, place_of, quoted
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
-
-PERIOD = "__period__"
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME
 
 
 def combine_repeats(

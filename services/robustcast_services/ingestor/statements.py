@@ -8,21 +8,18 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.grid import DAY
 from robustcast.tables.limits import MAX_SERIES, check_span
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
+from robustcast.tables.strays import History, find_strays
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, Table
 from robustcast_services.store.observations import FIRST, LAST, LEFT_EMPTY, StreamState
 from robustcast_services.store.observations.segments import (
     BOOKKEEPING,
     EVERY_SERIES,
     NUMBER,
-    PERIOD,
     SEQUENCE,
     UTC_TIME,
     value_names,
 )
-
-_FAR_DAYS = 300
 
 
 def number_series(
@@ -131,23 +128,10 @@ def check_labels(statements: pl.DataFrame, is_text: Mapping[str, bool], columns:
 
 def check_times(statements: pl.DataFrame, state: StreamState, series: int, now: datetime) -> None:
     """A mistyped year among a few rows shows only beside the stored ones, and would stay."""
-    grid, length = state.grid, state.last_period - state.first_period + 1
-    far = max(length, _FAR_DAYS * DAY / grid.seconds)
-    periods = statements[PERIOD].to_numpy()
-    # A feed that resumes after a long silence has no mistyped year.
-    end = state.last_period
-    if abs(periods.max() - grid.period_of(now)) < far:
-        end = max(end, int(periods.max()))
-    outside = np.unique(periods[(periods < state.first_period) | (periods > end)])
-    if not len(outside):
-        return
-    earlier, later = outside[outside < state.first_period], outside[outside > end]
-    steps = np.r_[np.diff(earlier, append=state.first_period), np.diff(later, prepend=end)]
-    strays = outside[(outside < state.first_period - far) | (outside > end + far)]
-    if length >= 8 and steps.max() > far and 0 < len(strays) <= max(1, length // 15):
-        raise InputError(
-            f"{grid.time(int(strays[0]))} is far from the stream's other times, which run from "
-            f"{grid.time(state.first_period)} to {grid.time(state.last_period)}. Correct the year, "
-            "or load the time between first."
-        )
-    check_span("The gap between these rows and the stored ones", series, int(steps.max()))
+    grid, periods = state.grid, np.unique(statements[PERIOD].to_numpy())
+    history = History(grid, state.first_period, state.last_period)
+    if strays := find_strays(grid.times(periods), history, now=now):
+        raise strays.error()
+    outside = np.union1d(periods - periods.clip(history.first, history.last), [0])
+    gap = np.diff(outside).max(initial=0)
+    check_span("The gap between these rows and the stored ones", series, int(gap))

@@ -21,7 +21,7 @@ from sqlalchemy import Connection, insert
 from robustcast._utils.errors import InputError
 from robustcast.tables.grid import Grid
 from robustcast.tables.parse.aliases import LABEL, alias_notes, folded
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor.statements import (
     check_labels,
@@ -45,7 +45,6 @@ from robustcast_services.store.observations.segments import (
     EVERY_SERIES,
     KEY,
     NUMBER,
-    PERIOD,
     SEQUENCE,
     UTC_TIME,
 )

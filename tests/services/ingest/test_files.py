@@ -86,7 +86,11 @@ def test_a_new_file_is_read_in_the_date_order_of_the_old(sqlite_store, make_stre
 
 
 @pytest.mark.parametrize("columns", [{}, {"series": "id"}, {"repeats": "sum"}])
-@pytest.mark.parametrize("nothing", [b"", b"\r\n", b"time,id,y\n", gzip.compress(b"")])
+@pytest.mark.parametrize(
+    "nothing",
+    [b"", b"\r\n", b"time,id,y\n", gzip.compress(b"")],
+    ids=["no bytes", "line break", "header", "gzip"],
+)
 def test_an_empty_file_never_holds_up_the_others(
     sqlite_store, make_stream, tmp_path, nothing, columns
 ):

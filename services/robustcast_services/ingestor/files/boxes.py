@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from robustcast.tables.parse.repeats import PERIOD
-from robustcast.tables.table import KNOWN_AT, SERIES
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES
 
 _NO_VINTAGE = 0
 

@@ -10,8 +10,7 @@ import polars as pl
 
 from robustcast.tables.io.raw import FILE, Raw
 from robustcast.tables.parse.placing import in_key_order, refuse_stray_times
-from robustcast.tables.parse.repeats import PERIOD
-from robustcast.tables.table import TIME
+from robustcast.tables.table import PERIOD, TIME
 from robustcast.tables.tidy import Placed
 
 HELD_CELLS = 1 << 24

@@ -12,10 +12,9 @@ from robustcast._utils.errors import InputError
 from robustcast.tables.io.formats import Upload
 from robustcast.tables.io.naming import names_from_files
 from robustcast.tables.io.raw import LINE, Raw
-from robustcast.tables.parse.repeats import PERIOD
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_raws
-from robustcast.tables.table import Table
+from robustcast.tables.table import PERIOD, Table
 from robustcast.tables.tidy import EmptyTableError, Placed, place, settle
 from robustcast_services.ingestor.files import parts
 from robustcast_services.ingestor.files.fingerprints import File

@@ -11,9 +11,8 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.io.raw import FILE
-from robustcast.tables.parse.repeats import PERIOD
 from robustcast.tables.read import expand
-from robustcast.tables.table import Table
+from robustcast.tables.table import PERIOD, Table
 from robustcast_services.ingestor.files import parts
 from robustcast_services.ingestor.files.boxes import Box, inside
 from robustcast_services.ingestor.files.fingerprints import File, Fingerprint, inspect

@@ -9,13 +9,14 @@ import polars as pl
 from sqlalchemy import Connection, select
 
 from robustcast.tables.columns import Columns
+from robustcast.tables.gaps import END, START, gap_zeros
 from robustcast.tables.grid import Grid
 from robustcast.tables.parse.cells import markers_for, without_markers
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table, known_by
 from robustcast_services.store.observations import segments
 from robustcast_services.store.observations.aliases import merged, merged_series
 from robustcast_services.store.observations.schema import streams
-from robustcast_services.store.observations.segments import EVERY_SERIES, NUMBER, PERIOD, SEQUENCE
+from robustcast_services.store.observations.segments import EVERY_SERIES, NUMBER, SEQUENCE
 from robustcast_services.store.observations.state import (
     FIRST,
     LAST,
@@ -114,8 +115,9 @@ def _read(
     statements, series = merged(statements, stored_series(connection, stream.name), state.aliases)
     if as_of is not None:
         as_of = state.grid.instant(as_of, columns.dayfirst)
-        statements = _known_at(statements, as_of, state.grid, stream)
-        ended = state.grid.period_of(as_of) - delay(stream, TARGET)
+        instant, current = clock(state.grid, as_of), state.grid.period_of(as_of)
+        statements = known_by(statements, columns, instant, current, stream.model.delays)
+        ended = current - delay(stream, TARGET)
         until = ended if until is None else min(until, ended)
     return assemble(
         statements, series, state.grid, columns, since, until, each_vintage=each_vintage
@@ -135,19 +137,6 @@ def _without_sentinels(statements: pl.DataFrame, columns: Columns) -> pl.DataFra
 def delay(stream: StreamConfig, column: str) -> int:
     """The periods between the end of a period and the publication of its value."""
     return stream.model.delays.get(stream.columns.target if column == TARGET else column, 0)
-
-
-def _known_at(
-    statements: pl.DataFrame, when: date, grid: Grid, stream: StreamConfig
-) -> pl.DataFrame:
-    current = grid.period_of(when)
-    on_time = pl.col(KNOWN_AT).is_null()
-    return statements.filter(on_time | (pl.col(KNOWN_AT) <= clock(grid, when))).with_columns(
-        pl.when(pl.col(PERIOD) + on_time.cast(pl.Int64) * delay(stream, name) < current).then(
-            pl.col(name)
-        )
-        for name in (TARGET, *stream.columns.past)
-    )
 
 
 def assemble(
@@ -203,13 +192,11 @@ def _with_zeros(
     statements: pl.DataFrame, series: pl.DataFrame, since: int | None, until: int | None
 ) -> pl.DataFrame:
     """Zero for each period with no row, from a series' first target to the stream's last."""
-    start = pl.col(FIRST).clip(lower_bound=since)
-    end = (pl.col(LAST).max() + 1).clip(upper_bound=until)
-    periods = series.select(NUMBER, pl.int_ranges(start, end).alias(PERIOD))
-    stated = pl.selectors.by_name(TARGET, LEFT_EMPTY, require_all=False).is_not_null()
-    absent = (
-        periods.explode(PERIOD)
-        .drop_nulls()
-        .join(statements.filter(pl.any_horizontal(stated)), [NUMBER, PERIOD], "anti")
+    spans = series.select(
+        NUMBER,
+        pl.col(FIRST).clip(lower_bound=since).alias(START),
+        (pl.col(LAST).max() + 1).clip(upper_bound=until).alias(END),
     )
-    return segments.stack([statements, absent.with_columns(pl.lit(0.0).alias(TARGET))])
+    stated = pl.selectors.by_name(TARGET, LEFT_EMPTY, require_all=False).is_not_null()
+    zeros = gap_zeros(statements.filter(pl.any_horizontal(stated)), NUMBER, spans)
+    return segments.stack([statements, zeros])

@@ -18,9 +18,9 @@ from robustcast.tables.parse.aliases import (
     respelt,
     without_rivals,
 )
-from robustcast.tables.table import SERIES, TARGET, TIME
+from robustcast.tables.table import PERIOD, SERIES, TARGET, TIME
 from robustcast_services.store.observations.schema import streams
-from robustcast_services.store.observations.segments import EVERY_SERIES, NUMBER, PERIOD
+from robustcast_services.store.observations.segments import EVERY_SERIES, NUMBER
 from robustcast_services.store.observations.state import FIRST, LAST
 
 COLUMN = "column"

@@ -14,14 +14,13 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from robustcast._utils.arrays import Integers
 from robustcast.tables.parse.cells import as_text
-from robustcast.tables.table import KNOWN_AT
+from robustcast.tables.table import KNOWN_AT, PERIOD
 from robustcast_services.store.observations.schema import segments
 
 NUMBER = "__number__"
 """The series' place in the stream's list of series."""
 EVERY_SERIES = 0
 """The number under which covariates are kept that apply to all series."""
-PERIOD = "__period__"
 SEQUENCE = "__sequence__"
 KEY = "__key__"
 UTC_TIME = pl.Datetime("us", "UTC")
