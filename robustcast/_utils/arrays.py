@@ -14,7 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compile with numba, cached on disk so that only the first call ever pays."""
-    from numba import njit
+    """Compile with numba at the first call, and keep the machine code on disk."""
+    from robustcast._utils.compiling import compiled
 
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(Function, compiled(function))
