@@ -1,15 +1,20 @@
 """A query against any database that SQLAlchemy reaches. Nothing is ever committed there."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
 
 import polars as pl
 from sqlalchemy import URL, Connection, Date, NullPool, bindparam, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from robustcast._utils.errors import InputError
+from robustcast.tables.columns import Columns
 from robustcast.tables.io.formats import from_frame
+from robustcast.tables.io.raw import fold
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.table import Table
 from robustcast_services.ingestor.pull import (
@@ -25,16 +30,19 @@ from robustcast_services.ingestor.settings import SqlSource
 
 _BEGINNING = date(1753, 1, 1)
 _ROWS_AT_ONCE = 100_000
+_QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*[\s\S]*?\*/"""
+_SINCE = r"(?<![:\w]):since\b"
+_NATIVE = (str, bytes, int, float, date, time, timedelta, type(None))
 
 
 def pull(source: SqlSource, request: Request) -> Pull:
-    incremental = re.search(r"(?<![:\w]):since\b", source.query) is not None
+    incremental = re.search(_SINCE, re.sub(_QUOTED_OR_COMMENT, " ", source.query)) is not None
     columns = own_columns(source, request.columns)
 
     def fetch(since: datetime | None) -> Table | None:
         # A date, and a day early, compares rightly with dates, times in any zone and ISO text.
         day = since.date() - timedelta(days=1) if since else _BEGINNING
-        frame = _query(source, day if incremental else None)
+        frame = _query(source, columns, day if incremental else None)
         if frame.is_empty():
             return None
         table = read_rows(
@@ -49,7 +57,7 @@ def pull(source: SqlSource, request: Request) -> Pull:
     return pull_recent(source, request if incremental else replace(request, cursor={}), fetch)
 
 
-def _query(source: SqlSource, since: date | None) -> pl.DataFrame:
+def _query(source: SqlSource, columns: Columns, since: date | None) -> pl.DataFrame:
     try:
         url = _address(source)
         engine = create_engine(url, poolclass=NullPool, hide_parameters=True)
@@ -64,7 +72,7 @@ def _query(source: SqlSource, since: date | None) -> pl.DataFrame:
         raise SourceError(f"The database could not be opened: {_cause(error, url)}") from None
     with connection:
         try:
-            return _rows(connection, source.query, since)
+            return _rows(connection, source.query, columns, since)
         except SQLAlchemyError as error:
             lost = isinstance(error, DBAPIError) and error.connection_invalidated
             kind = SourceError if lost else InputError
@@ -83,19 +91,41 @@ def _address(source: SqlSource) -> URL:
     return url
 
 
-def _rows(connection: Connection, query: str, since: date | None) -> pl.DataFrame:
-    statement = text(query)
+def _rows(connection: Connection, query: str, columns: Columns, since: date | None) -> pl.DataFrame:
+    statement = text(re.sub(f"{_QUOTED_OR_COMMENT}|{_SINCE}(?=::)", _for_sqlalchemy, query))
     if since is not None:
         statement = statement.bindparams(bindparam("since", since, Date))
     result = connection.execute(statement, execution_options={"yield_per": _ROWS_AT_ONCE})
     names = list(result.keys())
     if len(set(names)) < len(names):
         raise InputError("The query gives two columns the same name. Rename one with AS.")
+    labels = {fold(name) for name in (*columns.series, *columns.categorical)}
     parts = [
-        pl.DataFrame(dict(zip(names, zip(*rows, strict=True), strict=True)), strict=False)
+        pl.DataFrame(
+            _column(name, cells, is_label=fold(name) in labels)
+            for name, cells in zip(names, zip(*rows, strict=True), strict=True)
+        )
         for rows in result.partitions()
     ]
     return pl.concat(parts, how="vertical_relaxed") if parts else pl.DataFrame()
+
+
+def _for_sqlalchemy(match: re.Match[str]) -> str:
+    """SQLAlchemy sees parameters inside quotes and comments, and none before a `::` cast."""
+    if match[0] == ":since":
+        return "(:since)"
+    return re.sub(r"(?<![:\w\\]):(?=\w+\b(?!:))", r"\\:", match[0])
+
+
+def _column(name: str, cells: Sequence[Any], *, is_label: bool) -> pl.Series:
+    """A driver's values as a column. Types that polars lacks, such as UUID, become text."""
+    kinds = set(map(type, cells))
+    if kinds <= {Decimal, int, float, type(None)} and Decimal in kinds and not is_label:
+        # Each NUMERIC has its own scale. Polars' decimals share one, and drop what does not fit.
+        return pl.Series(name, [None if cell is None else float(cell) for cell in cells])
+    if not all(issubclass(kind, _NATIVE) for kind in kinds):
+        cells = [None if cell is None else str(cell) for cell in cells]
+    return pl.Series(name, cells, strict=False)
 
 
 def _cause(error: SQLAlchemyError, url: URL) -> str:
