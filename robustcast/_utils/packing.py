@@ -1,8 +1,11 @@
 """State as bytes, without pickles.
 
-The format is a zip archive: `state.json` holds the structure, and refers to one `.npy` member per
-array. Types come from the dataclasses' annotations, never from the data, so opening a stored model
-cannot run code. A field that the data lacks takes its default.
+The format is a zip archive whose comment is the format's number. `state.json` holds the structure,
+and refers to one `.npy` member per array. Types come from the dataclasses' annotations, so opening
+a stored model cannot run code. A field that the data lacks takes its default.
+
+Learnt state is derived from the observations. State of another format is therefore never converted:
+its reader learns it again.
 """
 
 import io
@@ -13,12 +16,26 @@ from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
-from zipfile import ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 
+from robustcast._utils.errors import InputError, RobustcastError
+
+FORMAT = 1
+"""Raise it with each release in which a stored field is renamed, removed or given a new meaning."""
+
 State = TypeVar("State")
-_ARRAY = "@array"
+_ARRAY, _CLASS = "@array", "@class"
+_LARGEST_DEFLATED = 2**20
+
+
+class OutdatedStateError(RobustcastError):
+    """The state was stored in another format, and has to be learnt again."""
+
+
+class Tagged:
+    """A base class whose subclasses are stored with their name, and found again by it."""
 
 
 def pack(state: object) -> bytes:
@@ -29,10 +46,13 @@ def pack(state: object) -> bytes:
 
         def encode(value: Any) -> Any:
             if isinstance(value, np.ndarray):
-                name = f"{len(archive.filelist)}.npy"
-                with archive.open(ZipInfo(name), "w", force_zip64=True) as member:
+                entry = ZipInfo(f"{len(archive.filelist)}.npy")
+                # Large arrays are dense floats, which take long to deflate and hardly shrink.
+                small = value.nbytes <= _LARGEST_DEFLATED
+                entry.compress_type = ZIP_DEFLATED if small else ZIP_STORED
+                with archive.open(entry, "w", force_zip64=not small) as member:
                     np.save(member, value, allow_pickle=False)
-                return {_ARRAY: name}
+                return {_ARRAY: entry.filename}
             if isinstance(value, np.generic):
                 return value.item()
             if isinstance(value, Enum):
@@ -40,21 +60,45 @@ def pack(state: object) -> bytes:
             if isinstance(value, date):
                 return value.isoformat()
             if is_dataclass(value):
-                return {f.name: encode(getattr(value, f.name)) for f in fields(value) if f.init}
+                tag = {_CLASS: type(value).__qualname__} if isinstance(value, Tagged) else {}
+                names = (field.name for field in fields(value) if field.init)
+                return tag | {name: encode(getattr(value, name)) for name in names}
             if isinstance(value, dict):
                 return [[encode(key), encode(item)] for key, item in value.items()]
             if isinstance(value, list | tuple):
                 return [encode(item) for item in value]
             return value
 
-        archive.writestr(ZipInfo("state.json"), json.dumps(encode(state)))
+        archive.writestr(ZipInfo("state.json"), json.dumps(encode(state)), ZIP_DEFLATED)
+        archive.comment = str(FORMAT).encode()
     return buffer.getvalue()
 
 
 def unpack(kind: type[State], data: bytes) -> State:
-    """Rebuild what `pack` wrote."""
+    """Rebuild what `pack` wrote. Raises `OutdatedStateError` for state of another format."""
     with ZipFile(io.BytesIO(data)) as archive:
+        # The first release wrote no number.
+        stored = int(archive.comment or 1)
+        if stored != FORMAT:
+            raise OutdatedStateError(f"The state has format {stored}, and this release {FORMAT}.")
         return cast(State, _decode(kind, json.loads(archive.read("state.json")), archive))
+
+
+def unpack_field(kind: type[State], data: bytes, name: str) -> State:
+    """One field of packed state of any format. For settings, whose fields are only ever added."""
+    with ZipFile(io.BytesIO(data)) as archive:
+        return cast(State, _decode(kind, json.loads(archive.read("state.json"))[name], archive))
+
+
+def subclass_named(base: type[State], name: str) -> type[State]:
+    """The newest subclass of that name among those already defined. Nothing is imported."""
+    found = [base]
+    for kind in found:
+        found += kind.__subclasses__()
+    for kind in reversed(found):
+        if kind.__qualname__ == name:
+            return kind
+    raise InputError(f"The model uses a class named {name}. Define or import it first.")
 
 
 @cache
@@ -70,9 +114,15 @@ def _decode(kind: Any, value: Any, archive: ZipFile) -> Any:
         return np.load(io.BytesIO(archive.read(value[_ARRAY])), allow_pickle=False)
     if origin in (Union, UnionType):
         choices = [choice for choice in arguments if choice is not NoneType]
+        if len(choices) > 1 and isinstance(value, dict | list):
+            raise TypeError(f"{kind} cannot be stored. Give its members a Tagged base class.")
         return _decode(choices[0], value, archive) if len(choices) == 1 else value
+    if isinstance(value, dict) and _CLASS in value:
+        kind = subclass_named(kind, value.pop(_CLASS))
     if isinstance(kind, type) and is_dataclass(kind):
         types = _field_types(kind)
+        if unknown := value.keys() - types.keys():
+            raise OutdatedStateError(f"{kind.__name__} no longer has a field {min(unknown)!r}.")
         return kind(**{name: _decode(types[name], item, archive) for name, item in value.items()})
     if origin is dict:
         return dict(_decode(tuple[arguments[0], arguments[1]], pair, archive) for pair in value)  # type: ignore[valid-type]
