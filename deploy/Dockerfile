@@ -15,6 +15,7 @@ COPY --from=build /opt/robustcast /opt/robustcast
 ENV PATH=/opt/robustcast/bin:$PATH \
     ROBUSTCAST_CONFIG=/etc/robustcast/robustcast.toml \
     ROBUSTCAST_STORE=sqlite:////var/lib/robustcast/robustcast.db \
+    ROBUSTCAST_HEALTH_PORT=8080 \
     NUMBA_CACHE_DIR=/var/lib/robustcast/kernels
 USER 10001
 WORKDIR /var/lib/robustcast

@@ -5,8 +5,11 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Collection
-from threading import Event
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Event, Thread
 from typing import TYPE_CHECKING
+
+from sqlalchemy import select
 
 from robustcast._utils.errors import InputError
 from robustcast_services.config import Config
@@ -27,11 +30,17 @@ def serve(
     config: Config,
     roles: Collection[Role],
     on_listening: Callable[[str], object] = lambda url: None,
+    health_port: int | None = None,
 ) -> None:
-    """Run the roles until SIGTERM or SIGINT. `on_listening` is given the dashboard's address."""
+    """Run the roles until SIGTERM or SIGINT. `on_listening` is given the dashboard's address.
+
+    Without the web role, `/healthz` alone is served on any `health_port`.
+    """
     stop = Event()
     server = _web_server(store, config) if Role.WEB in roles else None
     listener = _listen(config.web.host, config.web.port) if server else None
+    if health_port and not server:
+        _serve_health(store, _listen(config.web.host, health_port))
 
     def ask_to_stop(*_: object) -> None:
         stop.set()
@@ -78,6 +87,30 @@ def _web_server(store: Store, config: Config) -> "uvicorn.Server":
         timeout_graceful_shutdown=_SECONDS_FOR_REQUESTS,
     )
     return uvicorn.Server(settings)
+
+
+def _serve_health(store: Store, listener: socket.socket) -> None:
+    class Health(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            if self.path != "/healthz":
+                return self.send_error(404)
+            try:
+                with store.read() as connection:
+                    connection.execute(select(1))
+            except Exception:
+                return self.send_error(503)
+            self.send_response(200)
+            return self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    server = ThreadingHTTPServer(listener.getsockname()[:2], Health, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listener
+    Thread(target=server.serve_forever, daemon=True).start()
 
 
 def _listen(host: str, port: int) -> socket.socket:

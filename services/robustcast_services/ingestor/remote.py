@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,13 +17,16 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast_services.ingestor.pull import SourceError
+from robustcast_services.outbound import seconds_to_wait, tls_context
 
 MAX_ANSWER_BYTES = 1 << 30
 _ATTEMPTS = 4
 _LONGEST_WAIT_SECONDS = 65
 _SILENCE_SECONDS = 60
 _ANSWER_SECONDS = 1800
-_WORTH_RETRYING = (423, 429)
+_TRANSIENT = (408, 423, 425, 429)
+# Quotas are mostly by the minute, and the waits after a 429 add up to more than that.
+_FIRST_WAIT_WHEN_THROTTLED = 10
 
 _turns: dict[str, float] = {}
 _turns_lock = threading.Lock()
@@ -59,13 +62,19 @@ def secret(variable: str) -> str:
 
 
 class Server:
-    """Requests to one host, `spacing` seconds apart across all threads."""
+    """Requests to one host, paced across all threads.
+
+    A request of weight 1 takes up `spacing` seconds, and a weight of `burst` may go at once.
+    The statuses in `final` are not retried, although they usually pass.
+    """
 
     def __init__(
         self,
         url: str,
         *,
         spacing: float = 0,
+        burst: float = 1,
+        final: Collection[int] = (),
         key: str | None = None,
         key_parameter: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -74,14 +83,15 @@ class Server:
             self._url = httpx.URL(url)
         except httpx.InvalidURL:
             raise InputError("The source's `url` is no web address. Correct it.") from None
-        self.host, self._spacing = self._url.host, spacing
+        self.host, self._spacing, self._burst = self._url.host, spacing, burst
+        self._transient = set(_TRANSIENT) - set(final)
         self._query = {key_parameter: key} if key and key_parameter else {}
         secrets = [key, self._url.password, *self._url.params.values()]
         self._secrets = [text for text in secrets if text and (text == key or len(text) > 7)]
         # A redirect drops `Authorization` on leaving the host, but would carry other keys along.
         follow = key is None or "Authorization" in (headers or {})
         self._client = httpx.Client(
-            headers=headers, timeout=_SILENCE_SECONDS, follow_redirects=follow
+            headers=headers, timeout=_SILENCE_SECONDS, follow_redirects=follow, verify=tls_context()
         )
 
     def __enter__(self) -> Self:
@@ -95,12 +105,14 @@ class Server:
         path: str = "",
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        weight: float = 1,
     ) -> Answer:
         url = self._url.copy_with(path=self._url.path.rstrip("/") + path) if path else self._url
         if query or self._query:
             url = url.copy_merge_params({**(query or {}), **self._query})
         for attempt in range(_ATTEMPTS):
             wait = 2.0**attempt
+            self._take_turn(weight)
             try:
                 answer = self._ask(url, headers)
             except httpx.HTTPError as error:
@@ -109,17 +121,19 @@ class Server:
                 if answer.status < 300 or answer.status == 304:
                     return answer
                 reason = self._redact(_reason(answer))[:300]
-                if answer.status < 500 and answer.status not in _WORTH_RETRYING:
+                if answer.status < 500 and answer.status not in self._transient:
                     raise Refused(self.host, answer.status, reason)
                 fault = f"answered {answer.status} ({reason})"
-                wait = max(wait, _asked_wait(answer))
+                wait = _wait_after(answer, wait)
             if wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS - 1:
                 break
             sleep(wait)
         raise SourceError(f"{self.host} {fault}. It will be asked again at the next pull.")
 
-    def json(self, path: str = "", query: Mapping[str, Any] | None = None) -> Any:
-        return json.loads(self.get(path, query).body)
+    def json(
+        self, path: str = "", query: Mapping[str, Any] | None = None, weight: float = 1
+    ) -> Any:
+        return json.loads(self.get(path, query, weight=weight).body)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -133,11 +147,13 @@ class Server:
                 f"{self.host} gave an answer of an unknown shape. Check the source's `url`."
             ) from None
 
-    def _ask(self, url: httpx.URL, headers: Mapping[str, str] | None) -> Answer:
+    def _take_turn(self, weight: float) -> None:
         with _turns_lock:
-            turn = max(monotonic(), _turns.get(self.host, 0))
-            _turns[self.host] = turn + self._spacing
-        sleep(max(0, turn - monotonic()))
+            paid_until = max(monotonic(), _turns.get(self.host, 0)) + weight * self._spacing
+            _turns[self.host] = paid_until
+        sleep(max(0, paid_until - max(weight, self._burst) * self._spacing - monotonic()))
+
+    def _ask(self, url: httpx.URL, headers: Mapping[str, str] | None) -> Answer:
         quiet, body, deadline = _asking.set(True), bytearray(), monotonic() + _ANSWER_SECONDS
         try:
             with self._client.stream("GET", url, headers=headers) as response:
@@ -169,7 +185,10 @@ def _reason(answer: Answer) -> str:
     return " ".join(str(reason).split())
 
 
-def _asked_wait(answer: Answer) -> float:
-    names = ["retry-after", "x-ratelimit-reset"] if answer.status == 429 else ["retry-after"]
-    asked = (answer.headers.get(name, "") for name in names)
-    return max((float(seconds) for seconds in asked if seconds.isdecimal()), default=0)
+def _wait_after(answer: Answer, backoff: float) -> float:
+    """Seconds until the next try. `backoff` doubles from 1."""
+    asked = seconds_to_wait(answer.headers)
+    if answer.status == 429:
+        asked = max(asked, seconds_to_wait(answer.headers, "x-ratelimit-reset"))
+        asked = asked or backoff * _FIRST_WAIT_WHEN_THROTTLED
+    return max(asked, backoff)

@@ -2,7 +2,6 @@
 
 import html
 import smtplib
-import ssl
 from datetime import datetime, timedelta
 from email.message import EmailMessage
 from email.utils import format_datetime
@@ -11,6 +10,7 @@ from typing import Any
 from robustcast_services.monitor.notice import TEST, Notice
 from robustcast_services.monitor.settings import Alertmanager, Email, Notifier, Slack, Webhook
 from robustcast_services.monitor.transport import TIMEOUT, DeliveryError, call, secret
+from robustcast_services.outbound import http_time, tls_context
 from robustcast_services.store.monitoring.incidents import some
 
 # Alertmanager ends an alert that is not renewed. This outlasts a weekly `robustcast run`.
@@ -74,6 +74,7 @@ def _to_alertmanager(notifier: Alertmanager, notice: Notice, now: datetime) -> N
     }
     start = incident.paged_at or now
     lifetime = _TEST_LIFETIME if notice.event == TEST else ALERT_LIFETIME
+    end = max(start, incident.resolved_at or now + lifetime)
     alert: dict[str, Any] = {
         "labels": labels,
         "annotations": {
@@ -84,14 +85,19 @@ def _to_alertmanager(notifier: Alertmanager, notice: Notice, now: datetime) -> N
             "status": incident.status(now),
         },
         "startsAt": start.isoformat(),
-        "endsAt": max(start, incident.resolved_at or now + lifetime).isoformat(),
+        "endsAt": end.isoformat(),
     }
     if link := notice.link(notifier.dashboard_url):
         alert["generatorURL"] = link
     # A silence starts before its alert and ends after it, so that no page slips through.
     if incident.silenced_until and not incident.resolved_at:
         _copy_silence(api, headers, labels, incident.silenced_until, now)
-    call("POST", f"{api}/alerts", headers, json=[alert])
+    reply = call("POST", f"{api}/alerts", headers, json=[alert])
+    its_now = http_time(reply.headers.get("date"))
+    if incident.resolved_at and its_now and its_now < end:
+        # An end that is still to come by Alertmanager's clock loses to the later one that it has.
+        alert |= {"startsAt": min(start, its_now).isoformat(), "endsAt": its_now.isoformat()}
+        call("POST", f"{api}/alerts", headers, json=[alert])
     if incident.silenced_until and incident.resolved_at:
         _copy_silence(api, headers, labels, incident.resolved_at, now)
 
@@ -117,7 +123,8 @@ def _copy_silence(
     if not right and until > now + timedelta(minutes=1):
         silence = {
             "matchers": matchers,
-            "startsAt": now.isoformat(),
+            # It moves a past start up to its own present, so its clock may be behind ours.
+            "startsAt": (now - timedelta(days=1)).isoformat(),
             "endsAt": until.isoformat(),
             "createdBy": _AUTHOR,
             "comment": "Silenced in robustcast. Change it there.",
@@ -140,7 +147,7 @@ def _to_mailbox(notifier: Email, notice: Notice, now: datetime) -> None:
     try:
         with _connect(notifier) as server:
             if notifier.security == "starttls":
-                server.starttls(context=ssl.create_default_context())
+                server.starttls(context=tls_context())
             if notifier.username:
                 server.login(notifier.username, password)
             refused = server.send_message(mail)
@@ -161,6 +168,6 @@ def _to_mailbox(notifier: Email, notice: Notice, now: datetime) -> None:
 def _connect(notifier: Email) -> smtplib.SMTP:
     if notifier.security == "tls":
         # smtplib's own default accepts any certificate.
-        context = ssl.create_default_context()
+        context = tls_context()
         return smtplib.SMTP_SSL(notifier.host, notifier.port, timeout=TIMEOUT, context=context)
     return smtplib.SMTP(notifier.host, notifier.port, timeout=TIMEOUT)

@@ -102,6 +102,15 @@ class Email(_Reminding):
     username: str | None = None
     password_env: VariableName = "SMTP_PASSWORD"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _pair_tls_with_its_port(cls, values: Any) -> Any:
+        if isinstance(values, dict) and (
+            values.get("security") == "tls" or values.get("port") == 465
+        ):
+            return {"security": "tls", "port": 465, **values}
+        return values
+
     @model_validator(mode="after")
     def _protects_the_password(self) -> Self:
         if self.username and self.security == "none":

@@ -12,6 +12,7 @@ from typing import Any
 import httpx
 
 from robustcast._utils.errors import RobustcastError
+from robustcast_services.outbound import seconds_to_wait, tls_context
 
 # At their lower levels these two log every address that they call.
 logging.getLogger("httpx").setLevel(logging.WARNING)
@@ -39,7 +40,9 @@ def secret(variable: str) -> str:
 def call(method: str, url: str, headers: dict[str, str], **options: Any) -> httpx.Response:
     """One request, which must succeed. Redirects are not followed: they would carry the secret."""
     try:
-        response = httpx.request(method, url, headers=headers, timeout=TIMEOUT, **options)
+        response = httpx.request(
+            method, url, headers=headers, timeout=TIMEOUT, verify=tls_context(), **options
+        )
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError):
         raise DeliveryError("its address or token is not well formed") from None
     except httpx.TimeoutException:
@@ -51,9 +54,8 @@ def call(method: str, url: str, headers: dict[str, str], **options: Any) -> http
     status, word = response.status_code, response.text.strip()
     # Slack explains itself in one word, such as channel_is_archived.
     safe = re.fullmatch(r"[a-z]+(_[a-z]+){1,4}", word) and word not in f"{url} {headers}"
-    wait = response.headers.get("Retry-After", "")
     raise DeliveryError(
         f"it answered {status} {word if safe else httpx.codes.get_reason_phrase(status)}".strip(),
         final=status < 500 and status not in (408, 425, 429),
-        retry_after=min(int(wait), _LONGEST_WAIT) if re.fullmatch(r"[0-9]{1,9}", wait) else 0,
+        retry_after=min(seconds_to_wait(response.headers), _LONGEST_WAIT),
     )

@@ -3,6 +3,7 @@
 import glob
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,14 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.io.formats import Upload
 from robustcast.tables.read import expand
 from robustcast.tables.table import TARGET, Table
-from robustcast_services.ingestor.kinds.fred_md import DATE, VINTAGE, read_panel, release_order
-from robustcast_services.ingestor.kinds.url import download
+from robustcast_services.ingestor.kinds.fred_md import (
+    DATE,
+    VINTAGE,
+    download_newest,
+    month_after,
+    named_month,
+    read_panel,
+)
 
 URL = "https://www.stlouisfed.org/-/media/project/frbstl/stlouisfed/research/fred-md"
 _TARGETS = {
@@ -50,7 +57,7 @@ def _published() -> dict[str, _Release]:
     releases = {}
     for frequency in _TARGETS:
         url = f"{URL}/{frequency}/current.csv"
-        upload, _ = download(url, {})
+        upload, _ = download_newest(url, {}, datetime.now(UTC))
         assert upload is not None
         releases[frequency] = _Release(_levels(upload), {"url": url})
     return releases
@@ -58,14 +65,18 @@ def _published() -> dict[str, _Release]:
 
 def _newest_at(data: Path) -> dict[str, _Release]:
     """The newest file of each database, by a pattern that will also find later vintages."""
-    files = sorted((path for path in expand(data) if isinstance(path, Path)), key=release_order)
+    files = [path for path in expand(data) if isinstance(path, Path)]
+    files.sort(key=lambda path: named_month(path) or 0)
     newest = {_pattern(path) if data.is_dir() else str(path): path for path in files}
-    releases: dict[str, _Release] = {}
-    for pattern, path in sorted(newest.items(), key=lambda item: release_order(item[1])):
+    found = []
+    for pattern, path in newest.items():
         # A folder may hold other tables too; a single file must say what is wrong with it.
         with suppress(*([InputError] if data.is_dir() else [])):
             levels = _levels(path)
-            releases[levels.grid.name] = _Release(levels, {"path": pattern, "vintages": False})
+            release = _Release(levels, {"path": pattern, "vintages": False})
+            found.append(((month_after(levels), named_month(path) or 0), release))
+    found.sort(key=lambda pair: pair[0])
+    releases = {release.levels.grid.name: release for _, release in found}
     if not releases.keys() & _TARGETS.keys():
         raise InputError(f"No file at {data} is FRED-MD or FRED-QD. Check --data.")
     return releases

@@ -75,3 +75,17 @@ def test_a_silence_is_copied_changed_and_ended(sqlite_store, alertmanager):
         report(sqlite_store, config, now(), closed=START + DAY)
         deliver(sqlite_store, config, now())
         assert alertmanager.alerts() == active_silences() == []
+
+
+@pytest.mark.parametrize("ahead", [timedelta(seconds=30), HOUR])
+def test_a_clock_that_is_ahead_still_silences_and_resolves(sqlite_store, alertmanager, ahead):
+    config = configure({"kind": "alertmanager", "url": alertmanager.url})
+    with alertmanager.run():
+        number = report(sqlite_store, config, now() + ahead)
+        with sqlite_store.write() as connection:
+            incidents.silence(connection, number, now() + DAY, now() + ahead)
+        deliver(sqlite_store, config, now() + ahead)
+        assert alertmanager.states() == ["suppressed"]
+        report(sqlite_store, config, now() + ahead, closed=START + DAY)
+        assert deliver(sqlite_store, config, now() + ahead).errors == []
+        assert alertmanager.alerts() == []

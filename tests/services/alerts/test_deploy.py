@@ -91,6 +91,20 @@ def test_the_image_is_not_root_and_names_real_files_and_options():
     assert parsed["port"] == int(last["EXPOSE"])
 
 
+def test_the_images_health_check_passes_without_the_web_role(tmp_path):
+    port = str(free_port())
+    image = (DEPLOY / "Dockerfile").read_text().replace("8080", port)
+    variable = re.search(r"(ROBUSTCAST_HEALTH_PORT)=(\d+)", image)
+    _, *probe = json.loads(re.search(r"HEALTHCHECK .*\n +CMD (.*)", image)[1])
+    (tmp_path / "robustcast.toml").write_text(STREAM.format(name="sales"))
+    serve = [Path(sys.executable).with_name("robustcast"), "serve", "--role", "ingestor"]
+    environment = os.environ | {variable[1]: variable[2], "no_proxy": "*"}
+    url = f"http://127.0.0.1:{port}"
+    with running(serve, f"{url}/healthz", tmp_path / "log", env=environment, cwd=tmp_path):
+        subprocess.run([sys.executable, *probe], env=environment, check=True)
+        assert httpx.get(f"{url}/metrics", trust_env=False).status_code == 404
+
+
 def test_systemd_accepts_the_unit(tmp_path):
     text = (DEPLOY / "systemd/robustcast.service").read_text()
     unit = configparser.ConfigParser(strict=False)

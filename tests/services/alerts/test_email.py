@@ -105,3 +105,18 @@ def test_only_a_passing_refusal_is_retried(reply, arrive, authority, sqlite_stor
         assert reply[:3] in deliver(sqlite_store, config, NOW).errors[0]
         deliver(sqlite_store, config, NOW + HOUR)
     assert len(mailbox.mails) == arrive
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({}, ("starttls", 587)),
+        ({"security": "tls"}, ("tls", 465)),
+        ({"port": 465}, ("tls", 465)),
+        ({"security": "tls", "port": 2465}, ("tls", 2465)),
+        ({"security": "starttls", "port": 465}, ("starttls", 465)),
+    ],
+)
+def test_implicit_tls_and_its_port_imply_each_other(given, meant):
+    [notifier] = configure(EMAIL | given).notifiers
+    assert (notifier.security, notifier.port) == meant

@@ -6,6 +6,7 @@ import struct
 import zipfile
 import zlib
 from datetime import datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -15,8 +16,9 @@ from typer.testing import CliRunner
 from robustcast._utils.errors import InputError
 from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.cli.app import app
-from robustcast_services.config import parse_config
+from robustcast_services.config import load_config, parse_config
 from robustcast_services.ingestor.ingest import collect
+from robustcast_services.ingestor.pull import SourceError
 from robustcast_services.presets import fred, preset_config, uci
 from tests.services.ingest.helpers import load, pull
 
@@ -95,8 +97,10 @@ def test_economy_from_a_folder_a_file_or_the_publisher(shared, server, monkeypat
     assert list(streams("economy", folder / "fred_qd_2025-09.csv")) == ["gdp"]
     names = {"/monthly/current.csv": "md", "/quarterly/current.csv": "qd"}
     server.answer = lambda request: (
-        folder / f"fred_{names[request.path]}_2025-09.csv"
-    ).read_bytes()
+        (folder / f"fred_{names[request.path]}_2025-09.csv").read_bytes()
+        if request.path in names
+        else (404, b"", {})
+    )
     monkeypatch.setattr(fred, "URL", server.url)
     assert_frame_equal(collect(streams("economy", None)["gdp"]).frame, tables["gdp"].frame)
 
@@ -174,3 +178,69 @@ def test_a_run_uses_only_the_vintage_of_its_time(shared, tmp_path):
     assert forecast("*", "2019-11-01") == pytest.approx(forecast("2019-10", "2019-11-01"))
     # The next vintage rebases the index, and the trainer goes back to the start.
     assert forecast("*", "2024-04-01") == pytest.approx(forecast("2024-03", "2024-04-01"))
+
+
+def fred_md(last_month, value):
+    """A file that runs from January 2026, with `value` throughout."""
+    rows = "".join(f"2026-{month:02}-01,{value},{value}\n" for month in range(1, last_month + 1))
+    return f"sasdate,UNRATE,INDPRO\nTransform:,2,5\n{rows}".encode()
+
+
+def held(store, stream, as_of=None):
+    return load(store, stream, as_of=as_of).frame[TARGET].to_list()
+
+
+def test_the_publishers_dated_files_are_followed_past_a_frozen_current_one(
+    sqlite_store, server, make_stream
+):
+    files = {"current.csv": fred_md(3, 1), "2026-09-md.csv": b"<html>Not found</html>"}
+    server.answer = lambda request: files.get(Path(request.path).name, (404, b"", {}))
+    source = {"kind": "fred_md", "url": f"{server.url}/monthly/current.csv"}
+    stream = make_stream(source, target="UNRATE")
+    for today, name, content, expected in [
+        (1, "other.csv", b"", [1] * 3),
+        (2, "2026-07-md.csv", fred_md(6, 2), [2] * 6),
+        (3, "2026-08-md.csv", fred_md(7, 3), [3] * 7),
+        (4, "2026-rev-08-md.csv", fred_md(7, 4), [4] * 7),
+    ]:
+        files[name] = content
+        pull(sqlite_store, stream, datetime(2026, 9, today))
+        assert held(sqlite_store, stream) == expected
+    del files["2026-08-md.csv"], files["2026-rev-08-md.csv"]
+    assert pull(sqlite_store, stream, datetime(2026, 9, 5)).rows == 0
+    with pytest.raises(SourceError, match="last 6 months"):
+        pull(sqlite_store, stream, datetime(2027, 6, 1))
+
+
+@pytest.mark.parametrize(("reach", "newest"), [(3, [4] * 8), (9, [9] * 9)])
+def test_revised_and_undated_files_take_their_place_among_vintages(
+    sqlite_store, make_stream, tmp_path, reach, newest
+):
+    for name, content in {
+        "current.csv": fred_md(reach, 9),
+        "2026-07-md.csv": fred_md(6, 1),
+        "2026-08-md.csv": fred_md(7, 2),
+        "2026-rev-08-md.csv": fred_md(7, 3),
+        "2026-09-md.csv": fred_md(8, 4),
+    }.items():
+        (tmp_path / name).write_bytes(content)
+    source = {"kind": "fred_md", "path": "*.csv"}
+    stream = make_stream(source, target="UNRATE")
+    pull(sqlite_store, stream, datetime(2026, 11, 2))
+    seen = [held(sqlite_store, stream, f"2026-{month:02}-01") for month in range(7, 12)]
+    assert seen == [[], [1] * 6, [3] * 7, [4] * 8, newest]
+    for plain in (
+        make_stream(source | {"vintages": False}, target="UNRATE"),
+        streams("economy", tmp_path)["unemployment"],
+    ):
+        assert collect(plain).frame[TARGET].to_list() == newest
+
+
+def test_a_presets_folder_can_be_moved(tmp_path):
+    site = tmp_path / "site"
+    (site / "data").mkdir(parents=True)
+    (site / "data/2026-07-md.csv").write_bytes(fred_md(6, 1))
+    options = ["--preset", "economy", "--data", "site/data", "--config", "site/robustcast.toml"]
+    assert CliRunner().invoke(app, ["init", *options]).exit_code == 0
+    config = load_config(site.rename(tmp_path / "mounted") / "robustcast.toml")
+    assert collect(config.streams["unemployment"]).frame.height == 6

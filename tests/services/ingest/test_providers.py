@@ -5,6 +5,7 @@ import json
 import logging
 import zipfile
 from datetime import UTC, date, datetime, timedelta
+from email.utils import format_datetime
 
 import polars as pl
 import pytest
@@ -44,7 +45,8 @@ def fred_replay(rows, page=1000, max_vintages=2000):
         if request.path.endswith("/vintagedates"):
             return {"count": len(vintages), "vintage_dates": vintages[offset : offset + 100]}
         start, end = (query.get(f"realtime_{side}", "2024-10-30") for side in ("start", "end"))
-        if sum(start <= vintage <= end for vintage in vintages) > max_vintages:
+        # The edge of a window counts as one more.
+        if sum(start <= vintage <= end for vintage in vintages) + 1 > max_vintages:
             reason = "This exceeds the maximum number of vintage dates allowed (2000)."
             return 400, {"error_code": 400, "error_message": reason}, {"Content-Type": "text/xml"}
         found = [
@@ -89,9 +91,27 @@ def test_gdp_as_of_any_day_is_the_vintage_of_that_day(store, gdp):
 def test_too_many_vintages_are_fetched_in_windows(server, gdp, monkeypatch):
     rows, stream = gdp
     at_once = collect(stream).frame
-    monkeypatch.setattr(fred, "_MAX_VINTAGES", 150)
+    monkeypatch.setattr(fred, "_MAX_VINTAGES", 149)
     server.answer = fred_replay(rows, max_vintages=150)
     assert_frame_equal(collect(stream).frame, at_once)
+
+
+def test_a_daily_series_with_thousands_of_vintages(server, make_stream):
+    dates = [f"{day(n):%F}" for n in range(-4500, 0)]
+    rows = [
+        {"date": at, "value": str(n), "realtime_start": at, "realtime_end": "9999-12-31"}
+        for n, at in enumerate(dates)
+    ]
+    server.answer = fred_replay(rows)
+    table = collect(make_stream({"kind": "fred", "ids": {"y": "DFF"}, "url": server.url}))
+    assert values(table) == {at: n for n, at in enumerate(dates)}
+
+
+def test_a_wait_may_be_given_as_a_date_and_a_timeout_is_retried(server, make_stream):
+    later = format_datetime(datetime.now(UTC) + timedelta(seconds=60), usegmt=True)
+    server.first = [(408, b"", {}), (503, b"", {"Retry-After": later}), csv(days(1, 9)).encode()]
+    assert collect(make_stream({"kind": "url", "url": server.url})).frame.height == 9
+    assert [wait for wait in server.waits if wait] == [1, pytest.approx(50, abs=10)]
 
 
 def test_pulls_look_back_and_now_and_then_compare_everything(sqlite_store, server, gdp):
@@ -266,21 +286,52 @@ def test_open_meteo_as_recorded(server, recorded, make_stream, name, api, variab
     assert query.get("end_date", "") <= "2024-10-31" or api == "air_quality"
 
 
-@pytest.mark.parametrize("timezone", [None, "Europe/Berlin"])
+def test_long_archives_stay_within_open_meteos_quota(server, make_stream, monkeypatch):
+    monkeypatch.setattr(remote, "monotonic", lambda: sum(server.waits))
+    spent = []
+
+    def answer(request):
+        first, last = (date.fromisoformat(request.query[f"{end}_date"]) for end in ("start", "end"))
+        names, noons = request.query["hourly"].split(","), pl.date_range(first, last, eager=True)
+        spent.append((remote.monotonic(), len(noons) / 14 * len(names) / 10))
+        assert sum(weight for at, weight in spent if at > remote.monotonic() - 60) <= 600
+        hourly = {name: noons.dt.year().to_list() for name in names}
+        times = noons.dt.strftime("%FT12:00").to_list()
+        return {"utc_offset_seconds": 0, "timezone": "UTC", "hourly": {"time": times, **hourly}}
+
+    server.answer = answer
+    names = [f"x{n}" for n in range(19)]
+    variables = {name: name for name in ("y", *names)}
+    source = meteo(server, api="archive", variables=variables, start="2000-01-01")
+    frame = collect(make_stream(source, known=names), NOW).frame
+    assert frame.height == (NOW.date() - date(2000, 1, 1)).days
+    assert sum(weight for _, weight in spent) > 1200
+
+
+def test_a_spent_quota_is_given_a_minute_to_come_back(server, make_stream):
+    server.answer = lambda request: (429, {"reason": "Minutely API request limit exceeded."}, {})
+    with pytest.raises(SourceError, match="Minutely"):
+        collect(make_stream(meteo(server, variables={"y": "rain"})), NOW)
+    assert 60 < sum(server.waits) < 80
+
+
+@pytest.mark.parametrize(
+    ("timezone", "rain"), [(None, "rain"), ("Europe/Berlin", "precipitation_previous_day1")]
+)
 def test_weather_joins_daily_rentals_across_a_clock_change(
-    sqlite_store, server, make_stream, tmp_path, timezone
+    sqlite_store, server, make_stream, tmp_path, timezone, rain
 ):
     """The answer has winter's offset throughout, and rain totals the hour before its label."""
     hours = pl.datetime_range(datetime(2024, 10, 24), datetime(2024, 10, 30, 5), "1h", eager=True)
     hourly = {
         "time": hours.dt.strftime("%FT%R").to_list(),
-        "rain": [100 if hour == datetime(2024, 10, 25, 23) else 1 for hour in hours],
+        rain: [100 if hour == datetime(2024, 10, 25, 23) else 1 for hour in hours],
         "wind_direction_10m": [350 + 20 * (n % 2) for n in range(len(hours))],
     }
     answer = {"utc_offset_seconds": 3600, "timezone": "Europe/Berlin", "hourly": hourly}
     server.answer = lambda request: answer
     (tmp_path / "a.csv").write_text(csv(days(290, 299)))
-    weather = meteo(server, variables={"x": "rain", "wind": "wind_direction_10m"})
+    weather = meteo(server, variables={"x": rain, "wind": "wind_direction_10m"})
     stream = make_stream(weather, "a.csv", known=["x", "wind"], timezone=timezone)
     pull(sqlite_store, stream, datetime(2024, 10, 26))
     ahead = load(sqlite_store, stream, as_of="2024-10-26").frame.tail(5)

@@ -53,6 +53,11 @@ def init(
         settings = preset_config(preset, data)
         for stream in settings["streams"].values():
             stream["horizon"] = horizon or stream["horizon"]
+            for source in stream["sources"]:
+                if isinstance(paths := source.get("path"), str):
+                    source["path"] = _as_seen_from(config, paths)
+                elif paths:
+                    source["path"] = [_as_seen_from(config, path) for path in paths]
     elif files and data is None:
         settings = _draft(files, column_settings, horizon, name, config)
     else:
@@ -101,12 +106,15 @@ def _usual_horizon(grid: "Grid") -> int:
 
 
 def _as_seen_from(config: Path, file: str) -> str:
-    """Paths in a configuration start from its own folder."""
-    path = Path(file).expanduser()
+    """A path from the configuration's folder, so that the folder can be moved or mounted.
+
+    An absolute path to somewhere outside that folder stays as it is.
+    """
+    path, folder = Path(file).expanduser(), config.parent.resolve()
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{file} could not be read again by `run`. Save the data to a file.")
-    if not path.is_absolute():
-        path = Path(os.path.relpath(path, config.parent.resolve()))
+    if not path.is_absolute() or path.is_relative_to(folder):
+        path = Path(os.path.relpath(path, folder))
     return path.as_posix()
 
 

@@ -20,6 +20,15 @@ def serve(
         list[Role] | None,
         typer.Option(help="Run just this role. May be given more than once.", show_default="all"),
     ] = None,
+    health_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="ROBUSTCAST_HEALTH_PORT",
+            help="Where a process without the web role answers /healthz.",
+        ),
+    ] = None,
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Run the schedule, and serve the dashboard, the API, /metrics and /healthz."""
@@ -31,4 +40,4 @@ def serve(
     config = load_config(config_path).listening_on(host, port)
     with Store(config.store) as store:
         configure_logs()
-        serving.serve(store, config, set(role or Role))
+        serving.serve(store, config, set(role or Role), health_port=health_port)

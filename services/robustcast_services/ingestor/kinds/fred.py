@@ -20,7 +20,8 @@ from robustcast_services.ingestor.settings import FredSource
 
 SPACING_SECONDS = 0.6
 _ALL_TIME = ("1776-07-04", "9999-12-31")
-_MAX_VINTAGES = 2000
+# FRED allows 2,000 in a request, but counts the edges of a window among them.
+_MAX_VINTAGES = 1900
 _SCHEMA = {"date": pl.String, "value": pl.String, "realtime_start": pl.String}
 
 

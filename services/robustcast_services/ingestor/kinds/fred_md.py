@@ -1,12 +1,11 @@
 """FRED-MD and FRED-QD: the target as published, the covariates transformed by their codes."""
 
-import calendar
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from itertools import pairwise
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -17,54 +16,115 @@ from robustcast.tables.io.formats import Upload
 from robustcast.tables.io.raw import Wanted, fold, quoted
 from robustcast.tables.parse.cells import CellReader, as_text
 from robustcast.tables.read import read_raws
-from robustcast.tables.table import KNOWN_AT, Table
+from robustcast.tables.table import KNOWN_AT, TARGET, Table
 from robustcast.tables.tidy import assemble
 from robustcast_services.ingestor.kinds.file import find, fingerprints
 from robustcast_services.ingestor.kinds.url import download
-from robustcast_services.ingestor.pull import Pull, Request, in_stream_terms
+from robustcast_services.ingestor.pull import Pull, Request, SourceError, in_stream_terms
+from robustcast_services.ingestor.remote import Refused
 from robustcast_services.ingestor.settings import FredMdSource
 
 DATE = "sasdate"
-VINTAGE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_m](0?[1-9]|1[0-2])(?!\d)", re.IGNORECASE)
+VINTAGE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_m](rev[-_])?(0?[1-9]|1[0-2])(?!\d)", re.IGNORECASE)
+_CURRENT = re.compile(r"(.*/(m)onthly|.*/quarterly)/current\.csv")
+_MONTHS_SEARCHED = 6
 
 
 def pull(source: FredMdSource, request: Request) -> Pull:
     if source.url:
-        upload, cursor = download(source.url, request.cursor)
+        upload, cursor = download_newest(source.url, request.cursor, request.now)
         return Pull([_read(upload, source, request)] if upload else [], cursor)
     files = find(source.path, source.folder, request.cursor)
-    files.sort(key=lambda file: release_order(file.path))
-    if not source.vintages:
-        files = files[-1:]
-    for one, other in pairwise(file.path for file in files):
-        if vintage(one) == vintage(other):
+    months = _vintages([file.path for file in files], request.columns)
+    used = list(months) if source.vintages else list(months)[-1:]
+    changed = {file.path for file in files if file.changed}
+    wanted = {path: months[path] if source.vintages else None for path in used if path in changed}
+    seen = fingerprints([file for file in files if file.path in used])
+    return Pull(_each(wanted, source, request), {"files": seen})
+
+
+def download_newest(
+    url: str, cursor: dict[str, Any], now: datetime
+) -> tuple[Upload | None, dict[str, Any]]:
+    """As `download`, but the publisher's `current.csv` stands for its newest dated file.
+
+    The publisher adds a file each month, and may leave `current.csv` as it was. Once a dated file
+    has been read, nothing older is.
+    """
+    place = _CURRENT.fullmatch(url)
+    if place is None:
+        return download(url, cursor)
+    this_month, last_read = now.year * 12 + now.month - 1, cursor.get("month")
+    oldest = max(last_read or 0, this_month - _MONTHS_SEARCHED)
+    for month in range(this_month, oldest - 1, -1):
+        for revised in ("rev-", ""):
+            name = f"{month // 12}-{revised}{month % 12 + 1:02}-{'md' if place[2] else 'qd'}.csv"
+            try:
+                upload, seen = download(
+                    f"{place[1]}/{name}", cursor if cursor.get("name") == name else {}
+                )
+            except Refused:
+                continue
+            # A file that is not there yet may also be answered with a web page.
+            if upload is None or DATE.encode() in upload.data[:100].lower():
+                return upload, seen | {"name": name, "month": month}
+    if last_read is None:
+        return download(url, cursor)
+    if last_read < oldest:
+        raise SourceError(
+            f"The publisher has no file named for any of the last {_MONTHS_SEARCHED} months. "
+            "Set `url` to its newest file."
+        )
+    return None, cursor
+
+
+def named_month(path: Path) -> int | None:
+    """The vintage in a file's name, in months since the year 0."""
+    match = VINTAGE.search(path.name)
+    return int(match[1]) * 12 + int(match[3]) - 1 if match else None
+
+
+def month_after(table: Table) -> int:
+    """The first month in which a table's last target could have been published."""
+    end = table.grid.starts(table.periods()[table.frame[TARGET].is_not_null()].max() + 1).item()
+    return int(end.year * 12 + end.month - 1)
+
+
+def _vintages(paths: Sequence[Path], columns: Columns) -> dict[Path, int | None]:
+    """The files to use, oldest first, each with its month. A lone undated file has none.
+
+    Among others, a file such as current.csv is dated by its content, and counts only if it is
+    newer than the dated ones. A month's revised file replaces its first one.
+    """
+    if len(paths) == 1:
+        return {paths[0]: named_month(paths[0])}
+    newest = max(named_month(path) or 0 for path in paths)
+    found: dict[tuple[int, bool], Path] = {}
+    for path in paths:
+        if (month := named_month(path)) is None:
+            month = month_after(read_panel(path, columns, None).table)
+            if month <= newest:
+                continue
+        name = VINTAGE.search(path.name)
+        if (other := found.setdefault((month, bool(name and name[2])), path)) != path:
             raise InputError(
-                f"{one} and {other} are of the same vintage. Put each one's YYYY-MM in its name, "
+                f"{other} and {path} are of the same vintage. Put each one's YYYY-MM in its name, "
                 "or narrow `path`."
             )
-    changed = [file.path for file in files if file.changed]
-    return Pull(_each(changed, source, request), {"files": fingerprints(files)})
+    by_month = {month: path for (month, _), path in sorted(found.items())}
+    return {path: month for month, path in by_month.items()}
 
 
-def vintage(path: Path) -> datetime | None:
-    """A file is published in the course of its month, so it counts as known when that ends."""
-    match = VINTAGE.search(path.name)
-    if match is None:
-        return None
-    year, month = int(match[1]), int(match[2])
-    return datetime(year, month, calendar.monthrange(year, month)[1], 23, 59, 59)
-
-
-def release_order(path: Path) -> tuple[datetime, str]:
-    """A file with no vintage in its name, such as current.csv, is the newest."""
-    return vintage(path) or datetime.max, path.name
-
-
-def _each(paths: list[Path], source: FredMdSource, request: Request) -> Iterator[Table]:
-    for path in paths:
+def _each(
+    months: dict[Path, int | None], source: FredMdSource, request: Request
+) -> Iterator[Table]:
+    for path, month in months.items():
         table = _read(path, source, request)
         request = replace(request, grid=table.grid)
-        if source.vintages and (released := vintage(path)):
+        if month is not None:
+            # A file is published in the course of its month, so it counts as known when that ends.
+            year, following = divmod(month + 1, 12)
+            released = datetime(year, following + 1, 1) - timedelta(seconds=1)
             known_at = pl.lit(table.grid.instant(released), table.grid.dtype)
             table = replace(table, frame=table.frame.with_columns(known_at.alias(KNOWN_AT)))
         yield table

@@ -36,7 +36,7 @@ def pull(source: OpenAqSource, request: Request) -> Pull:
         return from_hours(hours, dict.fromkeys(hours, pl.Expr.mean), source, request, since)
 
     with Server(
-        source.url, spacing=_SPACING_SECONDS, key=key, headers={"X-API-Key": key}
+        source.url, spacing=_SPACING_SECONDS, final=[408], key=key, headers={"X-API-Key": key}
     ) as server:
         return pull_recent(source, request, fetch)
 
