@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test lint lowest install constraints
 
 demo: install
 	$(BIN)/robustcast demo
@@ -22,6 +22,15 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Imports every module, and runs the demo, with the oldest releases that pyproject.toml allows.
+lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --no-compile-bytecode \
+		--resolution lowest-direct --reinstall-package robustcast '.[boost,dask,postgres]'
+	.venv-lowest/bin/python -I tests/import_all.py
+	.venv-lowest/bin/robustcast forecast --help > /dev/null
+	.venv-lowest/bin/robustcast demo > /dev/null
 
 # Pins what pyproject.toml has gained. ARGS=--upgrade moves every pin to the newest release.
 constraints: | $(BIN)/uv
