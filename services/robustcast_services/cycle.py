@@ -52,28 +52,24 @@ class Cycle:
     failures: dict[str, BaseException] = field(default_factory=dict)
 
     def run(self, jobs: Iterable[str] = runs.JOBS) -> None:
-        """Each job once, now. Bad input ends the cycle and leaves no trace: the caller is told."""
+        """Each job once, now. A failure opens an incident, and bad input also ends the cycle."""
         slot = self.clock()
+        self._check_as_of(slot)
         for job in jobs:
             # The live model may have learnt what was not yet known at that time.
             if job == Job.FORECAST and self.as_of and Job.REFIT in self.failures:
                 continue
-            try:
-                self._refuse_future(slot)
-                with self.store.lock(lock_name(self.stream.name, job)):
-                    if not self.attempt(job, slot, raising=(InputError,)):
-                        self.raise_alarm(job)
-            except InputError as error:
-                self.failures[job] = error
+            with self.store.lock(lock_name(self.stream.name, job)):
+                if not self.attempt(job, slot):
+                    self.raise_alarm(job)
+            if isinstance(self.failures.get(job), InputError):
                 return
 
-    def attempt(self, job: str, slot: datetime, raising: tuple[type[Exception], ...] = ()) -> bool:
+    def attempt(self, job: str, slot: datetime) -> bool:
         """Do a job under the caller's lock, and enter it in the ledger. True if it succeeded."""
         name, started_at, started = self.stream.name, self.clock(), monotonic()
         try:
             self.details[job] = self._work(job, slot, started_at)
-        except raising:
-            raise
         # A panic inside polars is no Exception.
         except (Exception, PanicException) as error:
             self.failures[job] = error
@@ -104,7 +100,7 @@ class Cycle:
         reason = describe(self.failures[job])
         job_failed(self.store, self.config, self.stream.name, job, reason, self.clock())
 
-    def _refuse_future(self, now: datetime) -> None:
+    def _check_as_of(self, now: datetime) -> None:
         """A stream's clock never runs backwards, so a mistyped year would stop it for good."""
         as_of = self.as_of and parse_time(self.as_of, self.stream.columns.dayfirst)
         if as_of and to_utc(as_of) > now + _FURTHEST_AHEAD:

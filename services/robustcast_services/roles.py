@@ -26,6 +26,14 @@ JOBS_OF: dict[Role, tuple[Job, ...]] = {
     Role.WEB: (),
 }
 
+UPSTREAM: dict[str, tuple[Job, ...]] = {
+    Job.INGEST: (),
+    Job.REFIT: (Job.INGEST,),
+    Job.FORECAST: (Job.INGEST, Job.REFIT),
+    Job.MONITOR: (Job.INGEST, Job.REFIT),
+}
+"""The jobs that feed each job."""
+
 
 def lock_name(stream: str, job: str) -> str:
     """Within a stream, each role does one job at a time, however many replicas it has."""

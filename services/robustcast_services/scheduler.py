@@ -6,19 +6,22 @@ nothing depends on a process having been awake, or on its being the only one.
 
 import logging
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from threading import Event, Lock, Thread
+from time import monotonic
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from robustcast_services.config import Config
 from robustcast_services.cycle import Cycle, utc_now
+from robustcast_services.due import Due, find_due
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.roles import JOBS_OF, Job, Role, lock_name
+from robustcast_services.roles import JOBS_OF, UPSTREAM, Role, lock_name
 from robustcast_services.store import runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.upkeep.retention import prune
@@ -31,13 +34,8 @@ _LONGEST_SLEEP = timedelta(minutes=1)
 _SOON = timedelta(seconds=1)
 _AFTER_TROUBLE = timedelta(seconds=5)
 _DELIVERY = timedelta(seconds=10)
+_PRUNING = timedelta(days=1)
 _MOST_STREAMS_AT_ONCE = 16
-_UPSTREAM: dict[str, tuple[Job, ...]] = {
-    Job.INGEST: (),
-    Job.REFIT: (Job.INGEST,),
-    Job.FORECAST: (Job.INGEST, Job.REFIT),
-    Job.MONITOR: (Job.INGEST, Job.REFIT),
-}
 
 _log = logging.getLogger(__name__)
 
@@ -59,29 +57,32 @@ class StreamWorker:
         """Gives the time at which to look again."""
         # One reading of the clock, so that a slow job cannot put those after it out of step.
         now = self._cycle.clock()
-        slots = {job: self._schedule.last_slot(job, now) for job in runs.JOBS}
+        self._started = min(self._started, now)
         wake = [self._schedule.next_slot(job, now) for job in self._jobs]
         for job in self._jobs:
-            if self._done.get(job) != slots[job]:
-                self._cycle.progress(0)
-                wake += filter(None, [self._settle(job, slots, now)])
+            scheduled = self._schedule.last_slot(job, now)
+            if self._done.get(job) == scheduled:
+                continue
+            self._cycle.progress(0)
+            if retry := self._settle(job, now):
+                wake.append(retry)
+            else:
+                self._done[job] = scheduled
         return min(wake)
 
-    def _settle(self, job: str, slots: dict[str, datetime], now: datetime) -> datetime | None:
+    def _settle(self, job: str, now: datetime) -> datetime | None:
         """Try to finish a job's slot. If it stays open, gives the time for the next try."""
-        slot = slots[job]
-        run = self._entry(job, slot)
-        if run is None or run.status == runs.FAILED:
-            if run is not None and now < _retry_time(run):
-                return _retry_time(run)
-            if now < (deadline := self._patience(job, slots, now)):
+        due = self._due(job, now)
+        if due.run is None or due.run.status == runs.FAILED:
+            if due.run and due.run.started_at <= now < _retry_time(due.run):
+                return _retry_time(due.run)
+            if now < (deadline := self._patience(job, due.slot, now)):
                 return min(deadline, now + _SOON)
             with self._try_lock(job) as held:
                 # A replica may have had its turn since the ledger was read.
-                if not (held and self._entry(job, slot) == run and self._attempt(job, slot)):
+                if not (held and self._due(job, now) == due and self._attempt(job, due.slot)):
                     return now + _SOON
-        self._done[job] = slot
-        return None
+        return None if due.is_fed else now + _LONGEST_SLEEP
 
     def _attempt(self, job: str, slot: datetime) -> bool:
         cycle = replace(self._cycle, details={}, failures={})
@@ -93,17 +94,17 @@ class StreamWorker:
             cycle.raise_alarm(job)
         return False
 
-    def _patience(self, job: str, slots: dict[str, datetime], now: datetime) -> datetime:
+    def _patience(self, job: str, slot: datetime, now: datetime) -> datetime:
         """Until when to wait for the jobs that feed this one, which other processes may run."""
         unfinished = [
             other
-            for other in _UPSTREAM[job]
-            if (run := self._entry(other, slots[other])) is None
+            for other in UPSTREAM[job]
+            if (run := self._due(other, now).run) is None
             or (run.status == runs.FAILED and run.attempts < ATTEMPTS_BEFORE_ALARM)
         ]
         if not unfinished:
             return now
-        since = max(slots[job], self._started)
+        since = max(slot, self._started)
         halfway = since + (self._schedule.next_slot(job, now) - since) / 2
         is_coming = now < since + _LONGEST_WAIT or any(map(self._is_running, unfinished))
         return halfway if is_coming else now
@@ -115,9 +116,9 @@ class StreamWorker:
     def _try_lock(self, job: str) -> AbstractContextManager[bool]:
         return self._cycle.store.lock(lock_name(self._cycle.stream.name, job), wait=False)
 
-    def _entry(self, job: str, slot: datetime) -> runs.Run | None:
+    def _due(self, job: str, now: datetime) -> Due:
         with self._cycle.store.read() as connection:
-            return runs.find(connection, self._cycle.stream.name, job, slot)
+            return find_due(connection, self._cycle.stream, job, now)
 
 
 def _retry_time(run: runs.Run) -> datetime:
@@ -131,6 +132,7 @@ class Scheduler:
     def __init__(self, store: Store, config: Config, roles: Collection[Role]) -> None:
         self._store, self._config, self._roles = store, config, roles
         self._stopping = Event()
+        self._next_pruning = monotonic()
         # Adding a job while APScheduler waits for that same job to end would block both.
         self._adding = Lock()
         self._scheduler = BackgroundScheduler(
@@ -146,13 +148,14 @@ class Scheduler:
     def start(self) -> None:
         jobs = {job for role in self._roles for job in JOBS_OF[role]}
         for stream in self._config.streams.values() if jobs else ():
-            cycle = Cycle(self._store, self._config, stream, progress=self._check_for_stop)
+            cycle = Cycle(self._store, self._config, stream, None, utc_now, self._check_for_stop)
             self._repeat(StreamWorker(cycle, jobs).work, "default", {"stream": stream.name})
         if Role.MONITOR in self._roles:
             self._repeat(self._deliver, "chores", {"job": "deliver"})
         if Role.TRAINER in self._roles and self._config.retention_days:
             self._repeat(self._prune, "chores", {"job": "prune"})
         self._scheduler.start()
+        Thread(target=self._follow_the_clock, daemon=True).start()
 
     def stop(self, seconds: float) -> bool:
         """Let running jobs reach a place to stop. Gives whether they all did in time."""
@@ -164,12 +167,11 @@ class Scheduler:
         return not waiter.is_alive()
 
     def _repeat(self, work: Callable[[], datetime], executor: str, facts: dict[str, str]) -> None:
-        """Call `work` now, and then at each time that it gives."""
+        """Call `work` now, and then by each time that it gives. It must bear being called early."""
 
-        def turn(wanted: datetime) -> None:
+        def turn() -> None:
             try:
-                if utc_now() >= wanted:
-                    wanted = work()
+                wanted = work()
             except Stopping:
                 return
             except BaseException as error:
@@ -182,9 +184,17 @@ class Scheduler:
             with self._adding:
                 if self._stopping.is_set():
                     return
-                self._scheduler.add_job(turn, "date", [wanted], run_date=wake, executor=executor)
+                self._scheduler.add_job(turn, "date", run_date=wake, executor=executor)
 
-        self._scheduler.add_job(turn, args=[utc_now()], executor=executor)
+        self._scheduler.add_job(turn, executor=executor)
+
+    def _follow_the_clock(self) -> None:
+        """Bring forward the turns that were booked before the clock was put back."""
+        while not self._stopping.wait(_AFTER_TROUBLE.total_seconds()):
+            with self._adding, suppress(JobLookupError):
+                for turn in () if self._stopping.is_set() else self._scheduler.get_jobs():
+                    if turn.next_run_time > utc_now() + _LONGEST_SLEEP:
+                        turn.modify(next_run_time=utc_now())
 
     def _check_for_stop(self, share: float) -> None:
         if self._stopping.is_set():
@@ -195,6 +205,8 @@ class Scheduler:
         return utc_now() + _DELIVERY
 
     def _prune(self) -> datetime:
-        before = utc_now() - timedelta(days=self._config.retention_days or 0)
-        _log.info("pruned", extra={"removed": prune(self._store, before)})
-        return utc_now() + timedelta(days=1)
+        if monotonic() >= self._next_pruning:
+            before = utc_now() - timedelta(days=self._config.retention_days or 0)
+            _log.info("pruned", extra={"removed": prune(self._store, before)})
+            self._next_pruning = monotonic() + _PRUNING.total_seconds()
+        return utc_now() + _PRUNING

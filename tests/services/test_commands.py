@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import sqlite3
 import subprocess
@@ -67,17 +68,33 @@ def test_run_writes_the_forecast_also_when_nothing_is_new():
     assert "2024-02-02" in call("run").stdout
 
 
-def test_bad_input_exits_2_and_leaves_the_store_as_it_was():
+def test_a_bad_source_exits_2_stores_nothing_of_it_and_is_an_incident():
+    def results():
+        return [line for line in dump() if re.match('INSERT INTO "(obs|forecast|model)', line)]
+
     call("run")
-    before, newer = dump(), export(SALES, 31)
+    before, newer = results(), export(SALES, 31)
     for text, words in [
         (newer.drop("price").write_csv(), "price"),
         (newer.write_csv() + "2024-02-20,000,many,10,300\n", "many"),
         (newer.rename({"day": "when"}).write_csv(), "columns.time"),
         ("", "empty"),
+        (None, "sales.csv"),
     ]:
-        Path("sales.csv").write_text(text)
+        Path("sales.csv").unlink() if text is None else Path("sales.csv").write_text(text)
         assert words in call("run", exit_code=2).stderr
+        state = ask("status")["streams"]["shops"]
+        assert state["jobs"]["ingest"]["last"]["status"] == "failed"
+        [incident] = state["open_incidents"]
+        assert (incident["kind"], words in incident["message"]) == ("job_failed", True)
+    assert results() == before != []
+    newer.write_csv("sales.csv")
+    assert ask("run")["streams"]["shops"]["open_incidents"] == []
+
+
+def test_a_bad_option_exits_2_and_leaves_the_store_as_it_was():
+    call("run")
+    before, newer = dump(), export(SALES, 31)
     newer.write_csv("sales.csv")
     for arguments, words in [
         (["--as-of=soon"], "soon"),

@@ -4,16 +4,18 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from polars.exceptions import PanicException
 
+from robustcast_services import scheduler
 from robustcast_services.cycle import Cycle
-from robustcast_services.roles import lock_name
+from robustcast_services.roles import Role, lock_name
 from robustcast_services.scheduler import StreamWorker
 from robustcast_services.store import forecasts, runs
 from robustcast_services.store.monitoring import incidents
-from tests.services.shops import Shops, export, sales
+from tests.services.alerts.servers import eventually
+from tests.services.shops import Shops, day, export, sales
 
 SALES = sales(days=30)
 SIX = datetime(2025, 6, 2, 6, tzinfo=UTC)
-DAY, SECOND = timedelta(days=1), timedelta(seconds=1)
+DAY, HOUR, SECOND = timedelta(days=1), timedelta(hours=1), timedelta(seconds=1)
 
 
 class Site(Shops):
@@ -147,6 +149,9 @@ def test_a_brief_failure_is_retried_and_pages_nobody(site):
     site.receive(10)
     site.work_until(worker, SIX + 60 * SECOND)
     assert [(run.status, run.attempts) for run in site.ledger("ingest")] == [("succeeded", 2)]
+    [failure] = site.ledger("ingest")[0].earlier_failures
+    assert failure["started_at"] == SIX.isoformat()
+    assert "sales.csv" in failure["error"]
     assert site.published() == [SIX]
     with site.store.read() as connection:
         assert incidents.count(connection, kind="job_failed") == 0
@@ -173,3 +178,81 @@ def test_a_lasting_failure_is_one_incident_and_the_other_jobs_go_on(site):
     site.receive(11)
     site.work_until(worker, SIX + DAY + timedelta(hours=5))
     assert site.open_incidents() == []
+    with site.store.read() as connection:
+        [incident] = incidents.history(connection)
+    assert "succeeded again" in incident.message
+    assert "sales.csv" in incident.message
+    assert "Fix the cause" not in incident.message
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["one process", "a process a role"])
+@pytest.mark.parametrize("ingest", ["0 6 * * *", "*/30 * * * *"])
+def test_a_file_that_comes_late_is_learnt_and_forecast_the_same_day(site, ingest, apart):
+    def work_until(end):
+        while site.time < end:
+            site.time = min(end, *(worker.work() for worker in workers))
+
+    site.configure(schedule={"cycle": "0 6 * * *", "ingest": ingest})
+    roles = [["monitor"], ["refit", "forecast"], ["ingest"]] if apart else [runs.JOBS]
+    workers = [site.worker(*jobs) for jobs in roles]
+    work_until(SIX + 10 * SECOND)
+    site.time = SIX + DAY
+    (site.folder / "sales.csv").unlink()
+    work_until(SIX + DAY + 2 * HOUR)
+    assert (site.open_incidents(), len(site.published())) == (["job_failed"], 1)
+    site.receive(11)
+    work_until(SIX + DAY + 4 * HOUR)
+    assert site.open_incidents() == []
+    assert site.forecast()["origin"][0] == day(11)
+    assert site.ledger("monitor")[-1].details["blocks"] == 1
+    assert [len(site.ledger(job)) for job in ("refit", "forecast", "monitor")] == [3, 3, 3]
+
+
+def test_a_failure_between_two_slots_of_a_rarer_job_does_not_repeat_it(site):
+    site.configure(schedule={"cycle": "0 6 * * *", "ingest": "0 * * * *"})
+    worker = site.worker()
+    site.work_until(worker, SIX + HOUR / 2)
+    (site.folder / "sales.csv").unlink()
+    site.work_until(worker, SIX + 1.5 * HOUR)
+    site.receive(11)
+    site.work_until(site.worker(), SIX + 3 * HOUR)
+    assert site.ledger("ingest")[-1].status == "succeeded"
+    assert len(site.ledger("refit")) == 1
+
+
+def test_after_one_cycle_with_a_fast_clock_a_failure_still_shows(store, tmp_path):
+    site = Site(store, tmp_path)
+    site.receive(10)
+    site.time = SIX + 30 * DAY
+    worker = site.worker()
+    worker.work()
+    site.time = SIX
+    (site.folder / "sales.csv").unlink()
+    site.work_until(worker, SIX + 60 * SECOND)
+    assert site.open_incidents() == ["job_failed"]
+    with store.read() as connection:
+        assert runs.latest(connection, "shops", "ingest").status == "failed"
+
+
+def test_a_slot_that_a_fast_clock_used_up_is_run_when_its_time_comes(site):
+    worker = site.worker()
+    for days, clock in enumerate((3, 1, 2, 3, 3)):
+        site.time = SIX + clock * DAY + days * SECOND
+        site.receive(10 + days)
+        (worker if days < 4 else site.worker()).work()
+    assert site.forecast()["origin"][0] == day(13)
+    assert len(site.ledger("forecast")) == 4
+
+
+def test_the_scheduler_wakes_when_the_clock_is_put_back(site, monkeypatch):
+    monkeypatch.setattr(scheduler, "_AFTER_TROUBLE", SECOND / 20)
+    monkeypatch.setattr(scheduler, "utc_now", lambda: datetime.now(UTC) + error)
+    error = 30 * DAY
+    running = scheduler.Scheduler(site.store, site.config, [Role.INGESTOR])
+    running.start()
+    try:
+        eventually(lambda: site.ledger("ingest") and running._scheduler.get_jobs())
+        error = 0 * DAY
+        eventually(lambda: len(site.ledger("ingest")) > 1, seconds=30)
+    finally:
+        running.stop(5)

@@ -16,7 +16,7 @@ import robustcast_services.store
 from robustcast._utils.errors import InputError
 from robustcast_services.store import forecasts, runs
 from robustcast_services.store.bulk import insert_frame, select_frame
-from robustcast_services.store.database import Store
+from robustcast_services.store.database import Store, parse_url
 from robustcast_services.store.monitoring import scores
 from robustcast_services.store.schema import UtcTime, metadata
 from robustcast_services.store.upkeep.migrate import VERSION_TABLE
@@ -36,6 +36,22 @@ def test_processes_may_open_a_new_store_together(store_url):
     code = f"from robustcast_services.store.database import Store; Store({store_url!r}).close()"
     openers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(2)]
     assert [opener.wait() for opener in openers] == [0, 0]
+
+
+@pytest.mark.parametrize("theirs", ["runs", "outbox", "customers"])
+def test_a_database_is_shared_with_another_application_whatever_its_tables(store_url, theirs):
+    application = sa.create_engine(parse_url(store_url), poolclass=sa.NullPool)
+    with application.begin() as connection:
+        connection.exec_driver_sql(f"CREATE TABLE {theirs} (miles integer)")
+        connection.exec_driver_sql(f"INSERT INTO {theirs} VALUES (26)")
+    with Store(store_url) as store, store.write() as connection:
+        runs.record(connection, "a", "refit", NOW, started_at=NOW, seconds=0)
+    with application.begin() as connection:
+        assert connection.exec_driver_sql(f"SELECT * FROM {theirs}").all() == [(26,)]
+        assert sa.inspect(connection).has_table("forecasts") == (theirs == "customers")
+        connection.exec_driver_sql(f"DROP TABLE {theirs}")
+    with Store(store_url) as store, store.read() as connection:
+        assert connection.exec_driver_sql("SELECT job FROM runs").all() == [("refit",)]
 
 
 def test_a_newer_schema_is_refused(store, store_url):

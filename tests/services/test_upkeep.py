@@ -10,8 +10,8 @@ from robustcast._utils.errors import InputError
 from robustcast_services.config import parse_config
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store, sqlite_url
-from robustcast_services.store.upkeep.backup import all_tables, back_up, restore
-from robustcast_services.store.upkeep.migrate import VERSION_TABLE
+from robustcast_services.store.upkeep.backup import back_up, restore
+from robustcast_services.store.upkeep.migrate import VERSION_TABLE, all_tables
 from robustcast_services.store.upkeep.retention import prune
 from robustcast_services.trainer.publish import roll_back
 from tests.services.shops import Shops, export, sales

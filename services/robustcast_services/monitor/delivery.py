@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from sqlalchemy import Connection
+
 from robustcast_services.config import Config
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.notice import Notice, compose
@@ -33,14 +35,27 @@ class Delivery:
 def deliver(store: Store, config: Config, now: datetime) -> Delivery:
     """Send what is due. A notifier that fails neither raises nor holds up the others."""
     outcome = Delivery()
+    _close_departed(store, config, now)
     if not config.notifiers:
         return outcome
     with store.lock("delivery", wait=False) as held:
         if held:
             _queue_repeats(store, config, now)
             for notifier in config.notifiers:
-                _drain(store, config, notifier, now, outcome)
+                _drain(store, notifier, now, outcome)
     return outcome
+
+
+def _close_departed(store: Store, config: Config, now: datetime) -> None:
+    def departed(connection: Connection) -> list[incidents.StoredIncident]:
+        return [i for i in incidents.unresolved(connection) if i.stream not in config.streams]
+
+    with store.read() as connection:
+        if not departed(connection):
+            return
+    with store.write(incidents.TURN) as connection:
+        for incident in departed(connection):
+            lifecycle.close_departed(connection, incident, now)
 
 
 def _queue_repeats(store: Store, config: Config, now: datetime) -> None:
@@ -51,19 +66,17 @@ def _queue_repeats(store: Store, config: Config, now: datetime) -> None:
     with store.write(incidents.TURN) as connection:
         for incident in incidents.paged(connection, recently):
             for notifier in config.notifiers:
-                if incident.stream in config.streams and notifier.covers(incident.stream):
+                if notifier.covers(incident.stream):
                     lifecycle.repeat(connection, notifier, incident, now)
 
 
-def _drain(
-    store: Store, config: Config, notifier: Notifier, now: datetime, outcome: Delivery
-) -> None:
+def _drain(store: Store, notifier: Notifier, now: datetime, outcome: Delivery) -> None:
     with store.read() as connection:
-        waiting = outbox.pending(connection, notifier.name, config.streams)
+        waiting = outbox.pending(connection, notifier.name)
     held_up: set[int] = set()
     pause = 0.0
     for message in waiting:
-        if message.due_at > now or message.incident_id in held_up:
+        if not message.is_due(now) or message.incident_id in held_up:
             held_up.add(message.incident_id)
             continue
         with store.read() as connection:
@@ -71,7 +84,8 @@ def _drain(
             if incident is None:
                 continue
             notice = compose(connection, message, incident)
-        if _is_unwanted(notifier, notice, now):
+            unwanted = _is_unwanted(connection, notifier, notice, now)
+        if unwanted:
             with store.write(incidents.TURN) as connection:
                 outbox.change(connection, message, status=outbox.DROPPED)
             continue
@@ -81,13 +95,15 @@ def _drain(
             return
 
 
-def _is_unwanted(notifier: Notifier, notice: Notice, now: datetime) -> bool:
-    if isinstance(notifier, Alertmanager) or notice.event == outbox.RESOLVED:
+def _is_unwanted(connection: Connection, notifier: Notifier, notice: Notice, now: datetime) -> bool:
+    incident = notice.incident
+    if isinstance(notifier, Alertmanager):
         return False
-    status = notice.incident.status(now)
-    return (
-        status == incidents.SILENCED if notice.event == outbox.OPENED else status != incidents.OPEN
-    )
+    if notice.event == outbox.RESOLVED:
+        return outbox.all_dropped(connection, incident.id, notifier.name)
+    if notice.event == outbox.OPENED:
+        return incident.is_silenced(incident.resolved_at or now)
+    return incident.status(now) != incidents.OPEN
 
 
 def _attempt(

@@ -17,6 +17,7 @@ from robustcast_services.monitor.lifecycle import OWN_KEY
 from robustcast_services.store import runs
 from robustcast_services.store.monitoring import arrivals
 from robustcast_services.store.monitoring.arrivals import Feed
+from robustcast_services.store.monitoring.incidents import StoredIncident, some
 
 STALE_KEY = f"{OWN_KEY}stale:"
 _SHORTEST_ALLOWANCE = 3 * 3600
@@ -32,6 +33,9 @@ def track(
     before = arrivals.find(connection, stream.name) or Feed(
         stream.name, last_period, now, now, now, longest_gap=0, allowance=0
     )
+    # A time ahead of now was written by a clock that ran fast.
+    times = ("first_seen_at", "advanced_at", "checked_at")
+    before = replace(before, **{name: min(getattr(before, name), now) for name in times})
     feed = replace(before, last_period=last_period, checked_at=now)
     if last_period > before.last_period:
         feed = replace(feed, advanced_at=now, longest_gap=_longest_gap(before, grid, now))
@@ -60,6 +64,15 @@ def track(
             "are not moving on. Check whatever writes the stream's source. If such pauses are "
             "normal, raise the stream's stale_hours."
         ),
+    )
+
+
+def recovery(incident: StoredIncident, now: datetime) -> str:
+    """What a stale feed's incident says once it is over."""
+    return (
+        f"The feed was stale: no new value of {some(incident.variables)} arrived after "
+        f"{incident.since:%Y-%m-%d %H:%M} UTC. At {now:%Y-%m-%d %H:%M} UTC it was no longer "
+        "overdue."
     )
 
 

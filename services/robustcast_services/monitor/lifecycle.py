@@ -64,12 +64,23 @@ def record(
 
 
 def resolve(
-    connection: Connection, incident: StoredIncident, closed: datetime, now: datetime
+    connection: Connection,
+    incident: StoredIncident,
+    closed: datetime,
+    now: datetime,
+    message: str | None = None,
 ) -> StoredIncident:
-    """End an incident, and tell those who heard of it."""
+    """End an incident, and tell those who heard of it. `message` replaces its last report."""
     for notifier in outbox.newest_about(connection, incident.id):
         outbox.queue(connection, incident.id, notifier, outbox.RESOLVED, now)
-    return incidents.change(connection, incident, closed=closed, resolved_at=now, updated_at=now)
+    ended = {"closed": closed, "resolved_at": now, "message": message or incident.message}
+    return incidents.change(connection, incident, updated_at=now, **ended)
+
+
+def close_departed(connection: Connection, incident: StoredIncident, now: datetime) -> None:
+    """End the incident of a stream that is no longer configured, as nothing else will."""
+    reason = f"It was closed because the stream {incident.stream!r} has left the configuration."
+    resolve(connection, incident, now, now, f"{incident.message} {reason}")
 
 
 def page(
@@ -107,7 +118,7 @@ def _tell_if_spread(
 def repeat(
     connection: Connection, notifier: Notifier, incident: StoredIncident, now: datetime
 ) -> None:
-    """Queue what time alone has made due: a reminder, a resend, or a new notifier's first word."""
+    """Queue what time alone has made due: a reminder, a resend, or the page that it still lacks."""
     last = outbox.newest_about(connection, incident.id).get(notifier.name)
     status = incident.status(now)
     if last is None:
@@ -116,10 +127,12 @@ def repeat(
     elif last.status == outbox.PENDING:
         return
     elif isinstance(notifier, Alertmanager):
-        if now - (last.tried_at or last.queued_at) >= RESEND_EVERY:
+        if abs(now - (last.tried_at or last.queued_at)) >= RESEND_EVERY:
             outbox.change(connection, last, status=outbox.PENDING, due_at=now, failures=0)
-    elif status == incidents.OPEN and notifier.remind_hours:
+    elif status == incidents.OPEN:
         # Daily runs drift by minutes, and should not miss a daily reminder for that.
-        due_at = last.queued_at + timedelta(hours=notifier.remind_hours) * 0.98
-        if now >= due_at:
+        pause = timedelta(hours=notifier.remind_hours) * 0.98
+        if outbox.all_dropped(connection, incident.id, notifier.name):
+            outbox.queue(connection, incident.id, notifier.name, outbox.OPENED, now)
+        elif pause and abs(now - last.queued_at) >= pause:
             outbox.queue(connection, incident.id, notifier.name, outbox.REMINDER, now)

@@ -16,6 +16,9 @@ from robustcast_services.store.monitoring import incidents, scores
 from robustcast_services.store.monitoring.incidents import StoredIncident
 
 _LONGEST_ERROR = 1000
+_ADVICE = (
+    "Nothing stored is lost. Fix the cause, then wait for the next slot or use `robustcast run`."
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def job_failed(
     """Open an incident for a job, or update the one that its earlier failures opened."""
     with store.write(incidents.TURN) as connection:
         earlier = _find_open(connection, stream, _job_key(job))
-        since = earlier.since if earlier else now
+        since = min(earlier.since, now) if earlier else now
         incident = Incident(
             key=earlier.key if earlier else f"{_job_key(job)}{now.isoformat()}",
             kind=Kind.JOB_FAILED,
@@ -65,8 +68,7 @@ def job_failed(
             pages=Kind.JOB_FAILED in config.streams[stream].monitor.pages,
             message=(
                 f"The {job} job has been failing since {since:%Y-%m-%d %H:%M} UTC: "
-                f"{error[:_LONGEST_ERROR].rstrip('. ')}. Nothing stored is lost. Fix the cause, "
-                "then wait for the next slot or use `robustcast run`."
+                f"{error[:_LONGEST_ERROR].rstrip('. ')}. {_ADVICE}"
             ),
         )
         stored = lifecycle.record(connection, stream, incident, "UTC", now)
@@ -80,7 +82,12 @@ def job_succeeded(store: Store, config: Config, stream: str, job: str, now: date
             return
     with store.write(incidents.TURN) as connection:
         if failure := _find_open(connection, stream, _job_key(job)):
-            lifecycle.resolve(connection, failure, now, now)
+            cause = failure.message.partition(" UTC: ")[2].removesuffix(_ADVICE).rstrip()
+            message = (
+                f"The {job} job failed from {failure.since:%Y-%m-%d %H:%M} UTC, and succeeded "
+                f"again at {now:%Y-%m-%d %H:%M} UTC. The cause was: {cause}"
+            )
+            lifecycle.resolve(connection, failure, now, now, message)
 
 
 def _check_feed(
@@ -94,7 +101,7 @@ def _check_feed(
     stale = feeds.track(connection, stream, grid, last_period, now)
     known = _find_open(connection, stream.name, feeds.STALE_KEY)
     if known and (stale is None or stale.key != known.key):
-        lifecycle.resolve(connection, known, now, now)
+        lifecycle.resolve(connection, known, now, now, feeds.recovery(known, now))
     # A failing ingest job explains a silent feed, and has paged already.
     elif stale and not known and not _find_open(connection, stream.name, _job_key("ingest")):
         stored = lifecycle.record(connection, stream.name, stale, "UTC", now)

@@ -5,17 +5,36 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+)
 from sqlalchemy.exc import ArgumentError
+from sqlalchemy.schema import CreateSchema
 
 from robustcast._utils.errors import InputError
-from robustcast_services.store.upkeep.migrate import is_current, upgrade
+from robustcast_services.store.upkeep.migrate import (
+    has_taken_names,
+    holds_store,
+    is_current,
+    upgrade,
+)
 
 # SQLite has one writer at a time, and a first load of a large file is one transaction.
 _BUSY_SECONDS = 600
+# Not "robustcast": PostgreSQL looks first in a schema that is named after the user.
+_SCHEMA = "robustcast_store"
 _URL_FORMS = "Write sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
 
 
@@ -38,17 +57,39 @@ def sqlite_url(file: Path) -> str:
 
 
 class Store:
-    """A database with robustcast's tables, which are made or upgraded on opening."""
+    """A database with robustcast's tables, which are made or upgraded on opening.
+
+    Where another application has taken one of their names, they are kept apart: in the schema
+    `robustcast_store` on PostgreSQL, and in the file NAME.robustcast.db beside a SQLite file.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = parse_url(url)
         self.file = Path(str(self.url.database)) if self.url.drivername == "sqlite" else None
-        self.engine = _sqlite_engine(self.file) if self.file else _postgres_engine(self.url)
+        self.schema: str | None = None
+        self.engine = self._new_engine()
+        if self._belongs_apart():
+            self.engine.dispose()
+            self.file, self.schema = (_beside(self.file), None) if self.file else (None, _SCHEMA)
+            self.engine = self._new_engine()
         with self.read() as connection:
             current = is_current(connection)
         if not current:
             with self.write("migrations") as connection:
+                if self.schema and not inspect(connection).has_schema(self.schema):
+                    connection.execute(CreateSchema(self.schema))
                 upgrade(connection)
+
+    def _new_engine(self) -> Engine:
+        return _sqlite_engine(self.file) if self.file else _postgres_engine(self.url, self.schema)
+
+    def _belongs_apart(self) -> bool:
+        with self.read() as connection:
+            if holds_store(connection):
+                return False
+            if self.file:
+                return _beside(self.file).exists() or has_taken_names(connection)
+            return inspect(connection).has_schema(_SCHEMA) or has_taken_names(connection)
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +135,10 @@ class Store:
         if self.file:
             return _file_lock(Path(f"{self.file}-locks") / f"{key:x}", wait)
         return _advisory_lock(self.engine, key, wait)
+
+
+def _beside(file: Path) -> Path:
+    return file.with_suffix(".robustcast.db")
 
 
 def _key(name: str) -> int:
@@ -152,7 +197,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
 
 
-def _postgres_engine(url: URL) -> Engine:
+def _postgres_engine(url: URL, schema: str | None) -> Engine:
     patience = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "5"}
     try:
         engine = create_engine(
@@ -163,11 +208,13 @@ def _postgres_engine(url: URL) -> Engine:
         )
     except ImportError:
         raise InputError("PostgreSQL needs its driver: install 'robustcast[postgres]'.") from None
-    event.listen(engine, "connect", _prepare_postgres)
+    event.listen(engine, "connect", partial(_prepare_postgres, schema), insert=True)
     return engine
 
 
-def _prepare_postgres(connection: Any, record: object) -> None:
+def _prepare_postgres(schema: str | None, connection: Any, record: object) -> None:
     # By default the server keeps the locks of a machine that has vanished for over two hours.
     connection.execute("SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 5")
+    if schema:
+        connection.execute(f"SET search_path = {schema}")
     connection.commit()

@@ -91,7 +91,7 @@ def _samples(connection: Connection, config: Config) -> Iterator[Sample]:
         for kind, count in kinds.items():
             yield "notifiers", (stream.name, kind), count
     for notifier in config.notifiers:
-        waiting = outbox.pending(connection, notifier.name, config.streams)
+        waiting = outbox.pending(connection, notifier.name)
         yield "outbox_pending", (notifier.name,), len(waiting)
         if last := outbox.last_tried(connection, notifier.name):
             yield "notifier_failing", (notifier.name,), last.error is not None

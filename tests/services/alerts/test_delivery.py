@@ -176,3 +176,42 @@ def test_a_mistaken_notifier_is_refused_without_quoting_it(notifiers, remedy):
     with pytest.raises(InputError, match=remedy) as refusal:
         configure(*notifiers)
     assert "top_secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "ends_at, told", [(20, ["opened", "resolved"]), (5, [])], ids=["after it", "during it"]
+)
+@pytest.mark.parametrize("looks", [(2,), ()], ids=["seen silenced", "not looked at"])
+def test_an_undelivered_page_waits_for_its_silence_to_end(
+    sqlite_store, config, inbox, ends_at, told, looks
+):
+    inbox.replies = [(503, "", {})]
+    number = report(sqlite_store, config)
+    deliver(sqlite_store, config, NOW)
+    with sqlite_store.write() as connection:
+        incidents.silence(connection, number, NOW + 10 * HOUR, NOW + HOUR)
+    for hours in (*looks, 11, 12):
+        if hours < ends_at:
+            deliver(sqlite_store, config, NOW + hours * HOUR)
+    assert inbox.events == told[:1]
+    report(sqlite_store, config, NOW + ends_at * HOUR, closed=START)
+    deliver(sqlite_store, config, NOW + 21 * HOUR)
+    assert inbox.events == told
+
+
+def test_the_incident_of_a_stream_that_leaves_the_configuration_is_closed(store, config, inbox):
+    report(store, config)
+    deliver(store, config, NOW)
+    others = config.model_copy(update={"streams": {"other": config.streams["shops"]}})
+    deliver(store, others, NOW + HOUR)
+    assert stored(store, resolved=False) == []
+    assert inbox.events == ["opened", "resolved"]
+    assert "left the configuration" in inbox.bodies[1]["text"]
+
+
+def test_a_fast_clock_holds_back_no_retry_and_no_reminder(sqlite_store, config, inbox):
+    inbox.replies = [(503, "", {})]
+    report(sqlite_store, config, NOW + 30 * DAY)
+    for now in (NOW + 30 * DAY, NOW, NOW + DAY):
+        deliver(sqlite_store, config, now)
+    assert inbox.events == ["opened", "reminder"]

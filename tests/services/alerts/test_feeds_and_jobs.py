@@ -21,6 +21,7 @@ def test_a_feed_that_stops_is_one_incident_until_it_resumes(store, inbox):
     assert not look(store, config, NOW + 5 * HOUR)
     assert look(store, config, NOW + 7 * HOUR)
     assert look(store, config, NOW + 8 * HOUR, newest_hour=9)
+    deliver(store, config, NOW + 8 * HOUR)
     assert not look(store, config, NOW + 9 * HOUR, newest_hour=19)
     deliver(store, config, NOW + 9 * HOUR)
     assert inbox.events == ["opened", "resolved"]
@@ -61,3 +62,12 @@ def test_a_failing_job_is_one_incident_and_explains_the_silent_feed(store, confi
     job_failed(store, config, "shops", "ingest", "Again.", NOW + 10 * DAY)
     deliver(store, config, NOW + 10 * DAY)
     assert inbox.events == ["opened", "resolved", "opened"]
+
+
+def test_an_arrival_timed_by_a_fast_clock_does_not_hide_a_stale_feed(sqlite_store):
+    config = configure(stale_hours=6)
+    assert not look(sqlite_store, config, NOW + 30 * DAY, newest_hour=10)
+    assert not look(sqlite_store, config, NOW)
+    assert look(sqlite_store, config, NOW + 7 * HOUR)
+    assert not look(sqlite_store, config, NOW + 8 * HOUR, newest_hour=11)
+    assert "Check whatever writes" not in stored(sqlite_store)[0].message

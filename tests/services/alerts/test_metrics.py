@@ -70,5 +70,5 @@ def test_a_removed_stream_disappears_and_promtool_accepts_the_rest(sqlite_store,
     report(sqlite_store, config)
     other = config.streams["shops"].model_copy(update={"name": 'a "b"'})
     page = metrics.render(sqlite_store, config.model_copy(update={"streams": {'a "b"': other}}))
-    assert b'outbox_pending{notifier="webhook"} 0' in page
+    assert b'outbox_pending{notifier="webhook"} 1' in page
     assert b"shops" not in page and rb'stream="a \"b\""' in page

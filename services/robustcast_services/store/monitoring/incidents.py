@@ -92,10 +92,13 @@ class StoredIncident:
     series: list[str]
     details: dict[str, Any]
 
+    def is_silenced(self, at: datetime) -> bool:
+        return self.silenced_until is not None and self.silenced_until > at
+
     def status(self, now: datetime) -> str:
         if self.resolved_at:
             return RESOLVED
-        if self.silenced_until and self.silenced_until > now:
+        if self.is_silenced(now):
             return SILENCED
         return ACKNOWLEDGED if self.acknowledged_at else OPEN
 

@@ -1,6 +1,5 @@
 """Messages to notifiers, queued in the transaction that changes their incident."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -55,6 +54,10 @@ class Message:
     failures: int
     error: str | None
 
+    def is_due(self, now: datetime) -> bool:
+        """A pause that began after `now` was timed by a clock that ran fast, and does not count."""
+        return not (self.tried_at or self.queued_at) <= now < self.due_at
+
 
 def queue(
     connection: Connection, incident_id: int, notifier: str, event: str, now: datetime
@@ -92,10 +95,15 @@ def newest_about(connection: Connection, incident_id: int) -> dict[str, Message]
     return {message.notifier: message for message in about(connection, incident_id)}
 
 
-def pending(connection: Connection, notifier: str, streams: Iterable[str]) -> list[Message]:
-    """What waits to be said about these streams, oldest first."""
+def all_dropped(connection: Connection, incident_id: int, notifier: str) -> bool:
+    """Whether silences have withheld every report of an incident from a notifier."""
+    reports = (m for m in about(connection, incident_id) if m.event != RESOLVED)
+    return all(m.status == DROPPED for m in reports if m.notifier == notifier)
+
+
+def pending(connection: Connection, notifier: str) -> list[Message]:
+    """What waits to be sent, oldest first."""
     query = select(outbox).filter_by(status=PENDING, notifier=notifier).order_by(outbox.c.id)
-    query = query.join(incidents).where(incidents.c.stream.in_(list(streams)))
     return [Message(*row) for row in connection.execute(query)]
 
 

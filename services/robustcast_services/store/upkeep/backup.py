@@ -3,7 +3,6 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,20 +10,7 @@ from sqlalchemy import JSON, ColumnElement, Connection, LargeBinary, Table, func
 
 from robustcast._utils.errors import InputError
 from robustcast_services.store.database import Store, sqlite_url
-from robustcast_services.store.schema import metadata
-from robustcast_services.store.upkeep.migrate import VERSION_TABLE
-
-_TABLE_MODULES = (
-    *("checkpoints", "forecasts", "models", "observations.schema", "runs"),
-    *(f"monitoring.{name}" for name in ("arrivals", "incidents", "outbox", "risk", "scores")),
-)
-
-
-def all_tables() -> list[Table]:
-    """Those that others refer to come first."""
-    for module in _TABLE_MODULES:
-        import_module(f"robustcast_services.store.{module}")
-    return metadata.sorted_tables
+from robustcast_services.store.upkeep.migrate import VERSION_TABLE, all_tables
 
 
 def back_up(store: Store, path: Path) -> None:

@@ -1,10 +1,12 @@
 """Bring a database to the newest schema. Alembic is imported only when there is work for it."""
 
+from importlib import import_module
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, Table, inspect, text
 
 from robustcast._utils.errors import InputError
+from robustcast_services.store.schema import metadata
 
 # Not Alembic's usual name, so that the store can share a database with another application.
 VERSION_TABLE = "robustcast_version"
@@ -13,9 +15,35 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries the migrations inside the package; a checkout has them at its top.
 _FOLDER = (_PACKAGE if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1]) / "migrations"
 
+_TABLE_MODULES = (
+    *("checkpoints", "forecasts", "models", "observations.schema", "runs"),
+    *(f"monitoring.{name}" for name in ("arrivals", "incidents", "outbox", "risk", "scores")),
+)
+
+
+def all_tables() -> list[Table]:
+    """Those that others refer to come first."""
+    for module in _TABLE_MODULES:
+        import_module(f"robustcast_services.store.{module}")
+    return metadata.sorted_tables
+
+
+def holds_store(connection: Connection) -> bool:
+    return inspect(connection).has_table(VERSION_TABLE)
+
+
+def has_taken_names(connection: Connection) -> bool:
+    """Whether a database has a table or a view under a name that the store needs."""
+    found = inspect(connection)
+    schema = found.default_schema_name
+    taken = {*found.get_table_names(schema), *found.get_view_names(schema)}
+    return bool(taken) and not {name.lower() for name in taken}.isdisjoint(
+        table.name for table in all_tables()
+    )
+
 
 def is_current(connection: Connection) -> bool:
-    if not inspect(connection).has_table(VERSION_TABLE):
+    if not holds_store(connection):
         return False
     stored = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) or ""
     newest = max(file.name.partition("_")[0] for file in _FOLDER.glob("versions/[0-9]*.py"))

@@ -40,6 +40,11 @@ class ExplainedModel(ModelVersion):
     explanation: dict[str, Any]
 
 
+class Failure(Reply):
+    started_at: datetime
+    error: str
+
+
 class Run(Reply):
     id: int
     stream: str
@@ -51,6 +56,8 @@ class Run(Reply):
     seconds: float
     error: str | None
     details: dict[str, Any]
+    earlier_failures: list[Failure]
+    """The slot's earlier attempts: the first for each cause."""
 
 
 def routes(service: Service) -> APIRouter:
