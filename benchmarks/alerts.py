@@ -14,7 +14,7 @@ from time import process_time
 import numpy as np
 
 from robustcast._utils.packing import pack
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.monitor import Monitor
 from robustcast.tables.grid import Grid
 from robustcast_services.config import parse_config
@@ -29,14 +29,14 @@ GRID = Grid("day")
 FIRST = GRID.period_of(date(2020, 1, 1))
 
 
-def simulated(series: int, start: int, end: int) -> Scores:
+def simulated(series: int, start: int, end: int) -> ForecastLog:
     rng = np.random.default_rng(start)
     inputs, residual = (
         rng.normal(size=(2, series, end - start)),
         rng.normal(size=(series, end - start)),
     )
     forecast = 100 + inputs.sum(axis=0)
-    return Scores(
+    return ForecastLog(
         series=tuple(f"shop {number}" for number in range(series)),
         variables=("price", "heat"),
         edges=FIRST + np.arange(start, end + 1),
@@ -45,8 +45,6 @@ def simulated(series: int, start: int, end: int) -> Scores:
         unanchored=forecast,
         bounds=forecast + np.array([-1.28, 1.28, -1.96, 1.96])[:, None, None],
         steady=forecast,
-        residual=residual,
-        unit=np.ones_like(forecast),
         inputs=inputs,
         planned=np.zeros(forecast.shape, bool),
         faults=np.zeros((3, *forecast.shape), np.int8),

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.learner import Learner
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 from robustcast.tables.columns import Columns
 from robustcast.tables.read import read_table
 from robustcast.tables.table import Table
@@ -127,7 +127,7 @@ def _autoregressive(shocks: Floats, correlation: float) -> Floats:
     return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], shocks)
 
 
-def forward_scores(table: Table, horizon: int) -> list[Scores]:
+def forward_scores(table: Table, horizon: int) -> list[ForecastLog]:
     return list(Learner(table.grid, table.columns, horizon).advance(table))
 
 

@@ -12,8 +12,8 @@ from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.baselines import with_baselines
 from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.rewind import Follower, end_of
-from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.spans import covered
 from robustcast.forecasting.summary import Backtest, summarise
@@ -22,7 +22,7 @@ from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 
 Progress = Callable[[float], None]
 """Called with the share of the work that is done, from 0 to 1."""
-Watcher = Callable[[Table, Scores], None]
+Watcher = Callable[[Table, ForecastLog], None]
 
 MAX_FORECASTS = 50_000_000
 _LONGEST_WAIT = 1024

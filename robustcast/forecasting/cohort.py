@@ -16,6 +16,7 @@ from robustcast.forecasting.features import Features
 from robustcast.forecasting.fits import Fits, Prediction
 from robustcast.forecasting.history import to_power
 from robustcast.forecasting.intervals import Calibration
+from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.model import Choices, CohortModel
 from robustcast.forecasting.output import hindcast_frame
 from robustcast.forecasting.panel import Rows
@@ -23,8 +24,7 @@ from robustcast.forecasting.rebuild import rebuild
 from robustcast.forecasting.regression import Regression
 from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.sampling import Lesson, blocks_at_once
-from robustcast.forecasting.scores import Scores
-from robustcast.forecasting.scoring import end_to_end, forward_scores
+from robustcast.forecasting.scoring import forward_scores
 from robustcast.forecasting.search import Search
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.terms import Asks, from_origins
@@ -97,7 +97,7 @@ class Cohort:
 
     def replay(
         self, rows: Rows, stop: int, origins: Integers, watch: bool
-    ) -> tuple[Scores | None, list[pl.DataFrame]]:
+    ) -> tuple[ForecastLog | None, list[pl.DataFrame]]:
         """Learn up to a block's edge. Return the forward scores and the origins' forecasts."""
         forecasts: list[pl.DataFrame] = []
         scores, end = [], self.timetable.age(stop)
@@ -112,7 +112,7 @@ class Cohort:
                 forecasts += self._hindcasts(prediction.features, prediction.fits, within)
             if self.timetable.begins_version(self.age):
                 self._renew(rows)
-        return end_to_end(scores) if scores else None, forecasts
+        return join(scores) if scores else None, forecasts
 
     def model(self) -> CohortModel:
         members = self.regression.members() if self.regression else [SIMPLE]

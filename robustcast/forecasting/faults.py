@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 
 Faults = NDArray[np.int8]
 

@@ -15,11 +15,10 @@ from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
 from robustcast.forecasting.cohort import Cohort
+from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.model import Model
 from robustcast.forecasting.panel import Rows
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.scores import Scores
-from robustcast.forecasting.scoring import in_batches, side_by_side
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
@@ -35,7 +34,7 @@ class Replayed:
     """What one span of blocks gave."""
 
     frontier: int
-    scores: Scores | None
+    scores: ForecastLog | None
     forecasts: pl.DataFrame | None
     """The forecast table, with `actual` and `unanchored`: the same model at gamma = 1."""
 
@@ -73,11 +72,11 @@ class Learner:
 
     def advance(
         self, table: Table | Rows, until: int | None = None, executor: Executor | None = None
-    ) -> Iterator[Scores]:
+    ) -> Iterator[ForecastLog]:
         """Learn every whole block before `until`, and yield its forward scores in batches."""
         for span in self.replay(table, until, watch=True, executor=executor):
             if span.scores is not None:
-                yield from in_batches(span.scores)
+                yield from span.scores.in_batches()
 
     def replay(
         self,
@@ -160,7 +159,7 @@ class Learner:
         frames = [frame for _, _, frames in done for frame in frames]
         return Replayed(
             stop,
-            side_by_side(scores, self.series) if scores else None,
+            join(scores, self.series) if scores else None,
             pl.concat(frames) if frames else None,
         )
 
@@ -172,7 +171,7 @@ class Learner:
 
 def _replay(
     task: tuple[Cohort, Rows], stop: int, origins: Integers, watch: bool
-) -> tuple[Cohort, Scores | None, list[pl.DataFrame]]:
+) -> tuple[Cohort, ForecastLog | None, list[pl.DataFrame]]:
     # A scheduler may run a task twice on the same input, so the input is left as it was.
     cohort = deepcopy(task[0])
     with one_blas_thread():

@@ -1,4 +1,4 @@
-"""Scores cut into blocks, so that every later step is whole-array arithmetic."""
+"""ForecastLog cut into blocks, so that every later step is whole-array arithmetic."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """The arrays of `Scores`, ending in (series, block, row). Short blocks are padded with NaN."""
+    """A log's arrays, ending in (series, block, row). Short blocks are padded with NaN."""
 
     edges: Integers
     actual: Floats
@@ -27,11 +27,20 @@ class Blocks:
     faults: NDArray[np.int8]
 
     @classmethod
-    def cut(cls, scores: Scores, edges: slice, width: int, order: Integers | None) -> "Blocks":
+    def cut(cls, scores: ForecastLog, edges: slice, width: int, order: Integers | None) -> "Blocks":
         """`order` gives each series' row in the scores, or -1 if it has none."""
         positions = scores.edges[edges] - scores.edges[0]
-        parts = (getattr(scores, part.name) for part in fields(cls)[1:])
-        return cls(scores.edges[edges], *(_cut(part, positions, width, order) for part in parts))
+        steady = scores.forecast if scores.steady is None else scores.steady
+        # The spread of a count grows with the square root of its mean.
+        counts = (np.nan_to_num(scores.actual) % 1 == 0).all(axis=1, keepdims=True)
+        roots = np.sqrt(np.abs([scores.actual, steady])).sum(axis=0)
+        unit = np.where(counts & (roots > 0), roots, 1)
+        derived = {"residual": (scores.actual - steady) / unit, "unit": unit}
+        parts = (derived.get(f.name, getattr(scores, f.name, None)) for f in fields(cls)[1:])
+        return cls(
+            scores.edges[edges],
+            *(_cut(np.asarray(part), positions, width, order) for part in parts),
+        )
 
     def values(self) -> Floats:
         """The target, and then the inputs."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from robustcast.forecasting.backtest import Progress
 from robustcast.forecasting.forecaster import Forecaster
+from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.scores import Scores
 from robustcast.forecasting.summary import Backtest
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
@@ -32,7 +32,7 @@ def backtest_with_alerts(
     watching: list[Monitor] = []
     incidents: dict[str, Incident] = {}
 
-    def watch(table: Table, scores: Scores) -> None:
+    def watch(table: Table, scores: ForecastLog) -> None:
         if not watching:
             watching.append(Monitor(table.grid, settings, target=table.columns.target))
         incidents.update((found.key, found) for found in watching[0].update(scores).incidents)

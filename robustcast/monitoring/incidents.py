@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Integers
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 from robustcast.monitoring.findings import Family, Findings
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.rolling import WINDOW

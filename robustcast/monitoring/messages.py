@@ -5,7 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 from robustcast.monitoring.report import Change, Details, Incident, Invariance
 from robustcast.monitoring.settings import Kind
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast._utils.errors import InputError
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring import frames, messages
 from robustcast.monitoring.blocks import Blocks
 from robustcast.monitoring.cusum import Cusum, Rule
@@ -83,14 +83,14 @@ class Monitor:
             return State.INSUFFICIENT_EVIDENCE
         return State.NEVER_INVARIANT if self.relation.leaning() else State.HOLDS
 
-    def update(self, scores: Scores) -> Report:
+    def update(self, scores: ForecastLog) -> Report:
         """Test each new block. Those already seen are skipped: a revision is not new evidence."""
         if self.blocks_seen and scores.variables != self.variables:
             raise InputError(
                 f"The monitor follows {list(self.variables)}, but the scores are for "
                 f"{list(scores.variables)}. Start a new monitor when the covariates change."
             )
-        self.variables, self.categorical = scores.variables, scores.categorical
+        self.variables, self.categorical = scores.variables, tuple(scores.labels)
         order = self._admit(scores.series)
         first = 0 if self.frontier is None else int(np.searchsorted(scores.edges, self.frontier))
         # Single rows go through more steps.
@@ -107,8 +107,9 @@ class Monitor:
                 )
                 found, figures = self._test(blocks)
                 changed |= {incident.key: incident for incident in self.cases.follow(found)}
+                gamma = np.asarray(scores.gamma)[start:end]
                 times = self.grid.times(scores.edges[start:end])
-                risk.append(frames.risk(self.series, times, figures, scores.gamma[start:end]))
+                risk.append(frames.risk(self.series, times, figures, gamma))
                 evidence.append(frames.evidence(self.series, self.variables, times, found.relation))
         return Report(pl.concat(risk), pl.concat(evidence), tuple(changed.values()))
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 from robustcast.monitoring.rolling import LEAST_REFERENCE, blank, grown
 
 _STUCK = int(Fault.STUCK)

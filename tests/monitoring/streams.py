@@ -1,4 +1,4 @@
-"""Scores of a model that knows the true relation, so that tests control the errors exactly."""
+"""Logs of a model that knows the true relation, so that tests control the errors exactly."""
 
 from dataclasses import fields, replace
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 import numpy as np
 from scipy.signal import lfilter
 
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.settings import MonitorSettings
 from robustcast.tables.grid import Grid
@@ -42,7 +42,7 @@ class Stream:
 
     def scores(self):
         forecast = np.nansum(self.inputs, axis=0)
-        return Scores(
+        return ForecastLog(
             series=tuple(f"s{row}" for row in range(len(forecast))),
             variables=tuple(f"x{row}" for row in range(len(self.inputs))),
             edges=self.edges,
@@ -51,8 +51,6 @@ class Stream:
             unanchored=forecast + 0.5,
             bounds=forecast + np.array([-1.5, 1.5, -2.5, 2.5])[:, None, None],
             steady=forecast,
-            residual=self.error.copy(),
-            unit=np.ones_like(forecast),
             inputs=self.inputs,
             planned=self.planned,
             faults=self.faults,

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from robustcast.forecasting.faults import fault_reach, find_faults
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 
 HOURS = np.arange(24 * 80)
 AT = 24 * 50 + 6

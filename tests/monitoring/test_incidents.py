@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 from robustcast.monitoring.settings import Kind
 from tests.monitoring.streams import Stream, autoregressive
 
@@ -85,7 +85,7 @@ def test_a_slope_is_named_though_the_model_chases_the_jump_in_level_that_it_caus
     stream.inputs += 10
     scores = stream.break_slope(200).scores()
     learnt = 10 * (1 - 0.6 ** (np.arange(300) - 200).clip(0)).repeat(24)
-    chased = replace(scores, forecast=scores.forecast + learnt, residual=scores.residual - learnt)
+    chased = replace(scores, forecast=scores.forecast + learnt, steady=scores.steady + learnt)
     (page,) = (one for one in stream.monitor().update(chased).incidents if one.pages)
     assert page.variables == ("x0",)
     assert page.details.changes[0].slope == pytest.approx(1, abs=0.15)
@@ -252,7 +252,7 @@ def test_a_change_is_sized_whole_though_the_model_has_learnt_most_of_it():
     stream.error += 3 * autoregressive(stream.rng.normal(size=stream.error.shape), 0.8)
     scores = stream.break_slope(200, by=5).scores()
     learnt = stream.error - Stream(1).error - (np.arange(7200) >= 4800) * stream.inputs[0]
-    chased = replace(scores, forecast=scores.forecast + learnt, residual=scores.residual - learnt)
+    chased = replace(scores, forecast=scores.forecast + learnt, steady=scores.steady + learnt)
     (page,) = (one for one in stream.monitor().update(chased).incidents if one.pages)
     assert page.details.changes[0].slope == pytest.approx(5, abs=0.6)
 

@@ -183,7 +183,7 @@ def test_evidence_is_unknown_at_first_and_names_the_series():
 def test_a_category_has_no_units_and_no_range():
     stream = Stream(1).break_slope(200)
     stream.inputs[0, :, stream.at(100)] += 3
-    report = stream.monitor().update(replace(stream.scores(), categorical=("x0",)))
+    report = stream.monitor().update(replace(stream.scores(), labels={"x0": ()}))
     (page,) = (incident for incident in report.incidents if incident.kind != "shock")
     assert page.variables == ("x0",)
     assert "unit of" not in page.message
@@ -231,7 +231,8 @@ def test_a_rejection_by_icp_is_explained_where_the_forecasts_hold():
     scores = stream.scores()
     own = np.array([0, 0, 2])[:, None] * stream.inputs[0]
     monitor = stream.monitor()
-    monitor.update(replace(scores, actual=scores.actual + own, forecast=scores.forecast + own))
+    known = scores.forecast + own
+    monitor.update(replace(scores, actual=scores.actual + own, forecast=known, steady=known))
     assert (monitor.state, monitor.invariance().rejected) == (State.HOLDS, True)
     assert "That alone is no break" in monitor.invariance().summary
 

@@ -128,9 +128,7 @@ def test_sparse_counts_do_not_cry_wolf():
     stream = Stream(0, blocks=400, rows=1, series=200)
     rates = np.exp(stream.rng.normal(-2, 1, (200, 1))) * np.ones(400)
     counts = stream.rng.poisson(rates).astype(float)
-    scores = replace(
-        stream.scores(), actual=counts, forecast=rates, steady=rates, residual=counts - rates
-    )
+    scores = replace(stream.scores(), actual=counts, forecast=rates, steady=rates)
     assert sum(one.pages for one in stream.monitor().update(scores).incidents) <= 1
 
 

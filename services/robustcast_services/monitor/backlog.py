@@ -7,8 +7,8 @@ from datetime import datetime
 import polars as pl
 from sqlalchemy import Connection
 
-from robustcast._utils.packing import pack, unpack
-from robustcast.forecasting.scores import Scores
+from robustcast._utils.packing import OutdatedStateError, pack, unpack
+from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.monitor import Monitor
 from robustcast.tables.grid import Grid
 from robustcast_services.config import Config, StreamConfig
@@ -36,14 +36,18 @@ def consume(
             batch = scores.find(connection, batch_id)
         if batch is None:
             return 0
-        scored = unpack(Scores, batch.state)
+        try:
+            scored = unpack(ForecastLog, batch.state)
+        except OutdatedStateError:
+            continue  # The trainer's checkpoints are outdated too, so it logs these periods again.
         layout = hashlib.sha256(repr((grid, scored.variables)).encode()).hexdigest()
         if findings is None or findings.layout != layout:
             monitor = Monitor(grid, stream.monitor, target=stream.columns.target)
             findings = Findings(monitor, layout, int(scored.edges[0]))
             last_icp = []
         findings.add(scored, batch.ends_pass)
-    assert findings is not None
+    if findings is None:
+        return 0
 
     place = Standing(
         stream=stream.name,

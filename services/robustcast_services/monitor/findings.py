@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Integers
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.messages import STALE
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
@@ -79,7 +79,7 @@ class Findings:
         start: datetime = grid.starts(self.end_period - min(periods, three_centuries)).item()
         return start
 
-    def add(self, scores: Scores, ends_pass: bool) -> None:
+    def add(self, scores: ForecastLog, ends_pass: bool) -> None:
         # A revision makes the trainer score old blocks again. They are not new evidence.
         new_edges = scores.edges[scores.edges >= self.end_period]
         if len(new_edges) > 1:
@@ -88,7 +88,7 @@ class Findings:
         if ends_pass and self.history_end is None:
             self.history_end = self.end_period
 
-    def _judge(self, scores: Scores, edges: Integers) -> None:
+    def _judge(self, scores: ForecastLog, edges: Integers) -> None:
         report = self.monitor.update(scores)
         self.end_period = int(edges[-1])
         self.blocks += len(edges) - 1
@@ -107,8 +107,8 @@ class Findings:
         self.scored.add(rows, self.time_back(periods))
 
 
-def _last_rows(scores: Scores, times: pl.Series) -> pl.DataFrame:
-    values = (scores.actual, scores.forecast, *scores.bounds)
+def _last_rows(scores: ForecastLog, times: pl.Series) -> pl.DataFrame:
+    values = (scores.actual, scores.forecast, *np.asarray(scores.bounds))
     columns = {
         name: array[:, -len(times) :].ravel() for name, array in zip(SCORED, values, strict=True)
     }

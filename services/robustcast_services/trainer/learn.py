@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 
 from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.panel import Rows
-from robustcast.forecasting.scores import Scores
 from robustcast_services.store import checkpoints, observations
 from robustcast_services.store.checkpoints import Checkpoint
 from robustcast_services.store.database import Store
@@ -74,7 +74,13 @@ class LearningPass:
         return change is None or change >= checkpoint.frontier
 
     def _commit(
-        self, store: Store, batch: Scores, now: datetime, *, save: bool, ends_pass: bool = False
+        self,
+        store: Store,
+        batch: ForecastLog,
+        now: datetime,
+        *,
+        save: bool,
+        ends_pass: bool = False,
     ) -> None:
         name = self._view.stream.name
         is_new = batch.edges[1:] > self._scored_until

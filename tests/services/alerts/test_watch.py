@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from sqlalchemy import func, select
 
-from robustcast.forecasting.scores import Fault
+from robustcast.forecasting.log import Fault
 from robustcast_services.monitor import findings, lifecycle
 from robustcast_services.monitor.delivery import deliver
 from robustcast_services.store.database import Store

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.packing import pack
-from robustcast.forecasting.scores import Scores
+from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.settings import Kind
 from robustcast_services.config import parse_config
@@ -35,7 +35,7 @@ def arrive(store, config, hour, now=NOW):
 
 
 def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
-    """Arrays for `Scores`. On the `broken` days, the first series' price effect triples."""
+    """Arrays for `ForecastLog`. On the `broken` days, the first series' price effect triples."""
     rng = np.random.default_rng(seed)
     inputs = rng.normal(size=(2, series, days * rows))
     residual = rng.normal(size=inputs.shape[1:])
@@ -45,7 +45,7 @@ def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
     def batch(first_day, end_day, variables=("price", "heat")):
         cut = np.s_[..., first_day * rows : end_day * rows]
         forecast = 100 + inputs[cut].sum(axis=0)
-        return Scores(
+        return ForecastLog(
             series=tuple(f"s{number}" for number in range(series)),
             variables=variables,
             edges=first_period + rows * np.arange(first_day, end_day + 1),
@@ -54,8 +54,6 @@ def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
             unanchored=forecast + 0.5,
             bounds=forecast + np.array([-1.28, 1.28, -1.96, 1.96])[:, None, None],
             steady=forecast,
-            residual=residual[cut],
-            unit=np.ones_like(forecast),
             inputs=inputs[cut],
             planned=np.zeros(forecast.shape, bool),
             faults=np.zeros((3, *forecast.shape), np.int8),

@@ -28,7 +28,7 @@ class QueuedScores:
     ends_pass: bool
     """With this batch the trainer had caught up with the data."""
     state: bytes
-    """A packed `Scores`."""
+    """A packed `ForecastLog`."""
 
 
 def enqueue(
