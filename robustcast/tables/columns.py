@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from robustcast._utils.errors import InputError
 
-Unit = Literal["second", "day", "weekday", "month"]
+Unit = Literal["second", "day", "weekday", "half-month", "month"]
 Repeats = Literal["refuse", "mean", "sum", "min", "max", "count"]
 RepeatedHour = Literal["refuse", "order", "earlier", "later"]
 Gaps = Literal["missing", "zero"]
@@ -23,6 +23,7 @@ FREQUENCIES: dict[str, tuple[Unit, int]] = {
     "business-daily": ("weekday", 1),
     "weekly": ("day", 7),
     "fortnightly": ("day", 14),
+    "semi-monthly": ("half-month", 1),
     "monthly": ("month", 1),
     "quarterly": ("month", 3),
     "half-yearly": ("month", 6),

@@ -36,6 +36,10 @@ class Grid:
     """Further seconds to the label: the 15th of the month, or 09:00 each day."""
     wall_clock: bool = False
     """Periods of several hours keep their local times through clock changes."""
+    first_half_days: int = 15
+    """The length of the first of a month's two half-months."""
+    fiscal: bool = False
+    """Rows are months of four or five whole weeks, and each goes to the nearest label."""
 
     @property
     def name(self) -> str:
@@ -51,8 +55,9 @@ class Grid:
     @property
     def seconds(self) -> float:
         """The average length of a period."""
-        lengths = {"second": 1, "day": DAY, "weekday": DAY * 7 / 5, "month": DAY * 365.2425 / 12}
-        return self.count * lengths[self.unit]
+        month = DAY * 365.2425 / 12
+        lengths = {"second": 1, "day": DAY, "weekday": DAY * 7 / 5, "half-month": month / 2}
+        return self.count * lengths.get(self.unit, month)
 
     @property
     def dtype(self) -> pl.Datetime:
@@ -72,6 +77,10 @@ class Grid:
             units = weeks * 5 + np.minimum(weekday, 5)
         elif self.unit == "month":
             units = units.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+        elif self.unit == "half-month":
+            months = units.astype("datetime64[D]").astype("datetime64[M]")
+            into = units - months.astype("datetime64[D]").astype(np.int64)
+            units = months.astype(np.int64) * 2 + (into >= self.first_half_days)
         return np.asarray((units - self.phase) // self.count, dtype=np.int64)
 
     def times(self, periods: ArrayLike) -> pl.Series:
@@ -155,6 +164,9 @@ class Grid:
         elif self.unit == "month":
             months = (units + months_later).astype("datetime64[M]")
             units = months.astype("datetime64[D]").astype(np.int64)
+        elif self.unit == "half-month":
+            firsts = (units // 2).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+            units = firsts + units % 2 * self.first_half_days
         return units * DAY
 
     def _as_times(self, seconds: Integers) -> pl.Series:

@@ -98,9 +98,9 @@ def test_a_short_year_in_front_is_not_taken_for_a_day(load_times, days):
     assert load_times(dates.strftime("%d-%m-%y")).frame[TIME].to_list() == dates.to_list()
 
 
-def test_twice_a_month_is_not_daily(load_times):
+def test_three_times_a_month_is_not_daily(load_times):
     with pytest.raises(InputError, match="no regular interval"):
-        load_times(pd.date_range("2022-01-01", periods=30, freq="SMS"))
+        load_times([f"2022-{month:02}-{day:02}" for month in range(1, 11) for day in (1, 11, 21)])
 
 
 def test_days_with_no_year_are_not_taken_for_months(load_times):

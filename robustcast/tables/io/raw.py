@@ -44,6 +44,11 @@ def listed(items: Iterable[object], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def as_option(names: Iterable[str]) -> str:
+    """Names as an option takes them: with commas between, and in quotes if they hold one."""
+    return ",".join(f'"{name}"' if "," in name else name for name in names)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -57,6 +62,8 @@ class Wanted:
     """Whether to keep the columns that are not named."""
     sheet: str | None = None
     encoding: str | None = None
+    time_and_target: tuple[str, ...] = ()
+    """Where two of these are no columns, the times may run across the header."""
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)
@@ -65,8 +72,9 @@ class Wanted:
         """The positions of the columns to keep, each with a distinct name."""
         check_shape(place, 0, len(header))
         named = {fold(name) for name in self.names}
-        # With none of the names present, the times may run across the header.
-        everything = self.others or len(named & {fold(name) for name in header}) < 2
+        present = {fold(name) for name in header}
+        absent = [name for name in self.time_and_target if fold(name) not in present]
+        everything = self.others or len(named & present) < 2 or len(absent) > 1
         picked: dict[str, int] = {}
         for position, name in enumerate(header):
             is_named = fold(name) in named

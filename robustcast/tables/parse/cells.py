@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from robustcast.tables.io.raw import Raw, counted, fold, quoted
+from robustcast.tables.io.raw import Raw, counted, fold, listed, quoted
 from robustcast.tables.limits import MAX_VALUE
 
 _ABSENT = [
@@ -14,7 +14,7 @@ _ABSENT = [
     *("–", "—", "?", "#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 ]
 # These are labels in a column of text: a holiday of "None" is information.
-_ABSENT_NUMBERS = [*_ABSENT, "none", "missing", "nil"]
+_ABSENT_NUMBERS = [*_ABSENT, "none", "missing", "nil", "n/e"]
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPELLING = {
@@ -22,6 +22,8 @@ _SPELLING = {
     rf"([{mark}]\d*)?(e[+-]?\d+)?$"
     for mark, group in (".,", ",.")
 }
+# Statistical offices put letters after a value, such as p for provisional, and a colon for none.
+_FLAGGED = r"^\s*(:|[-+]?[\d.,]*\d)(?:\s+(?:[bcdefprsuz][cdefprsuz]{0,2}|n|@[A-Z]))?\s*$"
 _MANY_LABELS = 50
 _FIRST_CELLS = 200
 
@@ -122,6 +124,8 @@ class CellReader:
             values = text.cast(pl.Float64, strict=False)
             if values.null_count() > text.null_count() or self.decimal == "," or self._regional:
                 values, bad = self._reparse(text, values)
+            if bad.any() and (bare := self._without_flags(text, bad, values)) is not None:
+                return self.parse(bare)
         if not values.is_finite().all():
             if infinite := values.is_infinite().sum():
                 self.raw.notes.append(
@@ -134,6 +138,22 @@ class CellReader:
         remedy = "Rescale the column, or list the value in --missing if it means no value."
         self.raw.refuse(cells, values.abs() > MAX_VALUE, f"is beyond ±{MAX_VALUE:g}", remedy)
         return values, bad
+
+    def _without_flags(
+        self, text: pl.Series, bad: pl.Series, values: pl.Series
+    ) -> pl.Series | None:
+        """The cells without their flags, if these are all that keeps them from being numbers."""
+        bare = text.filter(bad).str.extract(_FLAGGED)
+        colons = int((bare == ":").sum())
+        # Where every number has letters after it, they are a unit or a label.
+        if bare.has_nulls() or not (values.is_finite().any() or colons == len(bare)):
+            return None
+        if (flagged := len(bare) - colons) and (bare == text.filter(bad)).filter(bare != ":").any():
+            return None
+        done = [f"left the flags off {counted(flagged, 'value')}"] * bool(flagged)
+        done += [f"read ':' as no value in {counted(colons, 'cell')}"] * bool(colons)
+        self.raw.notes.append(f"{self.raw.name}, column {quoted(text.name)}: {listed(done)}.")
+        return text.clone().scatter(bad.arg_true(), bare.replace(":", None))
 
     @property
     def _regional(self) -> bool:

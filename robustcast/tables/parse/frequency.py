@@ -17,6 +17,8 @@ _HOUR = 3600
 _ROUND_STEPS = 60 * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720])
 _MONTH = 365.2425 / 12
 _MONDAY = 4  # Days from 1970-01-01.
+_FISCAL_DRIFT = 12
+"""Days by which a month of whole weeks may begin or end away from the calendar's."""
 _GAPS_EXAMINED = 100_000
 _SPARSEST = 20
 """Typical periods between rows, beyond which times count as irregular events."""
@@ -82,6 +84,11 @@ def nearest_periods(grid: Grid, times: pl.Series) -> tuple[Integers, NDArray[np.
         return periods, np.abs(_seconds(times) - _seconds(grid.times(periods))) > slack
     wall = times.dt.replace_time_zone(None)
     local = replace(grid, timezone=None)
+    if grid.fiscal:
+        periods = local.periods(wall.dt.offset_by("-15d" if grid.month_end else "15d"))
+        return periods, np.abs(
+            _seconds(wall) - _seconds(local.times(periods))
+        ) > _FISCAL_DRIFT * DAY
     slack = 7 if grid.unit == "month" else min(grid.count // 3, 3) * (grid.unit == "day")
     periods = local.periods(wall.dt.offset_by(f"{slack}d") if grid.unit == "day" else wall)
     days = _seconds(wall) // DAY
@@ -138,7 +145,7 @@ def _step(gaps: Integers) -> int:
 
 
 def _is_irregular(gaps: Integers, step: int) -> bool:
-    """The 1st and 15th of each month lie on a daily grid, but are no daily series."""
+    """The 1st, 11th and 21st of each month lie on a daily grid, but are no daily series."""
     never_seen = len(gaps) >= 10 and gaps.min() > 1.5 * step
     return bool(never_seen or np.median(gaps) > _SPARSEST * step)
 
@@ -170,7 +177,11 @@ def _calendar_grid(wall: Integers, gaps: Integers) -> Grid | None:
     days, clock = np.divmod(wall, DAY)
     usual = _commonest_first(clock)[0]
     label = usual if np.mean(clock == usual) >= 0.5 else 0
-    if monthly := _month_grid(days, gaps):
+    if (
+        monthly := _fiscal_grid(days, gaps)
+        or _month_grid(days, gaps)
+        or _half_month_grid(days, gaps)
+    ):
         return replace(monthly, label_seconds=monthly.label_seconds + label)
     step = _step(gaps)
     if (
@@ -187,13 +198,51 @@ def _calendar_grid(wall: Integers, gaps: Integers) -> Grid | None:
     return Grid("day", step, _commonest_first(days % step)[0], label_seconds=label)
 
 
+def _in_month(days: Integers) -> tuple[NDArray[np.datetime64], Integers, Integers]:
+    """Each day's month, and how many of its days come before that day and after it."""
+    months = days.astype("datetime64[D]").astype("datetime64[M]")
+    into = days - months.astype("datetime64[D]").astype(np.int64)
+    left = (months + 1).astype("datetime64[D]").astype(np.int64) - 1 - days
+    return months, into, left
+
+
+def _fiscal_grid(days: Integers, gaps: Integers) -> Grid | None:
+    """Months of four or five weeks, as in a 4-4-5 year, dated either side of the month's turn."""
+    if np.any(gaps % 7) or np.mean(np.isin(gaps, (28, 35, 42))) < _MOST or np.ptp(gaps) == 0:
+        return None
+    _, into, left = _in_month(days)
+    early = into < left
+    if np.minimum(into, left).max() >= _FISCAL_DRIFT:
+        return None
+    if early.all() or not early.any():
+        # Such as each first Friday, which is of the month that holds it.
+        return None
+    # Weeks begin on a Sunday or a Monday, so another day ends one.
+    return Grid("month", month_end=(days[0] - _MONDAY) % 7 not in (0, 6), fiscal=True)
+
+
+def _half_month_grid(days: Integers, gaps: Integers) -> Grid | None:
+    """Two fixed days of each month, such as the 1st and 15th, or the 15th and the last."""
+    _, into, left = _in_month(days)
+    first, second, *_ = [*sorted(_commonest_first(into)[:2]), 0]
+    if len(days) < 4 or np.ptp(gaps) == 0 or np.median(gaps) > 17:
+        return None
+    if np.mean((into == 14) | (left == 0)) >= _MOST:
+        return Grid("half-month", month_end=True)
+    if (
+        np.mean(np.isin(into, (first, second))) >= _MOST
+        and 14 <= second - first <= 15
+        and second < 28
+    ):
+        return Grid("half-month", label_seconds=first * DAY, first_half_days=second - first)
+    return None
+
+
 def _month_grid(days: Integers, gaps: Integers) -> Grid | None:
     spans = np.round(gaps / _MONTH).astype(np.int64)
     if np.mean((spans > 0) & (np.abs(gaps - spans * _MONTH) <= 7)) < _MOST:
         return None
-    months = days.astype("datetime64[D]").astype("datetime64[M]")
-    into = days - months.astype("datetime64[D]").astype(np.int64)
-    left = (months + 1).astype("datetime64[D]").astype(np.int64) - 1 - days
+    months, into, left = _in_month(days)
     fixed = np.ptp(into) == 0 or left.max() == 0
     if not fixed and np.ptp(gaps) == 0 and len(gaps) > 2:
         return None  # Every 28 or 91 days drifts through the months.

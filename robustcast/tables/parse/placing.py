@@ -58,7 +58,7 @@ def on_grid(
                 "--frequency (such as hourly or daily) and --repeats sum, mean or count."
             )
     periods, off = nearest_periods(grid, distinct)
-    if off.any() or is_gathered:
+    if off.any() or (is_gathered and not grid.fiscal):
         if not columns.frequency:
             strays = rows.filter(times.is_in(distinct.filter(off).implode()))
             raise InputError(

@@ -9,6 +9,7 @@ from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import FILE, LINE, Raw, counted, listed, place_of, quoted
+from robustcast.tables.parse.zones import zone_that_repeats
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME
 
 
@@ -96,10 +97,13 @@ def _refuse_conflicts(
     values = listed((f"{value:.15g}" for value in first[TARGET].drop_nulls().unique().sort()), 4)
     series = f" of {quoted(first[SERIES][0])}" if first[SERIES][0] != columns.target else ""
     remedy = "Correct them, or combine them with --repeats mean, sum, min or max."
-    if others * 2 > conflicts[PERIOD].n_unique() > 2:
+    if zone := zone_that_repeats(conflicts[TIME]):
+        remedy = (
+            f"The clocks went back then in {zone}. Set your --timezone, with --repeated-hour order "
+            "if the rows are in the order in which they happened."
+        )
+    elif others * 2 > conflicts[PERIOD].n_unique() > 2:
         remedy += " If a column tells these rows apart, add it to --series or --time."
-    elif (time := first[TIME][0]).tzinfo is None and time.weekday() == 6 and 1 <= time.hour <= 3:
-        remedy += " If the clocks went back then, set --timezone and --repeated-hour order."
     raise InputError(
         f"{place_of(first, raws)}: {quoted(columns.target)}{series} has different values for "
         f"{first[TIME][0]} ({values})"

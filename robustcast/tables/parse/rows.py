@@ -10,6 +10,7 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.io.raw import LINE, EmptyTableError, Raw, Wanted, fold, quoted
 from robustcast.tables.limits import MAX_LABEL
 from robustcast.tables.parse.cells import CellReader, as_text, clean_labels
+from robustcast.tables.parse.layouts import keep_one_period_length, split_packed_key, unpivot_times
 from robustcast.tables.parse.times import looks_like_time, read_stamps
 from robustcast.tables.parse.zones import OFFSET
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
@@ -35,7 +36,8 @@ class Rows:
 def wanted_for(columns: Columns) -> Wanted:
     names = (*columns.time, columns.target, *columns.series, *columns.covariates, *columns.wide)
     known_at = (columns.known_at,) if columns.known_at else ()
-    return Wanted((*names, *known_at), "*" in columns.wide, columns.sheet, columns.encoding)
+    melted = () if columns.wide else (*columns.time, columns.target)
+    return Wanted((*names, *known_at), "*" in columns.wide, columns.sheet, columns.encoding, melted)
 
 
 def drop_blank_rows(raw: Raw) -> None:
@@ -58,8 +60,10 @@ def drop_blank_rows(raw: Raw) -> None:
 def prepare(raw: Raw, columns: Columns) -> None:
     """Leave only rows of data, with their times in columns."""
     drop_blank_rows(raw)
-    if len(columns.time) == 1 and not raw.find(columns.time[0]) and not raw.find(columns.target):
-        _unpivot_times(raw, columns)
+    split_packed_key(raw)
+    # Margins are rows of the file, so they go first unless the header holds what marks them.
+    if is_across := not raw.find(columns.time[0]):
+        unpivot_times(raw, columns)
     if raw.frame.is_empty() and not raw.names:
         raise EmptyTableError(f"{raw.name} is empty. Export it again, with a header and rows.")
     times = raw.column(columns.time[0], "--time")
@@ -67,18 +71,9 @@ def prepare(raw: Raw, columns: Columns) -> None:
         raw.frame = raw.frame.filter(~again.fill_null(False))
     target = raw.find(columns.target)
     _drop_margins(raw, times.name, target and raw.column(target, "--target").name)
-
-
-def _unpivot_times(raw: Raw, columns: Columns) -> None:
-    """A table with a row for each series, and a column for each period."""
-    periods = [name for name in raw.names if looks_like_time(name)]
-    if len(periods) < max(2, len(raw.names) / 3):
-        return
-    others = [name for name in raw.frame.columns if name not in periods]
-    cells = raw.frame.with_columns(as_text(raw.frame[name]) for name in periods)
-    raw.frame = cells.unpivot(
-        periods, index=others, variable_name=columns.time[0], value_name=columns.target
-    )
+    if not is_across:
+        unpivot_times(raw, columns)
+    keep_one_period_length(raw, columns)
 
 
 def _drop_margins(raw: Raw, time: str, target: str | None) -> None:

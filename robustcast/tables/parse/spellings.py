@@ -18,6 +18,20 @@ _MONTH_NAMES = [
     "november novembre noviembre novembro",
     "december dezember decembre diciembre dicembre dezembro",
 ]
+_MONTHS_IN = {"m": 1, "q": 3, "qtr": 3, "quarter": 3, "h": 6, "s": 6}
+_PART_WORDS = {
+    word: kind
+    for kind, words in {
+        "number": [""],
+        "quarter": ["q", "qtr", "quarter"],
+        "month": ["m", "mo", "month"],
+        "week": ["w", "wk", "week", "kw"],
+        "day": ["d", "day"],
+        "hour": ["h", "he", "hr", "hour"],
+    }.items()
+    for word in words
+}
+_WEEKDAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "est": -5, "edt": -4}
 _ZONE_HOURS |= {"mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
@@ -46,6 +60,36 @@ def month_number(word: str) -> int | None:
         if len(plain) >= 3 and any(name.startswith(plain) for name in names.split())
     ]
     return months[0] if len(months) == 1 else None
+
+
+def parse_part(text: str, *, within_year: bool) -> tuple[str, int] | None:
+    """The kind and number of a part of a time, such as `Mar`, `Q1`, `Hour 7`, `Mon` or `14:30`.
+
+    Bare digits are of the kind "number". A weekday counts from Monday at 0, and a clock time in
+    minutes. `H1` is a half `within_year`, and otherwise an hour.
+    """
+    plain = " ".join(text.lower().split()).removeprefix("1899-12-31 ")
+    if match := re.fullmatch(r"([a-z]*)[ ._]*(\d{1,3})", plain):
+        kind = "half" if within_year and match[1] in ("h", "s") else _PART_WORDS.get(match[1])
+        return (kind, int(match[2])) if kind else None
+    if match := re.match(r"(\d\d?):(\d\d)", plain):
+        return "clock", int(match[1]) * 60 + int(match[2])
+    for number, name in enumerate(_WEEKDAY_NAMES):
+        if len(plain) >= 3 and name.startswith(plain.rstrip(".")):
+            return "weekday", number
+    month = month_number(plain)
+    return ("month", month) if month else None
+
+
+def months_in(text: str) -> int | None:
+    """How many months a year, half, quarter or month has, as in `1988 Q1`. None for other text."""
+    plain = text.strip().lower()
+    words, numbers = re.findall(r"[^\W\d_]+", plain), re.findall(r"\d+", plain)
+    if len(numbers) > 2 or re.fullmatch(r"\d{5,}", plain) or not parse_date(plain, True):
+        return None
+    if not words:
+        return 12 if len(numbers) == 1 else 1
+    return _MONTHS_IN.get(words[0], 1 if len(numbers) == 1 else None)
 
 
 def parse_date(text: str, dayfirst: bool) -> date | None:
@@ -78,11 +122,10 @@ def parse_date(text: str, dayfirst: bool) -> date | None:
 
 
 def _worded_date(shape: str, word: str, numbers: list[int]) -> date | None:
-    months_in = {"m": 1, "q": 3, "qtr": 3, "quarter": 3, "h": 6, "s": 6}
-    if word in (*months_in, "w", "wk", "week", "kw") and shape in ("Yan", "anY", "naY"):
+    if word in (*_MONTHS_IN, "w", "wk", "week", "kw") and shape in ("Yan", "anY", "naY"):
         year, number = numbers if shape == "Yan" else numbers[::-1]
-        if word in months_in:
-            return date(year, (number - 1) * months_in[word] + 1, 1)
+        if word in _MONTHS_IN:
+            return date(year, (number - 1) * _MONTHS_IN[word] + 1, 1)
         return date.fromisocalendar(year, number, 1)
     month = month_number(word)
     if month is None:

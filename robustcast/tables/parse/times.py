@@ -9,10 +9,21 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.errors import InputError
-from robustcast.tables.grid import DAY, MICROSECONDS
-from robustcast.tables.io.raw import LINE, Raw, fold, quoted
-from robustcast.tables.parse.cells import as_text, per_distinct
-from robustcast.tables.parse.spellings import DATE_AND_CLOCK, month_number, parse_clock, parse_date
+from robustcast.tables.grid import DAY
+from robustcast.tables.io.raw import LINE, Raw, quoted
+from robustcast.tables.parse.cells import as_text
+from robustcast.tables.parse.intervals import interval_start, interval_starts
+from robustcast.tables.parse.parts import (
+    ISO_WEEKS,
+    PART_NAMES,
+    as_numbers,
+    from_calendar,
+    from_clock,
+    lower_case,
+    part_named,
+    read_clock,
+)
+from robustcast.tables.parse.spellings import DATE_AND_CLOCK, parse_date
 
 NAIVE = pl.Datetime("us")
 _REMEDY = "Write it like 2024-01-31, 2024-01-31 14:00, 2024-01, 2024 Q1 or 2024 W05."
@@ -28,17 +39,6 @@ _ISO = {
 }
 _SPREADSHEET_EPOCH = -25_569
 _YEARS = (1000, 2999)
-PART_NAMES = {
-    "year": ("year", "yr", "yyyy"),
-    "quarter": ("quarter", "qtr", "q"),
-    "month": ("month", "mnth", "mon", "mo"),
-    "week": ("week", "wk", "isoweek", "weekofyear"),
-    "day of year": ("doy", "dayofyear", "yday"),
-    "day": ("day", "dy", "dd", "dayofmonth"),
-    "hour": ("hour", "hr", "hh"),
-    "minute": ("minute", "min"),
-    "second": ("second", "sec"),
-}
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,6 @@ class Stamps:
 
 class UnsettledOrderError(InputError):
     """Days and months could be either way round."""
-
-
-def part_named(name: str) -> str | None:
-    return next((part for part, names in PART_NAMES.items() if fold(name) in names), None)
 
 
 def parse_time(text: str, dayfirst: bool | None = None) -> datetime:
@@ -81,8 +77,8 @@ def parse_time(text: str, dayfirst: bool | None = None) -> datetime:
 
 def looks_like_time(text: str) -> bool:
     """Whether one cell is a date, with or without a clock time, in either date order."""
-    plain = " ".join(text.lower().split())
-    split = re.match(DATE_AND_CLOCK, plain[:100])
+    plain = interval_start(" ".join(text.lower().split())[:100])
+    split = re.match(DATE_AND_CLOCK, plain)
     return any(parse_date(split[1] if split else plain, order) for order in (True, False))
 
 
@@ -99,27 +95,21 @@ def read_stamps(
     if bad.any():
         order = "" if dayfirst is None else " Check --dayfirst and --monthfirst too."
         filled = as_text(first).str.strip_chars().fill_null("") != ""
+        odd_week = bad & as_text(first).str.contains(r"(?i)w\D*(53|0?0)\b").fill_null(False)
+        raw.refuse(first, odd_week, "is no week of that year", ISO_WEEKS)
         raw.refuse(first, bad & (filled | required), "is not a time", _REMEDY + order)
-    if rest and _numbers(first.head(1)).is_between(*_YEARS).fill_null(False).all():
-        days, rest = _from_calendar(raw, stamps.wall.dt.year(), rest)
+    is_year = rest and as_numbers(first.head(1)).is_between(*_YEARS).fill_null(False).all()
+    has_day = rest and not is_year and part_named(rest[0].name) == "day"
+    if is_month := has_day and (stamps.wall.dt.day() == 1).all():
+        rest = [stamps.wall.dt.month().alias("month"), *rest]
+    if is_year or is_month:
+        days, rest = from_calendar(raw, stamps.wall.dt.year(), rest)
         stamps = replace(stamps, wall=days)
-    return _add_clock(raw, stamps, rest) if rest else stamps
-
-
-def _numbers(cells: pl.Series) -> pl.Series:
-    if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64).fill_nan(None)
-    text = as_text(cells)
-    numbers = text.cast(pl.Float64, strict=False)
-    if numbers.null_count() > text.null_count():
-        text = text.str.normalize("NFKC").str.strip_chars().str.replace(",", ".")
-        numbers = text.cast(pl.Float64, strict=False)
-    return numbers.fill_nan(None)
-
-
-def _lower(text: pl.Series) -> pl.Series:
-    spaced = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\x00]+", " ")
-    return spaced.str.strip_chars(" '")
+    if not rest:
+        return stamps
+    elapsed, offset = from_clock(raw, rest)
+    offset = stamps.offset if offset is None else offset
+    return replace(stamps, wall=stamps.wall + elapsed, offset=offset)
 
 
 def _whole(raw: Raw, cells: pl.Series, dayfirst: bool | None) -> Stamps:
@@ -133,10 +123,10 @@ def _whole(raw: Raw, cells: pl.Series, dayfirst: bool | None) -> Stamps:
     sample = as_text(cells.drop_nulls().head(20))
     # 2024.01 is a month, and would lose its zero as a number.
     if (
-        _numbers(sample).count() * 2 > len(sample)
+        as_numbers(sample).count() * 2 > len(sample)
         and not sample.str.contains(r"^\d{4}\.[01][1-9]$").any()
     ):
-        return _from_numbers(raw, _numbers(cells))
+        return _from_numbers(raw, as_numbers(cells))
     text = as_text(cells)
     for pattern, layout in _ISO.items():
         if re.fullmatch(pattern, sample[0]):
@@ -185,7 +175,7 @@ def _from_seconds(seconds: np.ndarray) -> pl.Series:
 def _from_text(raw: Raw, text: pl.Series, dayfirst: bool | None) -> Stamps:
     """Distinct dates and distinct clock times are few, so each is parsed once, in Python."""
     distinct = text.unique().drop_nulls()
-    lower = _lower(distinct)
+    lower = interval_starts(lower_case(distinct))
     day_text, clock_text = lower.str.extract_groups(DATE_AND_CLOCK).struct.unnest()
     day_text = day_text.fill_null(lower)
     spellings = day_text.unique()
@@ -213,7 +203,7 @@ def _from_text(raw: Raw, text: pl.Series, dayfirst: bool | None) -> Stamps:
     if dayfirst is None and _may_be_year_first(spellings, days):
         remedy = "Write the year in full, or add --dayfirst or --monthfirst if it comes last."
         raw.refuse(text, text.is_not_null(), "could begin with its year", remedy)
-    clock, offset = _clock(clock_text.fill_null("0"))
+    clock, offset = read_clock(clock_text.fill_null("0"))
     wall = day_text.replace_strict(spellings, days).cast(NAIVE) + clock
     rows = text.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None)
     offsets = offset.gather(rows) if offset.count() else None
@@ -255,109 +245,3 @@ def _mend_century(spellings: pl.Series, days: pl.Series) -> pl.Series:
         return days
     last = years[np.diff(years).argmax()]
     return days.dt.offset_by("-100y").zip_with(short & (days > date(last, 12, 31)), days)
-
-
-def _clock(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The time since midnight, and the offset from UTC."""
-    distinct = text.unique().drop_nulls()
-    parsed = [parse_clock(clock[:100]) or (None, None) for clock in distinct]
-    elapsed, offset = (
-        text.replace_strict(
-            distinct, pl.Series([pair[i] for pair in parsed], dtype=pl.Int64), default=None
-        )
-        for i in (0, 1)
-    )
-    return elapsed.cast(pl.Duration("us")), offset.cast(pl.Int32)
-
-
-def _part(
-    raw: Raw, cells: pl.Series, numbers: pl.Series, kind: str, low: int, high: int
-) -> pl.Series:
-    bad = ~(numbers.is_between(low, high) & (numbers % 1 == 0)).fill_null(False)
-    remedy = "Correct it, and give the parts in --time from the largest to the smallest."
-    raw.refuse(cells, bad, f"is no {kind} ({low} to {high})", remedy)
-    return numbers.cast(pl.Int64)
-
-
-def _from_calendar(
-    raw: Raw, years: pl.Series, parts: list[pl.Series]
-) -> tuple[pl.Series, list[pl.Series]]:
-    """The day that a year and the next parts give, and the parts that are left."""
-    cells, *rest = parts
-    kind, numbers = part_named(cells.name), _numbers(cells)
-    if numbers.null_count():
-        words = per_distinct(as_text(cells), _lower)
-        letter = words.str.extract(r"^([qwm])\D*\d+$").drop_nulls().first()
-        kind = {"q": "quarter", "w": "week"}.get(str(letter), "month")
-        names = per_distinct(words, lambda w: pl.Series(map(month_number, w), dtype=pl.Float64))
-        numbers = names.fill_null(_numbers(words.str.extract(r"^(?:[qwm]\D*)?(\d+)$")))
-    largest = numbers.to_numpy().max()
-    if kind not in ("quarter", "month", "week", "day of year"):
-        if largest > 53 or kind == "day":
-            kind = "day of year"
-        elif largest > 13:
-            kind = "week"
-        else:
-            kind = "quarter" if largest == 4 and not rest and years.n_unique() > 1 else "month"
-    high = {"quarter": 4, "month": 12, "week": 53, "day of year": 366}[kind]
-    number = _part(raw, cells, numbers, kind, 1, high)
-    if kind == "week":
-        code, layout = (years * 100 + number) * 10 + 1, "%G%V%u"
-    elif kind == "day of year":
-        code, layout = years * 1000 + number, "%Y%j"
-    else:
-        code, layout = (
-            (years * 100 + (number * 3 - 2 if kind == "quarter" else number)) * 100,
-            "%Y%m%d",
-        )
-        if kind == "month" and rest:
-            cells, *rest = rest
-            code += _part(raw, cells, _numbers(cells), "day", 1, 31)
-        else:
-            code += 1
-    days = per_distinct(
-        code, lambda c: c.cast(pl.String).str.to_datetime(layout, time_unit="us", strict=False)
-    )
-    raw.refuse(cells, days.is_null(), "makes a date that does not exist", "Correct it.")
-    return days, rest
-
-
-def _add_clock(raw: Raw, stamps: Stamps, parts: list[pl.Series]) -> Stamps:
-    """Add a clock time, or an hour and then a minute and a second."""
-    cells, *rest = parts
-    if len(rest) > 2:
-        raise InputError(f"--time has a part too many: {quoted(rest[2].name)}. Leave it out.")
-    if cells.dtype in (pl.Datetime, pl.Time):
-        text = cells.dt.to_string("%H:%M:%S%.f")
-    elif cells.dtype == pl.Duration:
-        text = (cells + datetime(2000, 1, 1)).dt.to_string("%H:%M:%S%.f")
-    else:
-        text = as_text(cells)
-    numbers = _numbers(text)
-    values = numbers.drop_nulls().to_numpy()
-    whole = len(values) > 0 and bool(np.all(values == np.floor(values)))
-    offset = None
-    if whole and np.median(values) >= 100:
-        clock = _part(raw, cells, numbers, "time of day", 0, 2400)
-        raw.refuse(cells, clock % 100 > 59, "is no time of day", "Write it like 1430 or 14:30.")
-        elapsed = (clock // 100 * 3600 + clock % 100 * 60) * MICROSECONDS
-    elif whole and len(values) * 2 > len(numbers):
-        elapsed = _part(raw, cells, numbers, "hour", 0, 24) * 3600 * MICROSECONDS
-    elif (
-        len(values) == len(numbers)
-        and values.min() >= 0
-        and values.max() <= 1
-        and (text.str.len_bytes() > 5).any()
-    ):
-        # A spreadsheet's fraction of a day.
-        elapsed = (numbers * DAY).round().cast(pl.Int64) * MICROSECONDS
-    else:
-        # Spreadsheets give a time with no date their own first day.
-        text = per_distinct(text, lambda t: _lower(t).str.replace(r"^1899-12-3\d ", ""))
-        elapsed, offset = _clock(text)
-        raw.refuse(cells, elapsed.is_null(), "is no time of day", "Write it like 14:30 or 2:30 PM.")
-    elapsed = elapsed.cast(pl.Int64)
-    for part, kind, seconds in zip(rest, ("minute", "second"), (60, 1), strict=False):
-        elapsed += _part(raw, part, _numbers(part), kind, 0, 59) * seconds * MICROSECONDS
-    offset = offset if offset is not None and offset.count() else stamps.offset
-    return replace(stamps, wall=stamps.wall + elapsed.cast(pl.Duration("us")), offset=offset)

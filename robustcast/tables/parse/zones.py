@@ -75,6 +75,19 @@ def zone_of_midnights(instants: pl.Series, notes: list[str]) -> str:
     return zone or "UTC"
 
 
+def zone_that_repeats(times: pl.Series) -> str | None:
+    """A zone in which each of these wall-clock times came twice, as the clocks went back."""
+    if times.dtype != pl.Datetime("us") or (times.dt.time() == time.min).all():
+        return None
+    distinct = times.unique()
+
+    def fits(zone: str) -> bool:
+        clock = ZoneInfo(zone)
+        return all(clock.utcoffset(t) > clock.utcoffset(t.replace(fold=1)) for t in distinct)  # type: ignore[operator]
+
+    return _likeliest(fits)
+
+
 def _likeliest(fits: Callable[[str], bool], first: Sequence[str] = ()) -> str | None:
     return next(filter(fits, [*first, *_POPULOUS]), None) or next(
         filter(fits, sorted(name for name in available_timezones() if "/" in name)), None

@@ -1,6 +1,7 @@
 """Guess the roles of a bare table's columns, for a draft that the user then corrects."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -10,11 +11,20 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
-from robustcast.tables.io.raw import Raw, fold, is_plain, listed, quoted
+from robustcast.tables.io.raw import Raw, as_option, fold, is_plain, listed, quoted
 from robustcast.tables.parse.cells import CellReader, as_text
+from robustcast.tables.parse.layouts import (
+    Parts,
+    find_parts,
+    holds_years,
+    is_whole_period,
+    periods_across,
+    split_packed_key,
+)
+from robustcast.tables.parse.parts import PART_NAMES, part_named
 from robustcast.tables.parse.rows import drop_blank_rows, prepare
 from robustcast.tables.parse.spellings import parse_clock
-from robustcast.tables.parse.times import PART_NAMES, looks_like_time, part_named
+from robustcast.tables.parse.times import looks_like_time
 
 _TARGET_NAMES = ("target", "y", "value")
 _TIME_NAME = re.compile(r"date|time|period|^(ds|ts|t|day|week|month|quarter|year)$")
@@ -25,6 +35,7 @@ _DOTTED = re.compile(r"[012]?\d\.[0-5]\d")
 _SAMPLE_ROWS = 2000
 _SAMPLE_TIMES = 50
 _KEY_CANDIDATES = 10
+_MOST_PARTS = 400
 
 
 def guess_columns(raws: Sequence[Raw], settings: dict[str, Any]) -> Columns:
@@ -34,6 +45,8 @@ def guess_columns(raws: Sequence[Raw], settings: dict[str, Any]) -> Columns:
     """
     if settings.get("time") and settings.get("target"):
         return Columns(**settings)
+    for each in raws:
+        split_packed_key(each)
     raw = replace(max(raws, key=lambda raw: raw.frame.height), notes=[])
     drop_blank_rows(raw)
     if raw.frame.is_empty():
@@ -45,25 +58,108 @@ def guess_columns(raws: Sequence[Raw], settings: dict[str, Any]) -> Columns:
         and all(other.find(name) for other in raws if other.header)
         and is_plain(raw.frame.schema[name])
     ]
-    periods = [name for name in names if looks_like_time(name)]
-    if len(periods) >= max(2, len(names) / 3) and not settings.get("time"):
+    given_time = bool(settings.get("time"))
+    if periods_across(names) and not given_time:
         settings = {"time": ("time",), "target": "value", **settings}
     time = settings.get("time") or _guess_time(raw, names)
     if looks_like_time(time[0]):
         raise InputError(f"{raw.name} has no header. Add a first line that names the columns.")
+    target_is_free = not (settings.get("wide") or raw.find(settings.get("target", "value")))
+    if target_is_free and (part := _part_across(raw, time, names, settings)):
+        time, settings = (*time, part), {"target": "value", **settings}
+    elif not all(map(raw.find, time)):
+        settings = {"target": "value", **settings}
     draft = Columns(
         **{"target": "value" if settings.get("wide") else "\0", **settings, "time": time}
     )
     prepare(raw, draft)
     taken = (*time, *draft.series, *draft.covariates, *draft.wide, draft.known_at or "")
-    free = [n for n in names if n not in periods and fold(n) not in set(map(fold, taken))]
+    free = [
+        name
+        for name in names
+        if name in raw.names and not looks_like_time(name) and fold(name) not in map(fold, taken)
+    ]
+    splitter, parts = _part_down(raw, time, free) if not given_time else (None, None)
+    if splitter and parts and parts.is_sure:
+        time, free = (*time, splitter), [name for name in free if name != splitter]
+        draft = replace(draft, time=time)
+        prepare(raw, draft)
     if draft.target == "\0":
         draft = replace(draft, target=_guess_target(raw, free, draft))
     target = raw.find(draft.target)
     if draft.series or draft.frequency or draft.known_at or target is None:
         return draft
     times = [raw.column(name, "--time").name for name in time]
-    return replace(draft, series=_guess_key(raw, times, target, [n for n in free if n != target]))
+    key = _guess_key(raw, times, target, [name for name in free if name != target])
+    if splitter in key and parts:
+        raise InputError(
+            f"{raw.name}: column {quoted(splitter)} ({listed(parts.numbers, 3)}) could be a part "
+            f"of the time, or name series. {_as_time(raw, time, str(splitter), parts)} "
+            f"Otherwise add --series {shlex.quote(as_option(key))}."
+        )
+    return replace(draft, series=key)
+
+
+def _part_across(
+    raw: Raw, time: Sequence[str], names: list[str], settings: dict[str, Any]
+) -> str | None:
+    """A name for the part of the time that runs across the header, if one does."""
+    if not all(map(raw.find, time)):
+        return None
+    within_year = holds_years(raw, time)
+    named = [name for role in ("series", "known", "past") for name in settings.get(role, ())]
+    used = {raw.find(name) for name in (*time, *named)}
+    free = [name for name in names if name not in used]
+    parts = find_parts(free, within_year=within_year)
+    if parts is None or len(parts.numbers) * 2 < len(free):
+        return None
+    name = parts.kind
+    if name == "number":
+        sizes = {
+            4: "quarter",
+            12: "month",
+            31: "day",
+            52: "week",
+            53: "week",
+            365: "doy",
+            366: "doy",
+        }
+        name = sizes.get(len(parts.numbers), "month" if within_year else "hour")
+    if not parts.is_sure:
+        raise InputError(
+            f"{raw.name}: the columns {listed(map(quoted, parts.numbers), 3)} could be parts of "
+            f"the time, or series. {_as_time(raw, time, name, parts)} "
+            "Otherwise name one with --target, or all with --wide '*'."
+        )
+    return name
+
+
+def _as_time(raw: Raw, time: Sequence[str], name: str, parts: Parts) -> str:
+    """How to have `parts` read as the next part of the time, under `name`."""
+    if parts.kind == "weekday" or (len(parts.numbers) > 31 and not holds_years(raw, time)):
+        return "If it is the time, write it as dates or clock times."
+    return f"If it is the time, add --time {shlex.quote(as_option((*time, name)))}."
+
+
+def _part_down(
+    raw: Raw, time: Sequence[str], free: list[str]
+) -> tuple[str, Parts] | tuple[None, None]:
+    """A column that may divide each of these times into parts, such as a year into M01 to M12."""
+    within_year = holds_years(raw, time)
+    times = [raw.column(name, "--time").name for name in time]
+    rows = _some_times(raw, times)
+    if not within_year and as_text(rows[times[-1]]).str.contains(r"[1-9]\d?:\d\d").any():
+        return None, None
+    for name in free:
+        labels = as_text(rows[name]).drop_nulls().unique(maintain_order=True)
+        parts = find_parts(labels, within_year=within_year) if len(labels) <= _MOST_PARTS else None
+        if parts is None or len(parts.numbers) < 0.6 * len(labels):
+            continue
+        per_time = rows.n_unique([*times, name]) / rows.n_unique(times)
+        is_likely = parts.kind != "number" or is_whole_period(parts, within_year=within_year)
+        if is_likely and per_time > max(1.2, len(parts.numbers) / 2):
+            return name, replace(parts, is_sure=parts.is_sure and parts.kind != "weekday")
+    return None, None
 
 
 def _sample(raw: Raw, name: str) -> pl.Series:

@@ -100,7 +100,7 @@ def _draft(
 def _usual_horizon(grid: "Grid") -> int:
     if grid.unit == "second":
         return min(max(86_400 // grid.count, 1), 288)
-    if grid.unit == "month":
+    if grid.unit in ("month", "half-month"):
         return max(12 // grid.count, 1)
     return 8 if grid.count > 1 else {"day": 14, "weekday": 10}[grid.unit]
 
@@ -119,12 +119,12 @@ def _as_seen_from(config: Path, file: str) -> str:
 
 
 def _report(found: "Survey", given: dict[str, Any], horizon: int | None) -> None:
-    from robustcast.tables.io.raw import listed, quoted
+    from robustcast.tables.io.raw import as_option, listed, quoted
 
     columns = found.table.columns
     roles = {"time": columns.time, "target": (columns.target,), "series": columns.series}
     guesses = [
-        f"--{role} {shlex.quote(','.join(names))}"
+        f"--{role} {shlex.quote(as_option(names))}"
         for role, names in roles.items()
         if names and role not in given
     ]

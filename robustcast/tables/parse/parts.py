@@ -1,0 +1,163 @@
+"""The parts of a time, each in its own column: a month, a week, an hour or a clock time."""
+
+import numpy as np
+import polars as pl
+
+from robustcast._utils.errors import InputError
+from robustcast.tables.grid import DAY, MICROSECONDS
+from robustcast.tables.io.raw import Raw, fold, quoted
+from robustcast.tables.parse.cells import as_text, per_distinct
+from robustcast.tables.parse.intervals import interval_starts
+from robustcast.tables.parse.spellings import parse_clock, parse_part
+
+PART_NAMES = {
+    "year": ("year", "yr", "yyyy"),
+    "quarter": ("quarter", "qtr", "q"),
+    "month": ("month", "mnth", "mon", "mo"),
+    "week": ("week", "wk", "isoweek", "weekofyear"),
+    "day of year": ("doy", "dayofyear", "yday"),
+    "day": ("day", "dy", "dd", "dayofmonth"),
+    "hour": ("hour", "hr", "hh"),
+    "minute": ("minute", "min"),
+    "second": ("second", "sec"),
+}
+_IN_A_YEAR = {"half": 2, "quarter": 4, "month": 12, "week": 53, "day of year": 366}
+_MOST_SPELLINGS = 2000
+ISO_WEEKS = (
+    "Weeks are numbered as in ISO 8601: from Monday, with week 1 holding 4 January, so most years "
+    "have 52. If yours are counted from 1 January or from Sunday, give each week a date instead."
+)
+
+
+def part_named(name: str) -> str | None:
+    return next((part for part, names in PART_NAMES.items() if fold(name) in names), None)
+
+
+def as_numbers(cells: pl.Series) -> pl.Series:
+    """Float64, with null for any cell that is no plain number."""
+    if cells.dtype.is_numeric():
+        return cells.cast(pl.Float64).fill_nan(None)
+    text = as_text(cells)
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() > text.null_count():
+        text = text.str.normalize("NFKC").str.strip_chars().str.replace(",", ".")
+        numbers = text.cast(pl.Float64, strict=False)
+    return numbers.fill_nan(None)
+
+
+def lower_case(text: pl.Series) -> pl.Series:
+    spaced = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\x00]+", " ")
+    return spaced.str.strip_chars(" '")
+
+
+def read_clock(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The time since midnight, and the offset from UTC."""
+    distinct = text.unique().drop_nulls()
+    parsed = [parse_clock(clock[:100]) or (None, None) for clock in distinct]
+    elapsed, offset = (
+        text.replace_strict(
+            distinct, pl.Series([pair[i] for pair in parsed], dtype=pl.Int64), default=None
+        )
+        for i in (0, 1)
+    )
+    return elapsed.cast(pl.Duration("us")), offset.cast(pl.Int32)
+
+
+def _part(
+    raw: Raw, cells: pl.Series, numbers: pl.Series, kind: str, low: int, high: int
+) -> pl.Series:
+    bad = ~(numbers.is_between(low, high) & (numbers % 1 == 0)).fill_null(False)
+    remedy = "Correct it, and give the parts in --time from the largest to the smallest."
+    raw.refuse(cells, bad, f"is no {kind} ({low} to {high})", remedy)
+    return numbers.cast(pl.Int64)
+
+
+def from_calendar(
+    raw: Raw, years: pl.Series, parts: list[pl.Series]
+) -> tuple[pl.Series, list[pl.Series]]:
+    """The day that a year and the next parts give, and the parts that are left."""
+    cells, *rest = parts
+    kind, numbers = part_named(cells.name), as_numbers(cells)
+    if numbers.null_count():
+        text = as_text(cells)
+        spelt = text.drop_nulls().unique(maintain_order=True).head(_MOST_SPELLINGS)
+        found = {word: part for word in spelt if (part := parse_part(word, within_year=True))}
+        kind = next((unit for unit, _ in found.values() if unit in _IN_A_YEAR), "month")
+        fitting = {word: n for word, (unit, n) in found.items() if unit in (kind, "number")}
+        numbers = text.replace_strict(fitting, default=None, return_dtype=pl.Float64)
+    largest = numbers.to_numpy().max()
+    if kind not in _IN_A_YEAR:
+        if largest > 53 or kind == "day":
+            kind = "day of year"
+        elif largest > 13:
+            kind = "week"
+        else:
+            kind = "quarter" if largest == 4 and not rest and years.n_unique() > 1 else "month"
+    if kind == "week":
+        raw.refuse(cells, numbers == 0, "is no week", ISO_WEEKS)
+    number = _part(raw, cells, numbers, kind, 1, _IN_A_YEAR[kind])
+    if kind == "week":
+        code, layout = (years * 100 + number) * 10 + 1, "%G%V%u"
+    elif kind == "day of year":
+        code, layout = years * 1000 + number, "%Y%j"
+    else:
+        month = (number - 1) * (12 // _IN_A_YEAR[kind]) + 1
+        code, layout = (years * 100 + month) * 100, "%Y%m%d"
+        if kind == "month" and rest:
+            cells, *rest = rest
+            code += _part(raw, cells, as_numbers(cells), "day", 1, 31)
+        else:
+            code += 1
+    days = per_distinct(
+        code, lambda c: c.cast(pl.String).str.to_datetime(layout, time_unit="us", strict=False)
+    )
+    remedy = ISO_WEEKS if kind == "week" else "Correct it."
+    raw.refuse(cells, days.is_null(), "makes a date that does not exist", remedy)
+    return days, rest
+
+
+def from_clock(raw: Raw, parts: list[pl.Series]) -> tuple[pl.Series, pl.Series | None]:
+    """The time since midnight and any offset from UTC, from a clock or an hour and its parts."""
+    cells, *rest = parts
+    if len(rest) > 2:
+        raise InputError(f"--time has a part too many: {quoted(rest[2].name)}. Leave it out.")
+    if cells.dtype == pl.Duration and not rest:
+        raw.refuse(cells, cells.is_null(), "is no time of day", "Fill it in.")
+        return cells.cast(pl.Duration("us")), None
+    is_typed = cells.dtype in (pl.Datetime, pl.Time)
+    text = cells.dt.to_string("%H:%M:%S%.f") if is_typed else as_text(cells)
+    numbers = as_numbers(text)
+    if numbers.null_count():
+        text = per_distinct(text, _plain_clocks)
+        numbers = as_numbers(text)
+    values = numbers.drop_nulls().to_numpy()
+    whole = len(values) > 0 and bool(np.all(values == np.floor(values)))
+    offset = None
+    if whole and np.median(values) >= 100:
+        clock = _part(raw, cells, numbers, "time of day", 0, 2400)
+        raw.refuse(cells, clock % 100 > 59, "is no time of day", "Write it like 1430 or 14:30.")
+        elapsed = (clock // 100 * 3600 + clock % 100 * 60) * MICROSECONDS
+    elif whole and len(values) * 2 > len(numbers):
+        elapsed = _part(raw, cells, numbers, "hour", 0, 24) * 3600 * MICROSECONDS
+    elif (
+        len(values) == len(numbers)
+        and values.min() >= 0
+        and values.max() <= 1
+        and (text.str.len_bytes() > 5).any()
+    ):
+        # A spreadsheet's fraction of a day.
+        elapsed = (numbers * DAY).round().cast(pl.Int64) * MICROSECONDS
+    else:
+        elapsed, offset = read_clock(text)
+        raw.refuse(cells, elapsed.is_null(), "is no time of day", "Write it like 14:30 or 2:30 PM.")
+    elapsed = elapsed.cast(pl.Int64)
+    for part, kind, seconds in zip(rest, ("minute", "second"), (60, 1), strict=False):
+        elapsed += _part(raw, part, as_numbers(part), kind, 0, 59) * seconds * MICROSECONDS
+    has_offsets = offset is not None and offset.count()
+    return elapsed.cast(pl.Duration("us")), offset if has_offsets else None
+
+
+def _plain_clocks(text: pl.Series) -> pl.Series:
+    # Spreadsheets give a time with no date their own first day.
+    text = lower_case(text).str.replace(r"^1899-12-3\d ", "")
+    return interval_starts(text).str.replace(r"^(?:hour|hr|he|h)[ _]?(\d\d?)$", "$1")
