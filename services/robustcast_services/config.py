@@ -64,7 +64,9 @@ class StreamConfig(Settings):
 class Config(Settings):
     store: str = Field(default=DEFAULT_STORE, repr=False)
     retention_days: int | None = Field(default=None, ge=1, le=36_500)
-    """`serve` prunes what is older once a day. None keeps everything."""
+    """`serve` prunes what is older once a day. None sets no limit."""
+    thinning: bool = True
+    """Delete old forecasts and model versions that were replaced within hours."""
     scheduler: Annotated[str, AfterValidator(checked_address)] | None = None
     """The Dask scheduler whose workers do the refits. None: this machine."""
     streams: dict[str, StreamConfig] = Field(min_length=1)

@@ -22,6 +22,8 @@ from robustcast_services.roles import Job, lock_name
 from robustcast_services.store import observations, runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.schema import to_utc
+from robustcast_services.store.upkeep import size
+from robustcast_services.store.upkeep.thinning import thin
 from robustcast_services.trainer.publish import publish
 from robustcast_services.trainer.refit import refit
 from robustcast_services.trainer.view import Progress
@@ -119,8 +121,12 @@ class Cycle:
         if job == Job.FORECAST:
             refitted = self.details.get(Job.REFIT, {})
             fitted = None if refitted.get("refused") or not self.as_of else refitted.get("version")
-            return publish(self.store, self.stream, slot, now, self.as_of, fitted)
+            details = publish(self.store, self.stream, slot, now, self.as_of, fitted)
+            if self.config.thinning:
+                thin(self.store, self.stream.name)
+            return details
         watched = watch(self.store, self.config, self.stream, now)
+        size.note(self.store, now)
         return {"blocks": watched.blocks, "opened": watched.opened, "resolved": watched.resolved}
 
     def _ingest(self, now: datetime) -> dict[str, Any]:

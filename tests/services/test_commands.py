@@ -152,7 +152,8 @@ def test_status_models_and_rollback_tell_one_story():
     assert state["forecast"]["model_version"] == 1
     assert state["forecast"]["origin"] == "2024-02-01T00:00:00"
     assert not state["model"]["monitored"]
-    for words in ("version 1 (pinned)", "describe the newest refit"):
+    assert ask("status")["store"]["bytes"] == Path("robustcast.db").stat().st_size
+    for words in ("robustcast.db holds", "version 1 (pinned)", "describe the newest refit"):
         assert words in call("status").stdout
     call("rollback", "--release")
     call("run")

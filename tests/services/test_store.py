@@ -157,4 +157,4 @@ def test_a_forecast_is_issued_once_and_keeps_its_labels(store, zone):
     with store.read() as connection:
         assert forecasts.history(connection, "a") == [first] == [again]
         assert first.origin == times[0]
-        assert_frame_equal(forecasts.frame(connection, first), rows.select(forecasts.COLUMNS))
+        assert_frame_equal(forecasts.frame(connection, first), rows)

@@ -183,6 +183,10 @@ def _sqlite_engine(file: Path) -> Engine:
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    # This can be set only in an empty file. A first load's queue of scores is many times the
+    # size of all that stays, and the file would never give that space back.
+    if not connection.execute("PRAGMA page_count").fetchone()[0]:
+        connection.execute("PRAGMA auto_vacuum = FULL")
     # Two processes that turn a new file to WAL together are refused without the busy timeout.
     for attempts_left in reversed(range(100)):
         try:

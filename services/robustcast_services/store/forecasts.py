@@ -1,6 +1,6 @@
 """Issued forecasts. An issue is written whole, in one transaction, and never rewritten."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,13 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     Row,
     Table,
     Text,
     UniqueConstraint,
     select,
+    true,
 )
 
 from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label, to_utc
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 _VALUES = ("forecast", "lo_80", "hi_80", "lo_95", "hi_95")
 COLUMNS = ("series", "origin", "time", "step", *_VALUES, "model")
+"""Every forecast has these. It may also have `median`, and any others, which go in `extras`."""
+DISTRIBUTIONS_KEPT = 3
 
 forecast_issues = Table(
     "forecast_issues",
@@ -44,9 +48,15 @@ forecast_issues = Table(
     Column("row_count", Integer, nullable=False),
     Column("digest", Text, nullable=False),
     Column("notes", JSON, nullable=False),
+    Column("last_time", UtcTime),
+    Column("layout", JSON),
+    # False until thinning has considered it.
+    Column("kept", Boolean, nullable=False, server_default=true()),
     UniqueConstraint("stream", "slot", name="forecast_issues_slot"),
     Index("forecast_issues_origin", "stream", "origin", "id"),
     Index("forecast_issues_latest", "stream", "replay", "id"),
+    Index("forecast_issues_kept", "stream", "kept", "id"),
+    Index("forecast_issues_model", "stream", "model_version"),
     sqlite_autoincrement=True,
 )
 
@@ -61,7 +71,18 @@ forecasts = Table(
     Column("time", UtcTime, nullable=False),
     *(Column(name, Double) for name in _VALUES),
     Column("model", Text, nullable=False),
+    Column("median", Double),
+    # A JSON object. As text, since frames are copied in and out in bulk.
+    Column("extras", Text),
     sqlite_with_rowid=False,
+)
+
+forecast_distributions = Table(
+    "forecast_distributions",
+    metadata,
+    Column("issue_id", RowId, ForeignKey(forecast_issues.c.id), primary_key=True),
+    Column("stream", Text, nullable=False),
+    Column("state", LargeBinary, nullable=False),
 )
 
 
@@ -95,13 +116,16 @@ class Issue:
         return origin < self.origin or self.knows_more(as_of)
 
 
+_ISSUES = select(*(forecast_issues.c[field.name] for field in fields(Issue)))
+
+
 def _issue(row: Row[*tuple[Any, ...]]) -> Issue:
     as_of = row.as_of and to_label(row.as_of, row.timezone)
     return Issue(**{**row._mapping, "origin": to_label(row.origin, row.timezone), "as_of": as_of})
 
 
 def find(connection: Connection, stream: str, issue_id: int) -> Issue | None:
-    row = connection.execute(select(forecast_issues).filter_by(stream=stream, id=issue_id)).first()
+    row = connection.execute(_ISSUES.filter_by(stream=stream, id=issue_id)).first()
     return None if row is None else _issue(row)
 
 
@@ -114,7 +138,7 @@ def history(
     offset: int = 0,
 ) -> list[Issue]:
     """Latest origin first, and within an origin the last issued first."""
-    query = select(forecast_issues).filter_by(stream=stream)
+    query = _ISSUES.filter_by(stream=stream)
     if origin is not None:
         query = query.filter_by(origin=origin)
     query = query.order_by(forecast_issues.c.origin.desc(), forecast_issues.c.id.desc())
@@ -123,7 +147,7 @@ def history(
 
 def latest(connection: Connection, stream: str) -> Issue | None:
     """The forecast in force."""
-    query = select(forecast_issues).filter_by(stream=stream, replay=False)
+    query = _ISSUES.filter_by(stream=stream, replay=False)
     row = connection.execute(query.order_by(forecast_issues.c.id.desc()).limit(1)).first()
     return None if row is None else _issue(row)
 
@@ -136,14 +160,36 @@ def frame(
     limit: int | None = None,
     offset: int = 0,
 ) -> "pl.DataFrame":
-    """An issue's rows, as `robustcast forecast` would write them."""
+    """An issue's rows by series and step, with the columns that it was issued with."""
+    import polars as pl
+
     from robustcast_services.store.bulk import select_frame, with_labels
 
-    query = select(*(forecasts.c[name] for name in COLUMNS)).filter_by(issue_id=issue.id)
+    layout = connection.scalar(select(forecast_issues.c.layout).filter_by(id=issue.id))
+    names, extras = (layout["columns"], layout["extras"]) if layout else (COLUMNS, {})
+    stored = [name for name in names if name not in extras] + ["extras"] * bool(extras)
+    query = select(*(forecasts.c[name] for name in stored)).filter_by(issue_id=issue.id)
     if series is not None:
         query = query.filter_by(series=series)
     query = query.order_by(forecasts.c.series, forecasts.c.step).limit(limit).offset(offset)
-    return with_labels(select_frame(connection, query), issue.timezone)
+    rows = select_frame(connection, query)
+    if extras:
+        kinds = pl.Struct({name: getattr(pl, kind) for name, kind in extras.items()})
+        rows = rows.drop("extras").hstack(rows["extras"].str.json_decode(kinds).struct.unnest())
+    return with_labels(rows[list(names)], issue.timezone)
+
+
+def distribution(connection: Connection, issue: Issue) -> bytes | None:
+    """What the trainer stored beside the rows. Only the newest few issues keep it."""
+    query = select(forecast_distributions.c.state).filter_by(issue_id=issue.id)
+    state = connection.scalar(query)
+    return None if state is None else bytes(state)
+
+
+def remove(connection: Connection, issue_id: int) -> None:
+    for table in (forecasts, forecast_distributions):
+        connection.execute(table.delete().filter_by(issue_id=issue_id))
+    connection.execute(forecast_issues.delete().filter_by(id=issue_id))
 
 
 def publish(
@@ -157,25 +203,31 @@ def publish(
     timezone: str | None,
     model_version: int,
     notes: list[str],
+    distribution: bytes | None = None,
 ) -> Issue:
-    """Issue a forecast. If the slot has one already, or it repeats the last, give that instead."""
+    """Issue a forecast. If the slot has one already, or it repeats the last, give that instead.
+
+    `rows` has one row for each series and step. Beside COLUMNS it may have any columns of numbers,
+    text or booleans.
+    """
     from hashlib import sha256
 
     import polars as pl
 
     from robustcast_services.store.bulk import insert_frame
 
-    taken = connection.execute(select(forecast_issues).filter_by(stream=stream, slot=slot)).first()
+    taken = connection.execute(_ISSUES.filter_by(stream=stream, slot=slot)).first()
     if taken is not None:
         return _issue(taken)
-    rows = rows.select(COLUMNS).sort("series", "step")
-    origin = rows.select(pl.max("origin")).item()
+    rows = rows.sort("series", "step")
+    origin, last_time = rows["origin", "time"].max().row(0)
     digest = sha256(rows.write_csv().encode()).hexdigest()
     current = latest(connection, stream)
     replay = bool(as_of and current and current.is_ahead_of(origin, as_of))
     for last in history(connection, stream, origin=origin) if replay else [current]:
         if last and (last.digest, last.model_version) == (digest, model_version):
             return last
+    stored, extras = _with_extras(rows)
     entry = forecast_issues.insert().values(
         stream=stream,
         slot=slot,
@@ -189,8 +241,34 @@ def publish(
         row_count=rows.height,
         digest=digest,
         notes=notes,
+        last_time=last_time,
+        layout={"columns": rows.columns, "extras": extras},
+        # Someone asked for each replay.
+        kept=replay,
     )
-    issue = _issue(connection.execute(entry.returning(forecast_issues)).one())
-    rows = rows.with_columns(issue_id=pl.lit(issue.id), stream=pl.lit(stream))
-    insert_frame(connection, forecasts, rows)
+    issue = _issue(connection.execute(entry.returning(*_ISSUES.selected_columns)).one())
+    stored = stored.with_columns(issue_id=pl.lit(issue.id), stream=pl.lit(stream))
+    insert_frame(connection, forecasts, stored)
+    if distribution is not None and not replay:
+        _keep_distribution(connection, issue, distribution)
     return issue
+
+
+def _with_extras(rows: "pl.DataFrame") -> tuple["pl.DataFrame", dict[str, str]]:
+    """The rows as the table holds them, and the name of the type of each column in `extras`."""
+    import polars as pl
+
+    own = [name for name in rows.columns if name in (*COLUMNS, "median")]
+    extras = rows.drop(own).cast({pl.selectors.enum() | pl.selectors.categorical(): pl.String})
+    if not extras.width:
+        return rows, {}
+    packed = extras.to_struct("extras").struct.json_encode()
+    return rows[own].with_columns(packed), {name: str(kind) for name, kind in extras.schema.items()}
+
+
+def _keep_distribution(connection: Connection, issue: Issue, state: bytes) -> None:
+    table = forecast_distributions
+    connection.execute(table.insert().values(issue_id=issue.id, stream=issue.stream, state=state))
+    newest = select(table.c.issue_id).filter_by(stream=issue.stream)
+    old = newest.order_by(table.c.issue_id.desc()).offset(DISTRIBUTIONS_KEPT)
+    connection.execute(table.delete().where(table.c.issue_id.in_(old)))

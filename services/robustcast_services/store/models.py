@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import (
     JSON,
+    Boolean,
     Column,
     Connection,
     Double,
@@ -19,6 +20,7 @@ from sqlalchemy import (
     UniqueConstraint,
     func,
     select,
+    true,
 )
 
 from robustcast._utils.errors import InputError
@@ -43,7 +45,10 @@ model_versions = Table(
     Column("digest", Text, nullable=False),
     Column("explanation", JSON, nullable=False),
     Column("state", LargeBinary, nullable=False),
+    # False until thinning has considered it.
+    Column("kept", Boolean, nullable=False, server_default=true()),
     UniqueConstraint("stream", "digest", name="model_versions_digest"),
+    Index("model_versions_kept", "stream", "kept", "version"),
 )
 
 model_events = Table(
@@ -137,9 +142,8 @@ def next_version(connection: Connection, stream: str) -> int:
 def add(
     connection: Connection, model: ModelVersion, state: bytes, explanation: dict[str, Any]
 ) -> None:
-    connection.execute(
-        model_versions.insert().values(**vars(model), state=state, explanation=explanation)
-    )
+    entry = model_versions.insert().values(**vars(model), state=state, explanation=explanation)
+    connection.execute(entry.values(kept=False))
 
 
 def log(

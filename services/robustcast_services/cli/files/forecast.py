@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     Trial = tuple[str, Forecaster, Table, MonitorSettings | None, str | None]
     """A name, what to run on which data, and the configured monitor and scheduler."""
 
-Out = Annotated[Path | None, typer.Option(help="Write the forecasts to this CSV or Parquet file.")]
+Out = Annotated[
+    Path | None, typer.Option(help="Write the forecasts to this .csv, .xlsx or .parquet file.")
+]
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Share a large panel out on this Dask cluster."),

@@ -33,7 +33,8 @@ def backfill(
     ] = None,
     step: StepOption = None,
     out: Annotated[
-        Path | None, typer.Option(help="Write the range's forecasts to this CSV or Parquet file.")
+        Path | None,
+        typer.Option(help="Write the range's forecasts to this .csv, .xlsx or .parquet."),
     ] = None,
     stream: StreamOption = None,
     as_json: JsonOption = False,
@@ -72,7 +73,7 @@ def backfill(
         if out:
             with store.read() as connection:
                 frames = [forecasts.frame(connection, issue) for issue in issues]
-            write_table(pl.concat(frames), out, grid)
+            write_table(pl.concat(frames, how="diagonal_relaxed"), out, grid)
     if as_json:
         output.print_json({"issued": list(issued.values()), "kept": list(kept.values())})
         return

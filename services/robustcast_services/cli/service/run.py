@@ -25,7 +25,7 @@ def run(
         str | None, typer.Option(metavar="TIME", help="Use only what was known at this time.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="Write the forecast to this CSV or Parquet file.")
+        Path | None, typer.Option(help="Write the forecast to this .csv, .xlsx or .parquet file.")
     ] = None,
     only: Annotated[
         list[Job] | None, typer.Option(help="Run just this job. May be given more than once.")

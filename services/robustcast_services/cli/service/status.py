@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from robustcast_services.schedule import Schedule
+    from robustcast_services.store.database import Store
+    from robustcast_services.store.upkeep.size import Size
 
 
 def status(
@@ -25,18 +27,35 @@ def status(
     as_json: JsonOption = False,
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
-    """Show each stream's data, model, forecast, incidents and jobs."""
-    from robustcast_services.cli.output import print_json
+    """Show each stream's data, model, forecast, incidents and jobs, and the store's size."""
+    from robustcast_services.cli.output import console, print_json
+    from robustcast_services.store.upkeep.size import measure
 
     schedules = {name: _schedule(config_path, name) for name in stream_names(config_path, stream)}
     now = datetime.now(UTC)
     with open_store(config_path) as store, store.read() as connection:
         reports = {name: _report(connection, name, plan, now) for name, plan in schedules.items()}
+        size = measure(connection, now)
     if as_json:
-        print_json({"streams": reports})
+        print_json({"streams": reports, "store": size})
         return
     for name, report in reports.items():
         _print_report(name, report)
+    console.print(_describe_store(store, size))
+
+
+def _describe_store(store: "Store", size: "Size") -> str:
+    from rich.filesize import decimal
+
+    place = store.file or ".".join(filter(None, (store.url.database, store.schema)))
+    held = f"The store {place} holds {decimal(size.bytes)}."
+    if size.bytes_per_day is None:
+        return f"{held} Its growth shows after a day of use."
+    span = "day" if round(size.days or 0) == 1 else f"{size.days:.0f} days"
+    if size.bytes_per_day <= 0:
+        return f"{held} It has not grown in the last {span}."
+    daily, yearly = (decimal(round(size.bytes_per_day * days)) for days in (1, 365))
+    return f"{held} In the last {span} it grew by {daily} a day, which is {yearly} a year."
 
 
 def _schedule(path: Path, name: str) -> "Schedule":

@@ -1,1 +1,1 @@
-"""Migrations, backups and retention."""
+"""Migrations, backups, thinning, retention and size."""

@@ -45,8 +45,7 @@ def _prune_forecasts(store: Store, stream: str, before: datetime) -> int:
     # One at a time, so that no writer waits long.
     for issue_id in sorted(old):
         with store.write(f"forecasts {stream}") as connection:
-            connection.execute(forecasts.forecasts.delete().filter_by(issue_id=issue_id))
-            connection.execute(forecast_issues.delete().filter_by(id=issue_id))
+            forecasts.remove(connection, issue_id)
     return len(old)
 
 

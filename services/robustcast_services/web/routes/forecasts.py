@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from fastapi import APIRouter
+from pydantic import ConfigDict
 from sqlalchemy import Connection
 
 from robustcast_services.store import forecasts
@@ -33,6 +34,10 @@ class Issue(Reply):
 
 
 class ForecastRow(Reply):
+    """Further columns, such as quantiles, follow these where the forecast has them."""
+
+    model_config = ConfigDict(extra="allow")
+
     series: str
     origin: Label
     time: Label
@@ -43,6 +48,7 @@ class ForecastRow(Reply):
     lo_95: float | None
     hi_95: float | None
     model: str
+    median: float | None = None
 
 
 class Forecast(Page[ForecastRow]):
