@@ -1,5 +1,3 @@
-import importlib
-import pkgutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,21 +10,19 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from polars.testing import assert_frame_equal
 
-import robustcast_services.store
 from robustcast._utils.errors import InputError
 from robustcast_services.store import forecasts, runs
 from robustcast_services.store.bulk import insert_frame, select_frame
 from robustcast_services.store.database import Store, parse_url
 from robustcast_services.store.monitoring import scores
 from robustcast_services.store.schema import UtcTime, metadata
-from robustcast_services.store.upkeep.migrate import VERSION_TABLE
+from robustcast_services.store.upkeep.migrate import VERSION_TABLE, all_tables
 
 NOW = datetime(2025, 6, 1, 12, tzinfo=UTC)
 
 
 def test_migrations_reach_the_declared_schema(store):
-    for module in pkgutil.iter_modules(robustcast_services.store.__path__):
-        importlib.import_module(f"robustcast_services.store.{module.name}")
+    assert all_tables()
     with store.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []

@@ -34,8 +34,12 @@ def track(
         stream.name, last_period, now, now, now, longest_gap=0, allowance=0
     )
     # A time ahead of now was written by a clock that ran fast.
-    times = ("first_seen_at", "advanced_at", "checked_at")
-    before = replace(before, **{name: min(getattr(before, name), now) for name in times})
+    before = replace(
+        before,
+        first_seen_at=min(before.first_seen_at, now),
+        advanced_at=min(before.advanced_at, now),
+        checked_at=min(before.checked_at, now),
+    )
     feed = replace(before, last_period=last_period, checked_at=now)
     if last_period > before.last_period:
         feed = replace(feed, advanced_at=now, longest_gap=_longest_gap(before, grid, now))
