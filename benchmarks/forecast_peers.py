@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.tables.table import SERIES, TARGET
 
 SCRIPT = Path(__file__).parent / "peers" / "forecast.py"

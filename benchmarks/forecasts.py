@@ -21,7 +21,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.forecast_peers import peer_setups, run_peer
-from robustcast.forecasting.backtest import backtest
+from robustcast.forecasting.evaluation.backtest import backtest
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.columns import Columns

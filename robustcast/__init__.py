@@ -9,7 +9,7 @@ _HOMES = {
     "AnchorForest": "estimators.forest",
     "AnchorRegression": "estimators.linear",
     "AnchorRegressionCV": "estimators.cross_validation",
-    "Backtest": "forecasting.summary",
+    "Backtest": "forecasting.evaluation.summary",
     "Columns": "tables.columns",
     "Forecaster": "forecasting.forecaster",
     "GroupedMoments": "core.moments",
@@ -51,11 +51,11 @@ if TYPE_CHECKING:
     from robustcast.estimators.linear import AnchorRegression as AnchorRegression
     from robustcast.estimators.summaries import Summary as Summary
     from robustcast.estimators.summaries import summarise as summarise
+    from robustcast.forecasting.evaluation.summary import Backtest as Backtest
     from robustcast.forecasting.forecaster import Forecaster as Forecaster
     from robustcast.forecasting.report import write_report as write_report
     from robustcast.forecasting.settings import ModelSettings as ModelSettings
     from robustcast.forecasting.settings import Span as Span
-    from robustcast.forecasting.summary import Backtest as Backtest
     from robustcast.monitoring.history import backtest_with_alerts as backtest_with_alerts
     from robustcast.monitoring.monitor import Monitor as Monitor
     from robustcast.monitoring.settings import MonitorSettings as MonitorSettings

@@ -16,11 +16,11 @@ import polars as pl
 from robustcast._utils.cluster import as_executor
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import pack, unpack
-from robustcast.forecasting.backtest import Progress, Watcher, backtest
+from robustcast.forecasting.evaluation.backtest import Progress, Watcher, backtest
+from robustcast.forecasting.evaluation.summary import FRAMES, Backtest
 from robustcast.forecasting.learner import Learner
-from robustcast.forecasting.rewind import Follower, overlaid
 from robustcast.forecasting.settings import ModelSettings, Span
-from robustcast.forecasting.summary import FRAMES, Backtest
+from robustcast.forecasting.training.rewind import Follower, overlaid
 from robustcast.tables.columns import Columns
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.write import write_whole

@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
-from robustcast.forecasting.cohort import Cohort
+from robustcast.forecasting.data.panel import Rows
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.model import Model
-from robustcast.forecasting.panel import Rows
-from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
+from robustcast.forecasting.training.cohort import Cohort
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table

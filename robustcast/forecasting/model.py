@@ -9,8 +9,11 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import run_each
-from robustcast.forecasting.features import Features, FeatureVersion, reach
-from robustcast.forecasting.fits import Fits, Prediction
+from robustcast.forecasting.candidates.anchor.fits import Fits, Prediction
+from robustcast.forecasting.data.panel import Panel, Rows
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.design import Features, FeatureVersion, reach
+from robustcast.forecasting.features.terms import Asks, from_origins
 from robustcast.forecasting.output import (
     caveats,
     forecast_frame,
@@ -18,10 +21,7 @@ from robustcast.forecasting.output import (
     notes,
     shares_frame,
 )
-from robustcast.forecasting.panel import Panel, Rows
-from robustcast.forecasting.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import Asks, from_origins
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
 

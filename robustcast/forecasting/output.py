@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.candidates import MEMORIES
-from robustcast.forecasting.fits import Prediction
-from robustcast.forecasting.history import to_power
-from robustcast.forecasting.intervals import BOUNDS
+from robustcast.forecasting.candidates.anchor.chain import MEMORIES
+from robustcast.forecasting.candidates.anchor.fits import Prediction
+from robustcast.forecasting.combine.calibration import BOUNDS
+from robustcast.forecasting.features.history import to_power
 from robustcast.tables.io.raw import listed
 
 LABELS = ("anchor", "anchor-without-covariates", "fallback")

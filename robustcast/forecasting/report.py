@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from robustcast.forecasting import plots
-from robustcast.forecasting.summary import METHODS, Backtest
+from robustcast.forecasting.evaluation import plots
+from robustcast.forecasting.evaluation.summary import METHODS, Backtest
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.io.write import write_whole
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from robustcast.forecasting.backtest import Progress
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.evaluation.backtest import Progress
+from robustcast.forecasting.evaluation.summary import Backtest
 from robustcast.forecasting.forecaster import Forecaster
 from robustcast.forecasting.log import ForecastLog
-from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.summary import Backtest
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.settings import MonitorSettings

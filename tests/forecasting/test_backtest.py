@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
-from robustcast.forecasting.summary import summarise
+from robustcast.forecasting.evaluation.summary import summarise
 from robustcast.monitoring.history import backtest_with_alerts
 from tests.services.shops import COLUMNS, HORIZON, day, export, sales
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from scipy.signal import lfilter
 
-from robustcast.forecasting import cohort
-from robustcast.forecasting.breaks import Breaks
+from robustcast.forecasting.candidates.anchor.breaks import Breaks
+from robustcast.forecasting.training import cohort
 from tests.forecasting.streams import autoregressive, hindcasts, learnt, rmse, table
 from tests.forecasting.test_learner import assert_same, in_pieces
 

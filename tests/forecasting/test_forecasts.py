@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from robustcast.forecasting import trees
+from robustcast.forecasting.candidates.anchor import trees
 from robustcast.forecasting.settings import Span
 from tests.forecasting.streams import (
     autoregressive,

@@ -10,10 +10,10 @@ from polars.testing import assert_frame_equal
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting import learner as learner_module
-from robustcast.forecasting import sampling
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.model import Model
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.training import sampling
 from tests.forecasting.streams import autoregressive, hindcasts, learnt, table
 
 

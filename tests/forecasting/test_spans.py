@@ -3,8 +3,8 @@ from datetime import date
 import numpy as np
 import pytest
 
+from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.settings import Span
-from robustcast.forecasting.spans import covered
 from tests.forecasting.streams import learnt, table
 
 

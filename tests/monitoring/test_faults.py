@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from robustcast.forecasting.faults import fault_reach, find_faults
+from robustcast.forecasting.data.faults import fault_reach, find_faults
 from robustcast.forecasting.log import Fault
 
 HOURS = np.arange(24 * 80)

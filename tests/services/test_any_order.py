@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from robustcast._utils.packing import unpack
-from robustcast.forecasting.features import Features
+from robustcast.forecasting.features.design import Features
 from robustcast.forecasting.model import Model
 from robustcast_services.store import models, observations
 from robustcast_services.store.database import Store, sqlite_url

@@ -7,9 +7,9 @@ from time import monotonic
 from sqlalchemy import Connection
 
 from robustcast._utils.packing import pack, unpack
+from robustcast.forecasting.data.panel import Rows
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
-from robustcast.forecasting.panel import Rows
 from robustcast_services.store import checkpoints, observations
 from robustcast_services.store.checkpoints import Checkpoint
 from robustcast_services.store.database import Store

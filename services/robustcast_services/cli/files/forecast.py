@@ -21,8 +21,8 @@ from robustcast_services.cli.service.common import (
 from robustcast_services.config_file import DEFAULT_PATH, choose_streams
 
 if TYPE_CHECKING:
+    from robustcast.forecasting.evaluation.summary import Backtest
     from robustcast.forecasting.forecaster import Forecaster
-    from robustcast.forecasting.summary import Backtest
     from robustcast.monitoring.settings import MonitorSettings
     from robustcast.tables.table import Table
 
@@ -56,8 +56,8 @@ def forecast(
 ) -> None:
     """Forecast the periods after the last target in your data."""
     from robustcast.forecasting.learner import Learner
-    from robustcast.forecasting.rewind import end_of
     from robustcast.forecasting.settings import ModelSettings
+    from robustcast.forecasting.training.rewind import end_of
     from robustcast.tables.io.write import write_table
     from robustcast.tables.read import read_future, read_table
     from robustcast_services.cli import output
@@ -228,7 +228,7 @@ def _check_out(out: Path | None, sources: Sequence[str]) -> None:
 
 
 def _write_forecasts(results: dict[str, "Backtest"], out: Path) -> None:
-    from robustcast.forecasting.summary import BASELINES
+    from robustcast.forecasting.evaluation.summary import BASELINES
     from robustcast.tables.io.write import write_streams
 
     frames = {name: result.forecasts.drop(*BASELINES) for name, result in results.items()}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from robustcast.forecasting.summary import METHODS, Accuracy, Backtest
+from robustcast.forecasting.evaluation.summary import METHODS, Accuracy, Backtest
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.table import Table

@@ -3,10 +3,10 @@
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.calendar import Calendar
-from robustcast.forecasting.filters import filled, profile, trailing_mean
-from robustcast.forecasting.panel import Panel
-from robustcast.forecasting.terms import Asks
+from robustcast.forecasting.data.calendar import Calendar
+from robustcast.forecasting.data.filters import filled, profile, trailing_mean
+from robustcast.forecasting.data.panel import Panel
+from robustcast.forecasting.features.terms import Asks
 
 DAYS_READ = 21
 SEASONS_READ = 10

@@ -10,8 +10,8 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.anchor.rolling import Blocks, RollingAnchor
-from robustcast.forecasting.features import Design, FeatureVersion
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.design import Design, FeatureVersion
 from robustcast.forecasting.settings import ModelSettings
 
 CHOSEN, UNANCHORED, BLIND = 0, 1, 2

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.batch import Batch, together
-from robustcast.forecasting.features import Features
-from robustcast.forecasting.panel import Rows
-from robustcast.forecasting.regression import Regression
-from robustcast.forecasting.sampling import blocks_at_once, rows_per_target, sample_rows
-from robustcast.forecasting.search import Search
-from robustcast.forecasting.seasons import SEASONS_READ
-from robustcast.forecasting.timetable import Timetable
-from robustcast.forecasting.trees import TreeRows
+from robustcast.forecasting.candidates.anchor.batch import Batch, together
+from robustcast.forecasting.candidates.anchor.regression import Regression
+from robustcast.forecasting.candidates.anchor.search import Search
+from robustcast.forecasting.candidates.anchor.trees import TreeRows
+from robustcast.forecasting.data.panel import Rows
+from robustcast.forecasting.features.design import Features
+from robustcast.forecasting.features.seasons import SEASONS_READ
+from robustcast.forecasting.training.sampling import blocks_at_once, rows_per_target, sample_rows
+from robustcast.forecasting.training.schedule import Timetable
 
 _ROWS_PER_REBUILD = 300_000
 _LEAST_SERIES = 100

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.terms import Asks
+from robustcast.forecasting.features.terms import Asks
 
 HALF_LIVES_KEPT = 4
 

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.filters import carried, decayed_mean, filled, memory
-from robustcast.forecasting.last_year import LastYear
-from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.seasons import DAYS_READ, SEASONS_READ, Seasons
-from robustcast.forecasting.terms import Asks, Group, Term
+from robustcast.forecasting.data.filters import carried, decayed_mean, filled, memory
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.last_year import LastYear
+from robustcast.forecasting.features.seasons import DAYS_READ, SEASONS_READ, Seasons
+from robustcast.forecasting.features.terms import Asks, Group, Term
 
 _NOISE_BLOCKS = 24
 _SPIKE_BLOCKS = 7

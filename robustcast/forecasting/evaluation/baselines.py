@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.tables.table import SERIES, TARGET, Table
 
 

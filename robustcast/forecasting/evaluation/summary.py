@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame

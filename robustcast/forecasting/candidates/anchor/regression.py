@@ -7,11 +7,11 @@ import numpy as np
 from robustcast._utils.arrays import Floats
 from robustcast.core.anchor import mean_squared_error
 from robustcast.core.anchor.rolling import ROWS, Blocks
-from robustcast.forecasting.batch import Batch
-from robustcast.forecasting.candidates import CHOSEN, Chain
-from robustcast.forecasting.features import FeatureVersion
-from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.search import Search
+from robustcast.forecasting.candidates.anchor.batch import Batch
+from robustcast.forecasting.candidates.anchor.chain import CHOSEN, Chain
+from robustcast.forecasting.candidates.anchor.search import Search
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.design import FeatureVersion
 from robustcast.forecasting.settings import ModelSettings
 
 # In root mean squares. Within a day, large errors come in runs that have a cause to be learnt;

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.terms import Asks
+from robustcast.forecasting.features.terms import Asks
 
 _GOLDEN = (5**0.5 - 1) / 2
 _ROWS_PER_BLOCK = 2500

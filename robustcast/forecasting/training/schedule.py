@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast._utils.arrays import Integers
-from robustcast.forecasting.features import reach
-from robustcast.forecasting.panel import Panel, Rows
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.data.panel import Panel, Rows
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.design import reach
 from robustcast.forecasting.settings import ModelSettings
 
 _LONGEST_WINDOW = 1536

@@ -7,11 +7,11 @@ import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast._utils.errors import InputError
-from robustcast.forecasting.filters import filled
-from robustcast.forecasting.panel import Covariate, Panel
-from robustcast.forecasting.rhythm import YEAR, Rhythm
+from robustcast.forecasting.data.filters import filled
+from robustcast.forecasting.data.panel import Covariate, Panel
+from robustcast.forecasting.data.rhythm import YEAR, Rhythm
+from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.spans import covered
 from robustcast.tables.grid import DAY
 
 _RARE = 0.1

@@ -3,8 +3,8 @@
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.candidates import CHOSEN, MEMORIES
-from robustcast.forecasting.fits import Prediction
+from robustcast.forecasting.candidates.anchor.chain import CHOSEN, MEMORIES
+from robustcast.forecasting.candidates.anchor.fits import Prediction
 from robustcast.forecasting.log import ForecastLog
 
 

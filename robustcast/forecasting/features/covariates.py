@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.filters import carried, decayed_mean, trailing_mean
-from robustcast.forecasting.panel import Covariate
-from robustcast.forecasting.seasons import Seasons
-from robustcast.forecasting.terms import Asks, Group, Term
+from robustcast.forecasting.data.filters import carried, decayed_mean, trailing_mean
+from robustcast.forecasting.data.panel import Covariate
+from robustcast.forecasting.features.seasons import Seasons
+from robustcast.forecasting.features.terms import Asks, Group, Term
 
 _MOST_LABELS = 12
 _NEWCOMER_BLOCKS = 64

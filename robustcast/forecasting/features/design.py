@@ -8,18 +8,18 @@ import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.trees import Trees
-from robustcast.forecasting import history
-from robustcast.forecasting.blend import REPEATS, SIMPLE, TREES
-from robustcast.forecasting.calendar import Calendar, DayMark, find_day_marks
-from robustcast.forecasting.covariates import FEW_COVARIATES, Encoding, Known, Past
-from robustcast.forecasting.faults import fault_reach
-from robustcast.forecasting.filters import filled, trailing_mean
-from robustcast.forecasting.history import History, to_power
-from robustcast.forecasting.panel import Panel
-from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.seasons import Seasons
+from robustcast.forecasting.combine.combiner import REPEATS, SIMPLE, TREES
+from robustcast.forecasting.data.calendar import Calendar, DayMark, find_day_marks
+from robustcast.forecasting.data.faults import fault_reach
+from robustcast.forecasting.data.filters import filled, trailing_mean
+from robustcast.forecasting.data.panel import Panel
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features import history
+from robustcast.forecasting.features.covariates import FEW_COVARIATES, Encoding, Known, Past
+from robustcast.forecasting.features.history import History, to_power
+from robustcast.forecasting.features.seasons import Seasons
+from robustcast.forecasting.features.terms import Asks, Group, Term
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import Asks, Group, Term
 
 _LEAST_LIMIT = 6.0
 _TARGET_LIMIT = 1e4

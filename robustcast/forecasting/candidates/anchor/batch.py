@@ -7,9 +7,9 @@ import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.anchor.rolling import Blocks
-from robustcast.forecasting.features import Design, Features
-from robustcast.forecasting.sampling import Lesson, sample_rows
-from robustcast.forecasting.timetable import Timetable
+from robustcast.forecasting.features.design import Design, Features
+from robustcast.forecasting.training.sampling import Lesson, sample_rows
+from robustcast.forecasting.training.schedule import Timetable
 
 # Under this many rows, building a design costs more in calls than in arithmetic.
 _ROWS_TOGETHER = 6000

@@ -10,7 +10,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from robustcast.forecasting.summary import METHODS, Backtest, figure_name
+from robustcast.forecasting.evaluation.summary import METHODS, Backtest, figure_name
 
 _ACCENT, _INK, _ALARM = "#1d5fd1", "#1c2430", "#c2410c"
 # Colour, dashes and width. Gamma = 1 is drawn last, so that it shows where it equals the model.

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.packing import pack, unpack
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.learner import Learner
-from robustcast.forecasting.rhythm import Rhythm
 from robustcast.tables.gaps import gap_zeros
 from robustcast.tables.limits import check_span
 from robustcast.tables.parse.aliases import merge_spellings

@@ -10,13 +10,13 @@ import polars as pl
 
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
-from robustcast.forecasting.baselines import with_baselines
+from robustcast.forecasting.data.spans import covered
+from robustcast.forecasting.evaluation.baselines import with_baselines
+from robustcast.forecasting.evaluation.summary import Backtest, summarise
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
-from robustcast.forecasting.rewind import Follower, end_of
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.spans import covered
-from robustcast.forecasting.summary import Backtest, summarise
+from robustcast.forecasting.training.rewind import Follower, end_of
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
 

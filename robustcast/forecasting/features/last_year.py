@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.filters import filled, trailing_mean
-from robustcast.forecasting.seasons import Seasons
-from robustcast.forecasting.terms import Asks
+from robustcast.forecasting.data.filters import filled, trailing_mean
+from robustcast.forecasting.features.seasons import Seasons
+from robustcast.forecasting.features.terms import Asks
 
 # Holidays that keep their weekday are mostly those next to a weekend, or bridged to one.
 _MONDAY_THURSDAY_FRIDAY = np.isin(range(7), (0, 3, 4))

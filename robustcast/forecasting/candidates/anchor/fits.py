@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast.forecasting.candidates import (
+from robustcast.forecasting.candidates.anchor.chain import (
     BLIND,
     CHOSEN,
     MEMORIES,
@@ -15,11 +15,11 @@ from robustcast.forecasting.candidates import (
     apply,
     lasting_memory,
 )
-from robustcast.forecasting.features import Design, Features
-from robustcast.forecasting.filters import filled
-from robustcast.forecasting.history import to_power
-from robustcast.forecasting.intervals import bands
-from robustcast.forecasting.terms import Asks
+from robustcast.forecasting.combine.calibration import bands
+from robustcast.forecasting.data.filters import filled
+from robustcast.forecasting.features.design import Design, Features
+from robustcast.forecasting.features.history import to_power
+from robustcast.forecasting.features.terms import Asks
 
 
 @dataclass(frozen=True)

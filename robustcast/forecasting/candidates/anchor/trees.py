@@ -5,9 +5,9 @@ from threadpoolctl import threadpool_limits
 
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.trees import Trees
-from robustcast.forecasting.batch import Batch
-from robustcast.forecasting.candidates import CHOSEN, lasting_memory
-from robustcast.forecasting.features import Features
+from robustcast.forecasting.candidates.anchor.batch import Batch
+from robustcast.forecasting.candidates.anchor.chain import CHOSEN, lasting_memory
+from robustcast.forecasting.features.design import Features
 from robustcast.forecasting.settings import Method
 
 _MOST_ROWS = 50_000

@@ -11,11 +11,11 @@ import numpy as np
 from robustcast._utils.arrays import Floats
 from robustcast.core.anchor import anchor_fit
 from robustcast.core.anchor.rolling import LEVELS, ROWS, RollingAnchor
-from robustcast.forecasting.batch import Batch
-from robustcast.forecasting.candidates import apply
-from robustcast.forecasting.features import FeatureVersion
+from robustcast.forecasting.candidates.anchor.batch import Batch
+from robustcast.forecasting.candidates.anchor.chain import apply
+from robustcast.forecasting.features.design import FeatureVersion
+from robustcast.forecasting.features.terms import Group
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import Group
 
 BLOCKS_KEPT = 365
 _MOST_DROPPABLE = 8

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast._utils.errors import InputError
-from robustcast.forecasting.faults import find_faults
-from robustcast.forecasting.rhythm import Rhythm
+from robustcast.forecasting.data.faults import find_faults
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.spans import covered
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 
 

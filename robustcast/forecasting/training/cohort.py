@@ -7,28 +7,28 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.batch import Batch, together
-from robustcast.forecasting.blend import SIMPLE, Blend
-from robustcast.forecasting.breaks import Breaks
-from robustcast.forecasting.candidates import BLIND, CHOSEN, UNANCHORED
-from robustcast.forecasting.covariates import FEW_COVARIATES
-from robustcast.forecasting.features import Features
-from robustcast.forecasting.fits import Fits, Prediction
-from robustcast.forecasting.history import to_power
-from robustcast.forecasting.intervals import Calibration
+from robustcast.forecasting.candidates.anchor.batch import Batch, together
+from robustcast.forecasting.candidates.anchor.breaks import Breaks
+from robustcast.forecasting.candidates.anchor.chain import BLIND, CHOSEN, UNANCHORED
+from robustcast.forecasting.candidates.anchor.fits import Fits, Prediction
+from robustcast.forecasting.candidates.anchor.rebuild import rebuild
+from robustcast.forecasting.candidates.anchor.regression import Regression
+from robustcast.forecasting.candidates.anchor.search import Search
+from robustcast.forecasting.combine.calibration import Calibration
+from robustcast.forecasting.combine.combiner import SIMPLE, Blend
+from robustcast.forecasting.data.panel import Rows
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.covariates import FEW_COVARIATES
+from robustcast.forecasting.features.design import Features
+from robustcast.forecasting.features.history import to_power
+from robustcast.forecasting.features.terms import Asks, from_origins
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.model import Choices, CohortModel
 from robustcast.forecasting.output import hindcast_frame
-from robustcast.forecasting.panel import Rows
-from robustcast.forecasting.rebuild import rebuild
-from robustcast.forecasting.regression import Regression
-from robustcast.forecasting.rhythm import Rhythm
-from robustcast.forecasting.sampling import Lesson, blocks_at_once
-from robustcast.forecasting.scoring import forward_scores
-from robustcast.forecasting.search import Search
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.terms import Asks, from_origins
-from robustcast.forecasting.timetable import Timetable
+from robustcast.forecasting.training.sampling import Lesson, blocks_at_once
+from robustcast.forecasting.training.schedule import Timetable
+from robustcast.forecasting.training.scoring import forward_scores
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 

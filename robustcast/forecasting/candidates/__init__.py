@@ -1,0 +1,1 @@
+"""The models that compete. Each forecasts the same queries, and may abstain."""

@@ -1,0 +1,1 @@
+"""Anchor regression on lags, seasons and covariates, as a candidate."""

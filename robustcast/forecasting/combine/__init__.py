@@ -1,0 +1,1 @@
+"""From the candidates' forecasts to one distribution, and to totals that add up."""

@@ -1,0 +1,1 @@
+"""Backtests, and the scores and plots that sum them up."""

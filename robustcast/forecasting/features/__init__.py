@@ -1,0 +1,1 @@
+"""The columns of the anchor regression's design matrix."""

@@ -1,0 +1,1 @@
+"""The loop that forecasts each block and then learns it, and when it starts afresh."""
