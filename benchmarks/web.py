@@ -1,14 +1,16 @@
-"""Reading a forecast beside an empty route, and how long the dashboard's requests take.
+"""Reading a forecast beside an empty route, and how long the dashboard's views take.
 
-    python benchmarks/web.py [--series 5000] [--seconds 2]
+    python benchmarks/web.py [--series 5000] [--seconds 2] [--views-only]
 
-Needs wrk (Debian: wrk). The server is one process, as under `robustcast serve`, and refits run in
-another of its threads. The empty route is matched first, so it pays for no routing.
+Needs wrk and Chromium (Debian: wrk, chromium). The server is one process, as under
+`robustcast serve`, and refits run in another of its threads. The empty route is matched first, so
+it pays for no routing.
 """
 
 import argparse
 import multiprocessing
 import re
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -25,6 +27,7 @@ import numpy as np
 import polars as pl
 import uvicorn
 from fastapi import Response
+from playwright.sync_api import sync_playwright
 
 from robustcast_services.config import Config, parse_config
 from robustcast_services.cycle import Cycle
@@ -38,14 +41,22 @@ READS = {
     "one series of the panel, 14 rows": "/api/streams/panel/forecast?series=shop-0001",
     "a page of the panel, 1,000 rows": "/api/streams/panel/forecast",
 }
-DASHBOARD = (
-    "/api/streams",
-    "/api/streams/panel/series?limit=25",
-    "/api/streams/panel/timeline?series=shop-0001&periods=84",
-    "/api/streams/panel/risk?series=shop-0001&limit=120",
-    "/api/streams/panel/evidence?blocks=120",
-    "/api/incidents?stream=panel&limit=200",
-)
+VIEWS = {
+    "Overview": "",
+    "Summary of one series": "streams/panel?series=shop-0001",
+    "Summary of all series": "streams/panel?all=1",
+    "Summary at a past date": "streams/panel?series=shop-0001&at=2025-06-01",
+    "Invariance": "streams/panel/invariance",
+    "Series": "streams/panel/series?sort=name",
+    "Incidents": "streams/panel/incidents",
+    "Models": "streams/panel/models",
+}
+OPEN = """path => new Promise((resolve) => {
+    const [main, start] = [document.querySelector("main"), performance.now()];
+    const isDone = () => main.ariaBusy === "false" && resolve(performance.now() - start);
+    new MutationObserver(isDone).observe(main, { attributeFilter: ["aria-busy"] });
+    location.hash = `#/${path}`;
+})"""
 
 
 def write_panel(file: Path, series: int) -> None:
@@ -130,10 +141,36 @@ def compare(address: str, condition: str, seconds: int) -> None:
         print(f"| {condition} | {name} | {read:,.0f} | {empty:,.0f} | {read / empty:.2f} |")
 
 
+def time_views(address: str) -> None:
+    """From the change of address until the view is drawn, in headless Chromium."""
+    print("| view | median, ms |\n|---|---|")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(f"{address}/#/runs")
+        page.wait_for_selector("main[aria-busy=false]", timeout=120_000)
+        rounds = [[page.evaluate(OPEN, path) for path in VIEWS.values()] for _ in range(ROUNDS)]
+    for name, times in zip(VIEWS, zip(*rounds, strict=True), strict=True):
+        print(f"| {name} | {median(times):.0f} |", flush=True)
+
+
+def time_the_api(address: str, refitting: Event, seconds: int) -> None:
+    with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
+        prices = [{"day": "2026-01-01", "price": 12}]
+        replies = [client.post("/api/streams/panel/what-if", json=prices) for _ in range(3)]
+    taken = median(reply.raise_for_status().elapsed for reply in replies)
+    print(f"\nA what-if for every series takes {taken.total_seconds():.1f} s.")
+    print("\n| server | forecast | reads/s | empty route/s | ratio |\n|---|---|---|---|---|")
+    compare(address, "idle", seconds)
+    refitting.set()
+    time.sleep(5)
+    compare(address, "refitting", seconds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=5000)
     parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--views-only", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as listener:
         folder, address = Path(name), f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -148,20 +185,9 @@ def main() -> None:
         server = processes.Process(target=serve, args=(folder, listener, refitting), daemon=True)
         server.start()
         listener.close()
-        with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
-            print(f"| request, {options.series:,} series | median, ms |\n|---|---|")
-            for path in DASHBOARD:
-                times = [client.get(path).raise_for_status().elapsed for _ in range(9)]
-                print(f"| `{path}` | {median(times).total_seconds() * 1000:.0f} |")
-            prices = [{"day": "2026-01-01", "price": 12}]
-            replies = [client.post("/api/streams/panel/what-if", json=prices) for _ in range(3)]
-            taken = median(reply.raise_for_status().elapsed for reply in replies)
-            print(f"| a what-if for every series | {taken.total_seconds() * 1000:.0f} |")
-        print("\n| server | forecast | reads/s | empty route/s | ratio |\n|---|---|---|---|---|")
-        compare(address, "idle", options.seconds)
-        refitting.set()
-        time.sleep(5)
-        compare(address, "refitting", options.seconds)
+        time_views(address)
+        if not options.views_only:
+            time_the_api(address, refitting, options.seconds)
         server.kill()
         server.join()
 

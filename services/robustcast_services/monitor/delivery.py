@@ -143,6 +143,7 @@ def _attempt(
         _log.warning(outcome.errors[-1], extra=facts)
         return error.final
     with store.write(incidents.TURN) as connection:
-        outbox.change(connection, message, status=outbox.SENT, tried_at=now, error=None)
+        times = {"tried_at": now, "delivered_at": message.delivered_at or now}
+        outbox.change(connection, message, status=outbox.SENT, error=None, **times)
     outcome.sent += 1
     return True

@@ -54,13 +54,15 @@ def record(
             resolved_at=resolved_at,
             **values,
         )
-    if stored.resolved_at and not incident.closed:
-        # A monitor that started afresh has found the same break, and finds that it lasts.
+    if stored.resolved_at and incident.closed:
+        return stored
+    if stored.resolved_at:
+        # It was taken to be over, and the monitor finds that it lasts.
         values |= {"resolved_at": None, "paged_at": None, "acknowledged_at": None}
     stored = incidents.change(connection, stored, updated_at=now, **values)
-    if incident.closed and not stored.resolved_at:
+    if incident.closed:
         return resolve(connection, stored, incident.closed, now)
-    return stored if incident.closed else _tell_if_spread(connection, stored, now)
+    return _tell_if_spread(connection, stored, now)
 
 
 def resolve(
@@ -73,14 +75,16 @@ def resolve(
     """End an incident, and tell those who heard of it. `message` replaces its last report."""
     for notifier in outbox.newest_about(connection, incident.id):
         outbox.queue(connection, incident.id, notifier, outbox.RESOLVED, now)
-    ended = {"closed": closed, "resolved_at": now, "message": message or incident.message}
-    return incidents.change(connection, incident, updated_at=now, **ended)
+    ended: dict[str, Any] = {"closed": closed, "resolved_at": now, "updated_at": now}
+    if message:
+        ended |= {"message": message, "details": incident.details | {incidents.RECOVERY: True}}
+    return incidents.change(connection, incident, **ended)
 
 
 def close_departed(connection: Connection, incident: StoredIncident, now: datetime) -> None:
     """End the incident of a stream that is no longer configured, as nothing else will."""
     reason = f"It was closed because the stream {incident.stream!r} has left the configuration."
-    resolve(connection, incident, now, now, f"{incident.message} {reason}")
+    resolve(connection, incident, now, now, f"{reason} Its last report read: {incident.message}")
 
 
 def page(
@@ -129,7 +133,7 @@ def repeat(
     elif isinstance(notifier, Alertmanager):
         if abs(now - (last.tried_at or last.queued_at)) >= RESEND_EVERY:
             outbox.change(connection, last, status=outbox.PENDING, due_at=now, failures=0)
-    elif status == incidents.OPEN:
+    elif status == incidents.OPEN and not incident.details.get(incidents.CORRECTED):
         # Daily runs drift by minutes, and should not miss a daily reminder for that.
         pause = timedelta(hours=notifier.remind_hours) * 0.98
         if outbox.all_dropped(connection, incident.id, notifier.name):

@@ -6,7 +6,6 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from robustcast.monitoring.settings import Kind
-from robustcast_services.monitor.lifecycle import OWN_KEY
 from robustcast_services.store import models
 from robustcast_services.store.monitoring import incidents, outbox
 from robustcast_services.store.monitoring.incidents import StoredIncident, some, when
@@ -61,9 +60,7 @@ class Notice:
             "Dashboard": self.link(dashboard_url),
             "Acknowledge": not incident.closed and f"robustcast alerts acknowledge {incident.id}",
         }
-        # The service rewrites its own incidents when they end; the monitor's stay as they were.
-        is_old_report = self.event == outbox.RESOLVED and not incident.key.startswith(OWN_KEY)
-        lead = "It is over. Its last report read: " if is_old_report else ""
+        lead = "It is over. Its last report read: " if incident.has_outdated_message else ""
         lines = (f"{name}: {fact}" for name, fact in facts.items() if fact)
         return "\n".join([lead + incident.message, "", *lines])
 

@@ -10,6 +10,7 @@ from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import Grid
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.monitor import feeds, lifecycle
+from robustcast_services.monitor.corrections import note_corrections
 from robustcast_services.store import observations
 from robustcast_services.store.database import Store
 from robustcast_services.store.monitoring import incidents, scores
@@ -44,6 +45,7 @@ def watch(store: Store, config: Config, stream: StreamConfig, now: datetime) -> 
             from robustcast_services.monitor.backlog import consume
 
             blocks = consume(store, config, stream, data.grid, queued, now)
+        note_corrections(store, stream, data.grid, data.last_period, now)
         with store.write(incidents.TURN) as connection:
             _check_feed(connection, config, stream, data.grid, data.last_period, now)
             after = _tally(connection, stream.name)

@@ -134,13 +134,16 @@ def history(
     stream: str,
     *,
     origin: datetime | None = None,
+    between: tuple[datetime, datetime] | None = None,
     limit: int = 100,
     offset: int = 0,
 ) -> list[Issue]:
-    """Latest origin first, and within an origin the last issued first."""
+    """Latest origin first, and within an origin the last issued first. `between` bounds origins."""
     query = _ISSUES.filter_by(stream=stream)
     if origin is not None:
         query = query.filter_by(origin=origin)
+    if between is not None:
+        query = query.where(forecast_issues.c.origin.between(*between))
     query = query.order_by(forecast_issues.c.origin.desc(), forecast_issues.c.id.desc())
     return [_issue(row) for row in connection.execute(query.limit(limit).offset(offset))]
 

@@ -46,7 +46,10 @@ class _Replies:
             return await handler(request)
         query = request.scope["query_string"]
         if (body := self._bodies.get((issue, query))) is None:
-            body = bytes((await handler(request)).body)
+            response = await handler(request)
+            if "content-disposition" in response.headers:
+                return response
+            body = bytes(response.body)
             if self._size > _MOST_BYTES:
                 self._bodies, self._size = {}, 0
             self._bodies[issue, query] = body

@@ -16,6 +16,8 @@ from robustcast_services.store import observations
 from robustcast_services.store.database import Store
 
 MAX_PAGE = 10_000
+SMALL_BODY = 4096
+"""The most bytes in the body of a request that holds no table."""
 _MAX_INTEGER = 2**31 - 1
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items to return.")]

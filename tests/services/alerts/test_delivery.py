@@ -8,7 +8,7 @@ from robustcast.monitoring.report import Details
 from robustcast.monitoring.settings import Kind
 from robustcast_services.monitor import delivery
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.store.monitoring import incidents, outbox
+from robustcast_services.store.monitoring import incidents, outbox, reach
 from tests.services.alerts.servers import Inbox
 from tests.services.alerts.world import DAY, HOUR, NOW, START, configure, report, stored
 from tests.services.postgres import free_port
@@ -215,3 +215,29 @@ def test_a_fast_clock_holds_back_no_retry_and_no_reminder(sqlite_store, config, 
     for now in (NOW + 30 * DAY, NOW, NOW + DAY):
         deliver(sqlite_store, config, now)
     assert inbox.events == ["opened", "reminder"]
+
+
+def test_it_is_known_whether_a_page_has_reached_anyone(store, config, inbox):
+    def reached(number, now=NOW):
+        with store.read() as connection:
+            [found] = reach.of(connection, [incidents.find(connection, number)], now)
+        return found.told, found.unheard
+
+    assert reached(report(store, config, key="quiet", pages=False)) == ("not_paged", False)
+    number = report(store, config)
+    assert [reached(number), reached(number, NOW + HOUR)] == [
+        ("sending", False),
+        ("undelivered", True),
+    ]
+    inbox.replies = [(503, "", {})]
+    deliver(store, config, NOW)
+    assert reached(number) == ("undelivered", True)
+    deliver(store, config, NOW + HOUR)
+    inbox.replies = [(403, "", {})]
+    assert deliver(store, config, NOW + DAY).errors
+    assert reached(number) == ("delivered", False)
+    alone = report(store, configure(), key="alone")
+    assert reached(alone) == ("no_notifier", True)
+    with store.write() as connection:
+        incidents.acknowledge(connection, alone, NOW)
+    assert reached(alone) == ("no_notifier", False)

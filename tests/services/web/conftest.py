@@ -1,6 +1,8 @@
+import os
 import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from robustcast_services.store.database import Store
 from tests.services.web.world import READ_TOKEN, WRITE_TOKEN, configure, connected, fill
@@ -38,3 +40,32 @@ def tokens(monkeypatch):
     """Ask for it before `client`."""
     monkeypatch.setenv("ROBUSTCAST_READ_TOKEN", READ_TOKEN)
     monkeypatch.setenv("ROBUSTCAST_WRITE_TOKEN", WRITE_TOKEN)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if program is None:
+        reason = "needs Chromium on the PATH (Debian: chromium)"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser, client):
+    """Afterwards: no script failed, no policy was broken, and nothing came from elsewhere."""
+    address, faults = str(client.base_url), []
+    with browser.new_context(base_url=address, timezone_id="Pacific/Auckland") as context:
+        opened = context.new_page()
+        opened.on("pageerror", faults.append)
+        opened.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+        opened.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
+        yield opened
+    assert not faults

@@ -39,7 +39,7 @@ def test_the_forecast_is_the_stored_one(client, filled):
     assert body["issue"]["origin"] == ORIGIN.isoformat()
     served = pl.DataFrame(body["items"]).with_columns(pl.col("origin", "time").str.to_datetime())
     assert served.height == len(SHOPS) * HORIZON
-    assert served.equals(stored)
+    assert served.select(stored.columns).equals(stored)
     assert client.get(f"{API}/forecasts/{body['issue']['id']}").json() == body
     for shop in SHOPS:
         assert {row["series"] for row in items(client, f"{API}/forecast", series=shop)} == {shop}

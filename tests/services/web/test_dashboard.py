@@ -1,147 +1,226 @@
 """The dashboard in headless Chromium, against a real server."""
 
-import os
 import re
-import shutil
-from urllib.parse import quote
+from datetime import timedelta
 
+import polars as pl
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from sqlalchemy import text
 from starlette.responses import HTMLResponse
 
+from robustcast_services.store.database import Store
+from robustcast_services.store.upkeep.backup import restore
 from robustcast_services.web.app import create_app
-from tests.services.web.world import (
-    API,
-    BROKEN,
-    ORIGIN,
-    PRICE,
-    READ_TOKEN,
-    STREAM,
-    WRITE_TOKEN,
-    serving,
+from tests.services.web.screen import (
+    PHONE,
+    STREAM_PAGE,
+    assert_drawn,
+    assert_sound,
+    card,
+    figure,
+    tab,
 )
+from tests.services.web.world import API, BROKEN, ORIGIN, PRICE, SHOPS, STREAM, configure, serving
 
-STREAM_PAGE = f"/#/streams/{quote(STREAM, safe='')}"
-INKED_SHARE = """canvas => {
-    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    let coloured = 0;
-    for (let i = 0; i < data.length; i += 4) coloured += Math.abs(data[i] - data[i + 2]) > 60;
-    return coloured / (data.length / 4);
+# Whatever sticks out of the window or of a box that scrolls, and each badge's contrast.
+LOOKS = """() => {
+    const pixel = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+    const light = (colour) => {
+        pixel.fillStyle = colour;
+        pixel.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...pixel.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
+            .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const contrast = (badge) => {
+        const { color, backgroundColor } = getComputedStyle(badge);
+        const ratio = light(color) / light(backgroundColor);
+        return Math.max(ratio, 1 / ratio);
+    };
+    const boxes = document.querySelectorAll("html, .scroll, .tabs, .banner span, main .name");
+    return {
+        cut: [...boxes].filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => e.className),
+        contrast: Math.min(21, ...[...document.querySelectorAll(".badge")].map(contrast)),
+    };
 }"""
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    if program is None:
-        reason = "needs Chromium on the PATH (Debian: chromium)"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason)
-        pytest.skip(reason)
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-quic"]
-        )
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def page(browser, client):
-    """Afterwards: no script failed, no policy was broken, and nothing came from elsewhere."""
-    address, faults = str(client.base_url), []
-    with browser.new_context(base_url=address, timezone_id="Pacific/Auckland") as context:
-        opened = context.new_page()
-        opened.on("pageerror", faults.append)
-        opened.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
-        opened.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
-        yield opened
-    assert not faults
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def tab(page, name):
-    page.get_by_role("navigation", name="Views").get_by_role("link", name=name).click()
-
-
-def assert_drawn(page, title):
-    canvas = card(page, title).locator("canvas")
-    expect(canvas).to_be_visible()
-    assert canvas.evaluate(INKED_SHARE) > 0.002
 
 
 def test_from_the_overview_to_the_cause(page, client):
-    def assert_sound():
-        expect(page.locator("main :is(img, .failure), h1 b, a b, bdi *")).to_have_count(0)
-        expect(page.locator("main")).not_to_contain_text(re.compile(r"undefined|NaN|\[object"))
-
     page.goto("/")
     expect(card(page, "Streams").locator("tbody a")).to_have_text([STREAM, "idle"])
     worst = card(page, "Series to look at first").get_by_role("link").first
     expect(worst).to_have_text(BROKEN)
-    assert_sound()
 
     worst.click()
     assert_drawn(page, "Forecast against actual")
-    assert_drawn(page, "Conditional risk")
-    expect(page.locator(".banner")).to_contain_text(f"The effect of {PRICE} on {BROKEN}")
+    assert_drawn(page, "Errors over time")
+    expect(page.locator(".banner").last).to_contain_text(f"The effect of {PRICE} on {BROKEN}")
     plot = card(page, "Forecast against actual").locator(".u-over")
     plot.hover(position={"x": plot.bounding_box()["width"] - 1, "y": 50})
     last = client.get(f"{API}/forecast", params={"series": BROKEN}).json()["items"][-1]
     # The data's own clock, although the browser is in New Zealand.
     expect(plot.locator(".tip b")).to_have_text(f"{ORIGIN:%Y-%m-%d} 23:00")
-    shown = float(plot.locator(".tip span").nth(1).inner_text())
-    assert shown == pytest.approx(last["forecast"], abs=0.5)
-    assert_sound()
+    shown = figure(plot.locator(".tip span").nth(1).inner_text())
+    assert shown == pytest.approx(last["forecast"], abs=0.05)
 
     tab(page, "Invariance")
     assert_drawn(page, "What still holds")
-    assert_drawn(page, "The γ trade-off")
     [icp] = client.get(f"{API}/invariance", params={"limit": 1}).json()["items"]
     expect(card(page, "Invariant causal prediction")).to_contain_text(icp["summary"])
-    assert_sound()
 
-    tab(page, "Series")
-    page.get_by_role("searchbox").fill("100%")
-    page.keyboard.press("Enter")
-    expect(card(page, "Series").get_by_role("link")).to_have_text(["Zürich / 100%"])
-    for name, text in (("Models", "Live"), ("Runs", "Succeeded"), ("Incidents", PRICE)):
-        tab(page, name)
-        expect(page.locator(".card")).to_contain_text(text)
-        assert_sound()
-    page.get_by_role("link", name="Invariance rejected").click()
+    tab(page, "Incidents")
+    page.get_by_role("link", name="Relation changed").click()
     expect(card(page, "What changed")).to_contain_text(PRICE)
-    assert_sound()
+    page.get_by_role("link", name="See it in the chart").click()
+    expect(page.get_by_label("Date")).not_to_be_empty()
+    assert_sound(page)
 
 
-def test_signing_in_acknowledging_and_silencing(tokens, page, client):
-    def enter(token):
-        page.get_by_label("Token").fill(token)
-        page.keyboard.press("Enter")
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("size", [PHONE, {"width": 1440, "height": 900}], ids=["phone", "desktop"])
+def test_every_view_fits_and_can_be_read(page, size, scheme):
+    page.set_viewport_size(size)
+    page.emulate_media(color_scheme=scheme)
+    views = {"/#/": "Streams", "/#/incidents/1": "Series", "/#/runs": "Newest first"}
+    views |= {
+        f"{STREAM_PAGE}/summary": "Errors over time",
+        f"{STREAM_PAGE}/invariance": "What still holds",
+        f"{STREAM_PAGE}/series": "Series",
+        f"{STREAM_PAGE}/models": "Live version",
+        f"{STREAM_PAGE}/incidents": "Open first, then newest",
+    }
+    for address, title in views.items():
+        page.goto(address)
+        expect(card(page, title)).to_be_visible()
+        assert_sound(page)
+        looks = page.evaluate(LOOKS)
+        assert (address, looks["cut"]) == (address, [])
+        assert looks["contrast"] >= 4.5
 
-    page.goto("/#/incidents")
-    enter("not-the-token")
-    expect(page.locator("form")).to_contain_text("not accepted")
-    enter(READ_TOKEN)
-    incident = page.get_by_role("article").filter(has_text="Invariance rejected")
-    incident.get_by_role("button", name="Acknowledge").click()
-    expect(incident).to_contain_text("Changes need the write token")
-    enter(WRITE_TOKEN)
-    expect(incident.locator(".badge")).to_have_text("Acknowledged")
-    incident.get_by_label("Silence").select_option("For 8 hours")
-    expect(incident.locator(".badge")).to_have_text("Silenced")
-    headers = {"Authorization": f"Bearer {READ_TOKEN}"}
-    stored = client.get("/api/incidents?kind=invariance_rejected", headers=headers).json()
-    assert stored["items"][0]["status"] == "silenced"
+
+def test_on_postgresql_the_screen_and_its_downloads_show_what_is_stored(
+    browser, postgres, filled_file, tmp_path
+):
+    config = configure(postgres.new_database())
+    with Store(config.store) as store:
+        restore(store, filled_file)
+        with store.read() as connection:
+            stored = "SELECT forecast FROM forecasts WHERE issue_id = 2 AND series = '007'"
+            forecast = connection.scalars(text(f"{stored} ORDER BY step")).all()
+            total = connection.scalar(
+                text("SELECT sum(forecast) FROM forecasts WHERE issue_id = 2")
+            )
+            share = connection.scalar(
+                text(
+                    "SELECT avg((actual BETWEEN lo_80 AND hi_80)::int) FROM scored_forecasts "
+                    f"WHERE series = '007' AND time >= '{ORIGIN - timedelta(days=7)}+00'"
+                )
+            )
+        with serving(create_app(store, config)) as address, browser.new_context() as context:
+            page = context.new_page()
+            page.goto(f"{address}{STREAM_PAGE}?series=007")
+            tile = page.locator(".tile", has_text="In the 80% band")
+            expect(tile.locator("strong")).to_have_text(f"{share:.0%}")
+            expect(tile).to_contain_text(f"7 days to {ORIGIN - timedelta(days=1):%Y-%m-%d}")
+            table = card(page, "Forecast table")
+            cells = table.locator("[data-title=Forecast]").all_inner_texts()
+            assert list(map(figure, cells)) == pytest.approx(forecast, abs=0.05)
+            for button, name in (("CSV", "f.csv"), ("Workbook", "f.xlsx")):
+                with page.expect_download() as saving:
+                    table.get_by_role("button", name=button).click()
+                saving.value.save_as(tmp_path / name)
+            page.get_by_label("Series").select_option("All series")
+            expect(page.locator(".scope h2")).to_have_text("All 3 series")
+            shown = re.search(r": ([\d,.]+)\.", table.locator(".footnote").inner_text())[1]
+            assert figure(shown) == pytest.approx(total, abs=0.5)
+    book = pl.read_excel(tmp_path / "f.xlsx")
+    assert book["series", "time"].row(0) == ("007", ORIGIN)
+    assert book["forecast"].to_list() == pytest.approx(forecast)
+    assert pl.read_csv(tmp_path / "f.csv")["forecast"].to_list() == forecast
+
+
+def test_one_scope_is_named_and_kept_in_the_address_and_across_tabs(page):
+    page.goto(STREAM_PAGE)
+    expect(page.locator(".scope h2")).to_have_text(BROKEN)
+    assert "series=" in page.url
+    page.get_by_label("Series").select_option("007")
+    expect(card(page, "Errors over time")).to_contain_text("for 007")
+    tab(page, "Models")
+    expect(card(page, "Live version")).to_be_visible()
+    tab(page, "Summary")
+    expect(page.locator(".scope h2")).to_have_text("007")
+
+
+def test_a_past_day_opens_from_the_errors_and_by_its_date(page):
+    page.goto(STREAM_PAGE)
+    errors = card(page, "Errors over time").locator(".u-over")
+    errors.hover(position={"x": 300, "y": 50})
+    day = errors.locator(".tip b").inner_text()
+    errors.click(position={"x": 300, "y": 50})
+    expect(page.get_by_label("Date")).to_have_value(day)
+    expect(card(page, "Forecast table")).to_contain_text("No issued forecast")
+    issued = f"{ORIGIN - timedelta(days=10):%Y-%m-%d}"
+    page.get_by_label("Date").fill(issued)
+    expect(card(page, "Forecast table").locator("td").first).to_have_text(f"{issued} 00:00")
+    expect(card(page, "Forecast table")).to_contain_text("#1, issued")
+
+
+def test_series_are_searched_while_typing_and_sorted(page):
+    names = card(page, "Series").locator("tbody a")
+    page.goto(f"{STREAM_PAGE}/series")
+    page.get_by_role("link", name="Series", exact=True).last.click()
+    expect(names).to_have_text(sorted(SHOPS))
+    expect(page.get_by_role("columnheader").first).to_have_attribute("aria-sort", "ascending")
+    page.get_by_role("searchbox").press_sequentially("100% z")
+    expect(names).to_have_text([SHOPS[2]])
+    page.keyboard.type("zz")
+    expect(card(page, "Series")).to_contain_text("every word of “100% zzz”")
+
+
+def test_a_refresh_keeps_focus_scroll_selection_and_tooltip(page):
+    state = "[document.activeElement.textContent, scrollY, `${getSelection()}`]"
+    page.goto(f"{STREAM_PAGE}?series=007")
+    errors = card(page, "Errors over time").locator(".u-over")
+    page.get_by_role("link", name="Log").focus()
+    page.locator("h1 bdi").evaluate("title => getSelection().selectAllChildren(title)")
+    errors.hover()
+    before, tip = page.evaluate(state), errors.locator(".tip b").inner_text()
+    assert all(before)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="Log")).to_have_attribute("aria-current", "true")
+    page.locator("footer span").evaluate("stamp => (stamp.firstChild.data = '')")
+    page.clock.set_fixed_time(ORIGIN)
+    page.evaluate("dispatchEvent(new Event('refresh'))")
+    expect(page.locator("footer")).to_contain_text("Updated")
+    assert page.evaluate(state) == before
+    expect(errors.locator(".tip")).to_be_visible()
+    expect(errors.locator(".tip b")).to_have_text(tip)
+
+
+def test_numbers_and_times_are_written_as_the_data_calls_for(page):
+    page.goto("/")
+    written = page.evaluate("""async () => {
+        const { resolving, period } = await import("./static/format.js");
+        return [
+            resolving([1.05743 - 1.05609])(1.05676),
+            resolving([840])(35930.4),
+            period({ period: "quarter" }, "2017-10-01T00:00:00"),
+            period({ period: "minute" }, "2025-03-01T00:00:00Z"),
+            period({ period: "minute" }, "2025-10-26T02:00:00+01:00"),
+        ];
+    }""")
+    assert written == [
+        "1.05676",
+        "35,930",
+        "2017 Q4",
+        "2025-03-01 00:00 UTC",
+        "2025-10-26 02:00 UTC+01:00",
+    ]
 
 
 def test_empty_and_error_states(page):
-    for view, text in {
+    for view, words in {
         "streams/idle": "No data yet",
         "streams/idle/invariance": "Too little evidence",
         "streams/idle/series": "No series yet",
@@ -150,16 +229,22 @@ def test_empty_and_error_states(page):
         "streams/idle/runs": "Nothing has run yet",
     }.items():
         page.goto(f"/#/{view}")
-        expect(page.locator("main")).to_contain_text(text)
+        expect(page.locator("main")).to_contain_text(words)
         expect(page.get_by_role("alert")).to_have_count(0)
     page.goto("/#/incidents/999")
     expect(page.get_by_role("alert")).to_contain_text("There is no incident 999.")
 
-    page.route("**/timeline?*", lambda route: route.abort())
+    for view in ("incidents/abc", "runs?offset=x"):
+        page.goto(f"/#/{view}")
+        expect(page.get_by_role("alert")).to_contain_text("There is no such page.")
+    page.goto(f"{STREAM_PAGE}/series?offset=50")
+    expect(card(page, "Series")).to_contain_text("past the last page")
+
+    page.route("**/chart?*", lambda route: route.abort())
     page.goto(STREAM_PAGE)
     expect(card(page, "Forecast against actual")).to_contain_text("does not answer")
-    assert_drawn(page, "Conditional risk")
-    page.unroute("**/timeline?*")
+    assert_drawn(page, "Errors over time")
+    page.unroute("**/chart?*")
     page.get_by_role("button", name="Try again").click()
     assert_drawn(page, "Forecast against actual")
 

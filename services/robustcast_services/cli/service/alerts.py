@@ -59,36 +59,39 @@ def list_incidents(
 ) -> None:
     """List incidents: the open ones, then the newest."""
     from robustcast_services.cli.output import cell, console, print_json, print_notes, print_rows
-    from robustcast_services.store.monitoring import incidents
+    from robustcast_services.store.monitoring import incidents, reach
 
     stream_names(config, stream)
     now, resolved = datetime.now(UTC), False if only_open else None
     with open_store(config) as store, store.read() as connection:
         found = incidents.history(connection, stream, resolved=resolved, limit=limit)
         total = incidents.count(connection, stream, resolved=resolved)
+        described = reach.described(connection, found, now)
     if as_json:
-        print_json([incident.as_dict(now) for incident in found])
+        print_json(described)
     elif not found:
         console.print("No open incidents." if only_open else "No incidents.")
     else:
-        headers = ["id", "stream", "kind", "status", "paged", "opened", "series", "variables"]
-        print_rows(headers, [_row(incident, now) for incident in found])
-        for incident in found:
+        headers = ["id", "stream", "kind", "status", "page", "opened", "series", "variables"]
+        print_rows(headers, map(_row, found, described))
+        for incident, facts in zip(found, described, strict=True):
             if not incident.resolved_at:
                 console.print(f"\n{incident.id}: {cell(incident.message)}")
+            if facts["warning"]:
+                console.print(facts["warning"], style="red")
     if total > len(found):
         print_notes([f"{total - len(found):,} more are not listed. Raise --limit to see them."])
 
 
-def _row(incident: "StoredIncident", now: datetime) -> list[object]:
+def _row(incident: "StoredIncident", facts: dict[str, object]) -> list[object]:
     from robustcast_services.store.monitoring.incidents import some, when
 
     return [
         str(incident.id),
         incident.stream,
         incident.kind,
-        incident.status(now),
-        "yes" if incident.paged_at else "no",
+        facts["status"],
+        str(facts["told"]).replace("_", " "),
         when(incident.opened),
         some(incident.series, 2),
         some(incident.variables, 2),
@@ -99,14 +102,15 @@ def _row(incident: "StoredIncident", now: datetime) -> list[object]:
 def show(number: Number, config: ConfigOption = DEFAULT_PATH, as_json: JsonOption = False) -> None:
     """Show one incident, and what became of each message about it."""
     from robustcast_services.cli.output import cell, console, print_json, print_rows
-    from robustcast_services.store.monitoring import incidents, outbox
+    from robustcast_services.store.monitoring import incidents, outbox, reach
 
     now = datetime.now(UTC)
     with open_store(config) as store, store.read() as connection:
         incident = incidents.require(connection, number)
         messages = outbox.about(connection, number)
+        [described] = reach.described(connection, [incident], now)
     if as_json:
-        print_json(incident.as_dict(now) | {"messages": messages})
+        print_json(described | {"messages": messages})
         return
     status = incident.status(now)
     console.print(
@@ -114,6 +118,7 @@ def show(number: Number, config: ConfigOption = DEFAULT_PATH, as_json: JsonOptio
     )
     console.print(f"{cell(incident.message)}\n")
     facts = {
+        "Warning": described["warning"],
         "Series": incidents.some(incident.series, 50),
         "Variables": incidents.some(incident.variables, 50),
         "Since": incidents.when(incident.since),

@@ -52,17 +52,19 @@ def run(
         check_out(out, config)
     # Failures are reported below, in words.
     logging.getLogger("robustcast_services.cycle").addHandler(logging.NullHandler())
-    reports, frames, failures = {}, {}, []
+    cycles, reports, frames, failures = {}, {}, {}, []
     with Store(config.store) as store:
         for name in names:
             with output.progress(f"Running {name}") as progress:
                 cycle = Cycle(store, config, config.streams[name], as_of, progress=progress)
                 cycle.run(jobs)
+            cycles[name] = cycle
+            failures += [(name, error) for error in cycle.failures.values()]
+        undelivered = deliver(store, config, utc_now()).errors
+        for name, cycle in cycles.items():
             reports[name], frame = _report(cycle)
             if frame is not None:
                 frames[name] = frame
-            failures += [(name, error) for error in cycle.failures.values()]
-        undelivered = deliver(store, config, utc_now()).errors
         if out and frames:
             _write(store, frames, out, with_stream=len(names) > 1)
     output.print_notes(undelivered)
@@ -105,19 +107,21 @@ def check_out(out: Path, config: "Config") -> None:
 
 def _report(cycle: "Cycle") -> tuple[dict[str, Any], "pl.DataFrame | None"]:
     from robustcast_services.store import forecasts
-    from robustcast_services.store.monitoring import incidents
+    from robustcast_services.store.monitoring import incidents, reach
 
     name = cycle.stream.name
     issue_id = cycle.details.get(Job.FORECAST, {}).get("issue")
     with cycle.store.read() as connection:
         issue = forecasts.find(connection, name, issue_id) if issue_id else None
         frame = forecasts.frame(connection, issue) if issue else None
-        still_open = incidents.unresolved(connection, name)
+        still_open = reach.described(
+            connection, incidents.unresolved(connection, name), cycle.clock()
+        )
     report = {
         "jobs": cycle.details,
         "errors": {job: describe(error) for job, error in cycle.failures.items()},
         "forecast": issue,
-        "open_incidents": [incident.as_dict(cycle.clock()) for incident in still_open],
+        "open_incidents": still_open,
     }
     return report, frame
 
@@ -161,3 +165,5 @@ def _print_report(name: str, report: dict[str, Any], frame: "pl.DataFrame | None
         print_frame(frame.drop("origin"))
     for incident in report["open_incidents"]:
         console.print(f"Incident {incident['id']} ({incident['kind']}): {incident['message']}")
+        if incident["warning"]:
+            console.print(incident["warning"], style="red")

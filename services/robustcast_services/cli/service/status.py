@@ -74,7 +74,7 @@ def _report(
     connection: "Connection", name: str, schedule: "Schedule", now: datetime
 ) -> dict[str, Any]:
     from robustcast_services.store import forecasts, models, runs
-    from robustcast_services.store.monitoring import incidents, risk
+    from robustcast_services.store.monitoring import incidents, reach, risk
 
     ingested = runs.latest(connection, name, "ingest", runs.SUCCEEDED)
     live, standing = models.live(connection, name), risk.standing(connection, name)
@@ -84,7 +84,7 @@ def _report(
         "forecast": forecasts.latest(connection, name),
         "invariance": standing and standing.verdict,
         "risk": risk.latest(connection, name),
-        "open_incidents": [found.as_dict(now) for found in incidents.unresolved(connection, name)],
+        "open_incidents": reach.described(connection, incidents.unresolved(connection, name), now),
         "jobs": {
             job: {"last": runs.latest(connection, name, job), "next": schedule.next_slot(job, now)}
             for job in runs.JOBS
@@ -111,6 +111,9 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
     console.print(name, style="bold")
     for label, fact in facts.items():
         console.print(f"  {label:<11} {fact or 'none yet'}")
+    for incident in report["open_incidents"]:
+        if incident["warning"]:
+            console.print(f"  Incident {incident['id']}. {incident['warning']}", style="red")
     if model and not model["monitored"]:
         console.print(
             "  Risk and incidents describe the newest refit, not the pinned version: see "

@@ -29,6 +29,10 @@ TURN = "incidents"
 """The turn that every writer of incidents and of the outbox takes."""
 LONGEST_SILENCE = timedelta(days=366)
 LONGEST_NAME = 100
+RECOVERY = "tells_recovery"
+"""In `details`: the message was rewritten when the incident ended."""
+CORRECTED = "corrected"
+"""In `details`: a data fault's values have been corrected, and it is about to close."""
 
 incidents = Table(
     "incidents",
@@ -91,6 +95,11 @@ class StoredIncident:
     variables: list[str]
     series: list[str]
     details: dict[str, Any]
+
+    @property
+    def has_outdated_message(self) -> bool:
+        """Whether it is over, and its message still describes it as it was while it lasted."""
+        return self.resolved_at is not None and not self.details.get(RECOVERY)
 
     def is_silenced(self, at: datetime) -> bool:
         return self.silenced_until is not None and self.silenced_until > at

@@ -34,6 +34,7 @@ outbox = Table(
     Column("tried_at", UtcTime),
     Column("failures", Integer, nullable=False),
     Column("error", Text),
+    Column("delivered_at", UtcTime),
     Index("outbox_incident", "incident_id", "notifier"),
     Index("outbox_status", "status", "notifier"),
     sqlite_autoincrement=True,
@@ -53,6 +54,8 @@ class Message:
     tried_at: datetime | None
     failures: int
     error: str | None
+    delivered_at: datetime | None
+    """When it first arrived. Alertmanager is sent the same message again and again."""
 
     def is_due(self, now: datetime) -> bool:
         """A pause that began after `now` was timed by a clock that ran fast, and does not count."""
@@ -84,9 +87,9 @@ def postpone(connection: Connection, notifier: str, until: datetime) -> None:
     connection.execute(early.where(outbox.c.due_at < until).values(due_at=until))
 
 
-def about(connection: Connection, incident_id: int) -> list[Message]:
-    """An incident's messages, oldest first."""
-    query = select(outbox).filter_by(incident_id=incident_id).order_by(outbox.c.id)
+def about(connection: Connection, *incident_ids: int) -> list[Message]:
+    """The messages about these incidents, oldest first."""
+    query = select(outbox).where(outbox.c.incident_id.in_(incident_ids)).order_by(outbox.c.id)
     return [Message(*row) for row in connection.execute(query)]
 
 

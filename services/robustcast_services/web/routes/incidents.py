@@ -10,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
 from robustcast.monitoring.settings import Kind
-from robustcast_services.store.monitoring import incidents, outbox
+from robustcast_services.monitor.lifecycle import OWN_KEY
+from robustcast_services.store.monitoring import incidents, outbox, reach
 from robustcast_services.store.monitoring.incidents import StoredIncident
 from robustcast_services.web.service import (
+    SMALL_BODY,
     Label,
     Limit,
     Number,
@@ -23,8 +25,6 @@ from robustcast_services.web.service import (
     Text,
     not_found,
 )
-
-_BODY_BYTES = 4096
 
 
 class Incident(Reply):
@@ -44,6 +44,15 @@ class Incident(Reply):
     closed: Label | None
     created_at: datetime
     paged_at: datetime | None
+    """When its page was queued. `told` says what became of it."""
+    told: reach.Told
+    told_at: datetime | None
+    unheard: bool
+    """Its page reached nobody, and it is neither acknowledged nor silenced."""
+    by_clock: bool
+    """`since`, `opened` and `closed` are times of the service's clock, and not of the data."""
+    has_outdated_message: bool
+    """It is over, and `message` describes it as it was while it lasted."""
     acknowledged_at: datetime | None
     acknowledged_by: str | None
     silenced_until: datetime | None
@@ -82,8 +91,18 @@ class Silence(BaseModel):
     )
 
 
-def _fields(incident: StoredIncident) -> dict[str, Any]:
-    return vars(incident) | {"status": incident.status(datetime.now(UTC))}
+def _fields(connection: Connection, *found: StoredIncident) -> list[dict[str, Any]]:
+    now = datetime.now(UTC)
+    return [
+        vars(incident)
+        | vars(reached)
+        | {
+            "status": incident.status(now),
+            "by_clock": incident.key.startswith(OWN_KEY),
+            "has_outdated_message": incident.has_outdated_message,
+        }
+        for incident, reached in zip(found, reach.of(connection, list(found), now), strict=True)
+    ]
 
 
 def _find(connection: Connection, number: int) -> StoredIncident:
@@ -94,13 +113,13 @@ def _find(connection: Connection, number: int) -> StoredIncident:
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/incidents", tags=["incidents"], max_body_size=_BODY_BYTES)
+    router = APIRouter(prefix="/incidents", tags=["incidents"], max_body_size=SMALL_BODY)
 
     def change(number: int, action: Callable[[Connection, datetime], StoredIncident]) -> Incident:
         with service.store.write(incidents.TURN) as connection:
             if _find(connection, number).resolved_at:
                 raise HTTPException(HTTPStatus.CONFLICT, f"Incident {number} is already resolved.")
-            return Incident(**_fields(action(connection, datetime.now(UTC))))
+            return Incident(**_fields(connection, action(connection, datetime.now(UTC)))[0])
 
     @router.get("")
     def list_incidents(
@@ -116,13 +135,13 @@ def routes(service: Service) -> APIRouter:
             found = incidents.history(
                 connection, name, resolved=resolved, kind=kind, limit=limit + 1, offset=offset
             )
-        return Page[Incident].of([_fields(incident) for incident in found], limit, offset)
+            return Page[Incident].of(_fields(connection, *found), limit, offset)
 
     @router.get("/{incident}")
     def show_incident(incident: Number) -> DeliveredIncident:
         """One incident, with the messages that were sent about it."""
         with service.store.read() as connection:
-            fields = _fields(_find(connection, incident))
+            [fields] = _fields(connection, _find(connection, incident))
             fields["deliveries"] = outbox.about(connection, incident)
         return DeliveredIncident(**fields)
 

@@ -1,12 +1,15 @@
 """Model versions and the history of runs."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
 
 from robustcast_services.store import models, runs
+from robustcast_services.trainer.publish import roll_back
 from robustcast_services.web.service import (
+    SMALL_BODY,
     Label,
     Limit,
     Number,
@@ -40,6 +43,12 @@ class ExplainedModel(ModelVersion):
     explanation: dict[str, Any]
 
 
+class Rollback(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: int | None = Field(default=None, ge=1, lt=2**31, strict=True)
+
+
 class Failure(Reply):
     started_at: datetime
     error: str
@@ -61,7 +70,26 @@ class Run(Reply):
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["models and runs"])
+    router = APIRouter(tags=["models and runs"], max_body_size=SMALL_BODY)
+
+    def standing(model: models.ModelVersion) -> ModelVersion:
+        with service.store.read() as connection:
+            return ModelVersion(**models.with_standing(connection, model.stream, [model])[0])
+
+    @router.post("/streams/{stream}/rollback")
+    def roll_back_model(stream: str, body: Rollback | None = None) -> ModelVersion:
+        """Pin a version, by default the one that was live before, and forecast from it at once."""
+        version = body.version if body else None
+        return standing(
+            roll_back(service.store, service.stream(stream), version, datetime.now(UTC))
+        )
+
+    @router.post("/streams/{stream}/release")
+    def release_model(stream: str) -> ModelVersion:
+        """End the pin, so that the next refit may go live."""
+        with service.store.write(f"models {service.stream(stream).name}") as connection:
+            released = models.release(connection, stream, datetime.now(UTC))
+        return standing(released)
 
     @router.get("/streams/{stream}/models")
     def list_models(stream: str, limit: Limit = 100, offset: Offset = 0) -> Page[ModelVersion]:
@@ -79,8 +107,8 @@ def routes(service: Service) -> APIRouter:
             model = models.find(connection, service.stream(stream).name, version)
             if model is None:
                 raise not_found(f"{stream!r} has no model version {version}.")
-            [standing] = models.with_standing(connection, stream, [model])
-            return ExplainedModel(**standing, explanation=models.explanation(connection, model))
+            [fields] = models.with_standing(connection, stream, [model])
+            return ExplainedModel(**fields, explanation=models.explanation(connection, model))
 
     @router.get("/runs")
     def list_runs(stream: Text = None, limit: Limit = 100, offset: Offset = 0) -> Page[Run]:

@@ -2,24 +2,26 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Literal
 
 import polars as pl
 from fastapi import APIRouter
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from robustcast.monitoring.report import State
 from robustcast.monitoring.settings import Kind
-from robustcast.tables.grid import Grid
+from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.table import SERIES
 from robustcast_services.config import StreamConfig
 from robustcast_services.store import forecasts, models, observations, runs
-from robustcast_services.store.bulk import select_frame
-from robustcast_services.store.monitoring import arrivals, incidents, risk
+from robustcast_services.store.monitoring import arrivals, incidents, reach, risk
+from robustcast_services.store.schema import to_label
+from robustcast_services.web import accuracy
 from robustcast_services.web.routes.forecasts import Issue
 from robustcast_services.web.routes.models import Run
 from robustcast_services.web.service import Label, Limit, Offset, Page, Reply, Service, Text
 
-_RECENT_BLOCKS = 7
+SortKey = Literal["name", "open_incidents", "error", "error_ratio", "coverage_80", "last_observed"]
 
 
 class Status(StrEnum):
@@ -42,6 +44,8 @@ class Standing(Reply):
     error_ratio: float | None = None
     """`error` over that of a block at the rolling 0.9 quantile. Above 1 is unusual."""
     coverage_80: float | None = None
+    """The share of values inside the 80% band, over the same blocks."""
+    coverage_95: float | None = None
     last_observed: Label | None = None
 
 
@@ -69,6 +73,19 @@ class Stream(Standing):
     horizon: int
     frequency: str | None = None
     timezone: str | None = None
+    period: str | None = None
+    """The finest unit in a period's name: second, minute, day, week, month, quarter or year."""
+    block: str | None = None
+    """What a block is: a day, week, month, quarter, year or period."""
+    recent_blocks: int
+    """The blocks that `error` and the coverage span: at most seven, up to `newest_block`."""
+    newest_block: Label | None = None
+    coverage_since: Label | None = None
+    """Where the coverage starts, if a panel is too large for it to span all those blocks."""
+    quantile_blocks: int = accuracy.QUANTILE_BLOCKS
+    """The blocks that a rolling quantile of risk spans."""
+    unheard_incidents: int
+    """Open incidents whose page reached nobody."""
     series_count: int
     model: LiveModel | None
     forecast: Issue | None
@@ -76,26 +93,22 @@ class Stream(Standing):
     """The newest run of each job."""
 
 
-def _recent_errors(connection: Connection, stream: str, *, by_series: bool) -> pl.DataFrame:
-    table = risk.series_risk if by_series else risk.stream_risk
-    times = risk.stream_risk.alias().c
-    recent = select(times.time).where(times.stream == stream).order_by(times.time.desc())
-    keys = [(table.c.series if by_series else table.c.stream).label("name")]
-    figures = [
-        func.avg(c, type_=c.type).label(c.name) for c in table.c["risk", "q90", "coverage_80"]
-    ]
-    query = select(*keys, *figures).group_by(*keys)
-    query = query.where(table.c.stream == stream, table.c.time.in_(recent.limit(_RECENT_BLOCKS)))
-    return select_frame(connection, query).select(
-        "name",
-        "coverage_80",
-        error=pl.col("risk").sqrt(),
-        error_ratio=pl.when(pl.col("q90") > 0).then(pl.col("risk") / pl.col("q90")).sqrt(),
-    )
+def _period_name(grid: Grid) -> str:
+    if grid.unit == "second":
+        return "second" if grid.count % 60 else "minute"
+    if grid.unit != "month":
+        return "week" if (grid.unit, grid.count) == ("day", 7) else "day"
+    # A fiscal quarter or year has no name that all would agree on.
+    return {3: "quarter", 12: "year"}.get(0 if grid.phase else grid.count, "month")
+
+
+def _block_name(grid: Grid) -> str:
+    names = {"weekly": "week", "monthly": "month", "quarterly": "quarter", "yearly": "year"}
+    return "day" if grid.seconds < 2 * DAY else names.get(grid.name, "period")
 
 
 def _describe(connection: Connection, stream: StreamConfig) -> Stream:
-    name = stream.name
+    name, now = stream.name, datetime.now(UTC)
     unresolved = incidents.unresolved(connection, name)
     last_runs = [run for job in runs.JOBS if (run := runs.latest(connection, name, job))]
     forecast = forecasts.latest(connection, name)
@@ -106,7 +119,7 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         or any(incident.kind == Kind.JOB_FAILED for incident in unresolved),
         Status.ALERTING: any(incident.pages for incident in unresolved),
         # The monitor opens an incident for this, unless it has stopped too.
-        Status.STALE: feed is not None and datetime.now(UTC) > feed.stale_at,
+        Status.STALE: feed is not None and now > feed.stale_at,
         Status.NOTED: bool(unresolved),
         Status.WAITING: forecast is None,
         Status.INSUFFICIENT_EVIDENCE: invariance is State.INSUFFICIENT_EVIDENCE,
@@ -116,6 +129,7 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "name": name,
         "status": next(status for status in Status if applies[status]),
         "open_incidents": len(unresolved),
+        "unheard_incidents": sum(each.unheard for each in reach.of(connection, unresolved, now)),
         "invariance": invariance,
         "target": stream.columns.target,
         "known": stream.columns.known,
@@ -127,12 +141,20 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "forecast": forecast,
         "last_runs": last_runs,
     }
-    for errors in _recent_errors(connection, name, by_series=False).to_dicts():
+    recent = accuracy.recent(connection, name)
+    fields["recent_blocks"] = len(recent.blocks)
+    for errors in recent.figures(connection, by_series=False).to_dicts():
         fields |= errors
     if state := observations.describe(connection, name):
         grid = state.grid
         last = grid.time(state.last_period)
         fields |= {"frequency": grid.name, "timezone": grid.timezone, "last_observed": last}
+        fields |= {"period": _period_name(grid), "block": _block_name(grid)}
+        times = {
+            "newest_block": max(recent.blocks, default=None),
+            "coverage_since": recent.coverage_since,
+        }
+        fields |= {key: time and to_label(time, grid.timezone) for key, time in times.items()}
     return Stream.model_validate(fields)
 
 
@@ -147,10 +169,11 @@ def _ranked_series(connection: Connection, stream: str, grid: Grid) -> pl.DataFr
         orient="row",
     )
     trouble = involved.group_by("name").agg(open_incidents=pl.len(), alerting=pl.any("pages"))
+    figures = accuracy.recent(connection, stream).figures(connection, by_series=True)
     return (
         listed.join(trouble, on="name", how="left")
         .with_columns(pl.col("open_incidents").fill_null(0), pl.col("alerting").fill_null(False))
-        .join(_recent_errors(connection, stream, by_series=True), on="name", how="left")
+        .join(figures, on="name", how="left")
         .sort(
             "alerting",
             "error_ratio",
@@ -180,17 +203,29 @@ def routes(service: Service) -> APIRouter:
 
     @router.get("/{stream}/series")
     def list_series(
-        stream: str, search: Text = None, limit: Limit = 100, offset: Offset = 0
+        stream: str,
+        search: Text = None,
+        series: Text = None,
+        sort: SortKey | None = None,
+        descending: bool = False,
+        limit: Limit = 100,
+        offset: Offset = 0,
     ) -> SeriesPage:
-        """The series whose names hold `search`: alerting ones first, then by `error_ratio`."""
+        """Those whose names hold each word of `search`, or the one called `series`.
+
+        With no `sort`, alerting ones come first, and then the rest by `error_ratio`.
+        """
         with service.store.read() as connection:
             state = observations.describe(connection, service.stream(stream).name)
             if state is None:
                 return SeriesPage.of([], limit, offset, total=0)
             found = _ranked_series(connection, stream, state.grid)
-        if search:
-            names = pl.col("name").str.to_lowercase()
-            found = found.filter(names.str.contains(search.lower(), literal=True))
+        names = pl.col("name").str.to_lowercase()
+        wanted = [names.str.contains(word, literal=True) for word in (search or "").lower().split()]
+        found = found.filter(True, *wanted, *([] if series is None else [pl.col("name") == series]))
+        if sort:
+            key = names if sort == "name" else sort
+            found = found.sort(key, descending=descending, nulls_last=True, maintain_order=True)
         page = found.slice(offset, limit + 1).to_dicts()
         return SeriesPage.of(page, limit, offset, total=found.height)
 

@@ -1,6 +1,9 @@
 // Requests to the service. Addresses are relative, so a proxy may serve it under any prefix.
 
 const TOKEN = "robustcast-token";
+const READ_SECONDS = 10;
+// A rollback waits for a refit that is running, and a large workbook takes a while to write.
+const WORK_SECONDS = 120;
 
 export class ApiError extends Error {
   constructor(status, message) {
@@ -13,6 +16,7 @@ export class ApiError extends Error {
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
   set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
 };
 
 export function address(parts, query = {}) {
@@ -21,23 +25,41 @@ export function address(parts, query = {}) {
   return parts.map(encodeURIComponent).join("/") + search;
 }
 
-async function request(path, options = {}) {
-  const headers = { ...options.headers };
-  if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
-  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
-    throw new ApiError(0, "The service does not answer. Check that it is running.");
-  });
-  if (response.ok) return response.json();
+async function request(path, { seconds, read = "json", bearer = token.get(), ...options }) {
+  const headers = { ...options.headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) };
+  const limit = new AbortController();
+  const timer = setTimeout(() => limit.abort(), seconds * 1000);
+  let response;
+  try {
+    response = await fetch(`api/${path}`, { ...options, headers, signal: limit.signal });
+    if (response.ok) return await response[read]();
+  } catch {
+    const fault = limit.signal.aborted ? `did not answer in ${seconds} seconds` : "does not answer";
+    throw new ApiError(0, `The service ${fault}. Check that it is running.`);
+  } finally {
+    clearTimeout(timer);
+  }
   const problem = await response.json().catch(() => ({}));
   const fallback = `The service answered with status ${response.status}. Its log says why.`;
   throw new ApiError(response.status, problem.detail ?? fallback);
 }
 
-export const get = (parts, query) => request(address(parts, query));
+export const get = (parts, query) => request(address(parts, query), { seconds: READ_SECONDS });
 
-export const post = (parts, body) =>
+/** `bearer` is a token to try in place of the one that is kept. */
+export const post = (parts, body, bearer) =>
   request(address(parts), {
+    seconds: WORK_SECONDS,
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: body && JSON.stringify(body),
+    bearer,
   });
+
+/** Saves a reply as a file. A plain link could not carry the token. */
+export async function download(parts, query, name) {
+  const file = await request(address(parts, query), { seconds: WORK_SECONDS, read: "blob" });
+  const href = URL.createObjectURL(file);
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), WORK_SECONDS * 1000);
+}

@@ -31,16 +31,61 @@ export function duration(seconds) {
   return seconds < 120 ? `${number(seconds)} s` : `${number(seconds / 60)} min`;
 }
 
-/** A time in the data, on the data's own clock rather than the reader's. */
-export const label = (time) =>
-  time == null ? ABSENT : time.slice(0, 16).replace("T00:00", "").replace("T", " ");
+/** Shows numbers with the decimals that give three digits of the median of `widths`. */
+export function resolving(widths) {
+  const sorted = widths.filter((width) => width > 0).sort((a, b) => a - b);
+  if (!sorted.length) return number;
+  const width = sorted[sorted.length >> 1];
+  const decimals = Math.min(12, Math.max(0, 2 - Math.floor(Math.log10(width))));
+  const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
+  const fixed = new Intl.NumberFormat("en", { ...digits, signDisplay: "negative" });
+  return (value) => (value == null ? ABSENT : fixed.format(value));
+}
+
+const zone = (time) => {
+  const [offset] = time.match(/(Z|[+-]\d\d:\d\d)$/) ?? [];
+  return !offset ? "" : ["Z", "+00:00"].includes(offset) ? " UTC" : ` UTC${offset}`;
+};
+const upTo = (length) => (time) => time.slice(0, length);
+const clocked = (length) => (time) => time.slice(0, length).replace("T", " ") + zone(time);
+const PERIODS = {
+  second: clocked(19),
+  minute: clocked(16),
+  day: upTo(10),
+  week: upTo(10),
+  month: upTo(7),
+  quarter: (time) => `${time.slice(0, 4)} Q${Math.ceil(time.slice(5, 7) / 3)}`,
+  year: upTo(4),
+};
+
+/** The name of one of a stream's periods, on the data's own clock rather than the reader's. */
+export const period = (stream, time) =>
+  time == null ? ABSENT : PERIODS[stream?.period ?? "minute"](time);
+
+/** The name of one of a stream's blocks, which are at least a day long. */
+export const block = (stream, time) =>
+  period(stream?.block === "day" ? { period: "day" } : stream, time);
+
+/** "7 days", or weeks or months, as the stream's blocks are. */
+export const blocks = (stream, n) => count(n, stream.block ?? "period");
+
+/** The window of a stream's recent error. */
+export const recent = (stream) =>
+  `${blocks(stream, stream.recent_blocks)} to ${block(stream, stream.newest_block)}`;
+
+/** The window of a stream's share of values inside the bands. */
+export const covered = (stream) =>
+  stream.coverage_since ? `since ${period(stream, stream.coverage_since)}` : recent(stream);
 
 /** A time in the data as a position on a chart. One with no zone is drawn as UTC. */
 export const seconds = (time) =>
   Date.parse(/(Z|[+-]\d\d:\d\d)$/.test(time) ? time : `${time}Z`) / 1000;
 
+/** A time by the service's clock, in the reader's zone, which it names. */
 export const instant = (time) =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
+
+export const clock = (time) => new Date(time).toLocaleTimeString(undefined, { timeStyle: "long" });
 
 export function ago(time) {
   const elapsed = (Date.parse(time) - Date.now()) / 1000;

@@ -1,9 +1,12 @@
 // Incidents: the list, one in full, and acknowledging and silencing them.
 
-import { get, post } from "../api.js";
+import { get } from "../api.js";
 import * as format from "../format.js";
+import { changeButton, field, options } from "../parts/dialog.js";
 import {
+  NOBODY_TOLD,
   badge,
+  banner,
   card,
   choice,
   empty,
@@ -11,114 +14,136 @@ import {
   heading,
   link,
   name,
-  pager,
-  paging,
-  refresh,
-  table,
+  streamLink,
   tile,
-  tokenForm,
   when,
-} from "../parts.js";
+} from "../parts/elements.js";
+import { paged, paging, table } from "../parts/tables.js";
+import { href, streamOf } from "../route.js";
 import { icpResult } from "./invariance.js";
 
 export const KINDS = {
-  invariance_rejected: "Invariance rejected",
-  risk_high: "Risk high",
-  shock: "Shock",
-  covariate_shift: "Covariate shift",
-  data_fault: "Data fault",
+  invariance_rejected: "Relation changed",
+  risk_high: "Errors are high",
+  shock: "One-off shock",
+  covariate_shift: "Inputs shifted",
+  data_fault: "Bad or late data",
   job_failed: "Job failed",
 };
-const SILENCES = { "1 hour": 1, "8 hours": 8, "1 day": 24, "1 week": 168 };
+const SILENCES = [
+  [1, "1 hour"],
+  [8, "8 hours"],
+  [24, "1 day"],
+  [168, "1 week"],
+];
+const NOT_TOLD = {
+  sending: "its page is on its way",
+  silenced: "silenced before anyone was told",
+  undelivered: "no message about it has been delivered",
+  no_notifier: "no notifier covers this stream",
+};
 const LINKED_SERIES = 60;
 
 export const incidentTone = (incident) => (incident.pages ? "bad" : "warn");
 
-function actions({ id, status, acknowledged_at }, feedback) {
+/** As loud as a failure, while a page about any of these streams has reached nobody. */
+export function unheardBanner(streams) {
+  const total = streams.reduce((sum, stream) => sum + stream.unheard_incidents, 0);
+  const parts = streams.length > 1 ? ["incidents"] : ["streams", streams[0].name, "incidents"];
+  const text = `No message about ${format.count(total, "open incident")} has reached anyone.`;
+  return total > 0 && banner({ href: href(parts, { show: "open" }) }, NOBODY_TOLD, text);
+}
+
+function actions({ id, status, acknowledged_at }) {
   if (status === "resolved") return null;
-  const act = async (action, body) => {
-    try {
-      await post(["incidents", id, action], body);
-      refresh();
-    } catch (error) {
-      feedback.replaceChildren(
-        [401, 403].includes(error.status)
-          ? tokenForm(error.message, () => act(action, body))
-          : h("p.error", { role: "alert" }, error.message),
-      );
-    }
-  };
-  const silence = h(
-    "select",
-    { ariaLabel: "Silence", onchange: () => act("silence", { hours: Number(silence.value) }) },
-    h("option", { disabled: true, selected: true }, "Silence…"),
-    Object.entries(SILENCES).map(([text, value]) => h("option", { value }, `For ${text}`)),
-  );
+  const silence = { path: ["incidents", id, "silence"] };
   return [
-    !acknowledged_at && h("button", { onclick: () => act("acknowledge") }, "Acknowledge"),
+    !acknowledged_at &&
+      changeButton("Acknowledge", {
+        title: `Acknowledge incident #${id}?`,
+        text: "Reminders stop. Its resolution is still sent.",
+        fields: field("Your name", { name: "by", maxLength: 100, autocomplete: "name" }),
+        action: "Acknowledge",
+        path: ["incidents", id, "acknowledge"],
+        body: ({ by }) => ({ by: by.trim() || null }),
+      }),
     status === "silenced"
-      ? h("button", { onclick: () => act("silence", { hours: 0 }) }, "End silence")
-      : silence,
+      ? changeButton("End silence", {
+          ...silence,
+          title: `End the silence of incident #${id}?`,
+          text: "Messages about it are sent again.",
+          action: "End silence",
+          body: () => ({ hours: 0 }),
+        })
+      : changeButton("Silence", {
+          ...silence,
+          title: `Silence incident #${id}?`,
+          text: "Nothing but its resolution is sent meanwhile.",
+          fields: options("For", "hours", SILENCES),
+          action: "Silence",
+          body: ({ hours }) => ({ hours: Number(hours) }),
+        }),
   ];
 }
 
-function entry(incident) {
-  const { id, stream, status, closed, acknowledged_by } = incident;
+function whoWasTold({ told, told_at, pages }) {
+  if (told === "delivered") return ["page delivered ", when(told_at)];
+  if (told !== "not_paged") return NOT_TOLD[told];
+  return pages ? "found in past data, so nobody was paged" : "this kind pages nobody";
+}
+
+const dated = (route, incident, time) =>
+  incident.by_clock ? format.instant(time) : format.block(streamOf(route, incident.stream), time);
+
+function entry(route, incident) {
+  const { id, status, closed, acknowledged_at, acknowledged_by } = incident;
   const tone = { open: incidentTone(incident), resolved: "good" }[status] ?? "info";
+  const by = acknowledged_by ? ` by ${acknowledged_by}` : "";
   const facts = [
-    link(["streams", stream], {}, name(stream)),
-    `opened ${format.label(incident.opened)}`,
-    closed && `closed ${format.label(closed)}`,
-    incident.paged_at ? ["paged ", when(incident.paged_at)] : "paged nobody",
-    acknowledged_by && `acknowledged by ${acknowledged_by}`,
+    streamLink(route, incident.stream),
+    `opened ${dated(route, incident, incident.opened)}`,
+    closed && `closed ${dated(route, incident, closed)}`,
+    whoWasTold(incident),
+    acknowledged_at && `acknowledged${by} on ${format.instant(acknowledged_at)}`,
     status === "silenced" && `silenced until ${format.instant(incident.silenced_until)}`,
   ];
-  const feedback = h("div.feedback");
+  const joined = facts.filter(Boolean).map((fact, index) => [index > 0 && " · ", fact]);
   return h(
     "article.incident",
+    { key: id },
     h(
       "header",
       h(
         "div",
         h("h3", link(["incidents", id], {}, KINDS[incident.kind], h("span.quiet", ` #${id}`))),
         badge(tone, format.words(status)),
-        h(
-          "p",
-          facts.filter(Boolean).map((fact, index) => [index > 0 && " · ", fact]),
-        ),
+        incident.unheard && badge("loud", NOBODY_TOLD),
+        h("p", joined),
       ),
-      h("div.controls", actions(incident, feedback)),
+      h("div.controls", actions(incident)),
     ),
-    h("p", incident.message),
-    feedback,
+    incident.has_outdated_message
+      ? h("p.quiet", `It is over. Its last report read: ${incident.message}`)
+      : h("p", incident.message),
   );
 }
 
-export const incidentList = (incidents) => incidents.map(entry);
+export const incidentList = (route, incidents) => incidents.map((each) => entry(route, each));
 
 async function listing(route, stream) {
   const resolved = { open: false, resolved: true }[route.query.show];
   const page = await get(["incidents"], { stream: stream?.name, resolved, ...paging(route) });
-  if (page.items.length) return [incidentList(page.items), pager(route, page)];
   const which = resolved == null ? "" : `${route.query.show} `;
-  return empty(
-    `No ${which}incidents`,
-    "Breaks, shocks, bad data and failed jobs are recorded here.",
-  );
+  const advice = "Breaks, shocks, bad data and failed jobs are recorded here.";
+  const nothing = empty(`No ${which}incidents`, advice);
+  return paged(route, page, (items) => incidentList(route, items), nothing);
 }
 
 export function incidentsCard(route, stream) {
-  const filters = [
-    ["all", "All"],
-    ["open", "Open"],
-    ["resolved", "Resolved"],
-  ];
-  return card(
-    "Open first, then newest",
-    null,
-    listing(route, stream),
-    choice(route, "show", filters),
-  );
+  const filters = Object.entries({ all: "All", open: "Open", resolved: "Resolved" });
+  const scope = stream?.series_count > 1 && "Of all series.";
+  const filter = choice(route, "show", filters);
+  return card("Open first, then newest", scope, listing(route, stream), filter);
 }
 
 export async function incidentsPage(route) {
@@ -127,44 +152,54 @@ export async function incidentsPage(route) {
 }
 
 const CHANGE_COLUMNS = [
-  ["Variable", (change) => name(change.variable)],
+  ["Variable", (change) => name(change.variable), "wraps"],
   ["One unit added", (change) => format.number(change.before), "figure"],
   ["It now adds", (change) => format.number(change.before + change.slope), "figure"],
 ];
+
+function deliveryStatus({ status, error }) {
+  if (error) return badge("bad", status === "pending" ? "Failing, will retry" : "Failed");
+  return status === "sent" ? badge("good", "Delivered") : badge("plain", format.words(status));
+}
+
 const DELIVERY_COLUMNS = [
   ["Notifier", (delivery) => name(delivery.notifier)],
   ["Message", (delivery) => format.words(delivery.event)],
-  ["Status", (delivery) => format.words(delivery.status)],
+  ["Status", deliveryStatus],
   ["Queued", (delivery) => when(delivery.queued_at)],
-  ["Last error", (delivery) => delivery.error, "wide"],
+  ["Last error", (delivery) => delivery.error ?? format.ABSENT, "wide"],
 ];
 
-function seriesLinks({ stream, series }) {
+function seriesLinks(route, { stream, series }) {
   const rest = series.length - LINKED_SERIES;
-  const links = series
-    .slice(0, LINKED_SERIES)
-    .map((s) => link(["streams", stream], { series: s }, name(s)));
+  const links = series.slice(0, LINKED_SERIES).map((each) => streamLink(route, stream, each));
   return h("p.prose.links", links, rest > 0 && h("span.quiet", `and ${format.number(rest)} more`));
 }
 
-export async function incidentPage(id) {
+export async function incidentPage(route, id) {
   const incident = await get(["incidents", id]);
   const { details, deliveries } = incident;
+  const stream = streamOf(route, incident.stream);
+  const onset = { series: incident.series[0], at: incident.since };
   return Promise.all([
-    heading(`Incident #${incident.id}`, `It most likely began on ${format.label(incident.since)}.`),
-    h("section.card", entry(incident)),
+    heading(
+      `Incident #${incident.id}`,
+      `Onset: ${dated(route, incident, incident.since)} · kind: ${incident.kind}`,
+      stream && !incident.by_clock && link(["streams", stream.name], onset, "See it in the chart"),
+    ),
+    h("section.card", entry(route, incident)),
     details.error != null &&
       h(
         "div.tiles",
-        tile("Error since it began", format.number(details.error), "RMSE"),
+        tile("Error since it began", format.number(details.error), "root mean squared"),
         tile(
           "Usual error",
           format.number(details.usual_error),
-          `over ${format.count(details.reference_blocks, "block")}`,
+          `over ${format.blocks(stream ?? {}, details.reference_blocks)}`,
         ),
         tile("Bias", format.number(details.bias), "actual minus forecast"),
       ),
-    incident.series.length > 0 && card("Series", null, seriesLinks(incident)),
+    incident.series.length > 0 && card("Series", null, seriesLinks(route, incident)),
     details.changes?.length > 0 &&
       card("What changed", null, table(CHANGE_COLUMNS, details.changes)),
     details.icp && card("Invariant causal prediction", null, icpResult(details.icp)),
@@ -174,7 +209,7 @@ export async function incidentPage(id) {
         null,
         deliveries.length
           ? table(DELIVERY_COLUMNS, deliveries)
-          : empty("Nobody was told", "No notifier covers this stream. Add one to robustcast.toml."),
+          : empty(NOBODY_TOLD, "No notifier covers this stream. Add one to robustcast.toml."),
       ),
   ]);
 }

@@ -1,25 +1,28 @@
 // What still holds: evidence by variable and time, ICP, and what gamma buys.
 
 import { get } from "../api.js";
-import { curveChart, heatMap } from "../charts.js";
+import { heatMap } from "../charts/heatmap.js";
+import { curveChart } from "../charts/lines.js";
 import * as format from "../format.js";
-import { badge, card, choice, empty, h, name, table } from "../parts.js";
+import { badge, card, choice, empty, h, name, note } from "../parts/elements.js";
+import { table } from "../parts/tables.js";
 
 const MOST_VARIABLES = 16;
 
 export const INVARIANCE = {
-  holds: ["Holds", "no sign of a new break"],
-  broken: ["Broken", "the relation has changed"],
-  never_invariant: ["Never held", "but it is no worse than before"],
+  holds: ["Steady", "no sign of a new break"],
+  broken: ["Changed", "the level or an input's effect has moved"],
+  never_invariant: ["Never steady", "but no worse than before"],
   insufficient_evidence: ["Unknown", "too little evidence so far"],
 };
 
-export const SPANS = [
-  ["120", "120 blocks"],
-  ["365", "365"],
-  ["1000", "1,000"],
-];
-export const span = (route) => route.query.blocks ?? SPANS[0][0];
+export const span = (route) => route.query.blocks ?? "120";
+export const spanChoice = (route, stream) =>
+  choice(route, "blocks", [
+    ["120", format.blocks(stream, 120)],
+    ["365", "365"],
+    ["1000", "1,000"],
+  ]);
 
 // Up to half the threshold is ordinary, above all for the strongest of thousands of series.
 const LEVELS = [
@@ -34,11 +37,11 @@ const LEVELS = [
   },
 ];
 
-function names(incident, variable, time) {
-  const end = incident.closed ? format.seconds(incident.closed) : Infinity;
-  const during =
-    format.seconds(incident.opened) <= format.seconds(time) && format.seconds(time) < end;
-  return during && incident.variables.includes(variable);
+/** From its onset, an incident marks its variables, or the level if it names none. */
+function names({ since, closed, variables }, variable, time) {
+  const end = closed ? format.seconds(closed) : Infinity;
+  const during = format.seconds(since) <= format.seconds(time) && format.seconds(time) < end;
+  return during && (variables.length ? variables.includes(variable) : variable == null);
 }
 
 async function evidenceMap(route, stream) {
@@ -49,26 +52,32 @@ async function evidenceMap(route, stream) {
   const cell = (variable, { time, evidence, series }) => {
     const incident = breaks.items.find((each) => names(each, variable, time));
     const facts = [
-      ["Evidence", `${format.percent(evidence)} of the threshold`],
+      evidence != null && ["Evidence", `${format.percent(evidence)} of the threshold`],
       stream.series_count > 1 && ["Strongest in", series ?? "all series together"],
       incident && ["Incident", `#${incident.id}`],
     ];
+    if (evidence == null && !incident) return null;
     const level = incident ? LEVELS.at(-1) : LEVELS.find(({ below }) => evidence < below);
     return [time, { level, facts }];
   };
   const rows = page.items.map(({ variable, blocks }) => ({
     text: variable ?? "(level)",
-    cells: new Map(blocks.filter((b) => b.evidence != null).map((block) => cell(variable, block))),
+    cells: new Map(blocks.map((block) => cell(variable, block)).filter(Boolean)),
   }));
   if (!rows.some((row) => row.cells.size)) {
-    return empty("Too little evidence", "The monitor needs more blocks to learn what is usual.");
+    return empty("Too little evidence", "The monitor needs more history to learn what is usual.");
   }
   const times = [...new Set(page.items.flatMap((row) => row.blocks.map((block) => block.time)))];
   times.sort((a, b) => format.seconds(a) - format.seconds(b));
   return [
-    heatMap({ times, rows, levels: LEVELS, timezone: stream.timezone }),
-    page.next != null &&
-      h("p.prose.quiet", `The ${MOST_VARIABLES} variables with the most evidence.`),
+    heatMap({
+      times,
+      rows,
+      levels: LEVELS,
+      timezone: stream.timezone,
+      label: (time) => format.block(stream, time),
+    }),
+    page.next != null && note(`The ${MOST_VARIABLES} variables with the most evidence.`),
   ];
 }
 
@@ -89,7 +98,7 @@ export function icpResult(icp) {
     set.length ? `{${set.join(", ")}}` : "the empty set",
   );
   const columns = [
-    ["Variable", title],
+    ["Variable", title, "wraps"],
     ["p-value", (v) => format.number(icp.p_values[v]), "figure"],
     [
       "Effect of one unit",
@@ -113,7 +122,7 @@ export function icpResult(icp) {
 async function newestIcp(stream) {
   const { items } = await get(["streams", stream.name, "invariance"]);
   if (!items.length)
-    return empty("No result yet", "ICP needs covariates, and enough blocks to compare.");
+    return empty("No result yet", "This needs inputs, and enough history to compare.");
   // A rejected model has no intervals, so the last ones that there were follow it.
   const shown = [
     items[0],
@@ -124,7 +133,7 @@ async function newestIcp(stream) {
     .map((icp, earlier) => [
       h(
         "h3.subheading",
-        `${earlier ? "The last intervals, as of" : "As of"} ${format.label(icp.time)}`,
+        `${earlier ? "The last intervals, as of" : "As of"} ${format.block(stream, icp.time)}`,
         icp.rejected && badge("warn", "No set holds"),
       ),
       icpResult(icp),
@@ -133,13 +142,16 @@ async function newestIcp(stream) {
 
 async function gammaCurve(stream) {
   if (!stream.model) return empty("No model yet", "The first refit chooses γ from forward scores.");
-  const { gamma, explanation } = await get([
-    "streams",
-    stream.name,
-    "models",
-    stream.model.version,
+  const [
+    { gamma, explanation },
+    {
+      items: [newest],
+    },
+  ] = await Promise.all([
+    get(["streams", stream.name, "models", stream.model.version]),
+    get(["streams", stream.name, "risk"], { limit: 1 }),
   ]);
-  const rows = explanation.gamma_curve;
+  const rows = explanation.gamma_curve ?? [];
   const plain = rows.find((row) => row.gamma === 1);
   const change = (key) => (row) => row[key] / plain[key] - 1;
   const quantile = Object.keys(plain ?? {}).find((key) => key.startsWith("q"));
@@ -150,14 +162,23 @@ async function gammaCurve(stream) {
       curveChart({
         rows,
         lines: [
-          { text: "Mean risk", tone: "good", value: change("mean") },
-          { text: `Risk of a bad block (${quantile})`, tone: "accent", value: change(quantile) },
+          { text: "Mean squared error", tone: "good", value: change("mean") },
+          {
+            text: `On a bad ${stream.block} (${quantile})`,
+            tone: "accent",
+            value: change(quantile),
+          },
         ],
         tick: (row) => format.number(row.gamma),
         axisLabel: "γ",
         marks: [{ from: chosen, tone: "muted", text: "In use" }],
         height: 250,
       }),
+    newest?.shift != null &&
+      note(
+        `The shift around ${format.block(stream, newest.time)} is ${format.number(newest.shift)}, ` +
+          `where 1 is usual. The model guards against shifts up to its γ, ${format.number(gamma)}.`,
+      ),
   ];
 }
 
@@ -165,18 +186,20 @@ export async function invarianceTab(route, stream) {
   const [map, ...pair] = await Promise.all([
     card(
       "What still holds",
-      "Evidence that a variable's effect has changed, block by block.",
+      `Evidence that an input's effect on ${stream.target}, or its level, has changed` +
+        (stream.series_count > 1 ? ", in any series or in all together." : "."),
       evidenceMap(route, stream),
-      choice(route, "blocks", SPANS),
+      spanChoice(route, stream),
     ),
     card(
       "Invariant causal prediction",
-      "Which inputs give one relation in every environment.",
+      "Which inputs have had the same effect in every series and stretch of time compared.",
       newestIcp(stream),
     ),
     card(
       "The γ trade-off",
-      "Forward risk, against least squares (γ = 1). Lower is better.",
+      "γ (gamma) sets how much the model guards against shifts. This is what each value did to " +
+        "the errors of all series, against no guard (γ = 1). Lower is better.",
       gammaCurve(stream),
     ),
   ]);

@@ -1,37 +1,82 @@
-// A stream's model versions.
+// A stream's model versions, with rollback and release.
 
 import { get } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, empty, h, pager, paging, table, when } from "../parts.js";
+import { changeButton } from "../parts/dialog.js";
+import { badge, card, empty, h, when } from "../parts/elements.js";
+import { paged, paging, table } from "../parts/tables.js";
+
+// The stored reasons of these were written in the present tense, and may no longer hold.
+const EVENTS = {
+  held: "Held back, as another version was pinned at the time.",
+  released: "Released from its pin.",
+};
 
 function standing({ live, pinned, events }) {
   if (live) return [badge("good", "Live"), pinned && badge("info", "Pinned")];
   const last = events.at(-1)?.action ?? "stored";
-  const wasLive = ["promoted", "pinned", "released"].includes(last);
-  return badge(last === "refused" ? "warn" : "plain", wasLive ? "Replaced" : format.words(last));
+  const text = { held: "Never live", replayed: "Replay", refused: "Refused" }[last] ?? "Replaced";
+  return badge(last === "refused" ? "warn" : "plain", text);
 }
 
-const COLUMNS = [
-  ["Version", (model) => `v${model.version}`],
-  ["Status", standing],
-  ["Fitted", (model) => when(model.created_at)],
-  ["Data before", (model) => format.label(model.cutoff)],
-  ["γ", (model) => format.number(model.gamma), "figure"],
-  [
-    "Why",
-    ({ events }) => events.map((e) => h("div", `${format.words(e.action)}: ${e.reason}`)),
-    "wide",
-  ],
-];
+const event = ({ action, reason, happened_at }) =>
+  h(
+    "div",
+    EVENTS[action] ?? `${format.words(action)}: ${reason}`,
+    h("small", format.instant(happened_at)),
+  );
+
+function change(stream, { version, live, pinned }) {
+  if (pinned) {
+    return changeButton("Release", {
+      title: `Release version ${version}?`,
+      text: "It goes on forecasting until the next refit, which may then replace it.",
+      action: "Release",
+      path: ["streams", stream.name, "release"],
+    });
+  }
+  const action = live ? "Pin" : "Roll back";
+  return changeButton(live ? action : `Roll back to v${version}`, {
+    title: live ? `Pin version ${version}?` : `Roll back to version ${version}?`,
+    text:
+      `It forecasts every series of ${stream.name} at once, and stays live until it is released. ` +
+      "Errors and incidents go on describing the newest refit, and not this version.",
+    action,
+    path: ["streams", stream.name, "rollback"],
+    body: () => ({ version }),
+  });
+}
+
+const versionTable = (stream, models) =>
+  table(
+    [
+      ["Version", (model) => `v${model.version}`],
+      ["Status", standing],
+      ["Fitted", (model) => when(model.created_at)],
+      ["Learnt from before", (model) => format.period(stream, model.cutoff)],
+      ["History", (model) => model.events.map(event), "wide"],
+      ["Change", (model) => change(stream, model)],
+    ],
+    models,
+  );
+
+async function liveVersion(stream) {
+  return versionTable(stream, [
+    await get(["streams", stream.name, "models", stream.model.version]),
+  ]);
+}
 
 async function versions(route, stream) {
   const page = await get(["streams", stream.name, "models"], paging(route));
-  if (!page.items.length) return empty("No model yet", "The first refit stores version 1.");
-  return [table(COLUMNS, page.items), pager(route, page)];
+  const nothing = empty("No model yet", "The first refit stores version 1.");
+  return paged(route, page, (models) => versionTable(stream, models), nothing);
 }
 
 export function modelsTab(route, stream) {
-  const note =
-    "A refit is compared with the live model first. “robustcast rollback” pins an earlier one.";
-  return card("Model versions", note, versions(route, stream));
+  const rule =
+    "Newest first. A refit goes live unless it is clearly worse, or a version is pinned.";
+  return Promise.all([
+    stream.model && card("Live version", "It forecasts all series.", liveVersion(stream)),
+    card("All versions", rule, versions(route, stream)),
+  ]);
 }

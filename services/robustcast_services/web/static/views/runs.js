@@ -2,25 +2,15 @@
 
 import { get } from "../api.js";
 import * as format from "../format.js";
-import {
-  badge,
-  card,
-  empty,
-  h,
-  heading,
-  link,
-  name,
-  pager,
-  paging,
-  table,
-  when,
-} from "../parts.js";
+import { badge, card, empty, h, heading, streamLink, when } from "../parts/elements.js";
+import { paged, paging, table } from "../parts/tables.js";
+import { streamOf } from "../route.js";
 
 const FACTS = {
   skipped: (reason) => `skipped: ${reason}`,
   rows: (rows) => `${format.count(rows, "row")} stored`,
   revised: (rows) => `${format.number(rows)} revised`,
-  blocks: (blocks) => format.count(blocks, "new block"),
+  blocks: (blocks, stream) => `${format.blocks(stream, blocks)} of new data`,
   relearnt_blocks: (blocks) => `${format.number(blocks)} learnt again`,
   version: (version) => `model v${version}`,
   refused: (reason) => `refused: ${reason}`,
@@ -29,14 +19,16 @@ const FACTS = {
   resolved: (incidents) => `${format.number(incidents)} resolved`,
 };
 
-function outcome({ error, details }) {
-  if (error) return h("span.error", error);
+function outcome({ error, details, earlier_failures }, stream = {}) {
   const facts = Object.entries(FACTS).flatMap(([key, say]) =>
-    details[key] ? say(details[key]) : [],
+    details[key] ? say(details[key], stream) : [],
   );
+  const failure = (each) =>
+    h("small", `Failed on ${format.instant(each.started_at)}: ${each.error}`);
   return [
-    facts.length ? facts.join(", ") : h("span.quiet", "nothing new"),
+    error ? h("span.error", error) : facts.join(", ") || h("span.quiet", "nothing new"),
     details.notes?.map((note) => h("small", note)),
+    earlier_failures.filter((each) => each.error !== error).map(failure),
   ];
 }
 
@@ -47,21 +39,16 @@ const status = (run) => [
 
 async function history(route, stream) {
   const page = await get(["runs"], { stream: stream?.name, ...paging(route) });
-  if (!page.items.length) {
-    return empty(
-      "Nothing has run yet",
-      "Wait for the schedule, or start a cycle with “robustcast run”.",
-    );
-  }
   const columns = [
     ["Started", (run) => when(run.started_at)],
-    !stream && ["Stream", (run) => link(["streams", run.stream], {}, name(run.stream))],
+    !stream && ["Stream", (run) => streamLink(route, run.stream), "wraps"],
     ["Job", (run) => format.words(run.job)],
     ["Status", status],
     ["Took", (run) => format.duration(run.seconds), "figure"],
-    ["Outcome", outcome, "wide"],
+    ["Outcome", (run) => outcome(run, streamOf(route, run.stream)), "wide"],
   ];
-  return [table(columns.filter(Boolean), page.items), pager(route, page)];
+  const advice = "Wait for the schedule, or start a cycle with “robustcast run”.";
+  return paged(route, page, (runs) => table(columns, runs), empty("Nothing has run yet", advice));
 }
 
 export const runsCard = (route, stream) => card("Newest first", null, history(route, stream));

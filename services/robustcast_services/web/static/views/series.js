@@ -1,11 +1,16 @@
-// A stream's series, ranked and searched by the service.
+// A stream's series, ranked, sorted and searched by the service.
 
 import { get } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, changed, empty, go, h, link, name, pager, paging, table } from "../parts.js";
+import { badge, card, empty, h, link, name, showing } from "../parts/elements.js";
+import { paged, paging, table } from "../parts/tables.js";
+import { changed, currentRoute } from "../route.js";
+
+const TYPING_MILLISECONDS = 150;
 
 export const ERROR_NOTE =
-  "Recent error is the RMSE of the last 7 blocks. A bad block is one at the rolling 0.9 quantile.";
+  "Recent error is the root mean squared error. A bad day (or week, or month) is one so bad that " +
+  "only 1 in 10 is worse.";
 
 function ratioBar(ratio) {
   if (ratio == null) return format.ABSENT;
@@ -14,48 +19,73 @@ function ratioBar(ratio) {
   return [`${ratio < 10 ? ratio.toFixed(2) : format.number(ratio)}×`, h(`span.bar.${tone}`, fill)];
 }
 
-export const ERROR_COLUMNS = [
-  ["Recent error", (row) => format.number(row.error), "figure"],
-  ["Against a bad block", (row) => ratioBar(row.error_ratio), "figure"],
-  ["In the 80% band", (row) => format.percent(row.coverage_80), "figure"],
+const windowed = (key, show, window) => (row) => [
+  show(row[key]),
+  row[key] != null && h("small", window(row.stream)),
 ];
 
-export function seriesTable(rows, extraColumns = []) {
+/** For rows that have their `stream`. */
+export const ERROR_COLUMNS = [
+  ["Recent error", windowed("error", format.number, format.recent), "figure", "error"],
+  ["Against a bad day", (row) => ratioBar(row.error_ratio), "figure", "error_ratio"],
+  [
+    "In the 80% band",
+    windowed("coverage_80", format.percent, format.covered),
+    "figure",
+    "coverage_80",
+  ],
+];
+
+/** With the `route` of a stream's own list, it sorts; without, it names each row's stream. */
+export function seriesTable(rows, route) {
+  const title = (row) => link(["streams", row.stream.name], { series: row.name }, name(row.name));
   const incidents = ({ open_incidents: open, alerting }) =>
     open ? badge(alerting ? "bad" : "warn", `${open} open`) : h("span.quiet", "None");
-  return table(
-    [
-      ["Series", (row) => link(["streams", row.stream], { series: row.name }, name(row.name))],
-      ...extraColumns,
-      ["Incidents", incidents],
-      ...ERROR_COLUMNS,
-      ["Last observed", (row) => format.label(row.last_observed)],
-    ],
-    rows,
-  );
+  const columns = [
+    ["Series", title, "wraps", "name"],
+    !route && ["Stream", (row) => name(row.stream.name), "wraps"],
+    ["Incidents", incidents, "", "open_incidents"],
+    ...ERROR_COLUMNS,
+    ["Last observed", (row) => format.period(row.stream, row.last_observed), "", "last_observed"],
+  ];
+  return table(columns, rows, route);
 }
 
 async function ranking(route, stream) {
-  const { search } = route.query;
-  const page = await get(["streams", stream.name, "series"], { search, ...paging(route) });
-  if (page.items.length) {
-    return [
-      seriesTable(page.items.map((row) => ({ ...row, stream: stream.name }))),
-      pager(route, page),
-    ];
-  }
-  return search
-    ? empty("No series matches", `No name holds “${search}”.`)
+  const { search, sort, descending } = route.query;
+  const query = { search, sort, descending, ...paging(route) };
+  const page = await get(["streams", stream.name, "series"], query);
+  const withStream = (row) => ({ ...row, stream });
+  const nothing = search
+    ? empty("No series matches", `No name holds every word of “${search}”.`)
     : empty("No series yet", "They appear once the stream has observations.");
+  return paged(route, page, (rows) => seriesTable(rows.map(withStream), route), nothing);
+}
+
+let typing;
+
+function searchBox(route) {
+  const onInput = ({ target }) => {
+    const query = { search: target.value || null, offset: null };
+    // Replacing the address keeps each letter out of the browser's history.
+    const search = () => target.isConnected && location.replace(changed(currentRoute(), query));
+    clearTimeout(typing);
+    typing = setTimeout(search, TYPING_MILLISECONDS);
+  };
+  const labels = { "aria-label": "Search series", placeholder: "Search series" };
+  return h("input", { type: "search", ...labels, ref: showing(route.query.search), onInput });
 }
 
 export function seriesTab(route, stream) {
-  const search = h("input", {
-    type: "search",
-    ariaLabel: "Search series",
-    placeholder: "Search series",
-    value: route.query.search ?? "",
-    onchange: () => go(changed(route, { search: search.value || null, offset: null })),
-  });
-  return card("Series", ERROR_NOTE, ranking(route, stream), search);
+  const unsorted = { sort: null, descending: null, offset: null };
+  const order = route.query.sort
+    ? ""
+    : "Alerting series come first, then the worst against a bad day. ";
+  return card(
+    "Series",
+    order + ERROR_NOTE,
+    ranking(route, stream),
+    route.query.sort && h("a", { href: changed(route, unsorted) }, "Most troubled first"),
+    searchBox(route),
+  );
 }

@@ -2,14 +2,17 @@
 
 import { ApiError } from "../api.js";
 import * as format from "../format.js";
-import { h, heading, href, statusBadge } from "../parts.js";
+import { h, heading, statusBadges } from "../parts/elements.js";
+import { href } from "../route.js";
 import { incidentsCard } from "./incidents.js";
 import { invarianceTab } from "./invariance.js";
 import { modelsTab } from "./models.js";
 import { runsCard } from "./runs.js";
+import { keptScope } from "./scope.js";
 import { seriesTab } from "./series.js";
 import { summaryTab } from "./summary.js";
 
+/** Each is given the route and the stream, and gives what goes below the tabs. */
 const TABS = {
   summary: summaryTab,
   invariance: invarianceTab,
@@ -27,19 +30,22 @@ export const shape = (stream) =>
 export async function streamPage(route, stream) {
   const chosen = route.parts[2] ?? "summary";
   if (!Object.hasOwn(TABS, chosen)) throw new ApiError(404, "This stream has no such page.");
+  // First, as it may settle the scope.
+  const content = await TABS[chosen](route, stream);
   const tab = (key) => {
-    const ariaCurrent = key === chosen ? "page" : null;
-    return h("a", { href: href(["streams", stream.name, key]), ariaCurrent }, format.words(key));
+    const target = href(["streams", stream.name, key], keptScope(route));
+    const current = key === chosen ? "page" : null;
+    return h("a", { href: target, "aria-current": current }, format.words(key));
   };
   const facts = [
     `${stream.target}, ${format.count(stream.horizon, "step")} ahead`,
     shape(stream),
-    stream.last_observed && `observed up to ${format.label(stream.last_observed)}`,
-    stream.timezone,
+    stream.last_observed && `observed up to ${format.period(stream, stream.last_observed)}`,
+    stream.timezone && `times in ${stream.timezone}`,
   ];
   return [
-    heading([h("bdi", stream.name), statusBadge(stream.status)], facts.filter(Boolean).join(" · ")),
-    h("nav.tabs", { ariaLabel: "Views" }, Object.keys(TABS).map(tab)),
-    await TABS[chosen](route, stream),
+    heading([h("bdi", stream.name), statusBadges(stream)], facts.filter(Boolean).join(" · ")),
+    h("nav.tabs", { "aria-label": "Views" }, Object.keys(TABS).map(tab)),
+    content,
   ];
 }

@@ -1,186 +1,139 @@
-// Forecast against actual, and conditional risk over time.
+// How one scope of a stream stands: its figures, its forecast, and its errors over time.
 
 import { get } from "../api.js";
-import { timeChart } from "../charts.js";
+import { timeChart } from "../charts/lines.js";
 import * as format from "../format.js";
-import { card, changed, choice, empty, go, h, href, link, tile } from "../parts.js";
-import { KINDS, incidentTone } from "./incidents.js";
-import { INVARIANCE, SPANS, span } from "./invariance.js";
+import { banner, card, choice, empty, h, note, tile } from "../parts/elements.js";
+import { changed, go, href } from "../route.js";
+import { FORECAST_CARD, forecastCards } from "./forecast.js";
+import { KINDS, incidentTone, unheardBanner } from "./incidents.js";
+import { INVARIANCE, span, spanChoice } from "./invariance.js";
+import { scopeBar, scopeOf } from "./scope.js";
 
-const LISTED_SERIES = 50;
-const field = (key) => (row) => row[key];
 const rootOf = (key) => (row) => format.root(row[key]);
 
 function incidentMarks(incidents, series) {
-  const concerned = (i) => i.kind !== "job_failed" && (series == null || i.series.includes(series));
   return incidents
-    .filter(concerned)
+    .filter((i) => !i.by_clock && (series == null || i.series.includes(series)))
     .sort((a, b) => b.pages - a.pages)
     .map((incident) => ({
       from: format.seconds(incident.since),
       to: incident.closed ? format.seconds(incident.closed) : Infinity,
       tone: incidentTone(incident),
       text: KINDS[incident.kind],
-      fact: [KINDS[incident.kind], `#${incident.id}`],
+      short: `#${incident.id}`,
+      href: href(["incidents", incident.id]),
     }));
 }
 
-async function forecastChart(stream, series) {
-  if (series == null) {
-    return empty(
-      "No data yet",
-      "Add a source to robustcast.toml and run “robustcast run”, or push observations to the API.",
-    );
+function errorChart(route, stream, blocks, marks) {
+  if (!blocks.length) {
+    return empty("No errors measured yet", "They appear once the model has some history.");
   }
-  const periods = Math.min(2000, Math.max(60, 6 * stream.horizon));
-  const { items: rows } = await get(["streams", stream.name, "timeline"], { series, periods });
-  if (!rows.length)
-    return empty("Nothing recent", "This series has no recent values and no forecast.");
-  const band = (level, opacity) => {
-    const [low, high] = [field(`lo_${level}`), field(`hi_${level}`)];
-    return { text: `${level}% band`, tone: "accent", opacity, low, high };
+  const unit = stream.block;
+  const lines = [
+    { text: `Each ${unit}`, tone: "muted", opacity: 0.7, width: 1, value: rootOf("risk") },
+    { text: `Typical ${unit}`, tone: "good", value: rootOf("q50") },
+    { text: `Bad ${unit} (1 in 10)`, tone: "accent", value: rootOf("q90") },
+  ];
+  const detail = route.query.lines === "all" && [
+    { text: "1 in 10 at γ = 1", tone: "accent", dash: true, value: rootOf("unanchored_q90") },
+    { text: "1 in 20", tone: "violet", width: 1.25, value: rootOf("q95") },
+    { text: "1 in 100", tone: "violet", opacity: 0.45, width: 1.25, value: rootOf("q99") },
+  ];
+  const pick = ({ time }) => {
+    go(changed(route, { at: time }));
+    document.querySelector(`[aria-label="${FORECAST_CARD}"]`).scrollIntoView({ block: "nearest" });
   };
-  const origin = stream.forecast && format.seconds(stream.forecast.origin);
-  const notes = stream.forecast?.notes ?? ["No forecast has been issued yet."];
   return [
     timeChart({
-      rows,
-      lines: [
-        { text: "Forecast", tone: "accent", width: 2, value: field("forecast") },
-        { text: "Actual", tone: "text", width: 1.25, value: field("actual") },
-      ],
-      bands: [band(80, 0.2), band(95, 0.12)],
-      marks: stream.forecast
-        ? [{ from: origin, to: Infinity, tone: "muted", text: "Forecast in force" }]
-        : [],
+      rows: blocks.toReversed(),
+      lines: [...lines, ...(detail || [])],
+      marks,
+      pick,
+      label: (time) => format.block(stream, time),
+      log: route.query.scale === "log",
       timezone: stream.timezone,
-      height: 260,
+      height: 240,
     }),
-    notes.length > 0 && h("p.prose.quiet", notes.join("\n")),
+    detail &&
+      note(
+        `Risk is the mean squared error of a block, here one ${unit}, and is drawn as its square ` +
+          "root. The lines are its rolling 0.5, 0.9, 0.95 and 0.99 quantiles. γ (gamma) sets how " +
+          "much the model guards against shifts; at γ = 1 it is plain least squares.",
+      ),
   ];
 }
 
-function riskChart(stream, blocks, marks, log) {
-  if (!blocks.length) {
-    return empty(
-      "No blocks scored yet",
-      "Each block is scored before it is learnt, once the model has some history.",
-    );
-  }
-  return timeChart({
-    rows: blocks.toReversed(),
-    lines: [
-      { text: "Each block", tone: "muted", opacity: 0.55, width: 1, value: rootOf("risk") },
-      { text: "Median", tone: "good", value: rootOf("q50") },
-      { text: "q90", tone: "accent", value: rootOf("q90") },
-      {
-        text: "q90 at γ = 1",
-        tone: "accent",
-        dash: true,
-        width: 1.25,
-        value: rootOf("unanchored_q90"),
-      },
-      { text: "q95", tone: "violet", width: 1.25, value: rootOf("q95") },
-      { text: "q99", tone: "violet", opacity: 0.45, width: 1.25, value: rootOf("q99") },
-    ],
-    marks,
-    log,
-    timezone: stream.timezone,
-    height: 240,
-  });
-}
-
-function tiles({ invariance, model, series_count }, newest = {}) {
-  const figure = (caption, value, show, note) =>
-    tile(caption, show(value), value == null ? "not measured yet" : note);
+function tiles(stream, { figures }, blocks) {
+  const [newest = {}] = blocks;
+  const { invariance, model, series_count, block: unit = "period" } = stream;
+  const figure = (caption, value, show, window) =>
+    tile(caption, show(value), value == null ? "not measured yet" : window);
   const rmse = (risk) => format.number(format.root(risk));
-  const guarded = `1 is usual; γ guards up to ${format.number(newest.gamma)}`;
+  const longer = `the last ${format.blocks(stream, Math.min(stream.quantile_blocks, blocks.length))}`;
+  const inWider = `${format.percent(figures.coverage_95)} in the 95% band`;
+  const standing = model?.pinned
+    ? "pinned; errors describe the newest refit"
+    : "follows each refit";
   return h(
     "div.tiles",
-    tile(series_count > 1 ? "Invariance of the stream" : "Invariance", ...INVARIANCE[invariance]),
-    figure(
-      "Error of a bad block (q90)",
-      newest.q90,
-      rmse,
-      `${rmse(newest.unanchored_q90)} at γ = 1`,
-    ),
+    figure("Recent error", figures.error, format.number, format.recent(stream)),
+    figure("Typical error", newest.q50, rmse, `the median of ${longer}`),
+    figure(`Bad-${unit ?? "period"} error`, newest.q90, rmse, `1 in 10 of ${longer} were worse`),
     figure(
       "In the 80% band",
-      newest.coverage_80,
+      figures.coverage_80,
       format.percent,
-      `${format.percent(newest.coverage_95)} in the 95% band`,
+      `${format.covered(stream)}; ${inWider}`,
     ),
-    figure("Present shift", newest.shift, format.number, guarded),
-    model
-      ? tile(
-          "Live model",
-          `v${model.version}`,
-          model.pinned ? "pinned by a rollback" : "follows each refit",
-        )
-      : tile("Live model", format.ABSENT, "none fitted yet"),
+    tile(`Relation${series_count > 1 ? ", all series" : ""}`, ...INVARIANCE[invariance]),
+    tile("Live model", model ? `v${model.version}` : format.ABSENT, model ? standing : "none yet"),
   );
 }
 
 /** The open incident that is most to the point, and how many more there are. */
-function banner(stream, incidents, series) {
+function incidentBanner(stream, incidents, series) {
   const urgent = incidents.filter((incident) => incident.pages && incident.status !== "resolved");
   if (!urgent.length) return null;
   const first = urgent.find((incident) => incident.series.includes(series)) ?? urgent[0];
   const more = stream.open_incidents - 1;
-  return h(
-    "a.banner.bad",
-    { href: href(["incidents", first.id]) },
-    h("strong", KINDS[first.kind]),
-    h("span", first.message),
-    more > 0 && h("small", `${format.number(more)} more open`),
-  );
-}
-
-function seriesPicker(route, stream, ranked, series) {
-  if (stream.series_count < 2) return null;
-  const names = [...new Set([...ranked.map((row) => row.name), series])];
-  const picker = h(
-    "select",
-    { ariaLabel: "Series", onchange: () => go(changed(route, { series: picker.value })) },
-    names.map((value) => h("option", { value, selected: value === series }, value)),
-  );
-  const more = stream.series_count > LISTED_SERIES;
-  return [more && link(["streams", stream.name, "series"], {}, "Search all"), picker];
+  // The first sentence has the place and the date.
+  const [headline] = first.message.split(/(?<=\.) (?=[A-Z])/);
+  const others = more > 0 && `${format.number(more)} more open`;
+  return banner({ href: href(["incidents", first.id]) }, KINDS[first.kind], headline, others);
 }
 
 export async function summaryTab(route, stream) {
-  const chosen = route.query.series;
-  const [ranked, blocks, incidents] = await Promise.all([
-    get(["streams", stream.name, "series"], { limit: LISTED_SERIES }),
-    get(["streams", stream.name, "risk"], { series: chosen, limit: span(route) }),
+  const [scope, incidents] = await Promise.all([
+    scopeOf(route, stream),
     get(["incidents"], { stream: stream.name, limit: 200 }),
   ]);
-  const series = chosen ?? ranked.items[0]?.name;
-  const scope = stream.series_count > 1 ? ` for ${chosen ?? "all series"}` : "";
-  const log = route.query.scale === "log";
-  return Promise.all([
-    banner(stream, incidents.items, series),
-    tiles(stream, blocks.items[0]),
-    card(
-      "Forecast against actual",
-      "Up to the forecast in force, each block is shown as it was forecast before it was learnt.",
-      forecastChart(stream, series),
-      seriesPicker(route, stream, ranked.items, series),
-    ),
-    card(
-      "Conditional risk",
-      `Each block's RMSE and its rolling quantiles${scope}.`,
-      riskChart(stream, blocks.items, incidentMarks(incidents.items, chosen), log),
-      chosen != null &&
-        stream.series_count > 1 &&
-        h("a", { href: changed(route, { series: null }) }, "All series"),
-      blocks.items.length > 0 && [
-        choice(route, "scale", [
-          ["linear", "Linear"],
-          ["log", "Log"],
-        ]),
-        choice(route, "blocks", SPANS),
+  const { series } = scope;
+  const marks = incidentMarks(incidents.items, series);
+  const [{ items: blocks }, forecast] = await Promise.all([
+    get(["streams", stream.name, "risk"], { series, limit: span(route) }),
+    forecastCards(route, stream, scope, marks),
+  ]);
+  const of = stream.series_count > 1 ? `, for ${scope.text}` : "";
+  const scales = Object.entries({ linear: "Linear", log: "Log" });
+  const details = Object.entries({ few: "Simple", all: "Detailed" });
+  return [
+    unheardBanner([stream]),
+    incidentBanner(stream, incidents.items, series),
+    scopeBar(route, stream, scope),
+    tiles(stream, scope, blocks),
+    forecast,
+    await card(
+      "Errors over time",
+      blocks.length > 0 &&
+        `The root mean squared error of each ${stream.block}${of}. Click one to see its forecast.`,
+      errorChart(route, stream, blocks, marks),
+      blocks.length > 0 && [
+        choice(route, "lines", details),
+        choice(route, "scale", scales),
+        spanChoice(route, stream),
       ],
     ),
-  ]);
+  ];
 }

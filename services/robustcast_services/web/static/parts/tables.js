@@ -1,0 +1,60 @@
+// Tables, with sorting and paging.
+
+import * as format from "../format.js";
+import { changed, go } from "../route.js";
+import { empty, h } from "./elements.js";
+
+const PAGE_SIZE = 25;
+const MOST_NARROW_COLUMNS = 4;
+
+function sortLink(route, title, key) {
+  const ascending = route.query.sort === key && !route.query.descending;
+  const query = { sort: key, descending: ascending || null, offset: null };
+  return h("a", { href: changed(route, query) }, title);
+}
+
+function header(route, [title, , classes = "", key]) {
+  if (!(route && key)) return h(`th.${classes}`, title);
+  const { sort, descending } = route.query;
+  const order = sort !== key ? "none" : descending ? "descending" : "ascending";
+  return h(`th.${classes}`, { "aria-sort": order }, sortLink(route, title, key));
+}
+
+/**
+ * Each column is `[title, cell(row), classes, sort key]`, or false for none. Given the `route`,
+ * columns with a sort key sort. On a phone, a row of many columns becomes a list.
+ */
+export function table(wanted, rows, route) {
+  const columns = wanted.filter(Boolean);
+  const cell = (row, [title, content, classes = ""]) =>
+    h(`td.${classes}`, { "data-title": title }, content(row));
+  const line = (cells) => h("tr", columns.map(cells));
+  const head = line((column) => header(route, column));
+  const body = rows.map((row) => line((column) => cell(row, column)));
+  const layout = columns.length > MOST_NARROW_COLUMNS ? "stacks" : "";
+  return h("div.scroll", h(`table.${layout}`, h("thead", head), h("tbody", body)));
+}
+
+export const paging = (route) => ({ limit: PAGE_SIZE, offset: route.query.offset ?? 0 });
+
+/** A page of a list as `show(items)` draws it, or `nothing` if the whole list is empty. */
+export function paged(route, page, show, nothing) {
+  const offset = Number(paging(route).offset);
+  if (!page.items.length) {
+    const first = h("a", { href: changed(route, { offset: null }) }, "Go to the first page.");
+    return offset ? empty("This is past the last page", first) : nothing;
+  }
+  const step = (text, to) =>
+    h("button", { disabled: to == null, onClick: () => go(changed(route, { offset: to })) }, text);
+  const total = page.total == null ? "" : ` of ${format.number(page.total)}`;
+  return [
+    show(page.items),
+    (offset > 0 || page.next != null) &&
+      h(
+        "div.pager",
+        h("span", `${offset + 1}–${offset + page.items.length}${total}`),
+        step("Previous", offset ? Math.max(0, offset - PAGE_SIZE) : null),
+        step("Next", page.next),
+      ),
+  ];
+}

@@ -1,0 +1,59 @@
+// What a stream's figures describe: one series, or all. It stays in the address across tabs.
+
+import { ApiError, get } from "../api.js";
+import * as format from "../format.js";
+import { h, link, name } from "../parts/elements.js";
+import { changed, currentRoute, go } from "../route.js";
+
+const LISTED_SERIES = 50;
+const POOLED = "Errors and shares are those of the single series, taken together.";
+
+export const keptScope = ({ query }) => ({ series: query.series, all: query.all });
+
+/**
+ * Gives `{ series, text, figures, listed }`, where `series` is undefined for all together. An
+ * address that names no scope is completed with the most troubled series.
+ */
+export async function scopeOf(route, stream) {
+  const path = ["streams", stream.name, "series"];
+  const asked = route.query.series;
+  const [{ items: listed }, named] = await Promise.all([
+    get(path, { limit: LISTED_SERIES }),
+    asked != null && get(path, { series: asked }),
+  ]);
+  if (named && !named.items.length) throw new ApiError(404, `There is no series “${asked}”.`);
+  if (!listed.length || (asked == null && route.query.all)) {
+    return { text: `all ${format.number(stream.series_count)} series`, figures: stream, listed };
+  }
+  const [figures] = named ? named.items : listed;
+  if (asked == null && stream.series_count > 1 && currentRoute().path === route.path) {
+    route.query.series = figures.name;
+    history.replaceState(null, "", changed(route, {}));
+  }
+  return { series: figures.name, text: figures.name, figures, listed };
+}
+
+export function scopeBar(route, stream, { series, listed }) {
+  if (stream.series_count < 2) return null;
+  const known = [...listed.map((row) => row.name), series].filter((each) => each != null);
+  const names = [...new Set(known)].sort((a, b) => a.localeCompare(b));
+  const onChange = ({ target: { selectedIndex } }) =>
+    go(changed(route, { series: names[selectedIndex - 1], all: selectedIndex ? null : 1 }));
+  return h(
+    "header.scope",
+    series == null
+      ? h("div", h("h2", `All ${format.number(stream.series_count)} series`), h("p", POOLED))
+      : h("h2", name(series)),
+    h(
+      "div.controls",
+      stream.series_count > LISTED_SERIES &&
+        link(["streams", stream.name, "series"], keptScope(route), "Search all series"),
+      h(
+        "select",
+        { "aria-label": "Series", onChange, value: series == null ? -1 : names.indexOf(series) },
+        h("option", { value: -1 }, "All series"),
+        names.map((text, value) => h("option", { value }, text)),
+      ),
+    ),
+  );
+}
