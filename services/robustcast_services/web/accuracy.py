@@ -26,8 +26,13 @@ class Recent:
     coverage_since: datetime | None = None
     """Set in a panel so large that the scored rows of only a part of them are kept."""
 
-    def figures(self, connection: Connection, *, by_series: bool) -> pl.DataFrame:
-        """`name`, `error`, `error_ratio`, `coverage_80` and `coverage_95`, by stream or series."""
+    def figures(
+        self, connection: Connection, *, by_series: bool, only: str | None = None
+    ) -> pl.DataFrame:
+        """`name`, `error`, `error_ratio`, `coverage_80` and `coverage_95`, by stream or series.
+
+        `only` names the one series that is wanted.
+        """
         table, key = (series_risk, "series") if by_series else (stream_risk, "stream")
         means = [func.avg(c, type_=c.type).label(c.name) for c in table.c["risk", "q90"]]
         risks = select(table.c[key].label("name"), *means).group_by(table.c[key])
@@ -43,6 +48,8 @@ class Recent:
         inside = select(row[key].label("name"), *shares).group_by(row[key])
         inside = inside.where(row.stream == self.stream, row.time >= self._start)
         inside = inside.where(row.actual.is_not(None), row.lo_80.is_not(None))
+        if only is not None:
+            risks, inside = risks.where(table.c.series == only), inside.where(row.series == only)
         errors = select_frame(connection, risks).select(
             "name",
             error=pl.col("risk").sqrt(),

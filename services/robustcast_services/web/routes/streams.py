@@ -158,8 +158,12 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
     return Stream.model_validate(fields)
 
 
-def _ranked_series(connection: Connection, stream: str, grid: Grid) -> pl.DataFrame:
+def _ranked_series(
+    connection: Connection, stream: str, grid: Grid, only: str | None
+) -> pl.DataFrame:
     listed = observations.list_series(connection, stream).drop_nulls(observations.LAST)
+    if only is not None:
+        listed = listed.filter(pl.col(SERIES) == only)
     listed = listed.select(
         name=pl.col(SERIES), last_observed=grid.times(listed[observations.LAST].to_numpy())
     )
@@ -169,7 +173,7 @@ def _ranked_series(connection: Connection, stream: str, grid: Grid) -> pl.DataFr
         orient="row",
     )
     trouble = involved.group_by("name").agg(open_incidents=pl.len(), alerting=pl.any("pages"))
-    figures = accuracy.recent(connection, stream).figures(connection, by_series=True)
+    figures = accuracy.recent(connection, stream).figures(connection, by_series=True, only=only)
     return (
         listed.join(trouble, on="name", how="left")
         .with_columns(pl.col("open_incidents").fill_null(0), pl.col("alerting").fill_null(False))
@@ -219,10 +223,10 @@ def routes(service: Service) -> APIRouter:
             state = observations.describe(connection, service.stream(stream).name)
             if state is None:
                 return SeriesPage.of([], limit, offset, total=0)
-            found = _ranked_series(connection, stream, state.grid)
+            found = _ranked_series(connection, stream, state.grid, series)
         names = pl.col("name").str.to_lowercase()
         wanted = [names.str.contains(word, literal=True) for word in (search or "").lower().split()]
-        found = found.filter(True, *wanted, *([] if series is None else [pl.col("name") == series]))
+        found = found.filter(True, *wanted)
         if sort:
             key = names if sort == "name" else sort
             found = found.sort(key, descending=descending, nulls_last=True, maintain_order=True)

@@ -55,7 +55,7 @@ function chart(stream, { items: rows, issue }, incidentMarks) {
     }),
     unissued &&
       note(
-        "Reconstructed: no issued forecast is kept for that time, so this is what the model " +
+        "Reconstructed: this was not issued. It is what the model " +
           `would have said at the start of the ${stream.block}, before it saw the values.`,
       ),
   ];

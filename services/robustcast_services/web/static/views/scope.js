@@ -11,21 +11,21 @@ const POOLED = "Errors and shares are those of the single series, taken together
 export const keptScope = ({ query }) => ({ series: query.series, all: query.all });
 
 /**
- * Gives `{ series, text, figures, listed }`, where `series` is undefined for all together. An
- * address that names no scope is completed with the most troubled series.
+ * Gives `{ series, text, figures, listed }`, where `series` is undefined for all together. A large
+ * panel lists none. An address that names no scope is completed with the most troubled series.
  */
 export async function scopeOf(route, stream) {
-  const path = ["streams", stream.name, "series"];
+  const list = async (query) => (await get(["streams", stream.name, "series"], query)).items;
   const asked = route.query.series;
-  const [{ items: listed }, named] = await Promise.all([
-    get(path, { limit: LISTED_SERIES }),
-    asked != null && get(path, { series: asked }),
+  const all = asked == null && route.query.all;
+  const [listed, [figures]] = await Promise.all([
+    stream.series_count > LISTED_SERIES ? [] : list({ limit: LISTED_SERIES }),
+    all ? [] : list({ series: asked, limit: 1 }),
   ]);
-  if (named && !named.items.length) throw new ApiError(404, `There is no series “${asked}”.`);
-  if (!listed.length || (asked == null && route.query.all)) {
+  if (asked != null && !figures) throw new ApiError(404, `There is no series “${asked}”.`);
+  if (!figures) {
     return { text: `all ${format.number(stream.series_count)} series`, figures: stream, listed };
   }
-  const [figures] = named ? named.items : listed;
   if (asked == null && stream.series_count > 1 && currentRoute().path === route.path) {
     route.query.series = figures.name;
     history.replaceState(null, "", changed(route, {}));
@@ -47,7 +47,7 @@ export function scopeBar(route, stream, { series, listed }) {
     h(
       "div.controls",
       stream.series_count > LISTED_SERIES &&
-        link(["streams", stream.name, "series"], keptScope(route), "Search all series"),
+        link(["streams", stream.name, "series"], keptScope(route), "Find a series"),
       h(
         "select",
         { "aria-label": "Series", onChange, value: series == null ? -1 : names.indexOf(series) },
