@@ -48,11 +48,16 @@ class Setting:
     def parents(self) -> set[int]:
         return set(np.flatnonzero(self.effects[0, -1]).tolist())
 
-    def sample(self, rng: np.random.Generator) -> Data:
+    def sample(self, rng: np.random.Generator, persistence: float = 0.0) -> Data:
+        """`persistence` is the lag-one correlation of every variable's noise."""
         p = self.deviations.shape[1]
+
+        def noise(size: int) -> Floats:
+            return autoregressive(rng.normal(size=(size, p)), persistence)
+
         rows = np.vstack(
             [
-                np.linalg.solve(np.eye(p) - effects, (rng.normal(size=(size, p)) * spread).T).T
+                np.linalg.solve(np.eye(p) - effects, (noise(size) * spread).T).T
                 for effects, spread, size in zip(
                     self.effects, self.deviations, self.sizes, strict=True
                 )

@@ -24,7 +24,7 @@ FIRST_CALL = """
 import time, numpy as np, robustcast as rc
 x = np.random.default_rng(0).normal(size=(1000, {width}))
 start = time.process_time()
-rc.icp(x[:, 1:], x[:, 0], np.arange(1000) // 500, test="chow")
+rc.icp(x[:, 1:], x[:, 0], np.arange(1000) // 500, test="{test}")
 print(time.process_time() - start)
 """
 
@@ -49,9 +49,14 @@ def subsets() -> None:
         data = two_causes(np.random.default_rng(0), 2000, 5, width)
         peer, answer = time_peer(data)
         print(f"p = {width}: causalicp {peer:.2f} s, finds {sorted(answer.estimate or [])}")
-        for test, repeats in (("chow", 31), ("residual", 31), ("auto", 3)):
+        for test, repeats in (("chow", 31), ("residual", 31), ("auto", 31)):
             seconds, found = timed(partial(icp, *data, test=test), repeats)
             print(f"  {test}: {seconds * 1e3:.2f} ms, {peer / seconds:,.0f}×, finds {found.causes}")
+        # The worst case: environments that change nothing, so that every set gets the whole test.
+        order = np.random.default_rng(0).permutation(len(data[1]))
+        alike = data[0][order], data[1][order], data[2]
+        seconds = timed(partial(icp, *alike), 5)[0]
+        print(f"  auto, alike environments: {seconds * 1e3:.0f} ms, {peer / seconds:,.0f}×")
 
 
 def search() -> None:
@@ -78,12 +83,12 @@ def search() -> None:
 
 
 def first() -> None:
-    for name, width in (("all subsets", 11), ("search", 41)):
+    for test, width in (("chow", 11), ("chow", 41), ("auto", 11), ("score", 41)):
         with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, "-c", FIRST_CALL.format(width=width)]
+            command = [sys.executable, "-c", FIRST_CALL.format(width=width, test=test)]
             settings = os.environ | {"NUMBA_CACHE_DIR": cache}
             cold, warm = (float(subprocess.check_output(command, env=settings)) for _ in range(2))
-        print(f"first call with imports, {name}: {cold:.1f} s to compile, then {warm:.1f} s")
+        print(f"first call, {test}, p = {width - 1}: {cold:.1f} s to compile, then {warm:.1f} s")
 
 
 if __name__ == "__main__":

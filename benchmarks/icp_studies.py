@@ -1,11 +1,13 @@
 """Published ICP studies, redone.
 
-python -m benchmarks.icp_studies [college] [simulation] [noise] [sachs] [knockouts]
+python -m benchmarks.icp_studies [college] [simulation] [noise] [wide] [sachs] [knockouts]
 """
 
 import re
 import sys
+import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from scipy import sparse, stats
 from scipy.sparse.linalg import spsolve_triangular
 from threadpoolctl import threadpool_limits
 
-from benchmarks.icp_designs import Setting, two_causes
+from benchmarks.icp_designs import Data, Setting, two_causes
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.icp.rows import standardised
 from robustcast.core.icp.screening import holp
@@ -72,7 +74,7 @@ def simulation(settings: int = 120, repeats: int = 25) -> None:
             x, y, env = setting.sample(rng)
             screened = icp(x, y, env, test="chow", screen="lasso", keep=10)
             answers = {
-                "ICP, exact": icp(x, y, env, search=True).causes,
+                "ICP, exact": icp(x, y, env, test="chow", search=True).causes,
                 "ICP, lasso keeps 10": screened.causes,
                 **baselines(x, y),
             }
@@ -92,7 +94,7 @@ def noise(runs: int = 1000) -> None:
     print(f"Share of {runs} runs that reject the true set (and that find both causes)")
     for size in (200, 1000):
         for kind in ("Gaussian", "t(5)", "AR(1) 0.8", "AR(1) 0.8, volatile", "AR(1) 0.95"):
-            rng, tally = np.random.default_rng(2), Counter[tuple[str, str]]()
+            rng, tally = np.random.default_rng(20), Counter[tuple[str, str]]()
             for _ in range(runs):
                 data = two_causes(rng, size, 3, 4, kind)
                 for test in ("auto", "chow"):
@@ -104,6 +106,45 @@ def noise(runs: int = 1000) -> None:
                 for test in ("auto", "chow")
             )
             print(f"3 × {size} rows, {kind}: {', '.join(shares)}")
+
+
+def wide(runs: int = 100) -> None:
+    """The default on 40 variables with dependent noise, beside screening and the block test."""
+    rng = np.random.default_rng(40)
+
+    def simple(size: int, persistence: float) -> tuple[Data, set[int]]:
+        return two_causes(rng, size, 3, 40, "AR(1) 0.8", persistence), {0, 1}
+
+    def graph() -> tuple[Data, set[int]]:
+        setting = Setting.draw(rng, 40)
+        longer = replace(setting, sizes=(5 * setting.sizes[0], 5 * setting.sizes[1]))
+        return longer.sample(rng, 0.6), setting.parents
+
+    designs = {
+        "3 × 300 rows": lambda: simple(300, 0),
+        "3 × 1,000 rows, persistent covariates": lambda: simple(1000, 0.8),
+        "3 × 300 rows, persistent covariates": lambda: simple(300, 0.8),
+        "the report's graphs": graph,
+    }
+    for name, draw in designs.items():
+        outcomes, seconds, causes = [], [], 0
+        for _ in range(runs):
+            data, parents = draw()
+            start = time.process_time()
+            found = icp(*data)
+            seconds.append(time.process_time() - start)
+            causes += len(parents)
+            outcome = [found.screened is None, 1 - len(found.undecided) / 40]
+            for named in (set(found.causes), set(icp(*data, screen="lasso").causes)):
+                outcome += [len(named & parents), bool(named - parents)]
+            outcomes.append(outcome)
+        exact, decided, true, false, true_screened, false_screened = np.sum(outcomes, axis=0)
+        print(
+            f"{name}: {exact / runs:.0%} exact, {decided / runs:.1%} of variables decided, "
+            f"median {np.median(seconds):.2f} s, at most {max(seconds):.1f} s; "
+            f"{true / causes:.0%} of causes found, a false one in {false / runs:.0%} of runs; "
+            f"after screening {true_screened / causes:.0%} and {false_screened / runs:.0%}"
+        )
 
 
 def sachs() -> None:
@@ -222,6 +263,6 @@ def validate_knockouts(depth: int, chosen: bool) -> None:
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        for study in (college, simulation, noise, sachs, knockouts):
+        for study in (college, simulation, noise, wide, sachs, knockouts):
             if study.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 study()

@@ -18,3 +18,10 @@ def kernel(function: Function) -> Function:
     from robustcast._utils.compiling import compiled
 
     return cast(Function, compiled(function))
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel that may add in any order, so that its sums use vector instructions."""
+    from robustcast._utils.compiling import compiled
+
+    return cast(Function, compiled(function, fastmath={"reassoc", "contract"}))

@@ -20,9 +20,9 @@ from numba.extending import is_jitted
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Numba's dispatcher for a function. With no folder to write to, each process compiles it."""
-    dispatcher = njit(**_OPTIONS)(function)
+    dispatcher = njit(**_OPTIONS, **options)(function)
     try:
         dispatcher._cache = _Cache(function)
     except RuntimeError:
@@ -81,6 +81,7 @@ def _named(scope: dict[str, Any], names: tuple[str, ...], seen: set[Any]) -> Ite
 def _value(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[object]:
     """`names` are the attributes that may be read from a module."""
     if is_jitted(value):
+        yield sorted(value.targetoptions.get("fastmath", ()))
         yield from _contents(value.py_func, seen)
     elif isinstance(value, ModuleType):
         if value is np:

@@ -51,7 +51,7 @@ def icp(
     env : vector or frame
         Each row's environment. With several columns, each combination is one.
     test
-        "auto", "block", "chow", "residual", "ks" or "ranks"; for a binary target also
+        "auto", "block", "score", "chow", "residual", "ks" or "ranks"; for a binary target also
         "likelihood-ratio", "logistic-block", "sukhatme-fisher" or "sukhatme-fisher-raw".
     always
         Variables that are adjusted for in every set, and never reported as causes.
@@ -64,7 +64,7 @@ def icp(
     block_length
         Rows in a block of the block tests. By default it follows the residuals' dependence.
     search, budget
-        Use Chow's branch and bound even where the subsets could be listed; its limit in nodes.
+        Use branch and bound even where the subsets could be listed; its limit in nodes.
     screen, keep
         Keep only so many variables, chosen by "lasso", "sqrt-lasso" or "holp". This happens unasked
         only when there are too many for the test.

@@ -54,8 +54,8 @@ def icp_from_partitions(
     groups: Mapping[Hashable, Iterable[Hashable]],
 ) -> ICPResult:
     """Two passes: one counts, so that the other cuts the same blocks whatever the partitions."""
-    test = "block" if settings.test == "auto" else settings.test
-    if test not in MOMENT_TESTS or settings.screen or settings.search:
+    test = settings.test
+    if test not in ("auto", *MOMENT_TESTS) or settings.screen or settings.search:
         raise InputError(f"{_TOO_LARGE}: use test {', '.join(MOMENT_TESTS)}, with no other search.")
     terms = arrange_terms(Terms.each(X.columns), always, groups)
     census = fold_partitions(_count, add, y, env)
@@ -66,7 +66,7 @@ def icp_from_partitions(
         earlier[part.number] = {label: totals[label] for label in part.counts}
         totals.update(part.counts)
     ample = ample_block_length(np.array(list(totals.values())))
-    length = (settings.block_length or ample) if test == "block" else None
+    length = (settings.block_length or ample) if test in ("auto", "block", "score") else None
     pieces = {label: max(round(n / length), 1) if length else 1 for label, n in totals.items()}
     if sum(pieces.values()) > _MOST_BLOCKS:
         raise InputError(

@@ -41,7 +41,13 @@ def test_chow_loses_its_level_on_the_same_data(noise):
 
 @pytest.mark.parametrize(
     ("test", "noise"),
-    [("chow", "Gaussian"), ("residual", "Gaussian"), ("ks", "skewed"), ("ranks", "t(5)")],
+    [
+        ("chow", "Gaussian"),
+        ("residual", "Gaussian"),
+        ("ks", "skewed"),
+        ("ranks", "t(5)"),
+        ("score", "AR(1) 0.8"),
+    ],
 )
 def test_each_test_holds_its_level_under_its_own_assumptions(test, noise):
     wrong, found, covered = rates(lambda rng: two_causes(rng, 200, 3, 3, noise), 200, test=test)
@@ -70,6 +76,13 @@ def test_the_default_holds_its_level_in_short_environments(sizes, noise):
         assert found.status != "too_little_data"
         wrong += (0, 1) not in found.accepted_sets
     assert wrong <= 8
+
+
+def test_forty_variables_with_dependent_noise_are_decided_without_screening():
+    rng = np.random.default_rng(0)
+    found = [icp(*two_causes(rng, 400, 3, 40, "AR(1) 0.8"), budget=2000) for _ in range(10)]
+    assert all(each.screened is None and set(each.causes) <= {0, 1} for each in found)
+    assert sum(each.causes == [0, 1] and not each.undecided for each in found) >= 9
 
 
 def test_a_precise_effect_of_the_target_does_not_hide_dependent_noise():

@@ -49,7 +49,7 @@ def test_a_constant_column_changes_nothing(test, constant):
         assert json.loads(json.dumps(padded.to_dict()))["intervals"]["0"] == [None, None]
 
 
-@pytest.mark.parametrize("test", ["auto", "chow", "residual", "ks", "ranks"])
+@pytest.mark.parametrize("test", ["auto", "score", "chow", "residual", "ks", "ranks"])
 def test_neither_copy_of_a_cause_is_named(test):
     x, y, env = sample()
     found = icp(np.column_stack([x, x[:, 0]]), y, env, test=test)
@@ -58,7 +58,9 @@ def test_neither_copy_of_a_cause_is_named(test):
     assert found.intervals[0] == found.intervals[3] == (-np.inf, np.inf)
 
 
-@pytest.mark.parametrize("test", ["auto", "chow", "residual", "ks", "ranks", "likelihood-ratio"])
+@pytest.mark.parametrize(
+    "test", ["auto", "score", "chow", "residual", "ks", "ranks", "likelihood-ratio"]
+)
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_tiny_environment_leaves_the_answer(test, rows):
     x, y, env = sample(test)
@@ -75,7 +77,7 @@ def test_more_columns_than_rows_is_too_little_data(test):
     assert (found.status, found.causes, found.rejected) == ("too_little_data", [], False)
 
 
-@pytest.mark.parametrize("test", ["auto", "chow", "residual", "ks", "ranks"])
+@pytest.mark.parametrize("test", ["auto", "score", "chow", "residual", "ks", "ranks"])
 def test_a_target_with_no_noise(test):
     x, _, env = sample()
     assert icp(x, x[:, 0] - x[:, 1], env, test=test).causes == [0, 1]
@@ -153,12 +155,19 @@ def test_screening_says_that_the_guarantee_is_conditional(method):
 
 
 @pytest.mark.parametrize(
-    ("noise", "test"), [("Gaussian", "chow"), ("t(5)", "block"), ("AR(1) 0.8", "block")]
+    ("noise", "test"), [("Gaussian", "chow"), ("t(5)", "score"), ("AR(1) 0.8", "score")]
 )
-def test_with_many_columns_the_default_searches_only_where_chow_is_safe(noise, test):
-    found = icp(*two_causes(np.random.default_rng(0), 500, 3, 40, noise), keep=6)
-    assert (found.test, found.causes) == (test, [0, 1])
-    assert (found.screened is None) == (found.intervals is None) == (test == "chow")
+def test_with_many_columns_the_default_searches_with_a_test_that_suits_the_noise(noise, test):
+    found = icp(*two_causes(np.random.default_rng(0), 500, 3, 40, noise))
+    assert (found.test, found.causes, found.undecided) == (test, [0, 1], [])
+    assert found.screened is None
+    assert icp(*two_causes(np.random.default_rng(0), 500, 3, 4, noise), search=True).test == test
+
+
+def test_environments_with_too_few_blocks_to_search_are_screened():
+    x, y, _ = two_causes(np.random.default_rng(0), 100, 3, 20, "AR(1) 0.8")
+    found = icp(x, y, np.arange(300) // 10, block_length=10, keep=4)
+    assert (found.test, len(found.screened)) == ("block", 4)
 
 
 def test_blocks_too_short_for_the_noise_are_pointed_out():

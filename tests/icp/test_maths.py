@@ -99,7 +99,7 @@ def test_block_test_equals_a_jackknife_on_the_rows(data):
     block = np.arange(360) // 10
     moments = GroupedMoments.from_rows(np.column_stack([x, y]), block)
     keep = np.arange(24)
-    found = icp_from_moments(moments[keep], env[::10][keep]).set_p_values
+    found = icp_from_moments(moments[keep], env[::10][keep], alpha=1e-200).set_p_values
     x, y, env, block = x[:240], y[:240], env[:240], block[:240]
     for members, p_value in found.items():
         design = with_ones(x, members)
@@ -127,6 +127,68 @@ def test_block_test_equals_a_jackknife_on_the_rows(data):
         wald = stats.f.sf(gap @ inverse @ gap * below / (freedom * size), size, below)
         risks = ((y - design @ solve(design, y)) ** 2).reshape(2, 12, 10).mean(axis=2)
         assert p_value == pytest.approx(min(1, 2 * min(wald, stats.kruskal(*risks).pvalue)))
+
+
+def test_the_shortcut_of_the_block_test_changes_no_decision():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        data = two_causes(rng, 500, 3, 5, "AR(1) 0.8")
+        quick, whole = (icp(*data, alpha).set_p_values for alpha in (0.05, 1e-300))
+        short = {members for members in quick if quick[members] != pytest.approx(whole[members])}
+        assert all(quick[members] <= 5e-5 and whole[members] <= 0.05 for members in short)
+        assert sum(quick[members] != whole[members] for members in quick) > 16
+
+
+def test_score_test_equals_t_tests_on_the_rows(data):
+    x, y, env = (part[:240] for part in data)
+    block = np.arange(240) // 10
+    moments = GroupedMoments.from_rows(np.column_stack([x, y]), block)
+
+    def p_value(column, values):
+        """Compare the slope of `values` on a column, or their mean, in the two environments."""
+        sides = []
+        for inside in (env == 0, env == 1):
+            own = np.ones(120) if column is None else x[inside, column] - x[inside, column].mean()
+            centred = values[inside] - (0 if column is None else values[inside].mean())
+            slope = own @ centred / (own @ own)
+            shares = (own**2).reshape(12, 10).sum(axis=1) / (own @ own)
+            sums = (own * (centred - slope * own)).reshape(12, 10).sum(axis=1)
+            sides.append(
+                (slope, own @ own, sums**2 @ (1 / (1 - shares)), 1 / (shares @ shares) - 1)
+            )
+        slopes, held, squares, freedoms = np.transpose(sides)
+        weights = (1 / held**2 + (1 / held).sum() / held.sum()) / 2
+        freedom = (weights @ held) ** 2 / ((weights * held) ** 2 / freedoms).sum()
+        return 2 * stats.t.sf(abs(slopes[0] - slopes[1]) / np.sqrt(weights @ squares), freedom)
+
+    for members, found in icp_from_moments(moments, env[::10], test="score").set_p_values.items():
+        design = with_ones(x, members)
+        residuals = y - design @ solve(design, y)
+        each = [p_value(None, residuals), p_value(None, residuals**2)]
+        each += [len(members) * p_value(column, residuals) for column in members]
+        expected = min(1, 3 * min(each))
+        assert expected * (1 - 1e-9) <= found <= expected * (1.05 if expected > 1e-4 else 1.5)
+
+
+def test_the_score_search_agrees_with_listing_even_at_the_edge_of_acceptance():
+    rng, statuses = np.random.default_rng(3), set()
+    for run in range(60):
+        x, y, env = two_causes(rng, 120, 3, 9, "AR(1) 0.8", 0.5)
+        if run % 2:
+            x, y, env = Setting.draw(rng, 9).sample(rng, 0.5)
+        if run % 3 == 0:
+            x[:, 4], x[:, 5] = x[:, 0] + x[:, 3], 7.0
+            x[env > 0, 6] = 1.0
+        if run % 4 == 0:
+            y *= 1 + (env == 1)
+        options = {"always": [8], "groups": {"pair": [1, 7]}} if run % 5 == 0 else {}
+        every = icp(x, y, env, 1e-300, "score", **options)
+        edge = min(0.9, *(every.p_values.values() if run % 4 else [every.best_p_value]))
+        for alpha in (0.999 * edge, 1.001 * edge):
+            listed, searched = (icp(x, y, env, alpha, "score", search=s, **options) for s in (0, 1))
+            assert (searched.status, searched.causes) == (listed.status, listed.causes)
+            statuses.add(listed.status)
+    assert statuses == {"identified", "nothing_identified", "rejected"}
 
 
 @pytest.mark.parametrize("test", ["chow", "block"])
@@ -216,9 +278,10 @@ def test_the_search_agrees_with_listing_every_set():
     assert statuses == {"identified", "nothing_identified", "rejected"}
 
 
-def test_a_short_budget_leaves_causes_undecided_and_adds_none():
+@pytest.mark.parametrize("test", ["chow", "score"])
+def test_a_short_budget_leaves_causes_undecided_and_adds_none(test):
     data = two_causes(np.random.default_rng(3), 300, 3, 30)
-    answers = [icp(*data, test="chow", budget=budget) for budget in (1, 5, 20, 100, None)]
+    answers = [icp(*data, test=test, budget=budget) for budget in (1, 5, 20, 100, None)]
     assert (answers[0].status, len(answers[0].undecided)) == ("undecided", 30)
     assert (answers[-1].causes, answers[-1].undecided) == ([0, 1], [])
     for found in answers:

@@ -52,6 +52,7 @@ def weeks(first):
     ("name", "rows", "labels", "start", "step"),
     [
         ("Year", YEARS, MONTHS, "2020", "MS"),
+        ("Year", [2020.0, 2021.0], MONTHS, "2020", "MS"),
         ("Year", YEARS, [f"M{n:02}" for n in range(1, 13)], "2020", "MS"),
         ("Year", YEARS, [f"Qtr{n}" for n in range(1, 5)], "2020", "QS"),
         ("Year", [2021, 2022], [f"W{n:02}" for n in range(1, 53)], "2021-01-04", "7D"),

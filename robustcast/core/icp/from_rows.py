@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
-import numpy as np
-
+from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast.core.icp.invariance import logistic, ranks
 from robustcast.core.icp.invariance.base import InvarianceTest
-from robustcast.core.icp.invariance.blocks import BlockTest
+from robustcast.core.icp.invariance.blocks import BlockTest, ScoreTest
 from robustcast.core.icp.invariance.gaussian import ChowTest, ResidualTest
 from robustcast.core.icp.invariance.noise import Noise
+from robustcast.core.icp.invariance.scores import fits_in_memory
 from robustcast.core.icp.result import ICPResult
 from robustcast.core.icp.rows import Rows
 from robustcast.core.icp.screening import screen_terms
-from robustcast.core.icp.search import is_searchable
+from robustcast.core.icp.search.chow import is_searchable
 from robustcast.core.icp.selection import most_listed, select_causes
 from robustcast.core.icp.settings import BINARY_TESTS, ICPSettings
 from robustcast.core.icp.terms import Terms
-from robustcast.core.moments import GroupedMoments
 
 # Chow's test feels a lag-one correlation only through its square.
 _HARMLESS_TO_CHOW = 0.25
@@ -38,18 +38,16 @@ def icp_from_rows(rows: Rows, terms: Terms, settings: ICPSettings) -> ICPResult:
     binary = bool(((target == 0) | (target == 1)).all())
     if settings.test in BINARY_TESTS and not binary:
         raise InputError(f"Test {settings.test!r} needs a target with exactly two values.")
-    used = rows.select(terms.order)
-    name = None if settings.screen else _choose(used, terms, settings, binary)
-    if name is not None:
-        return _run(name, used, terms, settings)
+    problem = _Problem(rows, terms, settings, binary)
+    if not settings.screen and (name := problem.choose()):
+        return problem.run(name)
 
     method = settings.screen or ("holp" if len(terms.order) > len(target) else "lasso")
-    kept = screen_terms(used.values, terms, method, settings.keep)
-    used = rows.select(kept.order)
-    name = _choose(used, kept, settings, binary)
-    if name is None:
+    kept = screen_terms(problem.rows.values, terms, method, settings.keep)
+    problem = _Problem(rows, kept, settings, binary)
+    if (name := problem.choose()) is None:
         raise InputError(f"{len(kept)} variables are too many to test on these data. Lower `keep`.")
-    found = _run(name, used, kept, settings)
+    found = problem.run(name)
     note = (
         f"Screening by {method} kept {len(kept)} of {len(terms)} variables. The error guarantee "
         "is conditional: it holds only if they include every cause."
@@ -67,42 +65,73 @@ def icp_from_rows(rows: Rows, terms: Terms, settings: ICPSettings) -> ICPResult:
     )
 
 
-def _choose(rows: Rows, terms: Terms, settings: ICPSettings, binary: bool) -> str | None:
-    """The test to run, or None if none can cope with so many variables."""
-    name = "chow" if settings.search else settings.test
-    if name == "auto" and len(terms) <= most_listed("block"):
-        if not binary:
-            return "block"
-        plain = not settings.block_length and Noise.of(rows).looks_independent()
-        return "likelihood-ratio" if plain else "logistic-block"
-    if name not in ("auto", "chow"):
-        return name if len(terms) <= most_listed(name) else None
-    if len(terms) > most_listed("chow") and not is_searchable(terms, rows.counts):
-        return None
-    if name == "auto":
-        if binary or settings.block_length or not is_searchable(terms, rows.counts):
-            return None
-        noise = Noise.of(rows)
-        if not (noise.looks_independent(_HARMLESS_TO_CHOW) and noise.looks_gaussian()):
-            return None
-    return "chow"
+class _Problem:
+    """Rows with the columns of `terms.order`, and what choosing a test finds out about them."""
 
+    def __init__(self, rows: Rows, terms: Terms, settings: ICPSettings, binary: bool) -> None:
+        self.rows, self.terms = rows.select(terms.order), terms
+        self.settings, self.binary = settings, binary
 
-def _run(name: str, rows: Rows, terms: Terms, settings: ICPSettings) -> ICPResult:
-    if name in _UNBLOCKED:
-        return select_causes(_UNBLOCKED[name](rows), terms, settings)
-    noise = Noise.of(rows)
-    length = settings.block_length or noise.block_length()
-    sizes, codes = rows.blocks(length)
-    test: InvarianceTest
-    if name == "block":
-        blocks = GroupedMoments.from_rows(rows.values, np.repeat(np.arange(len(sizes)), sizes))
-        test = BlockTest(blocks, codes, noise.inflation(length))
-    else:
-        test = logistic.LogisticBlockTest(rows, sizes, codes, noise.inflation(length))
-    note = (
-        f"The noise stays correlated for about {noise.memory:.0f} rows, which is long for blocks "
-        f"of {length}: the true causes may be rejected more often than alpha."
-    )
-    notes = (note,) if 2 * (noise.memory - 2) > length else ()
-    return replace(select_causes(test, terms, settings), block_length=length, notes=notes)
+    def choose(self) -> str | None:
+        """The test to run, or None if none can cope with so many variables."""
+        settings, count = self.settings, len(self.terms)
+        name = settings.test
+        if name == "auto" and settings.search:
+            name = "chow" if self.binary or self._suits_chow() else "score"
+        if name == "auto" and count <= most_listed("block"):
+            if not self.binary:
+                return "block"
+            plain = not settings.block_length and self.noise.looks_independent()
+            return "likelihood-ratio" if plain else "logistic-block"
+        if name != "auto" and count <= most_listed(name):
+            return name
+        if name not in ("auto", "chow", "score") or (name == "auto" and self.binary):
+            return None
+        if not is_searchable(self.terms, self.rows.counts):
+            return None
+        if name == "chow" or (name == "auto" and self._suits_chow()):
+            return "chow"
+        shape = len(self.blocks[0]), len(self.rows.counts), len(self.terms.order)
+        return "score" if fits_in_memory(*shape) and self.score_test.is_searchable else None
+
+    def run(self, name: str) -> ICPResult:
+        if name in _UNBLOCKED:
+            return select_causes(_UNBLOCKED[name](self.rows), self.terms, self.settings)
+        (sizes, codes), length, memory = self.blocks, self.block_length, self.noise.memory
+        inflation = self.noise.inflation(length)
+        test: InvarianceTest
+        if name == "score":
+            test = self.score_test
+        elif name == "block":
+            test = BlockTest(self.rows.summarise(sizes), codes, inflation, self.settings.alpha)
+        else:
+            test = logistic.LogisticBlockTest(self.rows, sizes, codes, inflation)
+        note = (
+            f"The noise stays correlated for about {memory:.0f} rows, which is long for blocks "
+            f"of {length}: the true causes may be rejected more often than alpha."
+        )
+        notes = (note,) if 2 * (memory - 2) > length else ()
+        found = select_causes(test, self.terms, self.settings)
+        return replace(found, block_length=length, notes=notes)
+
+    @cached_property
+    def noise(self) -> Noise:
+        return Noise.of(self.rows)
+
+    @cached_property
+    def block_length(self) -> int:
+        return self.settings.block_length or self.noise.block_length()
+
+    @cached_property
+    def blocks(self) -> tuple[Integers, Integers]:
+        return self.rows.blocks(self.block_length)
+
+    @cached_property
+    def score_test(self) -> ScoreTest:
+        sizes, codes = self.blocks
+        return ScoreTest(self.rows.summarise(sizes), codes, self.noise.inflation(self.block_length))
+
+    def _suits_chow(self) -> bool:
+        if self.settings.block_length:
+            return False
+        return self.noise.looks_independent(_HARMLESS_TO_CHOW) and self.noise.looks_gaussian()

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats, Integers, kernel, summing_kernel
 from robustcast.core.moments import GroupedMoments
 
 
@@ -36,6 +36,14 @@ class Rows:
         codes = np.repeat(np.arange(len(self.counts)), self.counts)
         return GroupedMoments.from_rows(self.values, codes)
 
+    def summarise(self, sizes: Integers) -> GroupedMoments:
+        """The moments of consecutive runs of rows, which may be very many."""
+        width = self.values.shape[1]
+        means, scatters = np.empty((len(sizes), width)), np.empty((len(sizes), width, width))
+        centred = np.empty((width, sizes.max()))
+        _summarise(np.ascontiguousarray(self.values), sizes, centred, means, scatters)
+        return GroupedMoments(sizes, means, scatters)
+
     def select(self, columns: Integers) -> "Rows":
         if np.array_equal(columns, np.arange(self.values.shape[1])):
             return self
@@ -49,6 +57,37 @@ class Rows:
             for count, number in zip(self.counts, pieces, strict=True)
         ]
         return np.concatenate(sizes), np.repeat(np.arange(len(pieces)), pieces)
+
+
+@kernel
+def _summarise(
+    values: Floats, sizes: Integers, centred: Floats, means: Floats, scatters: Floats
+) -> None:
+    start = 0
+    for run in range(len(sizes)):
+        size = sizes[run]
+        for i in range(values.shape[1]):
+            # Measuring from the first row removes any offset, and leaves a constant exactly zero.
+            origin, step = values[start, i], 0.0
+            for row in range(size):
+                centred[i, row] = values[start + row, i] - origin
+                step += centred[i, row]
+            step /= size
+            means[run, i] = origin + step
+            for row in range(size):
+                centred[i, row] -= step
+        _multiply(centred, size, scatters[run])
+        start += size
+
+
+@summing_kernel
+def _multiply(centred: Floats, size: int, scatter: Floats) -> None:
+    for i in range(len(centred)):
+        for j in range(i + 1):
+            total = 0.0
+            for row in range(size):
+                total += centred[i, row] * centred[j, row]
+            scatter[i, j] = scatter[j, i] = total
 
 
 def standardised(values: Floats) -> Floats:

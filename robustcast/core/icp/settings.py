@@ -5,7 +5,7 @@ from numbers import Integral, Real
 
 from robustcast._utils.errors import InputError
 
-MOMENT_TESTS = ("chow", "residual", "block")
+MOMENT_TESTS = ("chow", "residual", "block", "score")
 BINARY_TESTS = ("likelihood-ratio", "sukhatme-fisher", "sukhatme-fisher-raw", "logistic-block")
 TESTS = ("auto", *MOMENT_TESTS, "ks", "ranks", *BINARY_TESTS)
 SCREENS = ("lasso", "sqrt-lasso", "holp")
@@ -38,9 +38,9 @@ class ICPSettings:
             raise InputError(f"There is no test {self.test!r}. Use one of: {', '.join(TESTS)}.")
         if self.screen not in (None, *SCREENS):
             raise InputError(f"There is no screen {self.screen!r}. Use: {', '.join(SCREENS)}.")
-        if self.search and self.test not in ("auto", "chow"):
-            raise InputError(f"The search's bound holds for test 'chow', not for {self.test!r}.")
-        if self.block_length and self.test not in ("auto", "block", "logistic-block"):
+        if self.search and self.test not in ("auto", "chow", "score"):
+            raise InputError(f"The search needs test 'chow' or 'score', not {self.test!r}.")
+        if self.block_length and self.test not in ("auto", "block", "score", "logistic-block"):
             raise InputError(f"Test {self.test!r} has no blocks. Leave out the block length.")
 
     @property

@@ -17,7 +17,7 @@ from robustcast.tables.parse.times import looks_like_time, read_stamps
 # For each kind of part, how many of them make up the next larger period.
 _OF_A_YEAR = {"half": [2], "quarter": [4], "month": [12], "week": [52, 53], "day": [365, 366]}
 _OF_A_DATE = {"day": [31], "weekday": [5, 6, 7], "hour": [24, 25], "clock": [24, 48, 96]}
-_YEAR = r"^\s*[12]\d{3}\s*$"
+_YEAR = r"^\s*[12]\d{3}([.,]0+)?\s*$"
 # The year's own figure: M13, Q05, S03 and A01 are the US Bureau of Labor Statistics' codes for it.
 _WHOLE_YEAR = r"(?i)\s*(m13|q05|s03|a01|(annual|year|total|average|sum)\b.*)\s*"
 _LONGEST_PERIOD_NAME = 16

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.icp.invariance.fits import ALIASED, fit_sets
 from robustcast.core.moments import GroupedMoments
 
@@ -93,13 +93,18 @@ def variance_p_values(inside: Sample, outside: Sample) -> Floats:
 
 def midranks(values: Floats) -> Floats:
     """Ranks from 1 along each row; equal values share the mean of theirs."""
-    order = np.argsort(values, axis=1)
-    ordered = np.take_along_axis(values, order, axis=1)
-    opens = np.ones(values.shape, dtype=np.bool_)
-    opens[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    starts = np.flatnonzero(opens)
-    lengths = np.diff(starts, append=values.size)
-    shared = np.repeat(starts % values.shape[1] + (lengths + 1) / 2, lengths)
     ranks = np.empty(values.shape)
-    np.put_along_axis(ranks, order, shared.reshape(values.shape), axis=1)
+    _rank(np.ascontiguousarray(values), np.ascontiguousarray(np.argsort(values, axis=1)), ranks)
     return ranks
+
+
+@kernel
+def _rank(values: Floats, order: Integers, ranks: Floats) -> None:
+    count = values.shape[1]
+    for row in range(len(values)):
+        first = 0
+        for end in range(1, count + 1):
+            if end == count or values[row, order[row, end]] != values[row, order[row, first]]:
+                for place in range(first, end):
+                    ranks[row, order[row, place]] = (first + end + 1) / 2
+                first = end

@@ -113,26 +113,67 @@ def _eliminate(
 
 def leave_one_out(groups: GroupedMoments) -> GroupedMoments:
     """For each group, the moments of all the others. Merged, because subtraction loses digits."""
-    first, second = _before(groups), _before(groups[::-1])[::-1]
-    counts = first.counts + second.counts
-    share = second.counts / np.maximum(counts, 1)
-    gaps = second.means - first.means
-    scatters = np.einsum("k,ki,kj->kij", first.counts * share, gaps, gaps)
-    scatters += first.scatters
-    scatters += second.scatters
-    means = np.where(first.counts[:, None] > 0, first.means + share[:, None] * gaps, second.means)
-    return GroupedMoments(counts, means, scatters)
+    means, scatters = np.zeros(groups.means.shape), np.zeros(groups.scatters.shape)
+    # Measuring from one group removes any offset.
+    width, origin = groups.means.shape[1], groups.means[0]
+    _merge_others(
+        np.ascontiguousarray(groups.counts),
+        np.ascontiguousarray(groups.means - origin),
+        np.ascontiguousarray(groups.scatters),
+        np.empty((2, width)),
+        np.empty((width, width)),
+        means,
+        scatters,
+    )
+    return GroupedMoments(groups.counts.sum() - groups.counts, means + origin, scatters)
 
 
-def _before(groups: GroupedMoments) -> GroupedMoments:
-    """For each group, the moments of those before it. No group may be empty."""
-    counts, offsets = np.cumsum(groups.counts) - groups.counts, groups.means - groups.means[0]
-    means, scatters = np.zeros_like(offsets), np.zeros_like(groups.scatters)
-    means[1:] = np.cumsum(offsets * groups.counts[:, None], axis=0)[:-1] / counts[1:, None]
-    gaps, weights = offsets - means, groups.counts * (counts / (counts + groups.counts))
-    gains = np.einsum("k,ki,kj->kij", weights, gaps, gaps) + groups.scatters
-    np.cumsum(gains[:-1], axis=0, out=scatters[1:])
-    return GroupedMoments(counts, means + groups.means[0], scatters)
+@kernel
+def _merge_others(
+    counts: Integers,
+    means: Floats,
+    scatters: Floats,
+    vectors: Floats,
+    scatter: Floats,
+    other_means: Floats,
+    other_scatters: Floats,
+) -> None:
+    """Give each group the running moments of those before it, and then of those after it."""
+    mean, gap, total = vectors[0], vectors[1], 0
+    for backward in range(2):
+        # A plain 0 would have `_merge` compiled once more, for that constant.
+        count = total - total
+        for i in range(len(mean)):
+            mean[i] = 0.0
+            for j in range(len(mean)):
+                scatter[i, j] = 0.0
+        for step in range(len(counts)):
+            group = len(counts) - 1 - step if backward else step
+            had = total - count - counts[group] if backward else 0
+            _merge(had, other_means[group], other_scatters[group], count, mean, scatter, gap)
+            _merge(count, mean, scatter, counts[group], means[group], scatters[group], gap)
+            count += counts[group]
+        total = count
+
+
+@kernel
+def _merge(
+    count: int,
+    mean: Floats,
+    scatter: Floats,
+    more: int,
+    its_mean: Floats,
+    its_scatter: Floats,
+    gap: Floats,
+) -> None:
+    """Add the moments of `more` rows to those of `count` rows, in place."""
+    share = more / max(count + more, 1)
+    for i in range(len(mean)):
+        gap[i] = its_mean[i] - mean[i]
+        mean[i] += share * gap[i]
+    for i in range(len(mean)):
+        for j in range(len(mean)):
+            scatter[i, j] += its_scatter[i, j] + count * share * (gap[i] * gap[j])
 
 
 def select_columns(groups: GroupedMoments, columns: Integers) -> GroupedMoments:

@@ -175,13 +175,14 @@ class LogisticBlockTest(_LogisticTest):
 
     def _compare(self, members: Flags, fit: _Fit) -> Floats:
         scores, sizes = self._scores(fit), np.bincount(self.codes)
-        means = np.add.reduceat(scores, np.cumsum(sizes) - sizes, axis=1) / sizes[:, None]
+        totals = np.add.reduceat(scores, np.cumsum(sizes) - sizes, axis=1)
+        means = totals / sizes[:, None]
         spread = np.where(sizes >= FEWEST_BLOCKS, sizes / (sizes - 1), 0.0)[self.codes, None]
         held_out = np.where(spread > 0, (scores - means[:, self.codes]) * spread, scores)
         grams = np.stack(
             [self.design.information(fit.chances, span) for span in self.rows.spans], 1
         )
-        return wald_p_values(members, scores, held_out * self.inflation**0.5, grams, sizes)
+        return wald_p_values(members, totals, held_out.mT * self.inflation**0.5, grams, sizes)
 
     def _variances(self, fit: _Fit, inverse: Floats) -> tuple[Floats, float]:
         count = len(self.codes)

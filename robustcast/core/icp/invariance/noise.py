@@ -2,7 +2,7 @@
 
 The noise is the residual of the true causes, which are unknown. The residual of all columns will
 not do, because an effect of the target absorbs the noise and hides its shape. So each check drops
-columns one at a time, towards the residual that looks worst.
+columns one at a time, towards the residual that looks worst. A residual is held as its weights.
 """
 
 from collections.abc import Callable
@@ -13,10 +13,11 @@ from scipy import fft, special
 
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.icp.invariance.fits import ALIASED
-from robustcast.core.icp.rows import Rows, standardised
+from robustcast.core.icp.rows import Rows
 
 _FEWEST_ROWS, _AMPLE_ROWS = 10, 24
 _AMPLE_BLOCKS = 50
+_FIRST_LAGS = 12
 # Time and memory grow with the blocks, so one tiny environment must not multiply them.
 _PLENTY_OF_BLOCKS = 5000
 # A block is this many times the noise's memory, if an environment then has this many blocks.
@@ -47,14 +48,15 @@ class Noise:
         self.counts = rows.counts[shown]
         self.starts = np.cumsum(self.counts) - self.counts
         centred = rows.values - np.repeat(rows.moments.means, rows.counts, axis=0)
-        self.values = centred[np.repeat(shown, rows.counts)]
+        self.values = centred if shown.all() else centred[np.repeat(shown, rows.counts)]
+        self.scatters, self._rows = rows.moments.scatters[shown], int(self.counts.sum())
 
     def looks_independent(self, tolerance: float = 0.0) -> bool:
         """Whether the lag-one correlation is within `tolerance`, or within chance, of zero."""
         if not len(self.counts):
             return False
-        limit = max(tolerance, self._chance / np.sqrt(self.counts.sum()))
-        return bool(self._worst(self._serial_scores)[0] < limit)
+        limit = max(tolerance, self._chance / self._rows**0.5)
+        return bool(self._most_serial[0] < limit)
 
     def looks_gaussian(self) -> bool:
         """Only heavy tails count: light ones make Chow's test conservative."""
@@ -65,11 +67,18 @@ class Noise:
         """The integrated autocorrelation time of the noise or of its size, in rows."""
         if not len(self.counts):
             return 1.0
-        correlation, worst = self._worst(self._serial_scores)
-        memory = _memory(worst)
-        if correlation < self._correlations(worst[None])[0]:
+        correlation, worst = self._most_serial
+        memory, of_full = map(_memory, self._residuals(np.stack([worst, self._precision[-1]])))
+        if (
+            correlation
+            < min(self._correlations(worst[None], self._scales(worst[None]))[0], 1) - 1e-9
+        ):
             memory = min(memory, (1 + correlation) / (1 - correlation))
-        return max(memory, _memory(self._full))
+        return max(memory, of_full)
+
+    @cached_property
+    def _most_serial(self) -> tuple[float, Floats]:
+        return self._worst(self._serial_scores)
 
     def block_length(self) -> int:
         """Long enough for the dependence, and longer where that still leaves ample blocks."""
@@ -100,58 +109,76 @@ class Noise:
         return float(-special.ndtri(0.05 / self.values.shape[1] ** 1.5))
 
     @cached_property
-    def _duals(self) -> tuple[Floats, Floats]:
-        """The precision matrix, and a multiple of each column's residual on all the others."""
-        columns = standardised(self.values).T
-        ridge = 100 * ALIASED * np.eye(len(columns))
-        precision = np.linalg.inv(columns @ columns.T / columns.shape[1] + ridge)
-        return precision, precision @ columns
+    def _precision(self) -> Floats:
+        """Row i weighs the columns into a multiple of column i's residual on all the others."""
+        scatter = self.scatters.sum(axis=0)
+        spread = np.sqrt(scatter.diagonal())
+        scale = np.outer(*[1 / np.where(spread > 0, spread, 1.0)] * 2)
+        ridge = 100 * ALIASED * np.eye(len(scatter))
+        return np.asarray(np.linalg.inv(scatter * scale + ridge) * scale)
 
     @cached_property
-    def _full(self) -> Floats:
-        return np.asarray(self._scaled(self._duals[1][-1:])[0])
+    def _lagged(self) -> Floats:
+        """By environment, the sums of each column times each column one row later."""
+        return np.stack([part[:-1].T @ part[1:] for part in np.split(self.values, self.starts[1:])])
 
     def _worst(self, score: Callable[[Floats], Floats]) -> tuple[float, Floats]:
-        precision, duals = self._duals
-        highest, worst = float(score(self._full[None])[0]), self._full
-        while len(duals) > 1:
-            slopes = precision[-1, :-1] / precision.diagonal()[:-1]
-            candidates = self._scaled(duals[-1] - slopes[:, None] * duals[:-1])
+        """The highest score found, and the weights of the residual that has it."""
+        precision, kept = self._precision, np.arange(len(self._precision) - 1)
+        highest, worst = float(score(precision[-1:])[0]), precision[-1]
+        while len(kept):
+            slopes = precision[-1, kept] / precision[kept, kept]
+            candidates = precision[-1] - slopes[:, None] * precision[kept]
             scores = score(candidates)
-            dropped = int(scores.argmax())
-            if scores[dropped] > highest:
-                highest, worst = float(scores[dropped]), candidates[dropped]
-            kept = np.arange(len(duals)) != dropped
-            slopes = precision[kept, dropped, None] / precision[dropped, dropped]
-            duals = duals[kept] - slopes * duals[dropped]
-            precision = (precision[kept] - slopes * precision[dropped])[:, kept]
+            best = int(scores.argmax())
+            if scores[best] > highest:
+                highest, worst = float(scores[best]), candidates[best]
+            dropped = precision[kept[best]]
+            precision = precision - np.outer(dropped, dropped / dropped[kept[best]])
+            kept = np.delete(kept, best)
         return highest, worst
 
-    def _scaled(self, residuals: Floats) -> Floats:
-        """Variance 1 in each environment: a wrong set's changing variance is not a heavy tail."""
-        spread = np.sqrt(np.add.reduceat(residuals**2, self.starts, axis=1) / self.counts)
-        spread[spread == 0] = 1.0
-        return np.asarray(residuals / np.repeat(spread, self.counts, axis=1))
+    def _scales(self, weights: Floats) -> Floats:
+        """By environment and residual, the factor that gives it variance 1.
 
-    def _correlations(self, residuals: Floats) -> Floats:
+        A wrong set's changing variance is not a heavy tail. Rounding error is no residual at all.
+        """
+        squares = np.vecdot(weights @ self.scatters, weights)
+        rounding = ALIASED / 100 * (np.einsum("kii->ki", self.scatters) @ (weights**2).T)
+        squares[squares <= rounding] = np.inf
+        return np.asarray(np.sqrt(self.counts[:, None] / squares), np.float64)
+
+    def _residuals(self, weights: Floats) -> Floats:
+        scales = np.repeat(self._scales(weights).T, self.counts, axis=1)
+        return np.asarray(weights @ self.values.T * scales)
+
+    def _correlations(self, weights: Floats, scales: Floats) -> Floats:
         """The size of the lag-one correlation, less the bias of centring each environment."""
-        products = np.einsum("si,si->s", residuals[:, 1:], residuals[:, :-1]) + len(self.counts)
-        return np.asarray(np.abs(products) / self.counts.sum())
+        products = (np.vecdot(weights @ self._lagged, weights) * scales**2).sum(axis=0)
+        return np.asarray(np.abs(products + len(self.counts)) / self._rows)
 
-    def _serial_scores(self, residuals: Floats) -> Floats:
+    @cached_property
+    def _with_full(self) -> Floats:
+        """By environment, each column's products with the full residual: then, and a row later."""
+        full = self._precision[-1]
+        products = np.stack([self.scatters @ full, self._lagged @ full])
+        return np.asarray(products * self._scales(full[None]))
+
+    def _serial_scores(self, weights: Floats) -> Floats:
         """The most lag-one correlation that the noise can have, if it is one of these residuals.
 
         The full residual holds a share of the noise, so it must follow the noise's past in the same
         proportion. A residual that is persistent only for want of a persistent cause fails this.
         """
-        lagged = np.abs(residuals[:, :-1] @ self._full[1:] + len(self.counts))
-        share = np.maximum(np.abs(residuals @ self._full), 1.0)
-        bound = (lagged + 3 * np.sqrt(self.counts.sum())) / share
-        return np.asarray(np.minimum(self._correlations(residuals), bound))
+        scales = self._scales(weights)
+        share, lagged = (self._with_full @ weights.T * scales).sum(axis=1)
+        bound = np.abs(lagged + len(self.counts)) + 3 * self._rows**0.5
+        bound /= np.maximum(np.abs(share), 1.0)
+        return np.asarray(np.minimum(self._correlations(weights, scales), bound))
 
-    def _tail_scores(self, residuals: Floats) -> Floats:
+    def _tail_scores(self, weights: Floats) -> Floats:
         """Kurtosis as a normal score. Its law is close to that of a reciprocal gamma variable."""
-        n, squares = self.counts.sum(), residuals**2
+        n, squares = self._rows, self._residuals(weights) ** 2
         expected = (3 * self.counts * (self.counts - 1) / (self.counts + 1)).sum()
         excess = (np.einsum("si,si->s", squares, squares) - expected) / np.sqrt(24 * n)
         shape = 6 + n / 13.5
@@ -174,9 +201,16 @@ def _memory(residuals: Floats) -> float:
 
 def _autocorrelation_time(series: Floats) -> float:
     """Geyer's estimate: autocorrelations are summed in pairs, until a pair is not positive."""
-    size = fft.next_fast_len(2 * len(series), real=True)
-    covariances = fft.irfft(np.abs(fft.rfft(series - series.mean(), size)) ** 2, size)
-    if covariances[0] <= 0:
+    centred, count = series - series.mean(), len(series)
+    if (variance := centred @ centred) <= 0:
         return 1.0
-    pairs = covariances[: len(series) // 2 * 2].reshape(-1, 2).sum(axis=1) / covariances[0]
-    return max(float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1), 1.0)
+    # Most memories are short, and their few lags cost far less than a transform.
+    lags = range(min(count // 2 * 2, _FIRST_LAGS))
+    pairs = np.reshape([centred[lag:] @ centred[: count - lag] for lag in lags], (-1, 2)).sum(
+        axis=1
+    )
+    if (pairs > 0).all():
+        size = fft.next_fast_len(2 * count, real=True)
+        covariances = fft.irfft(np.abs(fft.rfft(centred, size)) ** 2, size)
+        pairs = covariances[: count // 2 * 2].reshape(-1, 2).sum(axis=1)
+    return max(float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() / variance - 1), 1.0)

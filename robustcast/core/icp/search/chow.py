@@ -1,11 +1,11 @@
-"""Exact selection under Chow's test, by branch and bound, without listing the subsets.
+"""Branch and bound under Chow's test.
 
-A variable is a cause when some set is accepted and no accepted set omits it, so each variable needs
-one search for an accepted set. Chow accepts S when RSS_all(S) ≤ t·RSS_others(S) for every
-environment, where t grows with the size of S. RSS only falls as columns are added, so all sets
-between A and B are rejected once RSS_all(B) > t(|B|)·RSS_others(A) for one environment.
+Chow accepts S when RSS_all(S) ≤ t·RSS_others(S) for every environment, where t grows with the size
+of S. RSS only falls as columns are added, so all sets between A and B are rejected once
+RSS_all(B) > t(|B|)·RSS_others(A) for one environment.
 """
 
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy import special
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.icp.invariance.fits import ALIASED, fit_sets
 from robustcast.core.icp.invariance.gaussian import ChowTest
-from robustcast.core.icp.result import ICPResult, Status
+from robustcast.core.icp.search import FOUND, NONE, SPENT
 from robustcast.core.icp.terms import Terms
 
 # The default budget in matrix entries updated: a few seconds, whatever the size of the problem.
@@ -22,7 +22,6 @@ _DEFAULT_WORK = 25_000_000_000
 _MOST_ENTRIES = 20_000_000
 # The bound is loosened by this factor, so that rounding error cannot prune an accepted set.
 _SLACK = 1 + 1e-6
-_FOUND, _NONE, _SPENT = range(3)
 _FREE, _IN, _OUT = range(3)
 
 
@@ -31,46 +30,6 @@ def is_searchable(terms: Terms, counts: Integers) -> bool:
     size = len(terms.order)
     entries = len(terms) * (len(counts) + 2) * size**2
     return bool(size < counts.sum() - counts.max()) and entries <= _MOST_ENTRIES
-
-
-def search_causes(
-    test: ChowTest, terms: Terms, alpha: float, gof: float, budget: int | None
-) -> ICPResult:
-    """Visit at most `budget` nodes in all. A variable left open is listed, and never a cause."""
-    search = _Search(test, terms, budget)
-
-    def result(status: Status, causes: list[int], undecided: list[int]) -> ICPResult:
-        named = ([terms.names[position] for position in found] for found in (causes, undecided))
-        return ICPResult(status, next(named), test.name, alpha, next(named))
-
-    limits = _ratio_limits(test, gof)
-    for include_first, share in ((True, 50), (False, 2), (True, 1)):
-        outcome, shared = search.find(limits, None, search.left // share, include_first)
-        if outcome != _SPENT:
-            break
-    if outcome == _NONE:
-        return result("rejected", [], [])
-    if outcome == _SPENT:
-        return result("undecided", [], list(range(len(terms))))
-
-    limits = limits if gof == alpha else _ratio_limits(test, alpha)
-    causes: list[int] = []
-    # Short tries come first: a set found for one variable may clear a hard one for nothing. The
-    # two orders of descent get lost in different places.
-    for include_first, share in ((False, 100), (True, 10), (False, 1)):
-        waiting = sorted(set(np.flatnonzero(shared).tolist()) - set(causes))
-        for turn, position in enumerate(waiting):
-            if not shared[position]:
-                continue
-            nodes = search.left // (share * int(shared[waiting[turn:]].sum()))
-            outcome, found = search.find(limits, position, nodes, include_first)
-            if outcome == _FOUND:
-                shared &= found
-            elif outcome == _NONE:
-                causes.append(position)
-    undecided = sorted(set(np.flatnonzero(shared).tolist()) - set(causes))
-    status: Status = "identified" if causes else "undecided" if undecided else "nothing_identified"
-    return result(status, sorted(causes), undecided)
 
 
 def _ratio_limits(test: ChowTest, level: float) -> Floats:
@@ -99,9 +58,10 @@ class _Stack(NamedTuple):
     row: Floats
 
 
-class _Search:
+class ChowSearch:
     def __init__(self, test: ChowTest, terms: Terms, budget: int | None) -> None:
         self.starts, self.exact = terms.starts, test.exact
+        self.limits = cache(partial(_ratio_limits, test))
         depth, (matrices, size, _) = len(terms) + 1, test.scatters.shape
         self.left = _DEFAULT_WORK // test.scatters.size if budget is None else budget
         stack = self.stack = _Stack(
@@ -121,9 +81,9 @@ class _Search:
         _include(stack, 0, 0, 0, self.starts[0])
 
     def find(
-        self, limits: Floats, without: int | None, nodes: int, include_first: bool
+        self, level: float, without: int | None, nodes: int, include_first: bool
     ) -> tuple[int, Flags]:
-        """Look for one accepted set, which must omit the variable at position `without`."""
+        limits = self.limits(level)
         choices, path = np.zeros((2, len(self.starts) - 1), dtype=np.int64)
         if without is not None:
             choices[without] = _OUT
@@ -221,7 +181,7 @@ def _descend(
             if ratio > tightest:
                 tightest, binding = ratio, matrix
         if accepted:
-            return _FOUND, node + 1
+            return FOUND, node + 1
 
         # Branch on the variable that brings both children's bounds nearest to rejection.
         best, best_gain, choice = -1, -1.0, _IN
@@ -244,7 +204,7 @@ def _descend(
             depth += 1
         while best < 0:
             if depth == 0:
-                return _NONE, node + 1
+                return NONE, node + 1
             step = path[depth - 1]
             variable = step if step >= 0 else ~step
             if choices[variable] == _IN:
@@ -264,4 +224,4 @@ def _descend(
         else:
             _exclude(stack, dropped, starts, choices, best)
             dropped += 1
-    return _SPENT, nodes
+    return SPENT, nodes
