@@ -162,7 +162,7 @@ def test_the_bike_preset_beats_seasonal_naive_and_records_the_hurricane(shared):
     ("arguments", "message"),
     [
         ([*FORECAST, "--out", "sales.csv"], "among the data"),
-        ([*FORECAST, "--out", "out.txt"], ".csv or .parquet"),
+        ([*FORECAST, "--out", "out.txt"], ".csv, .xlsx or .parquet"),
         ([*FORECAST, "--target", "sale"], "sale"),
         ([*FORECAST, "--future", "absent.csv"], "absent.csv"),
         ([*FORECAST, "--delay", "sold"], "--delay sales=2"),
