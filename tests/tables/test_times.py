@@ -302,3 +302,11 @@ def test_a_grid_from_one_season_takes_the_days_of_the_next(start, end):
     origin = first.periods()[0] - start
     for row in (90, 91, 92, 300, 301, 302):
         assert tidy(frame[row], Columns("t", "y"), first.grid).periods() == [origin + row]
+
+
+@pytest.mark.parametrize("step", [1, 2, 5, 10])
+def test_steps_of_a_few_seconds_are_inferred(load_times, step):
+    seconds = [n * step for n in range(300) if n not in (7, 8)]
+    times = [f"2024-03-01 10:{second // 60:02}:{second % 60:02}" for second in seconds]
+    table = load_times(times)
+    assert (table.grid.name, table.frame.height) == (f"{step}-second", 298)

@@ -80,7 +80,8 @@ def nearest_periods(grid: Grid, times: pl.Series) -> tuple[Integers, NDArray[np.
     """Each time's period, allowing for a late logger or a holiday, and which times fit none."""
     if grid.unit == "second":
         slack = _clock_slack(grid.count)
-        periods = grid.periods(times + pl.Series([slack * MICROSECONDS]).cast(pl.Duration("us")))
+        early = pl.Series([slack * MICROSECONDS + MICROSECONDS // 2]).cast(pl.Duration("us"))
+        periods = grid.periods(times + early)
         return periods, np.abs(_seconds(times) - _seconds(grid.times(periods))) > slack
     wall = times.dt.replace_time_zone(None)
     local = replace(grid, timezone=None)
@@ -160,7 +161,8 @@ def _clock_grid(seconds: Integers, gaps: Integers) -> Grid | None:
     step, typical = _step(gaps), np.median(gaps)
     rounded = int(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / typical)).argmin()])
     slack = _clock_slack(rounded)
-    if step < slack * 2 and np.mean(_distance(gaps, rounded) <= slack) >= _MOST:
+    # Gaps of a few seconds are no wobble around a minute.
+    if step < slack * 2 and typical > slack and np.mean(_distance(gaps, rounded) <= slack) >= _MOST:
         step = rounded
     if _is_irregular(gaps, step):
         return None
