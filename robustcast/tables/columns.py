@@ -108,6 +108,8 @@ class Columns:
     sheet: str | None = None
     encoding: str | None = None
     """That of text files that are not Unicode. None: Windows-1252 or Latin-1."""
+    final: bool = False
+    """Values are final on arrival, so one counts even if its period has not ended."""
 
     def __post_init__(self) -> None:
         for role in LIST_ROLES:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,19 @@ Sources = Source | Sequence[Source]
 
 
 def read_table(
-    sources: Sources, columns: Columns, grid: Grid | None = None, *, partial: bool = False
+    sources: Sources,
+    columns: Columns,
+    grid: Grid | None = None,
+    *,
+    partial: bool = False,
+    now: datetime | None = None,
 ) -> Table:
-    """Read files, folders, patterns or uploads as one Table. The rest is as for `tidy`."""
+    """Read files, folders, patterns or uploads as one Table. The rest is as for `tidy`.
+
+    With `now`, the targets of periods that have not ended by then are left out, with a note.
+    """
     raws = read_raws(sources, wanted_for(columns))
-    return assemble(raws, columns, grid, partial=partial, from_pattern=is_pattern(sources))
+    return assemble(raws, columns, grid, partial=partial, from_pattern=is_pattern(sources), now=now)
 
 
 def read_future(sources: Sources | Any, table: Table) -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from robustcast.tables.parse.placing import on_grid
 from robustcast.tables.parse.repeats import combine_repeats, drop_part_periods
 from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
 from robustcast.tables.parse.times import UnsettledOrderError
+from robustcast.tables.parse.unfinished import only_ended
 from robustcast.tables.parse.zones import (
     OFFSET,
     in_utc,
@@ -69,11 +71,13 @@ def assemble(
     from_pattern: bool = False,
     whole: bool = True,
     as_spelt: bool = False,
+    now: datetime | None = None,
 ) -> Table:
     """One Table from raw tables, whose cells are released as they are read.
 
     Unless these are the `whole` data, a time far from the rest may be a correction, and is kept.
-    `as_spelt` leaves rare spellings to a caller that has more rows to judge them by.
+    `as_spelt` leaves rare spellings to a caller that has more rows to judge them by. With `now`,
+    targets and past covariates are left out for the periods that have not ended by then.
     """
     placed = place(
         raws,
@@ -84,6 +88,9 @@ def assemble(
         whole=whole,
         as_spelt=as_spelt,
     )
+    if now is not None:
+        rows = only_ended(placed.rows, placed.grid, placed.columns, now, placed.raws, placed.notes)
+        placed = replace(placed, rows=rows)
     return settle(placed, partial=partial)
 
 

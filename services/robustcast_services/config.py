@@ -113,7 +113,11 @@ def parse_config(settings: dict[str, Any], path: Path = DEFAULT_PATH) -> Config:
 def with_setting_names(message: str) -> str:
     """The table reader names the options of `init`, which in the service are settings."""
     settings = {f"--{field.name}".replace("_", "-"): field.name for field in fields(Columns)}
-    settings |= {"--dayfirst": "dayfirst = true", "--monthfirst": "dayfirst = false"}
+    settings |= {
+        "--final": "final = true",
+        "--dayfirst": "dayfirst = true",
+        "--monthfirst": "dayfirst = false",
+    }
     return re.sub(
         r"(?<=[ (])--[a-z-]+",
         lambda option: f"columns.{settings[option[0]]}" if option[0] in settings else option[0],

@@ -130,7 +130,7 @@ class Cycle:
         return {"blocks": watched.blocks, "opened": watched.opened, "resolved": watched.resolved}
 
     def _ingest(self, now: datetime) -> dict[str, Any]:
-        result = ingest(self.store, self.stream, self.as_of or now)
+        result = ingest(self.store, self.stream, self.as_of or now, now)
         try:
             result.raise_failure()
         except InputError as error:

@@ -3,6 +3,12 @@ import pytest
 from robustcast_services.store.database import Store
 
 
+@pytest.fixture(autouse=True)
+def files_are_finished(monkeypatch):
+    """Tests pull a file as soon as they have written it, and need not wait for a writer."""
+    monkeypatch.setattr("robustcast_services.ingestor.files.writing.QUIET_SECONDS", 0)
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store_url(request, tmp_path):
     """The address of an empty database, once for each kind."""

@@ -1,5 +1,6 @@
 """The order of updates leaves no trace in the observations, features, moments or forecast."""
 
+import os
 import random
 from itertools import pairwise
 
@@ -13,6 +14,7 @@ from robustcast.forecasting.features.design import Features
 from robustcast.forecasting.model import Model
 from robustcast_services.store import models, observations
 from robustcast_services.store.database import Store, sqlite_url
+from tests.services.arrival import Story
 from tests.services.shops import Shops, day, export, sales
 from tests.services.test_trainer import assert_same, assert_same_moments
 
@@ -56,3 +58,23 @@ def test_updates_in_any_order_equal_one_load(tmp_path, monkeypatch, seed):
     np.testing.assert_allclose(features, all_features, rtol=1e-6, atol=1e-8)
     assert_same_moments(shops.learner_state(), at_once.learner_state())
     assert_same(forecast, expected)
+
+
+# Set ARRIVAL_SEEDS to try more stories.
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ARRIVAL_SEEDS", "1"))))
+@pytest.mark.parametrize("rule", ["refuse", "sum"])
+def test_any_arrival_ends_as_one_clean_load(store_url, tmp_path, rule, seed):
+    story = Story(f"{seed} {store_url.partition(':')[0]}", rule)
+    (tmp_path / "clean").mkdir()
+    disturbed = story.play(store_url, tmp_path)
+    with disturbed.store, Store(sqlite_url(tmp_path / "clean" / "robustcast.db")) as store:
+        clean = story.service(store, tmp_path / "clean")
+        expected = clean.run(story.truth)
+        assert_frame_equal(stored(disturbed), stored(clean), check_exact=True)
+        assert_same(disturbed.forecast(), expected)
+        assert any(cycle["refit"]["relearnt_blocks"] for cycle in story.cycles)
+
+
+def stored(shops):
+    with shops.store.read() as connection:
+        return observations.load(connection, shops.stream).frame

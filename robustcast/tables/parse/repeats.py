@@ -24,29 +24,13 @@ def combine_repeats(
         return rows.drop(FILE, LINE, TIME)
     repeats = rows.filter(repeated)
     covariates = [name for name in columns.covariates if name in rows.columns]
-    values = [TIME, TARGET, *covariates]
     if columns.repeats == "refuse":
         _refuse_conflicts(repeats, key, columns, raws)
-        distinct = repeats.unique([*key, *values])
-    elif len(raws) > 1:
-        # Equal events in one file are two events; in two overlapping exports they are one.
-        nth = pl.int_range(pl.len()).over(FILE, *key, *values)
-        distinct = repeats.with_columns(nth.alias(LINE)).unique([LINE, *key, *values])
-    else:
-        distinct = repeats
-    # Floating-point sums depend on their order, so the order is fixed.
-    groups = distinct.sort(*key, TARGET, *covariates).group_by(key, maintain_order=True)
-    merged = groups.agg(
-        _combined(TARGET, columns.repeats),
-        *(
-            pl.col(name).drop_nulls().mode().min()
-            if rows.schema[name] == pl.String
-            else _combined(name, "mean")
-            for name in covariates
-        ),
-    )
+    merged = combined(repeats, key, covariates, columns.repeats, overlapping=len(raws) > 1)
     if columns.repeats == "refuse":
-        varied = groups.agg((pl.col(name).drop_nulls().n_unique() > 1) for name in covariates)
+        varied = repeats.group_by(key).agg(
+            pl.col(name).drop_nulls().n_unique() > 1 for name in covariates
+        )
         differing = [quoted(name) for name in covariates if varied[name].any()]
         how = f" Where {listed(differing)} differed, took the mean or the commonest label."
         notes.append(
@@ -54,6 +38,30 @@ def combine_repeats(
             f"no other target.{how if differing else ''}"
         )
     return pl.concat([rows.filter(~repeated).select(merged.columns), merged]).sort(key)
+
+
+def combined(
+    rows: pl.DataFrame, key: list[str], covariates: list[str], rule: str, *, overlapping: bool
+) -> pl.DataFrame:
+    """One row for each `key`, in its order. `overlapping`: the rows are from more than one FILE."""
+    values = [TIME, TARGET, *covariates]
+    if rule == "refuse":
+        rows = rows.unique([*key, *values])
+    elif overlapping:
+        # Equal events in one file are two events; in two overlapping exports they are one.
+        nth = pl.int_range(pl.len()).over(FILE, *key, *values)
+        rows = rows.with_columns(nth.alias(LINE)).unique([LINE, *key, *values])
+    # Floating-point sums depend on their order, so the order is fixed.
+    groups = rows.sort(*key, TARGET, *covariates).group_by(key, maintain_order=True)
+    return groups.agg(
+        _combined(TARGET, rule),
+        *(
+            pl.col(name).drop_nulls().mode().min()
+            if rows.schema[name] == pl.String
+            else _combined(name, "mean")
+            for name in covariates
+        ),
+    )
 
 
 def drop_part_periods(rows: pl.DataFrame, grid: Grid, notes: list[str]) -> pl.DataFrame:

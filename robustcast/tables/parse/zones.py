@@ -12,6 +12,8 @@ from robustcast.tables.io.raw import FILE, Raw, counted, place_of
 from robustcast.tables.table import SERIES, TARGET, TIME
 
 OFFSET = "__offset__"
+UNSURE = "__unsure__"
+"""Marks a time from the hour that comes twice that was read as the earlier."""
 # Many zones share their offsets. Of those that fit, these are the likeliest to be meant.
 _POPULOUS = [
     *("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "America/Chicago"),
@@ -106,7 +108,9 @@ def localise(
         stamped = stamped.with_columns(instants.alias(TIME)).drop(OFFSET)
         if local.is_empty():
             return stamped
-        return pl.concat([stamped, localise(local.drop(OFFSET), zone, rule, raws, notes)])
+        return pl.concat(
+            [stamped, localise(local.drop(OFFSET), zone, rule, raws, notes)], how="diagonal"
+        )
 
     def read(wall: pl.Expr, side: str) -> pl.Expr:
         return wall.dt.replace_time_zone(zone, ambiguous=pl.lit(side), non_existent="null")
@@ -125,7 +129,9 @@ def localise(
         )
     twice = (earlier != later).fill_null(False)
     if twice.any():
-        earlier = later.zip_with(twice & _is_later(rows, twice, rule, raws, notes), earlier)
+        is_later = twice & _is_later(rows, twice, rule, raws, notes)
+        earlier = later.zip_with(is_later, earlier)
+        rows = rows.with_columns((twice & ~is_later).alias(UNSURE))
     return rows.with_columns(earlier.alias(TIME)).drop_nulls(TIME)
 
 

@@ -16,6 +16,7 @@ from robustcast_services.cli.service import (
     backfill,
     compare,
     models,
+    retract,
     revisions,
     run,
     serve,
@@ -71,6 +72,7 @@ app.command()(backfill.backfill)
 app.command()(serve.serve)
 app.command()(status.status)
 app.command()(revisions.revisions)
+app.command()(retract.retract)
 app.command()(models.models)
 app.command()(compare.compare)
 app.command()(models.rollback)

@@ -114,6 +114,11 @@ def _parameters(required: tuple[str, ...]) -> list[inspect.Parameter]:
         rich_help_panel=_READING,
         show_default=False,
     )
+    final = typer.Option(
+        "--final",
+        help="Values are final on arrival: use them before their period has ended.",
+        rich_help_panel=_READING,
+    )
     return [
         *(
             parameter(
@@ -130,4 +135,5 @@ def _parameters(required: tuple[str, ...]) -> list[inspect.Parameter]:
             for name, metavar, panel, text in _OPTIONS
         ),
         parameter("dayfirst", bool, order),
+        parameter("final", bool, final),
     ]

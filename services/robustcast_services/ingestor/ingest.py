@@ -1,5 +1,6 @@
 """Pull a stream's sources into the store, take a push, or collect the sources with no store."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,27 +12,36 @@ from sqlalchemy import Connection, delete, insert, select
 
 from robustcast._utils.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
+from robustcast.tables.io.raw import counted
 from robustcast.tables.parse.aliases import alias_notes
+from robustcast.tables.parse.unfinished import FINAL_ADVICE
+from robustcast.tables.present import Present
 from robustcast.tables.table import KNOWN_AT, Table
 from robustcast.tables.tidy import EmptyTableError
-from robustcast_services.config import StreamConfig
+from robustcast_services.config import StreamConfig, with_setting_names
 from robustcast_services.ingestor import sources
+from robustcast_services.ingestor.arrival import clock as clocks
+from robustcast_services.ingestor.arrival import provisional
+from robustcast_services.ingestor.arrival.joining import write
 from robustcast_services.ingestor.opening import OpenPull, open_pulls, unsupplied
-from robustcast_services.ingestor.pull import Request, SourceError
+from robustcast_services.ingestor.pull import PUSH, Request, SourceError
 from robustcast_services.ingestor.pushed import read_body
-from robustcast_services.ingestor.settings import PushSource, Source
+from robustcast_services.ingestor.settings import PushSource, RemoteSource, Source
 from robustcast_services.ingestor.statements import number_series, with_spans
-from robustcast_services.ingestor.writer import Baseline, Ledger
+from robustcast_services.ingestor.writer import Baseline, Ledger, turn
 from robustcast_services.store import observations
 from robustcast_services.store.database import Store, parse_url, sqlite_url
-from robustcast_services.store.observations import StreamState, describe
+from robustcast_services.store.observations import StreamState, describe, stored_state
 from robustcast_services.store.observations import schema as observations_schema
 from robustcast_services.store.observations import segments as observations_segments
 from robustcast_services.store.observations.aliases import find_aliases, merged, tally
+from robustcast_services.store.observations.labels import Kinds
 from robustcast_services.store.schema import to_utc
 from robustcast_services.store.upkeep.backup import copy_rows
 
 _progress = observations_schema.sources
+_SET_ASIDE = "set aside from"
+"""In a cursor, the first period whose values were left out for lying in the future."""
 
 
 @dataclass
@@ -44,6 +54,11 @@ class IngestResult:
     failures: dict[str, RobustcastError] = field(default_factory=dict)
     """By source. Nothing of a failed source was stored, and its next pull starts over."""
 
+    def add(self, ledger: Ledger, notes: Iterable[str]) -> None:
+        self.rows += ledger.rows + ledger.waiting.count
+        self.revised += ledger.revised
+        self.notes += notes
+
     def raise_failure(self) -> None:
         """Raise if a source failed: InputError if any of them needs the user to act."""
         if self.failures:
@@ -52,60 +67,115 @@ class IngestResult:
             raise kind("\n".join(f"Source {name}: {f}" for name, f in self.failures.items()))
 
 
-def ingest(store: Store, stream: StreamConfig, now: str | datetime) -> IngestResult:
-    """Pull every source, each in a transaction of its own. Pulling again changes nothing."""
+def ingest(
+    store: Store, stream: StreamConfig, now: str | datetime, clock: datetime | None = None
+) -> IngestResult:
+    """Pull every source as if the time were `now`, each in a transaction of its own.
+
+    `clock` is the real time, by default this machine's. Periods have ended if they have by either.
+    Pulling again changes nothing.
+    """
     now, result = _as_time(now, stream.columns), IngestResult()
+    clock = max(now, clock or datetime.now(UTC), key=to_utc)
     named = sources.to_pull(stream)
     with store.read() as connection:
+        is_ahead = clocks.ran_fast(stored_state(connection, stream.name), stream, clock)
+    if is_ahead:
+        with store.write(turn(stream.name)) as connection:
+            result.notes += clocks.mend(connection, stream, clock)
+    with store.read() as connection:
         before = Baseline.read(connection, stream)
+        request = _request(connection, stream, now, clock)
         last = {name: _last_pull(connection, stream, name, "settings", "cursor") for name in named}
+        pulled = connection.scalars(select(_progress.c.source).filter_by(stream=stream.name))
+        former = frozenset(pulled).difference(named)
     # Read with other settings, the same bytes may say something else.
     settings = {name: _settings_digest(source, stream.columns) for name, source in named.items()}
     cursors = {n: last[n]["cursor"] for n in named if last[n].get("settings") == settings[n]}
-    pulls, faults = open_pulls(named, _request(stream, before.state, now), cursors)
+    if before.state:
+        # Rows that were set aside are read again when their time has come.
+        latest = Present.at(before.state.grid, clock, final=stream.columns.final).latest
+        cursors = {n: c for n, c in cursors.items() if c.get(_SET_ASIDE, latest + 1) > latest}
+    pulls, faults = open_pulls(named, request, cursors)
     if not faults and (fault := unsupplied(stream, pulls, before.state)):
         result.failures["list"] = fault
         # A source with nothing to say may be the one that has the column.
         if all(pull.first or not pull.notes for pull in pulls):
             return result
+
+    def ledger_of(connection: Connection, name: str) -> Ledger:
+        progress = _last_pull(connection, stream, name, "digests")
+        digests, is_first = frozenset(progress.get("digests", ())), not progress and name != PUSH
+        others = frozenset() if name == PUSH else former
+        return Ledger(connection, stream, name, now, clock, before, is_first, digests, others)
+
     for pull in pulls:
         try:
-            _store(store, stream, pull, settings[pull.name], now, before, result)
+            with store.write(turn(stream.name)) as connection:
+                ledger = ledger_of(connection, pull.name)
+                set_aside = cursors.get(pull.name, {}).get(_SET_ASIDE)
+                notes = _store(ledger, named[pull.name], pull, settings[pull.name], set_aside)
+            result.add(ledger, (f"Source {pull.name}: {note}" for note in notes))
         except RobustcastError as error:
             faults[pull.name] = error
+    with store.read() as connection:
+        waiting = provisional.sources_waiting(connection, stream.name)
+    idle = set(waiting).difference(pull.name for pull in pulls if pull.name not in faults)
+    for name in sorted(idle, key=lambda name: (name == PUSH, name)):
+        with store.write(turn(stream.name)) as connection:
+            ledger = ledger_of(connection, name)
+            ledger.release()
+            ledger.close()
+        result.add(ledger, ledger.notes)
     for name, failure in faults.items():
         if isinstance(failure, EmptyTableError) and last[name]:
             result.notes.append(f"Source {name}: It has no rows. The stored values stay.")
         else:
             result.failures[name] = failure
+    result.notes += _future_notes(before.state, stream, clock)
     return result
 
 
 def _store(
-    store: Store,
-    stream: StreamConfig,
-    pull: OpenPull,
-    settings: str,
-    now: datetime,
-    before: Baseline,
-    result: IngestResult,
-) -> None:
-    with store.write(f"observations {stream.name}") as connection:
-        last = _last_pull(connection, stream, pull.name, "digests")
-        digests = frozenset(last.get("digests", ()))
-        ledger = Ledger(connection, stream, pull.name, now, before, not last, digests)
-        notes = dict.fromkeys(pull.notes)
-        for table in pull.tables():
-            ledger.add(table)
-            notes |= dict.fromkeys(table.notes)
-        ledger.close()
-        notes |= dict.fromkeys(ledger.notes)
-        if ledger.state is not None:
-            progress = {"cursor": pull.cursor, "digests": sorted(ledger.digests or digests)}
-            _save_pull(connection, stream, pull.name, {"settings": settings, **progress})
-    result.rows += ledger.rows
-    result.revised += ledger.revised
-    result.notes += [f"Source {pull.name}: {note}" for note in notes]
+    ledger: Ledger, source: Source, pull: OpenPull, settings: str, set_aside: int | None
+) -> list[str]:
+    """Write one pull and its progress. Gives its notes."""
+    notes = list(pull.notes)
+    for table in pull.tables():
+        notes += write(ledger, table, may_be_cut=not isinstance(source, RemoteSource))
+    notes += _finish(ledger)
+    if ledger.state is not None:
+        cursor = {key: value for key, value in pull.cursor.items() if key != _SET_ASIDE}
+        unread = [first for first in (set_aside, ledger.waiting.first_future) if first is not None]
+        # A remote source is asked for its recent periods anyway.
+        if unread and not isinstance(source, RemoteSource):
+            cursor[_SET_ASIDE] = min(unread)
+        progress = {"cursor": cursor, "digests": sorted(ledger.digests or ledger.last_digests)}
+        _save_pull(ledger.connection, ledger.stream, pull.name, {"settings": settings, **progress})
+    return list(dict.fromkeys(notes))
+
+
+def _finish(ledger: Ledger) -> list[str]:
+    ledger.release()
+    ledger.close()
+    if not ledger.waiting.count:
+        return ledger.notes
+    rows = counted(ledger.waiting.count, "row")
+    return [*ledger.notes, f"Held {rows} until the period has ended. {FINAL_ADVICE}"]
+
+
+def _future_notes(state: StreamState | None, stream: StreamConfig, clock: datetime) -> list[str]:
+    """A store may hold such a target from an older release, or from a clock that ran fast."""
+    if state is None or state.is_empty:
+        return []
+    latest = Present.at(state.grid, clock, final=stream.columns.final).latest
+    if state.last_period <= latest:
+        return []
+    since = state.grid.time(latest + 1).isoformat()
+    return [
+        f"The store has a target for {state.grid.time(state.last_period)}, which lies in the "
+        f"future. Check the clock, or withdraw it: robustcast retract --since {since}"
+    ]
 
 
 def push(
@@ -116,19 +186,21 @@ def push(
     layouts = (source for source in stream.sources if isinstance(source, PushSource))
     source = next(layouts, PushSource(kind="push"))
     with store.read() as connection:
-        state = describe(connection, stream.name)
-    table = read_body(body, content_type, source, _request(stream, state, now))
-    with store.write(f"observations {stream.name}") as connection:
-        ledger = Ledger(connection, stream, "push", now, Baseline.read(connection, stream), False)
-        ledger.add(table)
-        ledger.close()
-    return IngestResult(ledger.rows, ledger.revised, [*table.notes, *ledger.notes])
+        request = _request(connection, stream, now, now)
+    table, result = read_body(body, content_type, source, request), IngestResult()
+    with store.write(turn(stream.name)) as connection:
+        notes = clocks.mend(connection, stream, now)
+        ledger = Ledger(connection, stream, PUSH, now, now, Baseline.read(connection, stream))
+        notes += [*write(ledger, table), *_finish(ledger)]
+    result.add(ledger, map(with_setting_names, notes))
+    return result
 
 
 def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     """Every source joined into one table, with its vintages. A later source overrules."""
     named = sources.to_pull(stream)
-    pulls, faults = open_pulls(named, _request(stream, None, now or datetime.now(UTC)), {})
+    now = now or datetime.now(UTC)
+    pulls, faults = open_pulls(named, _request(None, stream, now, now), {})
     IngestResult(failures=faults).raise_failure()
     grid = next((pull.first.grid for pull in pulls if pull.first), None)
     if grid is None:
@@ -139,11 +211,13 @@ def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     if fault := unsupplied(stream, pulls, None):
         raise fault
     series, statements, notes = observations.NO_SERIES, [], []
+    present = Present.at(grid, now, final=stream.columns.final)
     for pull in pulls:
         place = list(named).index(pull.name)
         try:
             for table in pull.tables():
                 frame, series = number_series(table, series, stream.columns, place)
+                frame = provisional.Waiting(stream.columns, now).admit(frame, present)
                 series = with_spans(series, frame)
                 statements.append(frame)
                 notes += [f"Source {pull.name}: {note}" for note in table.notes]
@@ -153,7 +227,7 @@ def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     aliases = find_aliases(tally(joined, series), series, stream.columns, lambda *_: joined)
     notes += alias_notes(aliases)
     joined, series = merged(joined, series, aliases)
-    table = observations.assemble(joined, series, grid, stream.columns, each_vintage=True)
+    table = observations.assemble(joined, series, grid, stream.columns)
     return replace(table, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -171,10 +245,10 @@ def preview(store_url: str, stream: StreamConfig, now: datetime) -> Table:
             with store.read() as source, copy.write() as target:
                 for kind in observations_schema.TABLES:
                     copy_rows(source, target, kind, kind.c.stream == stream.name)
-            result = ingest(copy, stream, now)
+            result = ingest(copy, stream, now, clock=now)
             result.raise_failure()
             with copy.read() as connection:
-                table = observations.revisions(connection, stream)
+                table = observations.revisions(connection, stream, withdrawn=False)
     assert table is not None
     if KNOWN_AT in table.frame.columns:
         result.notes.append(
@@ -192,15 +266,16 @@ def _as_time(now: str | datetime, columns: Columns) -> datetime:
     return parse_time(now, columns.dayfirst)
 
 
-def _request(stream: StreamConfig, state: StreamState | None, now: datetime) -> Request:
-    columns = stream.columns
-    labelled = [name for name in columns.covariates if state and state.is_text.get(name)]
+def _request(
+    connection: Connection | None, stream: StreamConfig, now: datetime, clock: datetime
+) -> Request:
+    """What to ask of the sources, given what the store holds, if there is one."""
+    columns, grid, labelled = stream.columns, None, frozenset(stream.columns.categorical)
+    if connection and (state := stored_state(connection, stream.name)):
+        grid, labelled = state.grid, Kinds.read(connection, stream.name, state, columns).labelled
     # Zeros for gaps are made on loading: two pushed corrections say nothing of the time between.
-    reading = replace(
-        columns, gaps="missing", categorical=tuple(sorted({*columns.categorical, *labelled}))
-    )
-    grid = state.grid if state else None
-    return Request(reading, to_utc(now), grid, partial=len(stream.sources) > 1)
+    reading = replace(columns, gaps="missing", categorical=tuple(sorted(labelled)))
+    return Request(reading, to_utc(now), grid, partial=len(stream.sources) > 1, clock=clock)
 
 
 def _settings_digest(source: Source, columns: Columns) -> str:

@@ -8,15 +8,20 @@ from typing import Any
 import polars as pl
 
 from robustcast._utils.errors import InputError, RobustcastError
-from robustcast.tables.columns import Columns
+from robustcast.tables.columns import Columns, Repeats
 from robustcast.tables.grid import DAY, Grid
-from robustcast.tables.io.raw import Raw
-from robustcast.tables.table import SERIES, TARGET, TIME, Table
-from robustcast.tables.tidy import assemble, tidy
-from robustcast_services.ingestor.settings import BaseSource, RemoteSource, TableSource
+from robustcast.tables.io.raw import FILE, Raw
+from robustcast.tables.parse.unfinished import future_problem, future_rows
+from robustcast.tables.parse.zones import UNSURE
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table
+from robustcast.tables.tidy import Placed, place, settle, tidy
+from robustcast_services.ingestor.settings import BaseSource, PushSource, RemoteSource, TableSource
 
 TIME_COLUMN = "period start"
 VINTAGE_COLUMN = "published at"
+PUSH = "push"
+"""The name under which pushes are stored, as if they were one source."""
+ORIGIN = "__origin__"
 _NOTHING = "It gave no values."
 _WEEK = 7 * DAY
 
@@ -37,6 +42,21 @@ class Request:
     """Other sources may hold some of the columns."""
     piece: bool = False
     """The rows are a piece of something larger, so a time far from the rest may be right."""
+    clock: datetime | None = None
+    """The real time, where `now` may be that of a replay. Later values lie in the future."""
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery(Table):
+    """A table, with what the store needs in order to join it to the rows that came before."""
+
+    events: pl.DataFrame | None = None
+    """The rows that `rule` combined, each with its PERIOD and the ORIGIN that names its file."""
+    rule: Repeats = "refuse"
+    event_notes: tuple[str, ...] = ()
+    """The notes that hold for `events` too."""
+    unsure: pl.DataFrame | None = None
+    """SERIES and TIME of the rows that may be from the second pass of an hour that came twice."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +79,11 @@ def own_columns(source: TableSource, columns: Columns) -> Columns:
     renamed["target"] = theirs.get(columns.target, columns.target)
     if source.series is not None:
         renamed |= {"series": (), "wide": ()}
-    return replace(columns, **renamed | source.columns.model_dump(exclude_none=True))
+    own = replace(columns, **renamed | source.columns.model_dump(exclude_none=True))
+    if own.repeated_hour == own.repeats == "refuse" and not own.known_at:
+        # Nobody is there to ask, and a refusal would stop the source at every pull from then on.
+        own = replace(own, repeated_hour="order")
+    return own
 
 
 def read_rows(
@@ -77,7 +101,7 @@ def read_rows(
     whole = request.grid is None or not request.piece
     # The store judges spellings, but it cannot combine the events of two of them.
     as_spelt = columns.repeats == "refuse"
-    table = assemble(
+    placed = place(
         raws,
         columns,
         request.grid,
@@ -86,10 +110,44 @@ def read_rows(
         whole=whole,
         as_spelt=as_spelt,
     )
+    table = delivered(placed, source, request, partial=partial)
     if counting and request.columns.repeats == "count":
         # These zeros stand for absent rows, and absence must not overwrite a stored count.
         table = replace(table, frame=table.frame.filter(pl.col(TARGET).ne_missing(0)))
-    return in_stream_terms(table, source, replace(request.columns, dayfirst=table.columns.dayfirst))
+    return table
+
+
+def delivered(placed: Placed, source: TableSource, request: Request, *, partial: bool) -> Delivery:
+    """Rows that were read with `own_columns`, settled and in the stream's terms."""
+    rows, read = placed.rows, placed.columns
+    if request.clock and (future := future_rows(rows, placed.grid, read, request.clock)[0]).height:
+        problem = future_problem(future, placed.raws)
+        if isinstance(source, PushSource):
+            raise InputError(f"{problem}. Correct the year or the date, or check the clock.")
+        placed.notes.append(f"{problem}, and was set aside.")
+    columns, event_notes = replace(request.columns, dayfirst=read.dayfirst), tuple(placed.notes)
+
+    def ours(frame: pl.DataFrame) -> pl.DataFrame:
+        return in_stream_terms(Table(frame, placed.grid, read), source, columns).frame
+
+    events = unsure = None
+    if read.repeats != "refuse" and KNOWN_AT not in rows.columns:
+        origins = pl.Series([raw.name for raw in placed.raws]).gather(rows[FILE]).alias(ORIGIN)
+        values = [name for name in (TARGET, *read.covariates) if name in rows.columns]
+        events = ours(rows.select(SERIES, PERIOD, TIME, origins, pl.selectors.by_name(values)))
+    elif UNSURE in rows.columns and read.repeated_hour == "order":
+        unsure = ours(rows.filter(UNSURE).select(SERIES, TIME))
+    table = settle(placed, partial=partial)
+    return Delivery(
+        ours(table.frame),
+        table.grid,
+        columns,
+        table.notes,
+        events,
+        read.repeats,
+        event_notes,
+        unsure,
+    )
 
 
 def in_stream_terms(table: Table, source: BaseSource, columns: Columns) -> Table:
@@ -144,7 +202,7 @@ def pull_recent(
     """
     cursor, grid, table = request.cursor, request.grid, None
     compared = datetime.fromisoformat(cursor["compared"]) if cursor else request.now
-    if cursor and grid and request.now - compared < timedelta(days=source.compare_every_days):
+    if cursor and grid and abs(request.now - compared) < timedelta(days=source.compare_every_days):
         table = fetch(grid.starts(cursor["edge"]).item())
         if table is None:
             return Pull(cursor=cursor, notes=(_NOTHING,))

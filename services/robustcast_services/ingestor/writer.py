@@ -21,8 +21,11 @@ from sqlalchemy import Connection, insert
 from robustcast._utils.errors import InputError
 from robustcast.tables.grid import Grid
 from robustcast.tables.parse.aliases import LABEL, alias_notes, folded
+from robustcast.tables.present import Present
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, Table
 from robustcast_services.config import StreamConfig
+from robustcast_services.ingestor.arrival import provisional
+from robustcast_services.ingestor.pull import PUSH
 from robustcast_services.ingestor.statements import (
     check_labels,
     check_times,
@@ -34,12 +37,14 @@ from robustcast_services.store.observations import (
     LAST,
     StreamState,
     delay,
-    describe,
+    retractions,
     segments,
     stored_series,
+    stored_state,
 )
 from robustcast_services.store.observations import state as observations_state
 from robustcast_services.store.observations.aliases import add_up, find_aliases, stored_tally, tally
+from robustcast_services.store.observations.labels import Kinds
 from robustcast_services.store.observations.schema import changes
 from robustcast_services.store.observations.segments import (
     EVERY_SERIES,
@@ -52,6 +57,11 @@ from robustcast_services.store.observations.segments import (
 _WINDOW = "__window__"
 
 
+def turn(stream: str) -> str:
+    """Writers of one stream's observations go one at a time."""
+    return f"observations {stream}"
+
+
 @dataclass(frozen=True)
 class Baseline:
     """The stream before a round of pulls, so that no source of the round makes another late."""
@@ -61,7 +71,7 @@ class Baseline:
 
     @classmethod
     def read(cls, connection: Connection, stream: StreamConfig) -> "Baseline":
-        state = describe(connection, stream.name)
+        state = stored_state(connection, stream.name)
         if state:
             state.check(stream.name, stream.columns)
         return cls(state, stored_series(connection, stream.name))
@@ -75,11 +85,16 @@ class Ledger:
     stream: StreamConfig
     source: str
     now: datetime
+    """The time as of which it is made."""
+    clock: datetime
+    """The real time, which says which periods have ended."""
     before: Baseline
-    is_history: bool
+    is_history: bool = False
     """The source's first pull: whatever it adds is on time."""
     last_digests: frozenset[str] = frozenset()
     """Windows of the last pull. One that comes again unchanged is not compared."""
+    former_names: frozenset[str] = frozenset()
+    """Sources that are no longer configured. This one may be any of them, under a new name."""
     digests: set[str] = field(default_factory=set)
     rows: int = 0
     revised: int = 0
@@ -87,58 +102,120 @@ class Ledger:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.state = describe(self.connection, self.stream.name)
-        self.series = stored_series(self.connection, self.stream.name)
+        connection, name, columns = self.connection, self.stream.name, self.stream.columns
+        self.state = stored_state(connection, name)
+        self.series = stored_series(connection, name)
         self.sequence = self.state.sequence + 1 if self.state else 1
+        self.kinds = Kinds.read(connection, name, self.state, columns)
+        self.retractions = retractions.in_force(connection, name)
+        self._waited = provisional.read(connection, name, self.source)
+        self.waiting = provisional.Waiting(columns, self.clock, self.kinds.typed(self._waited))
         self._changes: list[pl.DataFrame] = []
-        self._old_tally = self._tally = stored_tally(self.connection, self.stream.name)
+        self._old_tally = self._tally = stored_tally(connection, name)
 
-    def add(self, table: Table) -> None:
+    @property
+    def own_names(self) -> frozenset[str]:
+        return self.former_names | {self.source}
+
+    def add(self, table: Table, *, overrules: bool = False) -> None:
+        """Store the values that this source has not given before.
+
+        With `overrules`, store those that differ from the ones in force, whoever gave them.
+        """
         columns = self.stream.columns
         frame, self.series = number_series(table, self.series, columns, self.sequence)
         if not segments.value_names(frame):
             return
         state = self._open(table.grid, frame)
-        check_labels(frame, state.is_text, columns)
+        is_text = {name: name in self.kinds.labelled for name in state.is_text}
+        check_labels(frame, is_text, columns)
+        frame = segments.as_labels(frame, self.kinds.labelled)
+        texts = {name: frame.schema[name] == pl.String for name in segments.value_names(frame)}
+        texts |= {name: True for name, text in state.is_text.items() if text}
+        self.state = replace(state, is_text=state.is_text | texts)
+        self.kinds = self.kinds.with_labels(frame)
+        frame = self.waiting.admit(frame, self._present())
+        if frame.is_empty():
+            return
         if self.series[FIRST].count():
-            check_times(frame, self._spanned(state), self.series.height, self.now)
-        is_text = {name: frame.schema[name] == pl.String for name in segments.value_names(frame)}
-        is_text |= {name: True for name, text in state.is_text.items() if text}
-        self.state = replace(state, is_text=state.is_text | is_text)
-        frame = segments.as_labels(frame, [name for name, text in is_text.items() if text])
-        for window in self._unseen_windows(frame):
-            news = self._news(window)
-            if news.height:
-                segments.append(self.connection, self.stream.name, self.source, news)
-                self.rows += news.height
-                self.series = with_spans(self.series, news)
-                self._changes.append(_summary(news))
-                self._tally = add_up([self._tally, tally(news, self.series)])
+            check_times(frame, state.spanning(self.series), self.series.height, self.now)
+        if overrules:
+            self._append(self._news(frame, overrules=True))
+        else:
+            for window in self._unseen_windows(frame):
+                self._append(self._news(window))
+
+    def release(self, chosen: pl.Expr | None = None) -> None:
+        """Store the provisional values that are due, or those `chosen`."""
+        if self.waiting.rows.is_empty():
+            return
+        due = self.waiting.release(self._present()) if chosen is None else self.waiting.take(chosen)
+        if due.height:
+            due = due.with_columns(pl.lit(self.sequence, pl.Int64).alias(SEQUENCE))
+            self._append(self._news(due))
 
     def close(self) -> None:
         """Record the pull, whether or not it changed anything."""
         if self.state is None:
             return
+        connection, name = self.connection, self.stream.name
+        if not self.waiting.rows.equals(self._waited):
+            provisional.save(connection, name, self.source, self.waiting.rows)
         now = observations_state.clock(self.state.grid, self.now)
-        state = replace(self.state, pulled_at=max(self.state.pulled_at, now))
+        old = state = replace(self.state, pulled_at=max(self.state.pulled_at, now))
         if self._changes:
             state = replace(
-                self._respelt(self._spanned(state)),
+                self._respelt(state.spanning(self.series)),
                 sequence=self.sequence,
                 rows=state.rows + self.rows,
             )
+            if (
+                self.stream.columns.gaps_are_zero
+                and not old.is_empty
+                and state.last_period > old.last_period
+            ):
+                # The zeros up to the new last target are news too.
+                self._changed_from(old.last_period + 1)
             log = (
                 pl.concat(self._changes)
                 .group_by("day")
                 .agg(pl.min("first_period", "known_from"), pl.max("known_to"))
             )
-            self.connection.execute(
-                insert(changes).values(stream=self.stream.name, sequence=self.sequence),
+            connection.execute(
+                insert(changes).values(stream=name, sequence=self.sequence),
                 log.drop("day").to_dicts(),
             )
-            segments.compact(self.connection, self.stream.name, self.source)
+            segments.compact(connection, name, self.source)
         series, counts = segments.to_parquet(self.series), segments.to_parquet(self._tally)
-        observations_state.save(self.connection, self.stream.name, state, series, counts)
+        observations_state.save(connection, name, state, series, counts)
+
+    def read(
+        self, since: int, until: int | None, numbers: tuple[int, int] | None = None
+    ) -> list[tuple[str, pl.DataFrame]]:
+        """As `segments.read`, with each column in its present kind."""
+        stored = segments.read(self.connection, self.stream.name, since, until, numbers)
+        return [(source, self.kinds.typed(frame)) for source, frame in stored]
+
+    def standing(self, statements: pl.DataFrame) -> pl.DataFrame:
+        """With nulls for the values that have been retracted."""
+        aliases = self.state.aliases if self.state else {}
+        return retractions.without_withdrawn(statements, self.retractions, self.series, aliases)
+
+    def _present(self) -> Present:
+        assert self.state is not None
+        return Present.at(self.state.grid, self.clock, final=self.stream.columns.final)
+
+    def _append(self, news: pl.DataFrame) -> None:
+        if news.height:
+            segments.append(self.connection, self.stream.name, self.source, news)
+            self.rows += news.height
+            self.series = with_spans(self.series, news)
+            self._changes.append(_summary(news))
+            self._tally = add_up([self._tally, tally(news, self.series)])
+
+    def _changed_from(self, period: int) -> None:
+        start = {PERIOD: [period], KNOWN_AT: pl.Series([None], dtype=UTC_TIME)}
+        self._changes.append(_summary(pl.DataFrame(start)))
 
     def _respelt(self, state: StreamState) -> StreamState:
         """Judge the spellings again. If a stored one is now read otherwise, all history changed."""
@@ -152,13 +229,8 @@ class Ledger:
             old, new = state.aliases.get(name, {}).items(), aliases.get(name, {}).items()
             self.notes += alias_notes({name: dict(sorted(new - old))})
             if self._old_tally[LABEL].is_in([rare for rare, _ in new ^ old]).any():
-                start = {PERIOD: [state.first_period], KNOWN_AT: pl.Series([None], dtype=UTC_TIME)}
-                self._changes.append(_summary(pl.DataFrame(start)))
+                self._changed_from(state.first_period)
         return replace(state, aliases=aliases)
-
-    def _spanned(self, state: StreamState) -> StreamState:
-        first, last = self.series.select(pl.min(FIRST), pl.max(LAST)).row(0)
-        return replace(state, first_period=first, last_period=last)
 
     def _open(self, grid: Grid, frame: pl.DataFrame) -> StreamState:
         if self.state is not None:
@@ -172,7 +244,7 @@ class Ledger:
             )
         now = observations_state.clock(grid, self.now)
         meaning = observations_state.meaning(self.stream.columns)
-        return StreamState(grid, meaning, {}, 0, 0, 0, 0, now, now, {})
+        return StreamState(grid, meaning, {}, 0, 0, 0, -1, now, now, {})
 
     def _unseen_windows(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Spans of time of about a segment each. Their edges stay put as the source grows."""
@@ -196,22 +268,34 @@ class Ledger:
             frame = frame.filter(pl.col(_WINDOW).is_in(unseen))
         yield from frame.partition_by(_WINDOW, include_key=False)
 
-    def _news(self, window: pl.DataFrame) -> pl.DataFrame:
+    def _news(self, window: pl.DataFrame, *, overrules: bool = False) -> pl.DataFrame:
         """The window's values that this source has not given before, each with its KNOWN_AT."""
         since, last, low, high = window.select(
             since=pl.min(PERIOD), last=pl.max(PERIOD), low=pl.min(NUMBER), high=pl.max(NUMBER)
         ).row(0)
-        stored = segments.read(self.connection, self.stream.name, since, last + 1, (low, high))
+        stored = self.read(since, last + 1, (low, high))
         # Compared with what other sources said, a file would undo a pushed correction at each pull.
-        own = segments.stack((frame for name, frame in stored if name == self.source), window)
-        others = segments.stack((frame for name, frame in stored if name != self.source), window)
+        is_own = {name: overrules or name in self.own_names for name, _ in stored}
+        said = segments.stack((frame for name, frame in stored if is_own[name]), window)
+        others = segments.stack((frame for name, frame in stored if not is_own[name]), window)
+        # A push is sent on purpose, but a file that repeats a retracted value must not bring it
+        # back, unless that value had come before its time.
+        own = self.standing(said)
+        if self.retractions and not (overrules or self.source == PUSH):
+            is_early = pl.any_horizontal(
+                pl.col(PERIOD).is_between(
+                    max(made.current_period, made.first_period), made.last_period
+                )
+                for made in self.retractions
+            )
+            own = pl.concat([own.filter(is_early), said.filter(~is_early)])
         plain = pl.col(KNOWN_AT).is_null()
         # A vintage that repeats the one before is kept: one between them may be loaded later.
         vintages = _differences(window.filter(~plain), own.filter(~plain), each_vintage=True)
         news = _differences(window.filter(plain), own, each_vintage=False)
         if self.before.state is not None and news.height:
             earlier = others.filter(pl.col(SEQUENCE) <= self.before.state.sequence)
-            news = self._stamp(news, segments.stack([own, earlier]), self.before.state)
+            news = self._stamp(news, segments.stack([said, earlier]), self.before.state)
         return pl.concat([vintages, news])
 
     def _stamp(self, news: pl.DataFrame, held: pl.DataFrame, before: StreamState) -> pl.DataFrame:

@@ -62,20 +62,21 @@ def take_view(
     connection: Connection, stream: StreamConfig, as_of: str | datetime | None = None
 ) -> View | None:
     """None while no target is known."""
-    state = observations.describe(connection, stream.name)
+    state = observations.stored_state(connection, stream.name)
     if state is None:
         return None
     instant = None if as_of is None else state.grid.instant(as_of, stream.columns.dayfirst)
     mark = observations.mark(connection, stream.name, instant)
-    end = state.last_period + 1
+    span = observations.target_span(connection, stream.name, mark)
+    start, end = span.start, span.stop
     if instant is None:
-        return View(stream, state.grid, None, mark, state.first_period, end)
+        return View(stream, state.grid, None, mark, start, end) if span else None
     # The last target known then is found by reading ever further back.
     end, reach = min(end, state.grid.period_of(instant)), 4
-    while end > state.first_period:
+    while end > start:
         table = observations.load(connection, stream, end - reach, instant, end)
         if table is not None and (times := table.frame.drop_nulls(TARGET)[TIME]).len():
             end = int(state.grid.periods(times).max()) + 1
-            return View(stream, state.grid, instant, mark, state.first_period, end)
+            return View(stream, state.grid, instant, mark, start, end)
         end, reach = end - reach, reach * 16
     return None

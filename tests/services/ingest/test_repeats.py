@@ -40,7 +40,7 @@ def draw_rows(draw, first, last, vintages):
     ]
 
 
-def change(draw, files, vintages):
+def change(draw, files, vintages, rule):
     """Append to a file, add one or write one anew. Gives the files after it."""
     name = draw.choice(sorted(files))
     rows, newest = files[name], max((row[0] - day(0).date()).days for row in files[name])
@@ -49,7 +49,15 @@ def change(draw, files, vintages):
     how = draw.choice(["append", "add", "rewrite"])
     if how == "rewrite":
         start = draw.randrange(len(rows))
-        rows = rows[:start] + rows[start + draw.randrange(5) :]
+        gone = range(start, start + draw.randrange(5))
+        # Events that leave a series' ends have only gone out of view, and still count.
+        ends = {
+            (end(row[0] for row in rows if row[1] == shop), shop)
+            for shop in {row[1] for row in rows}
+            for end in (min, max)
+            if rule != "refuse"
+        }
+        rows = [row for place, row in enumerate(rows) if place not in gone or row[:2] in ends]
     elif how == "add":
         name, rows = f"{2000 + len(files)}", []
     if draw.random() < 0.3:
@@ -83,7 +91,7 @@ def test_pulls_agree_with_reading_everything(
     for step in range(12):
         attempt = files
         for _ in range(draw.randint(1, 2) if step else 0):
-            attempt = change(draw, attempt, vintages)
+            attempt = change(draw, attempt, vintages, rule)
         for name in written.keys() - attempt.keys():
             (tmp_path / f"{name}.{suffix}").unlink()
         for name, rows in attempt.items():

@@ -274,3 +274,21 @@ def test_a_store_that_fails_is_unavailable_and_stays_unnamed(client, filled):
         response = client.get(path)
         assert response.status_code == 503
         assert filled.file.name not in response.text
+
+
+def test_values_are_retracted_and_brought_back(client):
+    last = (ORIGIN - timedelta(hours=1)).isoformat()
+
+    def actual():
+        points = items(client, f"{API}/timeline", series=BROKEN, periods=1)
+        return points[0]["actual"]
+
+    before = actual()
+    made = client.post(f"{API}/retractions", json={"series": BROKEN, "since": last}).json()
+    assert (made["values"], made["since"], actual()) == (1, last, None)
+    assert items(client, f"{API}/retractions") == [made]
+    assert client.post(f"{API}/retractions/{made['id']}/undo").json()["undone_at"]
+    assert actual() == before is not None
+    assert client.post(f"{API}/retractions/2/undo").status_code == 404
+    for body in ({}, {"since": "soon"}, {"series": ["nobody"]}, {"sinse": last}):
+        assert client.post(f"{API}/retractions", json=body).status_code == 422

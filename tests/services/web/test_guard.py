@@ -62,7 +62,15 @@ def test_each_token_opens_only_its_own_routes(tokens, client):
             changes.add(path.rpartition("/")[2])
         written = client.request(method, path, headers=bearer(WRITE_TOKEN))
         assert written.status_code not in (401, 403)
-    assert changes == {"observations", "acknowledge", "silence", "rollback", "release"}
+    assert changes == {
+        "observations",
+        "retractions",
+        "undo",
+        "acknowledge",
+        "silence",
+        "rollback",
+        "release",
+    }
     assert {client.get(path).status_code for path in PUBLIC} == {200}
 
 

@@ -67,7 +67,7 @@ def forecast(
     settings = ModelSettings(**model_settings)
     _check_out(out, [*files, *filter(None, [future])])
     with output.progress("Forecasting") as progress, connected(scheduler) as executor:
-        table = read_table(files, columns).latest()
+        table = read_table(files, columns, now=datetime.now().astimezone()).latest()
         if future:
             table = read_future(future, table)
         learner = Learner(table.grid, table.columns, horizon, settings)
@@ -179,13 +179,15 @@ def _of_files(
     files: list[str], columns: dict[str, Any], settings: dict[str, Any], horizon: int | None
 ) -> Iterator["Trial"]:
     from robustcast.forecasting.forecaster import Forecaster
+    from robustcast.tables.read import read_table
 
     if horizon is None or not columns.keys() >= {"time", "target"}:
         raise InputError(
             "A backtest of files needs --time, --target and --horizon. Give all three."
         )
     forecaster = Forecaster(horizon=horizon, **columns, **settings)
-    yield columns["target"], forecaster, forecaster.read(files), None, None
+    table = read_table(files, forecaster.columns, now=datetime.now().astimezone())
+    yield columns["target"], forecaster, table, None, None
 
 
 def _of_streams(

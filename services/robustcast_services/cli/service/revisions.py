@@ -47,11 +47,18 @@ def revisions(
             continue
         output.print_rows(
             ("known at", "series", "time", "column", "old", "new"),
-            (list(map(_in_full, change.values())) for change in revised.values),
+            (
+                [*map(_in_full, (change | {"new": _or_withdrawn(change["new"])}).values())]
+                for change in revised.values
+            ),
             name,
         )
         if (more := revised.count - len(revised.values)) > 0:
             output.console.print(f"… and {more:,} more; see --limit.", style="dim")
+
+
+def _or_withdrawn(value: Any) -> Any:
+    return "withdrawn" if value is None else value
 
 
 def _in_full(value: Any) -> Any:

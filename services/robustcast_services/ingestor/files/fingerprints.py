@@ -11,6 +11,10 @@ HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 18
 _ENDING_BYTES = 100
 _SETTLED_NANOSECONDS = 2 * 10**9
+_WRITING_NANOSECONDS = 600 * 10**9
+"""How long an export may stall before it is taken to be finished."""
+_FIRST_LINES = 10
+_SHRUNK, _FEW_LINES = 0.9, 6
 
 
 class Fingerprint(NamedTuple):
@@ -21,6 +25,8 @@ class Fingerprint(NamedTuple):
     ends_line: bool
     ending: str
     """The end of the last line, in hexadecimal. A file that is not text has none."""
+    beginning: str = ""
+    """A digest of the first lines, if there are that many."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,16 @@ class File:
     """Only whole lines were added."""
     cut_off: bool = False
     """It stops in mid-line, perhaps in the middle of a number."""
+    unfinished: bool = False
+    """A line is being appended to it."""
+    half_written: bool = False
+    """It has just been written, begins as before, and stops well before its old last line."""
+    growing: bool = False
+    """Lines may be added while it is read, so it is read only as far as `now`."""
+
+    @property
+    def stops_short(self) -> bool:
+        return self.cut_off or self.unfinished
 
     @property
     def name(self) -> str:
@@ -44,6 +60,8 @@ class File:
     @property
     def remembered(self) -> Fingerprint:
         """The next export is held against the last whole one, as it may be cut off too."""
+        if self.unfinished and self.last:
+            return self.last._replace(stamp=None)
         return self.last._replace(stamp=None, digest="") if self.cut_off and self.last else self.now
 
 
@@ -52,7 +70,8 @@ def inspect(path: Path, last: Fingerprint | None) -> File:
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     if last and last.stamp == stamp:
         return File(path, last, last)
-    settled = time.time_ns() - status.st_mtime_ns > _SETTLED_NANOSECONDS
+    age = time.time_ns() - status.st_mtime_ns
+    settled = age > _SETTLED_NANOSECONDS
     digest = xxhash.xxh3_128()
     # All of it is hashed: a correction far back may come together with new lines.
     with path.open("rb", buffering=0) as stream:
@@ -61,14 +80,30 @@ def inspect(path: Path, last: Fingerprint | None) -> File:
         appended = bool(last and last.ends_line and last.digest == digest.hexdigest())
         _hash(stream, status.st_size - old_size, digest)
         now = fingerprint(stream, status.st_size, digest.hexdigest(), stamp if settled else None)
-        return File(path, now, last, appended, last is not None and is_cut_off(stream, now, last))
+        if last is None:
+            return File(path, now, None)
+        cut_off = is_cut_off(stream, now, last)
+        unfinished = appended and not now.ends_line and abs(age) < _SETTLED_NANOSECONDS
+        half_written = (
+            not cut_off
+            and abs(age) < _WRITING_NANOSECONDS
+            and now.size < min(_SHRUNK * last.size, last.size - _FEW_LINES * len(last.ending) // 2)
+            and "" != now.beginning == last.beginning
+            and _lacks(stream, bytes.fromhex(last.ending))
+        )
+        return File(path, now, last, appended, cut_off, unfinished, half_written, appended)
 
 
 def fingerprint(stream: BinaryIO, size: int, digest: str, stamp: str | None = None) -> Fingerprint:
     stream.seek(max(0, size - _ENDING_BYTES))
     tail = stream.read(min(size, _ENDING_BYTES))
     ending = b"" if b"\0" in tail else tail.rstrip().rpartition(b"\n")[2]
-    return Fingerprint(stamp, size, digest, tail.endswith(b"\n"), ending.hex())
+    stream.seek(0)
+    head = stream.read(min(size, HEAD_BYTES))
+    *lines, _ = head.split(b"\n", _FIRST_LINES)
+    has_enough = len(lines) == _FIRST_LINES and has_lines(head)
+    beginning = xxhash.xxh3_64_hexdigest(b"\n".join(lines)) if has_enough else ""
+    return Fingerprint(stamp, size, digest, tail.endswith(b"\n"), ending.hex(), beginning)
 
 
 def is_cut_off(stream: BinaryIO, now: Fingerprint, last: Fingerprint) -> bool:
@@ -79,8 +114,10 @@ def is_cut_off(stream: BinaryIO, now: Fingerprint, last: Fingerprint) -> bool:
     if now.ends_line or not 0 < now.size < last.size - slack:
         return False
     stream.seek(0)
-    if not has_lines(stream.read(HEAD_BYTES)):
-        return False
+    return has_lines(stream.read(HEAD_BYTES)) and _lacks(stream, ending)
+
+
+def _lacks(stream: BinaryIO, ending: bytes) -> bool:
     stream.seek(0)
     before = b""
     while block := stream.read(_BLOCK_BYTES):

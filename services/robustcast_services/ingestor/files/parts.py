@@ -75,7 +75,7 @@ class Lines:
     def _next_lines(self, stream: BinaryIO, left: int) -> bytes:
         lines = stream.read(min(left, PART_BYTES))
         if len(lines) == left:
-            return lines[: lines.rfind(b"\n") + 1] if self.file.cut_off else lines
+            return lines[: lines.rfind(b"\n") + 1] if self.file.stops_short else lines
         rest = stream.readline(PART_BYTES)
         # A line break within quotes ends no row.
         quotes = lines.count(b'"') if self.heading else 0

@@ -15,11 +15,11 @@ from robustcast.tables.io.raw import LINE, Raw
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_raws
 from robustcast.tables.table import PERIOD, Table
-from robustcast.tables.tidy import EmptyTableError, Placed, place, settle
+from robustcast.tables.tidy import EmptyTableError, Placed, place
 from robustcast_services.ingestor.files import parts
 from robustcast_services.ingestor.files.fingerprints import File
 from robustcast_services.ingestor.files.parts import Lines
-from robustcast_services.ingestor.pull import Request, in_stream_terms, own_columns, read_rows
+from robustcast_services.ingestor.pull import Request, delivered, own_columns, read_rows
 from robustcast_services.ingestor.settings import FileSource
 
 _SAMPLE_BYTES = 4096
@@ -45,7 +45,8 @@ class FileReader:
     def is_separable(self, files: list[File]) -> bool:
         """Whether some of the rows, read alone, mean what they mean among all."""
         columns = self.columns
-        if columns.repeats != "refuse" or columns.repeated_hour == "order":
+        rules = self.source.columns.repeated_hour, self.request.columns.repeated_hour
+        if columns.repeats != "refuse" or "order" in rules:
             return False
         if self.source.series or self.source.series_pattern:
             return True
@@ -66,9 +67,7 @@ class FileReader:
 
     def settled(self, rows: Placed, *, partial: bool) -> Table:
         """Gaps among `partial` rows are not noted, as other rows may fill them."""
-        table = settle(rows, partial=partial or self.request.partial)
-        columns = replace(self.request.columns, dayfirst=self.columns.dayfirst)
-        return in_stream_terms(table, self.source, columns)
+        return delivered(rows, self.source, self.request, partial=partial or self.request.partial)
 
     def pieces(self, files: list[File]) -> Iterator[Piece]:
         """Small files together, and large ones in parts."""
@@ -130,11 +129,11 @@ class FileReader:
 
     def _raws(self, file: File) -> list[Raw]:
         content: Path | Upload = file.path
-        if file.cut_off or file.appended:
+        if file.cut_off or file.growing:
             with file.path.open("rb") as stream:
                 text = stream.read(file.now.size)
             content = Upload(
-                str(file.path), text[: text.rfind(b"\n") + 1] if file.cut_off else text
+                str(file.path), text[: text.rfind(b"\n") + 1] if file.stops_short else text
             )
         try:
             return [self._labelled(raw, file) for raw in read_raws(content, self.wanted)]

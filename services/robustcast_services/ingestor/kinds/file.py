@@ -15,10 +15,11 @@ from robustcast.tables.read import expand
 from robustcast.tables.table import PERIOD, Table
 from robustcast_services.ingestor.files import parts
 from robustcast_services.ingestor.files.boxes import Box, inside
-from robustcast_services.ingestor.files.fingerprints import File, Fingerprint, inspect
+from robustcast_services.ingestor.files.fingerprints import File, Fingerprint
 from robustcast_services.ingestor.files.parts import Lines
 from robustcast_services.ingestor.files.pile import Pile
 from robustcast_services.ingestor.files.reader import FileReader, Piece
+from robustcast_services.ingestor.files.writing import check_unchanged, when_quiet
 from robustcast_services.ingestor.pull import Pull, Request
 from robustcast_services.ingestor.settings import FileSource
 
@@ -27,6 +28,12 @@ _EMPTY_BYTES = 4096
 
 def pull(source: FileSource, request: Request) -> Pull:
     files = find(source.path, source.folder, request.cursor)
+    if half := [file.path for file in files if file.half_written]:
+        note = (
+            f"{half[0]} looks half written: it stops well before its old last line. The source "
+            "will be read when that file is whole, or has been left alone for ten minutes."
+        )
+        return Pull(cursor=request.cursor, notes=(note,))
     cursor = {**request.cursor, "files": fingerprints(files)}
     if not any(file.changed for file in files):
         return Pull(cursor=cursor)
@@ -48,7 +55,7 @@ def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[F
         places.append(Path(glob.escape(str(folder)) if is_pattern else folder) / path)
     try:
         found = [file for file in expand(places) if isinstance(file, Path)]
-        return [inspect(file, seen.get(str(file))) for file in found]
+        return when_quiet(found, seen)
     except OSError as error:
         raise _unreadable(error) from None
 
@@ -78,6 +85,7 @@ def _tables(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> It
         else:
             yield reader.at_once(filled)
             cursor.update(boxes={}, weeks={})
+        check_unchanged(files)
         cursor["dayfirst"] = reader.columns.dayfirst
     except OSError as error:
         raise _unreadable(error) from None

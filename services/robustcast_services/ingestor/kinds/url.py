@@ -47,7 +47,7 @@ def download(
         raise SourceError(f"{server.host} sent an empty file. Check the source's `url`.")
     body = BytesIO(answer.body)
     now = fingerprint(body, len(answer.body), xxhash.xxh3_128_hexdigest(answer.body))
-    last = Fingerprint(*cursor["fingerprint"]) if cursor else None
+    last = Fingerprint(*cursor["fingerprint"]) if "fingerprint" in cursor else None
     if last and is_cut_off(body, now, last):
         raise SourceError(
             f"The file from {server.host} looks cut off. If it is whole, end it with a line break."

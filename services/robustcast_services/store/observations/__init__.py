@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,10 @@ from robustcast.tables.gaps import END, START, gap_zeros
 from robustcast.tables.grid import Grid
 from robustcast.tables.parse.cells import markers_for, without_markers
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table, known_by
-from robustcast_services.store.observations import segments
+from robustcast_services.store.observations import retractions, segments
 from robustcast_services.store.observations.aliases import merged, merged_series
+from robustcast_services.store.observations.labels import Kinds
+from robustcast_services.store.observations.retractions import Retraction
 from robustcast_services.store.observations.schema import streams
 from robustcast_services.store.observations.segments import EVERY_SERIES, NUMBER, SEQUENCE
 from robustcast_services.store.observations.state import (
@@ -26,6 +29,7 @@ from robustcast_services.store.observations.state import (
     describe,
     earliest_change,
     mark,
+    stored_state,
 )
 
 if TYPE_CHECKING:
@@ -44,9 +48,12 @@ __all__ = [
     "earliest_change",
     "list_series",
     "load",
+    "load_at",
     "mark",
     "revisions",
     "stored_series",
+    "stored_state",
+    "target_span",
 ]
 
 NO_SERIES = pl.DataFrame(
@@ -80,48 +87,123 @@ def load(
 
     With no `as_of`, everything stored counts as known. None: nothing has been stored yet.
     """
-    return _read(connection, stream, since, until, as_of, each_vintage=False)
+    state = stored_state(connection, stream.name)
+    if state is None:
+        return None
+    instant = None if as_of is None else state.grid.instant(as_of, stream.columns.dayfirst)
+    seen = Mark(state.sequence, instant and clock(state.grid, instant))
+    return _read(connection, stream, state, seen, since, until)
+
+
+def load_at(
+    connection: Connection,
+    stream: StreamConfig,
+    seen: Mark,
+    since: int | None = None,
+    until: int | None = None,
+) -> Table:
+    """What `load` gave at a mark, of a stream that has been stored."""
+    state = stored_state(connection, stream.name)
+    assert state is not None
+    return _read(connection, stream, state, seen, since, until)
 
 
 def revisions(
-    connection: Connection, stream: StreamConfig, since: int | None = None
+    connection: Connection,
+    stream: StreamConfig,
+    since: int | None = None,
+    *,
+    withdrawn: bool = True,
 ) -> Table | None:
-    """Every stored value, with a row for each time at which some became known."""
-    return _read(connection, stream, since, None, None, each_vintage=True)
+    """Every stored value, with a row for each time at which some became known.
+
+    Those that have been retracted are among them only with `withdrawn`.
+    """
+    state = stored_state(connection, stream.name)
+    if state is None:
+        return None
+    now = Mark(state.sequence)
+    return _read(
+        connection, stream, state, now, since, None, each_vintage=True, masked=not withdrawn
+    )
+
+
+def target_span(connection: Connection, name: str, seen: Mark) -> range:
+    """Periods that hold every target that was known at a mark."""
+    state = stored_state(connection, name)
+    if state is None:
+        return range(0)
+    if later := [
+        each
+        for each in retractions.listed(connection, name)
+        if each.holds_at() and not each.holds_at(seen)
+    ]:
+        state = state.spanning(_widened(stored_series(connection, name), later))
+    return range(state.first_period, state.last_period + 1)
 
 
 def _read(
     connection: Connection,
     stream: StreamConfig,
+    state: StreamState,
+    seen: Mark,
     since: int | None,
     until: int | None,
-    as_of: str | date | None,
     *,
-    each_vintage: bool,
-) -> Table | None:
-    state, columns = describe(connection, stream.name), stream.columns
-    if state is None:
-        return None
-    state.check(stream.name, columns)
+    each_vintage: bool = False,
+    masked: bool = True,
+) -> Table:
+    name, columns, grid = stream.name, stream.columns, state.grid
+    state.check(name, columns)
+    kinds = Kinds.read(connection, name, state, columns)
     declared = {
-        name: pl.String if state.is_text.get(name) or name in columns.categorical else pl.Float64
-        for name in (TARGET, *columns.covariates)
+        column: pl.String if column in kinds.labelled else pl.Float64
+        for column in (TARGET, *columns.covariates)
     }
     if columns.gaps_are_zero:
         declared[LEFT_EMPTY] = pl.Float64
     empty = pl.DataFrame(schema={**segments.BOOKKEEPING, **declared})
-    stored = segments.read(connection, stream.name, since, until)
-    statements = segments.stack((frame for _, frame in stored), empty).select(empty.columns)
-    statements, series = merged(statements, stored_series(connection, stream.name), state.aliases)
-    if as_of is not None:
-        as_of = state.grid.instant(as_of, columns.dayfirst)
-        instant, current = clock(state.grid, as_of), state.grid.period_of(as_of)
-        statements = known_by(statements, columns, instant, current, stream.model.delays)
+    stored = (kinds.typed(frame) for _, frame in segments.read(connection, name, since, until))
+    statements = segments.stack(stored, empty).select(empty.columns)
+    made = retractions.listed(connection, name)
+    in_force = [each for each in made if masked and each.holds_at(seen)]
+    series = _widened(
+        stored_series(connection, name),
+        [each for each in made if each.holds_at() and each not in in_force],
+    )
+    aliases = {key: found for key, found in state.aliases.items() if key not in kinds.numbers}
+    statements, series = merged(statements, series, aliases)
+
+    def standing(rows: pl.DataFrame) -> pl.DataFrame:
+        return retractions.without_withdrawn(rows, in_force, series, aliases)
+
+    statements = standing(statements)
+    if seen.sequence < state.sequence:
+        statements = statements.filter(pl.col(SEQUENCE) <= seen.sequence)
+        if until is None:
+            # Zeros for gaps ended with the last target of that time.
+            periods = statements.drop_nulls(TARGET)[PERIOD].to_numpy()
+            until = int(periods.max()) + 1 if len(periods) else state.first_period
+    if seen.as_of is not None:
+        current = grid.period_of(seen.as_of)
+        statements = known_by(statements, columns, seen.as_of, current, stream.model.delays)
         ended = current - delay(stream, TARGET)
         until = ended if until is None else min(until, ended)
-    return assemble(
-        statements, series, state.grid, columns, since, until, each_vintage=each_vintage
-    )
+    statements = _without_sentinels(statements, columns)
+    if columns.gaps_are_zero:
+        statements = segments.stack(
+            [statements, standing(_zeros(statements, series, since, until))]
+        )
+    return _joined(statements, series, grid, columns, each_vintage)
+
+
+def _widened(series: pl.DataFrame, lifted: Sequence[Retraction]) -> pl.DataFrame:
+    """The list of series, with the spans that these retractions took from it."""
+    spans = [pl.read_parquet(each.spans) for each in lifted if each.spans]
+    if not spans:
+        return series
+    both = pl.concat([series, *spans]).group_by(SERIES, NUMBER, maintain_order=True)
+    return both.agg(pl.min(FIRST), pl.max(LAST))
 
 
 def _without_sentinels(statements: pl.DataFrame, columns: Columns) -> pl.DataFrame:
@@ -139,20 +221,18 @@ def delay(stream: StreamConfig, column: str) -> int:
     return stream.model.delays.get(stream.columns.target if column == TARGET else column, 0)
 
 
-def assemble(
-    statements: pl.DataFrame,
-    series: pl.DataFrame,
-    grid: Grid,
-    columns: Columns,
-    since: int | None = None,
-    until: int | None = None,
-    *,
-    each_vintage: bool,
-) -> Table:
-    """Join statements from any sources into one table. `since` and `until` bound any zeros."""
+def assemble(statements: pl.DataFrame, series: pl.DataFrame, grid: Grid, columns: Columns) -> Table:
+    """Join statements that were never stored into one table, with their vintages."""
     statements = _without_sentinels(statements, columns)
     if columns.gaps_are_zero:
-        statements = _with_zeros(statements, series, since, until)
+        statements = segments.stack([statements, _zeros(statements, series, None, None)])
+    return _joined(statements, series, grid, columns, each_vintage=True)
+
+
+def _joined(
+    statements: pl.DataFrame, series: pl.DataFrame, grid: Grid, columns: Columns, each_vintage: bool
+) -> Table:
+    """Each cell's winning values, or those of each of its vintages."""
     names = (TARGET, *columns.covariates)
     values = [name for name in names if name in statements.columns]
     statements = statements.filter(pl.any_horizontal(pl.selectors.by_name(values).is_not_null()))
@@ -188,7 +268,7 @@ def _spread(statements: pl.DataFrame, series: pl.DataFrame, each_vintage: bool) 
     return pl.concat([statements.filter(~shared), repeated.select(statements.columns)])
 
 
-def _with_zeros(
+def _zeros(
     statements: pl.DataFrame, series: pl.DataFrame, since: int | None, until: int | None
 ) -> pl.DataFrame:
     """Zero for each period with no row, from a series' first target to the stream's last."""
@@ -198,5 +278,4 @@ def _with_zeros(
         (pl.col(LAST).max() + 1).clip(upper_bound=until).alias(END),
     )
     stated = pl.selectors.by_name(TARGET, LEFT_EMPTY, require_all=False).is_not_null()
-    zeros = gap_zeros(statements.filter(pl.any_horizontal(stated)), NUMBER, spans)
-    return segments.stack([statements, zeros])
+    return segments.stack([gap_zeros(statements.filter(pl.any_horizontal(stated)), NUMBER, spans)])

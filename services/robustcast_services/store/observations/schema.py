@@ -62,4 +62,42 @@ sources = Table(
     Column("digests", JSON, nullable=False),
 )
 
-TABLES = (streams, segments, changes, sources)
+provisional = Table(
+    "observation_provisional",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("parquet", LargeBinary, nullable=False),
+)
+
+events = Table(
+    "observation_events",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("stream", Text, nullable=False),
+    Column("first_period", BigInteger, nullable=False),
+    Column("last_period", BigInteger, nullable=False),
+    Column("rows", BigInteger, nullable=False),
+    Column("parquet", LargeBinary, nullable=False),
+    Index("observation_events_time", "stream", "last_period", "first_period"),
+)
+
+retractions = Table(
+    "observation_retractions",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("series", JSON),
+    Column("first_period", BigInteger, nullable=False),
+    Column("last_period", BigInteger, nullable=False),
+    Column("columns", JSON, nullable=False),
+    Column("value_count", BigInteger, nullable=False),
+    Column("current_period", BigInteger, nullable=False),
+    Column("spans", LargeBinary, nullable=False),
+    Column("sequence", BigInteger, nullable=False),
+    Column("known_at", UtcTime, nullable=False),
+    Column("undone_sequence", BigInteger),
+    Column("undone_at", UtcTime),
+)
+
+TABLES = (streams, segments, changes, sources, provisional, events, retractions)

@@ -5,12 +5,12 @@ nothing, so a row holds only what was new and no export can delete a value. KNOW
 values that count as known on time. Of two statements the later known wins, then the later stored.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from io import BytesIO
 
 import numpy as np
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from robustcast._utils.arrays import Integers
 from robustcast.tables.parse.cells import as_text
@@ -156,6 +156,20 @@ def read(
         )
     found = connection.execute(query)
     return [(source, pl.read_parquet(parquet).filter(wanted)) for source, parquet in found]
+
+
+def each(connection: Connection, stream: str) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Every segment with its source, one at a time."""
+    query = select(segments.c.source, segments.c.parquet).where(segments.c.stream == stream)
+    for source, parquet in connection.execute(query.execution_options(yield_per=4)):
+        yield source, pl.read_parquet(parquet)
+
+
+def extent(connection: Connection, stream: str) -> list[int]:
+    """The first and last period of any statement, or nothing."""
+    ends = func.min(segments.c.first_period), func.max(segments.c.last_period)
+    found = connection.execute(select(*ends).where(segments.c.stream == stream)).one()
+    return [period for period in found if period is not None]
 
 
 def compact(connection: Connection, stream: str, source: str) -> None:

@@ -1,9 +1,10 @@
 """What the store knows about a stream without opening a segment."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import date, datetime
 from typing import Any
 
+import polars as pl
 from sqlalchemy import Connection, func, insert, or_, select, update
 
 from robustcast._utils.errors import InputError
@@ -28,12 +29,23 @@ class StreamState:
     """Stored rows, revisions included."""
     first_period: int
     last_period: int
-    """The span of the target."""
+    """The span of the target. With no target, it ends before it begins."""
     first_pulled_at: datetime
     pulled_at: datetime
-    """The stream's clock, which never runs backwards."""
+    """The stream's clock, which goes back only when it is found to have run fast."""
     aliases: dict[str, dict[str, str]]
     """By column, the usual spelling of each rare name or label."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Every target is provisional or has been withdrawn."""
+        return self.last_period < self.first_period
+
+    def spanning(self, series: pl.DataFrame) -> "StreamState":
+        """With the span of a list of series."""
+        first, last = series.select(pl.min(FIRST), pl.max(LAST)).row(0)
+        first, last = (0, -1) if first is None else (first, last)
+        return replace(self, first_period=first, last_period=last)
 
     def check(self, name: str, columns: Columns) -> None:
         stored, wanted = self.meaning | {"frequency": self.grid.name}, meaning(columns)
@@ -58,7 +70,13 @@ def meaning(columns: Columns) -> dict[str, Any]:
 
 
 def describe(connection: Connection, name: str) -> StreamState | None:
-    """None until the stream has a target value."""
+    """None while the stream has no target value."""
+    state = stored_state(connection, name)
+    return None if state is None or state.is_empty else state
+
+
+def stored_state(connection: Connection, name: str) -> StreamState | None:
+    """None until the stream has been sent a target, even one that is provisional."""
     query = select(*(streams.c[field.name] for field in fields(StreamState)))
     row = connection.execute(query.where(streams.c.stream == name)).mappings().first()
     return None if row is None else StreamState(**{**row, "grid": Grid(**row["grid"])})
@@ -67,9 +85,15 @@ def describe(connection: Connection, name: str) -> StreamState | None:
 def save(
     connection: Connection, name: str, state: StreamState, series: bytes, tally: bytes
 ) -> None:
-    values = {**asdict(state), "series": series, "tally": tally}
-    if not connection.execute(update(streams).where(streams.c.stream == name), values).rowcount:
+    if not update_state(connection, name, state, series=series, tally=tally):
+        values = {**asdict(state), "series": series, "tally": tally}
         connection.execute(insert(streams), {"stream": name, **values})
+
+
+def update_state(connection: Connection, name: str, state: StreamState, **lists: bytes) -> bool:
+    """False if the stream has no row yet."""
+    row = update(streams).where(streams.c.stream == name)
+    return bool(connection.execute(row, {**asdict(state), **lists}).rowcount)
 
 
 def clock(grid: Grid, when: str | date) -> datetime:
@@ -84,10 +108,14 @@ class Mark:
     sequence: int = 0
     as_of: datetime | None = None
 
+    def has_seen(self, sequence: int, known_at: datetime | None) -> bool:
+        is_known = self.as_of is None or known_at is None or known_at <= self.as_of
+        return sequence <= self.sequence and is_known
+
 
 def mark(connection: Connection, name: str, as_of: str | date | None = None) -> Mark:
     """The mark of a `load` in the same transaction."""
-    state = describe(connection, name)
+    state = stored_state(connection, name)
     if state is None:
         return Mark()
     return Mark(state.sequence, None if as_of is None else clock(state.grid, as_of))
@@ -112,7 +140,7 @@ def earliest_change(
 
     Periods that have merely ended since then do not count.
     """
-    state = describe(connection, name)
+    state = stored_state(connection, name)
     if state is None:
         return None
     now = None if as_of is None else clock(state.grid, as_of)

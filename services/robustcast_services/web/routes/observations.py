@@ -6,14 +6,27 @@ from typing import Annotated
 import polars as pl
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, ConfigDict, StringConstraints
 from sqlalchemy import Connection
 
 from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.config import StreamConfig
+from robustcast_services.ingestor import retract
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.store import forecasts, observations
 from robustcast_services.store.monitoring import risk
-from robustcast_services.web.service import NO_NUL, Label, Reply, Service, require_series
+from robustcast_services.web.service import (
+    NO_NUL,
+    Label,
+    Limit,
+    Number,
+    Offset,
+    Page,
+    Reply,
+    Service,
+    not_found,
+    require_series,
+)
 from robustcast_services.web.uploads import TABLE_BODY, read_upload
 
 _MOST_PERIODS = 2000
@@ -27,6 +40,34 @@ class Pushed(Reply):
     revised: int
     """Those of them that changed a value."""
     notes: list[str]
+
+
+Name = Annotated[str, StringConstraints(pattern=NO_NUL)]
+
+
+class Withdrawal(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    series: Name | list[Name] = []
+    """By default, every series."""
+    since: Name | None = None
+    until: Name | None = None
+    """Times in the first and in the last period to withdraw."""
+    columns: list[Name] = []
+    """By default, the target and the past covariates."""
+
+
+class Retraction(Reply):
+    id: int
+    series: list[str] | None
+    """Null for every series."""
+    since: Label
+    until: Label
+    columns: list[str]
+    values: int
+    """How many it withdrew."""
+    retracted_at: datetime
+    undone_at: datetime | None
 
 
 class Point(Reply):
@@ -48,7 +89,8 @@ def _timeline(
 ) -> pl.DataFrame:
     require_series(connection, stream.name, series)
     state = observations.describe(connection, stream.name)
-    assert state is not None
+    if state is None:
+        raise not_found(f"{stream.name!r} has no target yet.")
     grid, issue = state.grid, forecasts.latest(connection, stream.name)
     origin = state.last_period + 1 if issue is None else grid.period_of(issue.origin)
     since, until = max(state.first_period, origin - periods), origin + stream.horizon
@@ -83,6 +125,37 @@ def routes(service: Service) -> APIRouter:
             lambda: push(service.store, settings, body, kind, datetime.now(UTC)), limiter=turns
         )
         return Pushed.model_validate(stored)
+
+    @router.post("/retractions")
+    def retract_observations(stream: str, wanted: Withdrawal) -> Retraction:
+        """Withdraw stored values by series and span, as a revision that can be undone."""
+        made = retract.retract(
+            service.store,
+            service.stream(stream),
+            datetime.now(UTC),
+            series=[wanted.series] if isinstance(wanted.series, str) else wanted.series,
+            since=wanted.since,
+            until=wanted.until,
+            columns=wanted.columns,
+        )
+        return Retraction.model_validate(made)
+
+    @router.get("/retractions")
+    def list_retractions(stream: str, limit: Limit = 100, offset: Offset = 0) -> Page[Retraction]:
+        """The newest first."""
+        with service.store.read() as connection:
+            made = retract.list_retractions(connection, service.stream(stream))
+        return Page[Retraction].of(made[offset:], limit, offset)
+
+    @router.post("/retractions/{number}/undo")
+    def undo_retraction(stream: str, number: Number) -> Retraction:
+        """Bring back what a retraction withdrew. Values that have arrived since still stand."""
+        settings = service.stream(stream)
+        with service.store.read() as connection:
+            if number > len(retract.list_retractions(connection, settings)):
+                raise not_found(f"{stream!r} has no retraction {number}.")
+        made = retract.undo(service.store, settings, number, datetime.now(UTC))
+        return Retraction.model_validate(made)
 
     @router.get("/timeline")
     def show_timeline(
