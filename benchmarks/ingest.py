@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from statistics import median
@@ -173,6 +174,53 @@ def daily_files(folder: Path) -> None:
     )
 
 
+def five_minute_pushes(folder: Path, days: int = 2) -> None:
+    """Ten series with a covariate, each reading pushed as its period begins."""
+    step, year = timedelta(minutes=5), 365 * 288
+    path, store = folder / "year.csv", new_store(folder)
+    stream = stream_of(path, COVARIATES[:1])
+
+    def noisy(first: int, periods: int) -> pl.DataFrame:
+        frame = rows(10, first, periods, step, COVARIATES[:1])
+        return frame.with_columns(pl.col("y") + np.random.default_rng(first).random(frame.height))
+
+    def size() -> int:
+        with store.read() as connection:
+            pages, free, page = (
+                int(connection.exec_driver_sql(f"PRAGMA {name}").scalar_one())
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+        return (pages - free) * page
+
+    history = noisy(0, year)
+    write_csv(history, path)
+    ingest(store, stream, history["time"][-1] + step).raise_failure()
+    before, pushes = size(), []
+    for period in range(year, year + days * 288):
+        frame = noisy(period, 1)
+        body, now = frame.write_csv().encode(), frame["time"][0]
+        pushes.append(timed(lambda b=body, t=now: push(store, stream, b, "text/csv", t)))
+    with store.read() as connection:
+        whole = timed(lambda: observations.load(connection, stream))
+    print(
+        f"Ten 5-minute series, pushed: {(size() - before) * 365 / days / 1e6:.0f} MB a year; "
+        f"{np.mean(pushes) * 1000:.0f} ms a push; a year read back in {whole:.2f} s"
+    )
+
+
+def events(folder: Path) -> None:
+    path, store = folder / "events.csv", new_store(folder)
+    stream, step, count = stream_of(path, []), timedelta(minutes=10), 100_080
+    columns = replace(stream.columns, frequency="daily", repeats="sum")
+    stream = stream.model_copy(update={"columns": columns})
+    write_csv(rows(10, 0, count, step, []), path)
+    first = timed(lambda: pull(store, stream, 10 * count // 144))
+    write_csv(rows(10, count, 144, step, []), path)
+    again = timed(lambda: pull(store, stream, 10))
+    late = timed(lambda: push(store, stream, b"series,time,y\ns0000,2001-06-01 12:01,5\n", "", NOW))
+    print(f"1M events: {first:.2f} s; one more day {again:.2f} s; a late one pushed {late:.2f} s")
+
+
 def rewritten_parquet(folder: Path) -> None:
     history = rows(5000, 0, 1100, DAY, [])
     longer = pl.concat([history, rows(5000, 1100, 1, DAY, [])])
@@ -228,6 +276,8 @@ def main() -> None:
         first_load(Path(name), arguments.postgres)
         appending(Path(name))
         daily_files(Path(name))
+        five_minute_pushes(Path(name))
+        events(Path(name))
         rewritten_parquet(Path(name))
         memory(Path(name), arguments.huge)
 

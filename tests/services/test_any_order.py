@@ -62,9 +62,9 @@ def test_updates_in_any_order_equal_one_load(tmp_path, monkeypatch, seed):
 
 # Set ARRIVAL_SEEDS to try more stories.
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ARRIVAL_SEEDS", "1"))))
-@pytest.mark.parametrize("rule", ["refuse", "sum"])
-def test_any_arrival_ends_as_one_clean_load(store_url, tmp_path, rule, seed):
-    story = Story(f"{seed} {store_url.partition(':')[0]}", rule)
+def test_any_arrival_ends_as_one_clean_load(store_url, tmp_path, seed):
+    number = seed + 3 * store_url.startswith("postgresql")
+    story = Story(number, ["sum", "refuse", "mean", "refuse"][number % 4])
     (tmp_path / "clean").mkdir()
     disturbed = story.play(store_url, tmp_path)
     with disturbed.store, Store(sqlite_url(tmp_path / "clean" / "robustcast.db")) as store:

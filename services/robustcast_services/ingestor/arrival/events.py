@@ -143,22 +143,27 @@ class Gathering:
         spans = view.group_by(ORIGIN, SERIES).agg(
             __first__=pl.min(TIME), __last__=pl.max(TIME), __rows__=pl.len()
         )
-        rows = view.join(cells, CELL, "semi")
-        spans = spans.filter(~pl.col(ORIGIN).is_in(self._only_new(view, rows, old.filter(in_view))))
+        changed = view.join(cells, CELL, "semi")
+        # Rows of cells that had none need no comparing.
+        had = before.select(CELL).unique()
+        rows, first = changed.join(had, CELL, "semi"), changed.join(had, CELL, "anti")
+        spans = spans.filter(
+            ~pl.col(ORIGIN).is_in(self._only_new(view, changed, old.filter(in_view)))
+        )
         kept, excused = self._kept(
             self._identified(rows), self._identified(before.filter(in_view)), spans
         )
         # A file answers for the events that it shares with a push or with a file that has gone.
         others = self._unshared(before.filter(~in_view), [rows, before.filter(in_view)], is_own)
         after = pl.concat([others, self._unshared(kept, [rows], is_own), rows])
-        restated = self._differing(before, after)
+        restated = pl.concat([self._differing(before, after), cells.join(had, CELL, "anti")])
         if excused is not None:
             restated = pl.concat([restated, view.filter(excused).select(CELL)]).unique()
             again = view.filter(excused).join(cells, CELL, "anti")
             rest = pl.concat(
                 [rest.filter(~in_view), rest.filter(in_view).join(again, key, "anti"), again]
             )
-        return pl.concat([rest, after]), pl.concat([cells, renamed, restated]), restated
+        return pl.concat([rest, after, first]), pl.concat([cells, renamed, restated]), restated
 
     def _only_new(self, view: pl.DataFrame, changed: pl.DataFrame, old: pl.DataFrame) -> list[str]:
         """The files that were written over with new events alone, some of which may be late."""
