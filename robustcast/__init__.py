@@ -10,7 +10,9 @@ _HOMES = {
     "AnchorRegression": "estimators.linear",
     "AnchorRegressionCV": "estimators.cross_validation",
     "Backtest": "forecasting.evaluation.summary",
+    "Candidate": "forecasting.candidates.base",
     "Columns": "tables.columns",
+    "Distribution": "forecasting.combine.distribution",
     "Forecaster": "forecasting.forecaster",
     "GroupedMoments": "core.moments",
     "ICPResult": "core.icp.result",
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from robustcast.estimators.linear import AnchorRegression as AnchorRegression
     from robustcast.estimators.summaries import Summary as Summary
     from robustcast.estimators.summaries import summarise as summarise
+    from robustcast.forecasting.candidates.base import Candidate as Candidate
+    from robustcast.forecasting.combine.distribution import Distribution as Distribution
     from robustcast.forecasting.evaluation.summary import Backtest as Backtest
     from robustcast.forecasting.forecaster import Forecaster as Forecaster
     from robustcast.forecasting.report import write_report as write_report

@@ -22,7 +22,8 @@ SHIPPED = {
     "migrations": "robustcast_services/migrations",
 }
 PUBLIC = """
-    AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Backtest Columns Forecaster
+    AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Backtest Candidate Columns
+    Distribution Forecaster
     GroupedMoments ICPResult InputError ModelSettings Moments Monitor MonitorSettings
     RobustcastError Span Summary backtest_with_alerts gamma_for_quantile hidden_icp icp
     icp_from_moments read_frame read_table sequential_icp summarise write_report

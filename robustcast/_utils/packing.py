@@ -22,7 +22,7 @@ import numpy as np
 
 from robustcast._utils.errors import InputError, RobustcastError
 
-FORMAT = 1
+FORMAT = 2
 """Raise it with each release in which a stored field is renamed, removed or given a new meaning."""
 
 State = TypeVar("State")
@@ -60,7 +60,9 @@ def pack(state: object) -> bytes:
             if isinstance(value, date):
                 return value.isoformat()
             if is_dataclass(value):
-                tag = {_CLASS: type(value).__qualname__} if isinstance(value, Tagged) else {}
+                tag: dict[str, Any] = (
+                    {_CLASS: type(value).__qualname__} if isinstance(value, Tagged) else {}
+                )
                 names = (field.name for field in fields(value) if field.init)
                 return tag | {name: encode(getattr(value, name)) for name in names}
             if isinstance(value, dict):
@@ -85,9 +87,12 @@ def unpack(kind: type[State], data: bytes) -> State:
 
 
 def unpack_field(kind: type[State], data: bytes, name: str) -> State:
-    """One field of packed state of any format. For settings, whose fields are only ever added."""
+    """One field of packed state of any format. For settings, which every release can read."""
     with ZipFile(io.BytesIO(data)) as archive:
-        return cast(State, _decode(kind, json.loads(archive.read("state.json"))[name], archive))
+        value = json.loads(archive.read("state.json"))[name]
+        if renamed := getattr(kind, "RENAMED", None):
+            value = {renamed.get(key, key): item for key, item in value.items()}
+        return cast(State, _decode(kind, value, archive))
 
 
 def subclass_named(base: type[State], name: str) -> type[State]:

@@ -2,12 +2,12 @@
 
 import io
 import os
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Never, Self
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -15,59 +15,105 @@ import polars as pl
 
 from robustcast._utils.cluster import as_executor
 from robustcast._utils.errors import InputError
-from robustcast._utils.packing import pack, unpack
+from robustcast._utils.frames import like_pandas
+from robustcast._utils.packing import OutdatedStateError, pack, unpack, unpack_field
+from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.evaluation.backtest import Progress, Watcher, backtest
 from robustcast.forecasting.evaluation.summary import FRAMES, Backtest
 from robustcast.forecasting.learner import Learner
-from robustcast.forecasting.settings import ModelSettings, Span
-from robustcast.forecasting.training.rewind import Follower, overlaid
-from robustcast.tables.columns import Columns
+from robustcast.forecasting.settings import Method, ModelSettings, Point, Span
+from robustcast.forecasting.training.checkpoints import CheckpointedLearner
+from robustcast.tables.columns import Columns, Decimal, Gaps, RepeatedHour, Repeats
+from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.write import write_whole
+from robustcast.tables.overlay import overlaid
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_future, read_raws, read_table
 from robustcast.tables.table import TARGET, Table
 from robustcast.tables.tidy import EmptyTableError, assemble, tidy
 
-_FORMAT = 1
+Names = str | Sequence[str]
+_KEYWORDS = {field.name for kind in (Columns, ModelSettings) for field in fields(kind)}
 
 
 @dataclass(frozen=True)
 class _Saved:
-    format: int
     pandas: bool
 
 
 class Forecaster:
-    """Anchor regression on lags, seasons and covariates, tuned by its own forward scores.
+    """Forecasts from a table of history, by models that compete on their forward errors.
 
         model = Forecaster(time="day", target="sales", series="shop", known="price", horizon=14)
         model.fit(frame).predict(future=planned_prices)
 
-    Keywords are the fields of `Columns` (`series`, `known`, `past`, `missing`, `dayfirst`,
-    `timezone`...) and of `ModelSettings` (`gamma`, `quantile`, `half_life`, `country`...).
     Data is a polars or pandas frame, and results are of the same kind; or it is paths to files.
-    `executor`, a Dask client or a `concurrent.futures` executor, shares out a large panel.
+    The keywords from `time` to `final` are the fields of `Columns`, and those from `gamma` on
+    are the fields of `ModelSettings`; None leaves one at its default. `executor`, a Dask client or
+    a `concurrent.futures` executor, shares out a large panel.
     """
 
     def __init__(
         self,
         *,
-        time: str | list[str],
+        time: Names,
         target: str,
         horizon: int = 24,
         executor: Any = None,
-        **options: Any,
+        series: Names | None = None,
+        known: Names | None = None,
+        past: Names | None = None,
+        static: Names | None = None,
+        hierarchy: Names | None = None,
+        anchor: Names | None = None,
+        external: Names | None = None,
+        watch: str | None = None,
+        keep: Names | None = None,
+        categorical: Names | None = None,
+        wide: Names | None = None,
+        known_at: str | None = None,
+        missing: float | str | Sequence[float | str] | None = None,
+        dayfirst: bool | None = None,
+        timezone: str | None = None,
+        frequency: str | None = None,
+        repeats: Repeats | None = None,
+        gaps: Gaps | None = None,
+        repeated_hour: RepeatedHour | None = None,
+        decimal: Decimal | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        final: bool | None = None,
+        gamma: float | None = None,
+        risk_quantile: float | None = None,
+        half_life: float | None = None,
+        window: int | None = None,
+        method: Method | None = None,
+        country: str | None = None,
+        countries: dict[str, str] | None = None,
+        events: Sequence[Span | dict[str, Any]] | None = None,
+        exclude: Sequence[Span | dict[str, Any]] | None = None,
+        delays: dict[str, int] | None = None,
+        point: Point | None = None,
+        quantiles: float | Sequence[float] | None = None,
+        exceeds: float | Sequence[float] | None = None,
+        cumulative: bool | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
+        gap: int | None = None,
+        pretrained: str | os.PathLike[str] | None = None,
+        candidates: Sequence[type | str] | None = None,
+        **unknown: Never,
     ) -> None:
+        given = {name: value for name, value in locals().items() if name in _KEYWORDS}
         if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
             raise InputError(f"The horizon is {horizon!r}. Use a whole number of periods, from 1.")
         self.horizon = int(horizon)
-        self.columns, self.settings = _split({"time": time, "target": target, **options})
+        self.columns, self.settings = _split(given | unknown)
         self.executor = as_executor(executor)
         self.notes: tuple[str, ...] = ()
         """What the last call had to say about the data or the forecast."""
         self._table: Table | None = None
-        self._follower: Follower | None = None
+        self._state: CheckpointedLearner | None = None
         self._pandas = False
 
     def __repr__(self) -> str:
@@ -76,23 +122,19 @@ class Forecaster:
     def fit(self, data: Any) -> Self:
         """Learn from this history alone. Trailing rows with no target give future covariates."""
         table = self.read(data)
-        self._learn(
-            Follower(Learner(table.grid, table.columns, self.horizon, self.settings)), table
-        )
+        self._learn(self._untrained(table), table)
         self._pandas = _is_pandas(data)
         return self
 
     def update(self, data: Any) -> Self:
         """Add new, late or revised rows. The result is that of fitting everything at once."""
-        if self._table is None or self._follower is None:
+        if self._table is None or self._state is None:
             return self.fit(data)
         try:
             table = overlaid(self._table, _read_more(data, self._table))
         except EmptyTableError:
             return self
-        # On a copy, so that a failure leaves the fit as it was.
-        learner, checkpoints = deepcopy(self._follower.learner), dict(self._follower.checkpoints)
-        self._learn(Follower(learner, self._follower.seen, checkpoints), table)
+        self._learn(self._state, table)
         return self
 
     def predict(self, future: Any = None) -> Any:
@@ -105,8 +147,17 @@ class Forecaster:
         self.notes = forecast.notes
         return _as_kind(forecast.frame, self._pandas)
 
+    def distribution(self, future: Any = None) -> Distribution:
+        """The same forecast as a `Distribution`: any quantile, chances, sums and sample paths."""
+        learner, table = self._fitted(future)
+        return learner.model().distribution(table)
+
+    def weights(self) -> Any:
+        """Each candidate's weight in each series."""
+        return _as_kind(self._fitted()[0].model().weights(), self._pandas)
+
     def shares(self, future: Any = None) -> Any:
-        """Each forecast as a sum of `history` and a share for each covariate."""
+        """Each mean as a sum of `history` and a share for each covariate."""
         learner, table = self._fitted(future)
         return _as_kind(learner.model().shares(table), self._pandas)
 
@@ -120,12 +171,16 @@ class Forecaster:
         *,
         start: str | date,
         step: int | None = None,
+        unseen: bool = False,
+        freeze: bool = False,
         watcher: Watcher | None = None,
         progress: Progress | None = None,
     ) -> Backtest:
         """Forecast from `start` and every `step` periods after it, using only what was known then.
 
-        The data defaults to what was fitted, and the fit is left as it is.
+        The data defaults to what was fitted, and the fit is left as it is. With `unseen`, each
+        series is forecast by a model that never saw its target. With `freeze`, no target from
+        `start` on is used.
         """
         table = self._history() if data is None else self.read(data)
         pandas = self._pandas if data is None else _is_pandas(data)
@@ -135,6 +190,8 @@ class Forecaster:
             self.settings,
             start,
             step,
+            unseen=unseen,
+            freeze=freeze,
             watcher=watcher,
             progress=progress,
             executor=self.executor,
@@ -151,7 +208,7 @@ class Forecaster:
         """Write the model and its history to one file, which holds data and no code."""
         learner, buffer = self._fitted()[0], io.BytesIO()
         with ZipFile(buffer, "w") as archive:
-            archive.writestr("forecaster", pack(_Saved(_FORMAT, self._pandas)))
+            archive.writestr("forecaster", pack(_Saved(self._pandas)))
             archive.writestr("learner", pack(learner))
             history = io.BytesIO()
             self._history().frame.write_parquet(history)
@@ -160,29 +217,43 @@ class Forecaster:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """What `save` wrote, ready to predict and to be updated."""
+        """What `save` wrote, ready to predict and to be updated.
+
+        A model that another release saved is fitted again, from the history in the file.
+        """
         try:
             with ZipFile(path) as archive:
-                saved = unpack(_Saved, archive.read("forecaster"))
-                if saved.format != _FORMAT:
-                    raise InputError(f"{path} was saved by another version. Fit the model again.")
-                learner = unpack(Learner, archive.read("learner"))
+                pandas = unpack_field(bool, archive.read("forecaster"), "pandas")
+                state = archive.read("learner")
                 frame = pl.read_parquet(archive.read("history.parquet"))
         except FileNotFoundError:
             raise InputError(f"{path} does not exist. Check the path.") from None
         except (BadZipFile, KeyError):
             raise InputError(f"{path} is damaged, or is not a saved Forecaster.") from None
-        loaded = cls(horizon=learner.horizon, **vars(learner.columns), **vars(learner.settings))
-        loaded._table, loaded._pandas = Table(frame, learner.grid, learner.columns), saved.pandas
-        loaded._follower = Follower(learner, loaded._table.latest())
+        try:
+            columns = unpack_field(Columns, state, "columns")
+            settings = unpack_field(ModelSettings, state, "settings")
+        except OutdatedStateError:
+            raise InputError(f"{path} was saved by a later release. Upgrade robustcast.") from None
+        loaded = cls(horizon=unpack_field(int, state, "horizon"), **vars(columns), **vars(settings))
+        table, loaded._pandas = Table(frame, unpack_field(Grid, state, "grid"), columns), pandas
+        try:
+            loaded._table, loaded._state = (
+                table,
+                CheckpointedLearner(unpack(Learner, state), table.latest()),
+            )
+        except OutdatedStateError:
+            loaded._learn(loaded._untrained(table), table)
         return loaded
 
-    def _learn(self, follower: Follower, table: Table) -> None:
-        latest = table.latest()
-        for until in follower.stops(latest):
-            for _ in follower.learner.replay(latest, until, executor=self.executor):
-                pass
-        self._table, self._follower, self.notes = table, follower, table.notes
+    def _untrained(self, table: Table) -> CheckpointedLearner:
+        return CheckpointedLearner(Learner(table.grid, table.columns, self.horizon, self.settings))
+
+    def _learn(self, state: CheckpointedLearner, table: Table) -> None:
+        """A failure leaves the fit as it was."""
+        state = state.ready_for(latest := table.latest())
+        state.learner.fit(latest, executor=self.executor)
+        self._table, self._state, self.notes = table, state, table.notes
 
     def _history(self) -> Table:
         if self._table is None:
@@ -191,17 +262,24 @@ class Forecaster:
 
     def _fitted(self, future: Any = None) -> tuple[Learner, Table]:
         table = self._history().latest()
-        assert self._follower is not None
-        return self._follower.learner, table if future is None else read_future(future, table)
+        assert self._state is not None
+        return self._state.learner, table if future is None else read_future(future, table)
 
 
 def _split(options: dict[str, Any]) -> tuple[Columns, ModelSettings]:
     reading, modelling = ({field.name for field in fields(k)} for k in (Columns, ModelSettings))
-    for name in options.keys() - reading - modelling:
-        similar = get_close_matches(name, reading | modelling, n=1)
+    for name in options.keys() - _KEYWORDS:
+        similar = get_close_matches(ModelSettings.RENAMED.get(name, name), _KEYWORDS, n=1)
         remedy = f"Did you mean {similar[0]!r}?" if similar else "Remove it."
         raise InputError(f"{name!r} is not a known setting. {remedy}")
     given = {name: value for name, value in options.items() if value is not None}
+    if "pretrained" in given:
+        given["pretrained"] = os.fspath(given["pretrained"])
+    if "candidates" in given:
+        given["candidates"] = tuple(
+            each if isinstance(each, str) else f"{each.__module__}:{each.__qualname__}"
+            for each in given["candidates"]
+        )
     if isinstance(given.get("missing"), int | float):
         given["missing"] = [given["missing"]]
     for name in given.keys() & {"events", "exclude"}:
@@ -245,13 +323,4 @@ def _is_pandas(data: Any) -> bool:
 
 
 def _as_kind(frame: pl.DataFrame, pandas: bool) -> Any:
-    """Through numpy, so that pyarrow need not be installed."""
-    if not pandas:
-        return frame
-    import pandas as pd
-
-    converted = pd.DataFrame({column.name: column.to_numpy() for column in frame})
-    for name, kind in frame.schema.items():
-        if isinstance(kind, pl.Datetime) and kind.time_zone:
-            converted[name] = converted[name].dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
-    return converted
+    return like_pandas(frame) if pandas else frame

@@ -1,32 +1,39 @@
 """The rolling state of a forecaster: cohorts of series, learning side by side."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
-from robustcast.forecasting.data.panel import Rows
+from robustcast.forecasting.combine.distribution import Distribution
+from robustcast.forecasting.data.effects import CalendarEffects
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.log import ForecastLog, join
-from robustcast.forecasting.model import Model
+from robustcast.forecasting.features.design import reach
+from robustcast.forecasting.log import ForecastLog
+from robustcast.forecasting.model import Model, check_size, enrolled, published_log
+from robustcast.forecasting.output import OUTPUT_NAMES
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
-from robustcast.forecasting.training.cohort import Cohort
+from robustcast.forecasting.training.cohort import (
+    Cohort,
+    CohortPlan,
+    Forecasts,
+    plan_cohorts,
+    spans,
+)
+from robustcast.forecasting.training.schedule import Epochs
+from robustcast.forecasting.tuning import SCHEDULE
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
-
-COHORT_SIZE = 1000
-_CELLS_PER_SPAN = 3_000_000
-_SHORTEST_SPAN = 64
 
 
 @dataclass(frozen=True)
@@ -34,145 +41,239 @@ class Replayed:
     """What one span of blocks gave."""
 
     frontier: int
-    scores: ForecastLog | None
-    forecasts: pl.DataFrame | None
-    """The forecast table, with `actual` and `unanchored`: the same model at gamma = 1."""
+    log: ForecastLog | None = None
+    forecasts: Distribution | None = None
+    """From the origins that were asked for."""
 
 
 @dataclass
 class Learner:
-    """Rolling moments, forward scores and calibration. It holds no observations.
+    """The candidates' state, their weights and the calibration. It holds no observations.
 
-    The state after a block depends on the data alone: not on how it was cut into calls, nor on
-    where the work ran. A large panel is learnt as cohorts of series, each with its own regression.
+    The state after a block depends on a bounded window of the data alone: not on how that was cut
+    into calls, nor on where the work ran.
     """
 
     grid: Grid
     columns: Columns
     horizon: int
     settings: ModelSettings = field(default_factory=ModelSettings)
+    start: int | None = None
+    """The period of the stream's first target. By default, the first that it is shown."""
     frontier: int | None = None
     """The first period not yet learnt; None until there has been a whole block."""
-    series: tuple[str, ...] = ()
-    """Oldest first."""
     cohorts: list[Cohort] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.horizon <= MAX_HORIZON:
-            raise InputError(f"The horizon is {self.horizon}. Use 1 to {MAX_HORIZON:,} periods.")
+        if not 1 <= self.horizon <= MAX_HORIZON - self.settings.gap:
+            gap = f", after a gap of {self.settings.gap}" * bool(self.settings.gap)
+            raise InputError(
+                f"The horizon is {self.horizon}{gap}. Use 1 to {MAX_HORIZON:,} periods."
+            )
+        if taken := [name for name in self.columns.external if re.fullmatch(OUTPUT_NAMES, name)]:
+            raise InputError(
+                f"The external forecast {taken[0]!r} has the name of a column of the results. "
+                "Rename it after its maker, such as 'prophet'."
+            )
         for name in self.settings.delays:
             if name not in (self.columns.target, *self.columns.past):
                 raise InputError(
                     f"{name!r} has a delay. Only the target and past covariates can have one."
                 )
 
-    def reads_from(self, until: int) -> int | None:
-        """The earliest period that advancing to `until` depends on; None means all history."""
-        return min((cohort.reads_from(until) for cohort in self.cohorts), default=None)
+    def reads_from(self, until: int, since: int | None = None) -> int | None:
+        """The earliest period that advancing to `until` depends on; None means all history.
+
+        `since` is as in `replay`.
+        """
+        if self.start is None:
+            return None
+        epochs, rhythm = self._epochs(), Rhythm(self.grid)
+        block = rhythm.block(self.frontier or (until if since is None else since))
+        back = epochs.horizon + reach(rhythm, self.settings)
+        if self.frontier is not None and epochs.after(block) > rhythm.block(until):
+            return self.frontier - back
+        begins = epochs.after(block) if self.frontier else epochs.start_of(max(block, epochs.first))
+        effects = rhythm.edge(begins) - CalendarEffects.reach(rhythm)
+        return min(rhythm.edge(min(begins - epochs.window, block)) - back, effects)
+
+    def history_for_monitor(self, until: int, n_series: int) -> int:
+        """The period from which a first load is logged. Large panels get the present epoch only."""
+        rhythm = Rhythm(self.grid)
+        blocks = min(
+            SCHEDULE.log_cells // max(n_series * rhythm.per_block, 1), SCHEDULE.longest_log
+        )
+        return rhythm.edge(
+            rhythm.block(until) - blocks * (blocks > SCHEDULE.epoch[rhythm.pace] / 2)
+        )
 
     def advance(
-        self, table: Table | Rows, until: int | None = None, executor: Executor | None = None
+        self,
+        table: Table | Observations,
+        until: int | None = None,
+        executor: Executor | None = None,
+        since: int | None = None,
     ) -> Iterator[ForecastLog]:
-        """Learn every whole block before `until`, and yield its forward scores in batches."""
-        for span in self.replay(table, until, watch=True, executor=executor):
-            if span.scores is not None:
-                yield from span.scores.in_batches()
+        """Learn every whole block before `until`, and yield the forecast log up to `until`."""
+        observations = Observations.of(table)
+        until = observations.end if until is None else until
+        if until is None:
+            return
+        since = (
+            self.history_for_monitor(until, len(observations.series)) if since is None else since
+        )
+        for span in self.replay(observations, until, since=since, watch=True, executor=executor):
+            if span.log is not None:
+                yield from span.log.in_batches()
+
+    def fit(
+        self,
+        table: Table | Observations,
+        until: int | None = None,
+        executor: Executor | None = None,
+    ) -> "Learner":
+        """Learn every whole block before `until`."""
+        for _ in self.replay(table, until, executor=executor):
+            pass
+        return self
 
     def replay(
         self,
-        table: Table | Rows,
+        table: Table | Observations,
         until: int | None = None,
         *,
         origins: ArrayLike = (),
+        since: int | None = None,
         watch: bool = False,
         executor: Executor | None = None,
     ) -> Iterator[Replayed]:
         """Learn every whole block before `until` (default: just past the last target).
 
-        On the way, forecast from each of `origins` up to and including `until`, and keep the
-        forward scores if `watch` is set. Each cohort is one task for the executor.
+        On the way, forecast from each of `origins` up to and including `until`, and keep the log
+        if `watch` is set. A new learner begins with the epoch that holds the period `since`, or the
+        first origin, or `until`. Each cohort is one task for the executor.
         """
-        rows, rhythm = table if isinstance(table, Rows) else Rows(table), Rhythm(self.grid)
-        until = rows.end if until is None else until
-        if until is None or (self.frontier is None and rows.end is None):
+        observations, rhythm = Observations.of(table), Rhythm(self.grid)
+        self.start = observations.start if self.start is None else self.start
+        until = observations.end if until is None else until
+        if until is None or self.start is None or until <= self.start:
             return
-        first = int(rows.starts.min()) if self.frontier is None else self.frontier
+        check_size(len(observations.series), self.horizon + self.settings.gap)
         pending = np.sort(np.asarray(origins, dtype=np.int64))
-        pending = pending[(pending >= first + (self.frontier is None)) & (pending <= until)]
-        block, last = rhythm.block(first), rhythm.block(until)
-        while block < last:
-            if not self.cohorts:
-                # The first block has no past to be forecast from.
-                early = pending[pending < rhythm.edge(block + 1)]
-                yield from self._from_the_model(rows, early)
-                pending = pending[len(early) :]
-            block = min(last, self._end_of_span(block, len(rows.series) * rhythm.per_block))
-            stop = rhythm.edge(block)
-            within, pending = pending[pending < stop], pending[pending >= stop]
-            self._enrol(rows.newcomers(set(self.series), stop))
-            yield self._span(rows, stop, within, watch, executor)
-        yield from self._from_the_model(rows, pending)
+        pending = pending[(pending >= (self.frontier or self.start + 1)) & (pending <= until)]
+        epochs, last = self._epochs(), rhythm.block(until)
+        needed = min(until, *pending[:1].tolist(), until if since is None else since)
+        begins = epochs.start_of(max(rhythm.block(needed), epochs.first))
+        if self.frontier is None or (not watch and begins > rhythm.block(self.frontier)):
+            # The first block has no past to be forecast from.
+            begins = max(begins, epochs.first + 1)
+            early, pending = _split(pending, rhythm.edge(begins))
+            yield from self._from_the_model(observations, early)
+            if begins > last:
+                return
+            yield from self._begin(observations, begins, watch, executor)
+        assert self.frontier is not None
+        while (block := rhythm.block(self.frontier)) < last:
+            ends = epochs.after(block)
+            numbers = range(block, min(ends, last))
+            extra = (
+                epochs.horizon
+                * np.count_nonzero(pending < rhythm.edge(numbers.stop))
+                / len(numbers)
+            )
+            if numbers.stop == ends and not (watch or extra):
+                numbers = range(0)  # The next epoch owes nothing to this one.
+            for span in spans(numbers, self.cohorts, extra) if self.cohorts else ():
+                within, pending = _split(pending, rhythm.edge(span.stop))
+                made = self._span(observations, span, within, watch, executor)
+                if span.stop == ends:
+                    # So that the learner is whole, and can be saved, whenever it yields.
+                    yield from self._begin(observations, ends, False, executor)
+                yield made
+            if self.frontier < rhythm.edge(min(ends, last)):
+                self.frontier = rhythm.edge(min(ends, last))
+                yield from self._begin(observations, ends, False, executor) if ends <= last else ()
+                yield Replayed(self.frontier)
+        if watch and until > self.frontier:
+            yield Replayed(self.frontier, self.model().log(observations, self.frontier, until))
+        yield from self._from_the_model(observations, pending)
 
     def model(self) -> Model:
-        cohorts = self.cohorts or [self._cohort(0)]
-        parts = tuple(cohort.model() for cohort in cohorts)
-        return Model(self.grid, self.horizon, self.settings, self.frontier or 0, parts)
+        cutoff = self.frontier or 0
+        cohorts = [cohort.frozen(cutoff) for cohort in self.cohorts]
+        return Model(self.grid, self.columns, self.horizon, self.settings, cutoff, cohorts)
 
-    def _end_of_span(self, block: int, cells_per_block: int) -> int:
-        """Spans end where features are frozen anew, since each one works them out afresh."""
-        if not self.cohorts:
-            return block + _SHORTEST_SPAN
-        longest = max(_SHORTEST_SPAN, _CELLS_PER_SPAN // max(1, cells_per_block))
-        return min(block + longest, self.cohorts[0].next_version(block + _SHORTEST_SPAN // 2))
-
-    def _enrol(self, newcomers: dict[str, int]) -> None:
-        """Many series that start together form cohorts; a few join one that has experience."""
-        for start, together in groupby(newcomers, newcomers.__getitem__):
-            names = list(together)
-            hosts = [cohort for cohort in self.cohorts if len(cohort.starts) < 2 * COHORT_SIZE]
-            if hosts and len(names) < COHORT_SIZE // 2:
-                hosts = [min(hosts, key=lambda cohort: len(cohort.starts))]
-            else:
-                count = -(-len(names) // COHORT_SIZE)
-                # Cores come in twos, and an odd cohort would keep all but one waiting.
-                hosts = [self._cohort(start) for _ in range(max(1, count - count % 2))]
-                self.cohorts += hosts
-            for host, members in zip(
-                hosts, np.array_split(range(len(names)), len(hosts)), strict=True
-            ):
-                host.starts |= {names[member]: start for member in members}
-        self.series += tuple(newcomers)
-
-    def _cohort(self, start: int) -> Cohort:
-        return Cohort.begin(self.grid, self.columns, self.horizon, self.settings, start)
-
-    def _span(
-        self, rows: Rows, stop: int, origins: Integers, watch: bool, executor: Executor | None
-    ) -> Replayed:
-        tasks = [
-            (cohort, rows.part(cohort.series, cohort.reads_from(stop), stop + self.horizon))
-            for cohort in self.cohorts
-        ]
-        done = run_each(partial(_replay, stop=stop, origins=origins, watch=watch), tasks, executor)
-        self.cohorts, self.frontier = [cohort for cohort, _, _ in done], stop
-        scores = [part for _, part, _ in done if part is not None]
-        frames = [frame for _, _, frames in done for frame in frames]
-        return Replayed(
-            stop,
-            join(scores, self.series) if scores else None,
-            pl.concat(frames) if frames else None,
+    def _epochs(self) -> Epochs:
+        assert self.start is not None
+        rhythm = Rhythm(self.grid)
+        return Epochs(
+            rhythm, self.settings, self.horizon + self.settings.gap, rhythm.block(self.start)
         )
 
-    def _from_the_model(self, rows: Rows, origins: Integers) -> Iterator[Replayed]:
+    def _begin(
+        self, observations: Observations, block: int, watch: bool, executor: Executor | None
+    ) -> Iterator[Replayed]:
+        """Start the epoch at a block. With `watch`, yield the log of its warm-up."""
+        epochs, stop = self._epochs(), Rhythm(self.grid).edge(block)
+        first = replace(self, frontier=None).reads_from(stop) or 0
+        plans = plan_cohorts(observations, epochs, stop)
+        tasks = [(plan, observations.part(plan.series, first, stop)) for plan in plans]
+        done = run_each(partial(_begin, epochs=epochs, block=block, watch=watch), tasks, executor)
+        self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
+        if watch and done and done[0][1]:
+            logs = [Forecasts.end_to_end(made) for _, made in done]
+            yield Replayed(stop, published_log(logs, observations, self.settings))
+
+    def _span(
+        self,
+        observations: Observations,
+        numbers: range,
+        origins: Integers,
+        watch: bool,
+        executor: Executor | None,
+    ) -> Replayed:
+        rhythm, horizon = Rhythm(self.grid), self.horizon + self.settings.gap
+        start, stop = rhythm.edge(numbers.start), rhythm.edge(numbers.stop)
+        first = start - horizon - reach(rhythm, self.settings)
+        tasks = [
+            (cohort, observations.part(cohort.series, first, stop + horizon))
+            for cohort in enrolled(self.cohorts, observations, start, stop)
+        ]
+        done = run_each(
+            partial(_replay, numbers=numbers, origins=origins, watch=watch), tasks, executor
+        )
+        self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
+        made = [forecasts for _, forecasts in done]
+        issued = [each.issued for each in made if each.issued]
+        return Replayed(
+            stop,
+            published_log(made, observations, self.settings) if watch else None,
+            self.model().published(observations, issued) if issued else None,
+        )
+
+    def _from_the_model(self, observations: Observations, origins: Integers) -> Iterator[Replayed]:
         """Origins in a block that is not yet whole."""
         for origin in origins.tolist():
-            yield Replayed(self.frontier or origin, None, self.model().hindcast(rows, origin))
+            yield Replayed(
+                self.frontier or origin, None, self.model().distribution(observations, origin)
+            )
+
+
+def _split(origins: Integers, period: int) -> tuple[Integers, Integers]:
+    return origins[origins < period], origins[origins >= period]
+
+
+def _begin(
+    task: tuple[CohortPlan, Observations], epochs: Epochs, block: int, watch: bool
+) -> tuple[Cohort, list[Forecasts]]:
+    # A scheduler may run a task twice on the same input, so the input is left as it was.
+    with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        return Cohort.begin(task[1], deepcopy(task[0]), epochs, block, watch)
 
 
 def _replay(
-    task: tuple[Cohort, Rows], stop: int, origins: Integers, watch: bool
-) -> tuple[Cohort, ForecastLog | None, list[pl.DataFrame]]:
-    # A scheduler may run a task twice on the same input, so the input is left as it was.
+    task: tuple[Cohort, Observations], numbers: range, origins: Integers, watch: bool
+) -> tuple[Cohort, Forecasts]:
     cohort = deepcopy(task[0])
-    with one_blas_thread():
-        return cohort, *cohort.replay(task[1], stop, origins, watch)
+    with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        return cohort, cohort.replay(task[1], numbers, origins, watch)

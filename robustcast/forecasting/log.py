@@ -124,7 +124,8 @@ class ForecastLog:
     def _gamma_at(self, periods: Integers) -> Floats | None:
         if self.gamma is None:
             return None
-        return np.r_[np.nan, self.gamma, np.nan][np.searchsorted(self.edges, periods, "right")]
+        gammas: Floats = np.r_[np.nan, self.gamma, np.nan]
+        return gammas[np.searchsorted(self.edges, periods, "right")]
 
 
 def join(logs: Sequence[ForecastLog], series: tuple[str, ...] = ()) -> ForecastLog:

@@ -1,7 +1,8 @@
 """A model version: everything that a forecast needs but the data. It never changes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,19 +10,19 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import run_each
-from robustcast.forecasting.candidates.anchor.fits import Fits, Prediction
-from robustcast.forecasting.data.panel import Panel, Rows
+from robustcast.forecasting import output
+from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
+from robustcast.forecasting.combine.reconcile import reconciled
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.features.design import Features, FeatureVersion, reach
-from robustcast.forecasting.features.terms import Asks, from_origins
-from robustcast.forecasting.output import (
-    caveats,
-    forecast_frame,
-    hindcast_frame,
-    notes,
-    shares_frame,
-)
-from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.explanation import caveats, describe, input_shares
+from robustcast.forecasting.features.design import reach
+from robustcast.forecasting.log import ForecastLog, join
+from robustcast.forecasting.settings import MAX_CELLS, ModelSettings
+from robustcast.forecasting.training.cohort import Cohort, Forecasts, plan_cohorts
+from robustcast.forecasting.training.ensemble import Replay
+from robustcast.forecasting.training.schedule import Epochs
+from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
 
@@ -32,127 +33,186 @@ Result = TypeVar("Result")
 class Forecast:
     frame: pl.DataFrame
     notes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What forward scores chose, and the evidence."""
-
-    gamma: float
-    why: str
-    gamma_curve: tuple[dict[str, float], ...]
-    members: tuple[str, ...]
-    variables: tuple[str, ...]
-    dropped: tuple[str, ...]
-    blocks_scored: int
-
-
-@dataclass(frozen=True)
-class CohortModel:
-    series: tuple[str, ...]
-    version: FeatureVersion | None
-    """None before there is a whole block to learn from: it then gives a simple forecast."""
-    fits: Fits
-    choices: Choices
-
-    def breaks(self) -> Iterator[dict[str, Any]]:
-        """Changes being followed: for each standard deviation of a variable, or else of level."""
-        changes = self.fits.changes[-1]
-        for variable, series in np.argwhere(changes).tolist():
-            name, change = (
-                (None, *self.choices.variables)[variable],
-                float(changes[variable, series]),
-            )
-            yield {"series": self.series[series], "variable": name, "change": change}
-
-    def predict(self, panel: Panel, asks: Asks, settings: ModelSettings) -> Prediction:
-        version, fits = self.version, self.fits
-        if version is None:
-            version = Features.frozen(panel, asks.take(slice(0)), (1.0,), settings).version
-            fits = fits.blank(len(version.views), len(version.groups) + 1)
-        features = Features(panel, version, settings)
-        return Prediction(features, asks, features.designs(asks), fits)
+    distribution: Distribution
 
 
 @dataclass(frozen=True)
 class Model:
     grid: Grid
+    columns: Columns
     horizon: int
+    """The periods delivered, which follow the gap."""
     settings: ModelSettings
     cutoff: int
     """The first period that it has not learnt."""
-    cohorts: tuple[CohortModel, ...]
-    """The first is the oldest. It also serves any series that training never saw."""
+    cohorts: list[Cohort]
+    """The first also serves any series that training never saw. None before a whole block."""
 
     @property
     def gamma(self) -> float:
-        return self.cohorts[0].choices.gamma
+        return float(self.explain()["gamma"])
 
-    @property
+    @cached_property
     def series(self) -> tuple[str, ...]:
         return tuple(name for cohort in self.cohorts for name in cohort.series)
+
+    @property
+    def steps(self) -> int:
+        """How many periods from an origin a forecast reads and covers, the gap included."""
+        return self.horizon + self.settings.gap
 
     def reads_from(self, origin: int) -> int:
         """The earliest period that a forecast from this origin depends on."""
         return origin - reach(Rhythm(self.grid), self.settings)
 
-    def forecast(self, table: Table | Rows, origin: int | None = None) -> Forecast:
+    def forecast(self, table: Table | Observations, origin: int | None = None) -> Forecast:
         """Forecast every series. Known covariates come from the table's rows from the origin on."""
-        parts = self._each(table, origin, lambda made: (forecast_frame(made), caveats(made)))
-        frame = pl.concat(frame for frame, _ in parts).sort("series", maintain_order=True)
-        blocks = self.cohorts[0].choices.blocks_scored
+        observations, origin = self._checked(table, origin)
+        parts = self._each(
+            observations, origin, lambda made: (d := made.distribution(), caveats(made, d))
+        )
+        forecasts = self.published(observations, [part for part, _ in parts])
         found = [caveat for _, found in parts for caveat in found]
-        unknown = sorted(self.settings.named_series - {*self.series, *frame["series"].unique()})
-        found += [("the settings name a series that the data lacks.", name) for name in unknown]
-        return Forecast(frame, notes(found, blocks))
-
-    def hindcast(self, table: Table | Rows, origin: int) -> pl.DataFrame:
-        """The forecast table, with `actual` and `unanchored`."""
-        return pl.concat(self._each(table, origin, hindcast_frame))
-
-    def shares(self, table: Table | Rows, origin: int | None = None) -> pl.DataFrame:
-        """Each forecast as a sum, in the user's units: `history`, and each covariate's share."""
-        return pl.concat(self._each(table, origin, shares_frame)).sort(
-            "series", maintain_order=True
+        frame = output.forecast_frame(forecasts, self.settings)
+        return Forecast(
+            frame, output.notes(found, forecasts, observations, self.settings), forecasts
         )
 
-    def explain(self) -> dict[str, Any]:
-        """The choices in force in the oldest cohort and all confirmed breaks, ready for JSON."""
-        choices, weights = self.cohorts[0].choices, self.cohorts[0].fits.weights[-1].tolist()
-        return {
-            "gamma": choices.gamma,
-            "why": choices.why,
-            "gamma_curve": list(choices.gamma_curve),
-            "weights": dict(zip(choices.members, weights, strict=True)),
-            "dropped": list(choices.dropped),
-            "breaks": [found for cohort in self.cohorts for found in cohort.breaks()],
-            "blocks_scored": choices.blocks_scored,
-        }
+    def distribution(self, table: Table | Observations, origin: int | None = None) -> Distribution:
+        observations, origin = self._checked(table, origin)
+        return self.published(observations, self._each(observations, origin, Replay.distribution))
 
-    def _each(
-        self, table: Table | Rows, origin: int | None, finish: Callable[[Prediction], Result]
-    ) -> list[Result]:
-        rows = table if isinstance(table, Rows) else Rows(table)
-        if rows.table.grid != self.grid:
+    def shares(self, table: Table | Observations, origin: int | None = None) -> pl.DataFrame:
+        """Each mean as a sum, in the user's units: `history`, and each covariate's share."""
+        observations, origin = self._checked(table, origin)
+        parts = self._each(
+            observations, origin, lambda made: (d := made.distribution(), input_shares(made, d))
+        )
+        forecasts = self.published(observations, [part for part, _ in parts])
+        places = {name: k for k, name in enumerate(n for part, _ in parts for n in part.series)}
+        shares = np.concatenate([shares for _, shares in parts], axis=2)[:, self.settings.gap :]
+        shares = np.pad(shares, ((0, 0), (0, 0), (0, 1)))[
+            ..., [places.get(n, -1) for n in forecasts.series]
+        ]
+        return output.shares_frame(forecasts, dict(zip(self.columns.inputs, shares, strict=True)))
+
+    def weights(self) -> pl.DataFrame:
+        """The weight of each candidate in each series: `series`, `candidate` and `weight`."""
+        return output.weights_frame(self.cohorts)
+
+    def explain(self) -> dict[str, Any]:
+        """The first cohort's choices, and all breaks being followed, ready for JSON."""
+        return describe(self.cohorts, self.columns, self.settings)
+
+    def log(self, table: Table | Observations, start: int, stop: int) -> ForecastLog:
+        """The periods from `start` up to `stop`, each forecast from its block's start."""
+        observations, rhythm = self._checked(table, stop)[0], Rhythm(self.grid)
+        edges = rhythm.edges(np.arange(rhythm.block(start), rhythm.block(stop - 1) + 2))
+        edges[-1] = stop
+        made = self._run(
+            observations, int(edges[0]), stop, lambda cohort, rows: cohort.log(rows, edges)
+        )
+        return published_log(made, observations, self.settings).cut(start, stop)
+
+    def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
+        """The cohorts' forecasts of every step as one, reconciled, and without the gap."""
+        forecasts = Distribution.side_by_side(parts)
+        forecasts = reconciled(forecasts, observations.hierarchy, self.settings.bounds)
+        return forecasts.steps(forecasts.targets - forecasts.origins >= self.settings.gap)
+
+    def _checked(self, table: Table | Observations, origin: int | None) -> tuple[Observations, int]:
+        observations = Observations.of(table)
+        if observations.table.grid != self.grid:
             raise InputError(
                 f"The model is for {self.grid.name} data on another grid than this "
-                f"{rows.table.grid.name} table's. Give data like its history, or fit a new model."
+                f"{observations.table.grid.name} table's. Give data like its history, or fit "
+                "a new model."
             )
-        origin = rows.require_end() if origin is None else origin
-        begun = rows.newcomers((), origin)
-        if not begun:
+        origin = observations.require_end() if origin is None else origin
+        if observations.start is None or observations.start >= origin:
             raise InputError(f"There is no target before {self.grid.time(origin)}. Give history.")
-        periods, start = range(origin, origin + self.horizon), self.reads_from(origin)
-        known = set(self.series)
-        unseen = tuple(name for name in begun if name not in known)
+        check_size(len(observations.series), self.steps)
+        return observations, origin
 
-        def one(cohort: CohortModel) -> Result | None:
-            series = cohort.series + (unseen if cohort is self.cohorts[0] else ())
-            if begun.keys().isdisjoint(series):
-                return None
-            part = rows.part(series, start, periods.stop)
-            panel = Panel.cut(part, series, periods, origin - start, self.settings)
-            asks = from_origins(np.array([origin - panel.start]), self.horizon)
-            return finish(cohort.predict(panel, asks, self.settings))
+    def _each(
+        self, observations: Observations, origin: int, finish: Callable[[Replay], Result]
+    ) -> list[Result]:
+        def one(cohort: Cohort, rows: Observations) -> Result:
+            return finish(cohort.forecast(rows, origin))
 
-        return [result for result in run_each(one, self.cohorts) if result is not None]
+        return self._run(observations, origin, origin + self.steps, one, origin)
+
+    def _run(
+        self,
+        observations: Observations,
+        start: int,
+        stop: int,
+        work: Callable[[Cohort, Observations], Result],
+        known_until: int | None = None,
+    ) -> list[Result]:
+        """Give each cohort that has series here its rows, for origins from `start` to `stop`."""
+        first, known_until = self.reads_from(start), known_until or stop
+        present = set(observations.series)
+        cohorts = enrolled(
+            self.cohorts or self._untrained(observations, known_until),
+            observations,
+            first,
+            known_until,
+        )
+
+        def one(cohort: Cohort) -> Result:
+            with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+                return work(cohort, observations.part(cohort.series, first, stop))
+
+        return run_each(
+            one, [each for each in cohorts if not present.isdisjoint(each.series)] or cohorts[:1]
+        )
+
+    def _untrained(self, observations: Observations, stop: int) -> list[Cohort]:
+        """With no whole block to learn from, cohorts that give simple forecasts."""
+        rhythm = Rhythm(self.grid)
+        block = rhythm.block(stop - 1)
+        epochs = Epochs(rhythm, self.settings, self.steps, block)
+        plans = plan_cohorts(
+            observations, replace(epochs, first=rhythm.block(observations.start or 0)), stop
+        )
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            return [
+                Cohort.begin(observations, plan, epochs, block + 1, False, stop)[0]
+                for plan in plans
+            ]
+
+
+def enrolled(
+    cohorts: list[Cohort], observations: Observations, start: int, stop: int
+) -> list[Cohort]:
+    """With any other series that has a target in these periods, in the first cohort that suits."""
+    cohorts, totals = list(cohorts), observations.hierarchy.totals
+    newcomers = observations.active(start, stop, but={n for each in cohorts for n in each.series})
+    for of_totals in (False, True):
+        names = tuple(name for name in newcomers if (name in totals) == of_totals)
+        host = next((k for k, each in enumerate(cohorts) if each.of_totals == of_totals), 0)
+        if names:
+            cohorts[host] = replace(cohorts[host], series=cohorts[host].series + names)
+    return cohorts
+
+
+def published_log(
+    parts: Sequence[Forecasts], observations: Observations, settings: ModelSettings
+) -> ForecastLog:
+    """The cohorts' logs of the same periods as one, with the forecasts as they are published."""
+    log = join([part.log for part in parts if part.log])
+    if not observations.hierarchy.totals:
+        return log
+    watched = Distribution.side_by_side([part.watched for part in parts if part.watched])
+    watched = reconciled(watched, observations.hierarchy, settings.bounds)
+    bounds = np.array([watched.quantile(level).T for level in BOUNDS.values()])
+    return replace(log, forecast=watched.mean.T, unanchored=watched.unanchored.T, bounds=bounds)
+
+
+def check_size(n_series: int, steps: int) -> None:
+    if n_series * steps > MAX_CELLS:
+        raise InputError(
+            f"{n_series:,} series over {steps:,} periods make {n_series * steps:,} forecasts; the "
+            f"limit is {MAX_CELLS:,}. Shorten the horizon, or split the series into streams."
+        )

@@ -1,4 +1,4 @@
-"""Predictions as the tables and notes that users read."""
+"""Distributions as the tables and notes that users read."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,95 +7,93 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.candidates.anchor.chain import MEMORIES
-from robustcast.forecasting.candidates.anchor.fits import Prediction
-from robustcast.forecasting.combine.calibration import BOUNDS
-from robustcast.forecasting.features.history import to_power
+from robustcast.forecasting.combine.distribution import BOUNDS, MODELS, Distribution
+from robustcast.forecasting.data.observations import Observations
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.training.cohort import Cohort
 from robustcast.tables.io.raw import listed
 
-LABELS = ("anchor", "anchor-without-covariates", "fallback")
-_FEW_SCORES = 20
+OUTPUT_NAMES = (
+    "series|origin|time|step|forecast|(lo|hi)_(80|95)|model|median|mean|level|q_.*|p_above_.*|"
+    "actual|unanchored|seasonal_naive|last_value|recent_mean|block|mae|coverage_.*|stream"
+)
+"""A pattern for the columns of forecast tables and backtests."""
 _NAMES_SHOWN = 5
 
 
-def forecast_frame(prediction: Prediction, **more: Floats) -> pl.DataFrame:
-    """The forecast table, and any further columns."""
-    point = prediction.published()
-    bounds = dict(zip(BOUNDS, prediction.bounds(point), strict=True))
-    labels = np.where(prediction.fallback, LABELS.index("fallback"), prediction.blind)
-    frame = _by_series(prediction, {"forecast": point, **bounds, "model": labels, **more})
-    return frame.with_columns(model=pl.Series(LABELS).gather(frame["model"]))
+def forecast_frame(
+    forecasts: Distribution, settings: ModelSettings, *, scored: bool = False
+) -> pl.DataFrame:
+    """The forecast table. `scored` adds what a backtest needs: `mean` and `unanchored`."""
+    forecasts = forecasts.cumulative() if settings.cumulative else forecasts
+    mean, median = forecasts.mean, forecasts.median
+    columns: dict[str, Any] = {"forecast": mean if settings.point == "mean" else median}
+    columns |= {name: forecasts.quantile(level) for name, level in BOUNDS.items()}
+    columns |= {"model": forecasts.models, "median": median}
+    columns |= {f"q_{_number(level)}": forecasts.quantile(level) for level in settings.quantiles}
+    columns |= {f"p_above_{_number(limit)}": forecasts.exceeds(limit) for limit in settings.exceeds}
+    hidden = {"mean": mean, "unanchored": forecasts.unanchored} if scored else {}
+    frame = long_frame(forecasts, columns | hidden)
+    frame = frame.with_columns(model=pl.Series(MODELS).gather(frame["model"]))
+    if forecasts.hierarchy.totals:
+        frame.insert_column(frame.width - len(hidden), forecasts.hierarchy.levels(frame["series"]))
+    return frame
 
 
-def hindcast_frame(prediction: Prediction) -> pl.DataFrame:
-    actual = prediction.features.panel.actual[prediction.asks.targets]
-    return forecast_frame(prediction, actual=actual, unanchored=prediction.unanchored())
+def shares_frame(forecasts: Distribution, shares: dict[str, Floats]) -> pl.DataFrame:
+    named = {f"share_{name}": share for name, share in shares.items()}
+    history = forecasts.mean - sum(shares.values())
+    return long_frame(forecasts, {"forecast": forecasts.mean, "history": history, **named})
 
 
-def shares_frame(prediction: Prediction) -> pl.DataFrame:
-    point, covariates = prediction.published(), prediction.features.panel.covariates
-    shares = np.zeros((len(covariates), *point.shape))
-    adaptations, variables = prediction.adaptations() * ~prediction.blind, range(len(covariates))
-    shares[: len(adaptations) - 1], adapted = adaptations[1:], adaptations.any(axis=0)
-    for view, design in enumerate(prediction.designs):
-        weights = prediction.fits.weights[:, view * MEMORIES : (view + 1) * MEMORIES]
-        effects, power = prediction.effects(view, weights, variables), design.power
-        if adapted.any():
-            lasting = np.eye(MEMORIES)[prediction.lasting] * weights.sum(axis=1, keepdims=True)
-            effects = np.where(adapted, prediction.effects(view, lasting, variables), effects)
-        # The way back from the power scale is taken as straight, with its slope at halfway.
-        halfway = to_power(point, power) - effects.sum(axis=0) / (2 * weights.sum() or 1)
-        shares += effects * np.abs(halfway) ** (1 / power - 1) / power
-    named = {f"share_{c.name}": share for c, share in zip(covariates, shares, strict=True)}
-    return _by_series(
-        prediction, {"forecast": point, "history": point - shares.sum(axis=0), **named}
-    )
+def weights_frame(cohorts: list[Cohort]) -> pl.DataFrame:
+    schema = pl.Schema({"series": pl.String, "candidate": pl.String, "weight": pl.Float64})
+    frames = [pl.DataFrame(schema=schema)]
+    for cohort in cohorts:
+        names, count = cohort.ensemble.combiner.names, len(cohort.series)
+        weights = cohort.ensemble.combiner.latest(count).T.ravel()
+        columns = np.repeat(cohort.series, len(names)), np.tile(names, count), weights
+        frames.append(pl.DataFrame(dict(zip(schema, columns, strict=True))))
+    return pl.concat(frames).sort("series", maintain_order=True)
 
 
-def caveats(prediction: Prediction) -> list[tuple[str, str]]:
-    """Pairs of what should be said and the series that it concerns."""
-    panel, blind = prediction.features.panel, prediction.blind
-    forecast = np.isfinite(prediction.published())
-    found = {
-        "there is no recent history, so there is no forecast.": ~forecast,
-        "the history is too short or does not vary, so this is a simple fallback forecast.": (
-            prediction.fallback & forecast
-        ),
-        "where the known covariates have no future values, a model that needs none was used. "
-        "Give them as rows with an empty target, or as a table of future values.": blind & forecast,
+def long_frame(forecasts: Distribution, values: dict[str, Any]) -> pl.DataFrame:
+    """(step, series) arrays as a frame in order of series. Where there is no mean, no row."""
+    order = np.array(sorted(range(len(forecasts.series)), key=forecasts.series.__getitem__), int)
+    series, rows = np.nonzero(np.isfinite(forecasts.mean.T)[order])
+    series, grid = order[series], forecasts.grid
+    keys = {
+        "series": pl.Series(forecasts.series, dtype=pl.String).gather(series),
+        "origin": grid.times(forecasts.origins).gather(rows),
+        "time": grid.times(forecasts.targets).gather(rows),
+        "step": (forecasts.targets - forecasts.origins + 1)[rows],
     }
-    for covariate in panel.covariates:
-        if covariate.known:
-            absent = np.isnan(covariate.values[prediction.asks.targets]) & ~blind & forecast
-            found[f"where {covariate.name!r} has no future value, a usual one stands in."] = absent
-    return [
-        (text, panel.series[series])
-        for text, cells in found.items()
-        for series in np.flatnonzero(cells.any(axis=0))
-    ]
+    cells = {
+        name: pl.Series(array[rows, series], nan_to_null=True) for name, array in values.items()
+    }
+    return pl.DataFrame(keys | cells)
 
 
-def notes(found: list[tuple[str, str]], blocks_scored: int) -> tuple[str, ...]:
+def notes(
+    found: list[tuple[str, str]],
+    forecasts: Distribution,
+    observations: Observations,
+    settings: ModelSettings,
+) -> tuple[str, ...]:
+    """From pairs of a text and a series. Every series that has no forecast is named."""
+    served = {*np.array(forecasts.series, object)[np.isfinite(forecasts.mean).any(axis=0)]}
+    absent = "there is no recent target and no row for the periods ahead, so there is no forecast."
+    found = [(absent, name) for name in observations.series if name not in served] + found
+    unknown = sorted(settings.named_series - {*observations.series})
+    found += [("the settings name a series that the data lacks.", name) for name in unknown]
     concerned = defaultdict(list)
     for text, name in found:
         concerned[text].append(name)
-    lines = [f"{listed(names, _NAMES_SHOWN)}: {text}" for text, names in concerned.items()]
-    if blocks_scored < _FEW_SCORES:
-        lines.append(f"Only {blocks_scored} blocks have been scored, so the intervals are rough.")
-    return tuple(lines)
+    return tuple(
+        f"{listed(sorted(names), _NAMES_SHOWN)}: {text}" if names[0] else text
+        for text, names in concerned.items()
+    )
 
 
-def _by_series(prediction: Prediction, values: dict[str, Any]) -> pl.DataFrame:
-    """(row, series) arrays as a long frame. A series with no recent history has no rows."""
-    panel, asks = prediction.features.panel, prediction.asks
-    series, rows = np.nonzero(np.isfinite(values["forecast"].T))
-    keys = {
-        "series": pl.Series(panel.series, dtype=pl.String).gather(series),
-        "origin": panel.rhythm.grid.times(asks.origins + panel.start).gather(rows),
-        "time": panel.rhythm.grid.times(asks.targets + panel.start).gather(rows),
-        "step": asks.steps[rows],
-    }
-    columns = {
-        name: pl.Series(array[rows, series], nan_to_null=True) for name, array in values.items()
-    }
-    return pl.DataFrame(keys | columns)
+def _number(value: float) -> str:
+    return np.format_float_positional(value, trim="-")

@@ -2,13 +2,13 @@
 
 import os
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from robustcast.forecasting.evaluation import plots
+from robustcast.forecasting.evaluation import plots, scorecard
 from robustcast.forecasting.evaluation.summary import METHODS, Backtest
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.io.write import write_whole
@@ -16,8 +16,10 @@ from robustcast.tables.io.write import write_whole
 _SERIES_PLOTTED, _MOST_ROWS = 5, 200
 
 
-def write_report(results: Mapping[str, Backtest], path: str | os.PathLike[str]) -> None:
-    """Write a section for each named backtest."""
+def write_report(
+    results: Mapping[str, Backtest], path: str | os.PathLike[str], by: Sequence[str] = ()
+) -> None:
+    """Write a section for each named backtest, with its scorecard also split by each of `by`."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -28,10 +30,12 @@ def write_report(results: Mapping[str, Backtest], path: str | os.PathLike[str]) 
         "counted": counted,
         "listed": listed,
     }
-    template = files(__package__).joinpath("report.html").read_text("utf-8")
+    template = files(__package__).joinpath("evaluation/report.html").read_text("utf-8")
     page = environment.from_string(template).render(
         results={name: result.in_polars() for name, result in results.items()},
         plots=plots,
+        scorecard=scorecard,
+        splits=by,
         methods=METHODS,
         series_plotted=_SERIES_PLOTTED,
         most_rows=_MOST_ROWS,

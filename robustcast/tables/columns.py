@@ -3,8 +3,9 @@
 import codecs
 import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import ClassVar, Literal, get_args
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from robustcast._utils.errors import InputError
@@ -41,7 +42,9 @@ _STEPS: dict[str, tuple[Unit, int]] = {
     "q|quarter": ("month", 3),
     "y|year|annual": ("month", 12),
 }
-LIST_ROLES = ("time", "series", "known", "past", "missing", "categorical", "wide")
+DESCRIBING = ("static", "hierarchy", "anchor", "external", "keep")
+"""The roles of columns that are kept with the data, and are not inputs of the regression."""
+LIST_ROLES = ("time", "series", "known", "past", "missing", "categorical", "wide", *DESCRIBING)
 
 
 def parse_frequency(text: str) -> tuple[Unit, int]:
@@ -110,12 +113,26 @@ class Columns:
     """That of text files that are not Unicode. None: Windows-1252 or Latin-1."""
     final: bool = False
     """Values are final on arrival, so one counts even if its period has not ended."""
+    static: tuple[str, ...] = ()
+    """Attributes of a series, by which one with no history is likened to others."""
+    hierarchy: tuple[str, ...] = ()
+    """Labels that group the series, from the top down."""
+    anchor: tuple[str, ...] = ()
+    """Labels or numbers whose shifts a fit must withstand, beside series and time."""
+    external: tuple[str, ...] = ()
+    """Other people's forecasts of the target, each for its row's time."""
+    keep: tuple[str, ...] = ()
+    """Columns that no model reads, for a scorecard to be split by."""
+    watch: str | None = None
+    """The external forecast that the monitor judges in place of ours."""
 
     def __post_init__(self) -> None:
         for role in LIST_ROLES:
             given = getattr(self, role)
             values = (given,) if isinstance(given, str) else given
             object.__setattr__(self, role, tuple(str(value) for value in values))
+        if self.watch and self.watch not in self.external:
+            object.__setattr__(self, "external", (*self.external, self.watch))
         if not self.time or not self.target:
             raise InputError("Name a time column (--time) and a target column (--target).")
         self._check_roles()
@@ -141,8 +158,28 @@ class Columns:
                 ) from None
 
     @property
-    def covariates(self) -> tuple[str, ...]:
+    def inputs(self) -> tuple[str, ...]:
+        """The covariates that the regression reads."""
         return self.known + self.past
+
+    @property
+    def ahead(self) -> tuple[str, ...]:
+        """The columns that can have values for periods to come."""
+        return tuple(name for name in self.covariates if name not in self.past)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """Every column that is kept beside the target."""
+        described = (name for role in DESCRIBING for name in getattr(self, role))
+        return tuple(dict.fromkeys((*self.inputs, *described)))
+
+    def only(self, present: Container[str]) -> "Columns":
+        """Without the covariates that a table lacks."""
+        roles = ("known", "past", "categorical", *DESCRIBING)
+        kept: dict[str, Any] = {
+            role: tuple(name for name in getattr(self, role) if name in present) for role in roles
+        }
+        return replace(self, **kept, watch=self.watch if self.watch in kept["external"] else None)
 
     @property
     def gaps_are_zero(self) -> bool:
@@ -151,7 +188,10 @@ class Columns:
     def _check_roles(self) -> None:
         # A part of the time or a series key may also be a covariate; these may not overlap.
         for names in (
-            (self.target, *self.covariates),
+            (self.target, *self.inputs, *self.external),
+            (self.target, *self.hierarchy),
+            (self.target, *self.static),
+            (self.target, *self.anchor),
             (self.target, *self.time, *self.series, *self.wide),
         ):
             for name, uses in Counter(name.strip().casefold() for name in names).items():

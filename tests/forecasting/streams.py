@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
+from robustcast.forecasting.evaluation.backtest import backtest
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.columns import Columns
@@ -43,9 +44,7 @@ def autoregressive(random, count, memory):
 
 
 def learnt(data, horizon, **settings):
-    learner = Learner(data.grid, data.columns, horizon, ModelSettings(**settings))
-    list(learner.replay(data))
-    return learner
+    return Learner(data.grid, data.columns, horizon, ModelSettings(**settings)).fit(data)
 
 
 def forecast(data, horizon, **settings):
@@ -54,15 +53,16 @@ def forecast(data, horizon, **settings):
 
 def hindcasts(data, horizon, start, step=None, **settings):
     """Forecasts from row `start` on, with their errors."""
-    learner, periods = (
-        Learner(data.grid, data.columns, horizon, ModelSettings(**settings)),
-        data.periods(),
-    )
-    origins = np.arange(periods.min() + start, periods.max() + 1, step or horizon)
-    spans = [span.forecasts for span in learner.replay(data, origins=origins)]
-    frame = pl.concat(span for span in spans if span is not None).drop_nulls("actual")
-    return frame.with_columns(error=pl.col("forecast") - pl.col("actual"))
+    first = data.grid.time(data.periods().min() + start)
+    frame = backtest(data, horizon, ModelSettings(**settings), first, step).forecasts
+    return frame.drop_nulls("actual").with_columns(error=pl.col("forecast") - pl.col("actual"))
 
 
 def rmse(frame):
     return (frame["error"] ** 2).mean() ** 0.5
+
+
+def tune(monkeypatch, record, **values):
+    """Other tuned constants, until the test ends."""
+    for name, value in values.items():
+        monkeypatch.setitem(vars(record), name, value)

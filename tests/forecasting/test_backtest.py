@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
-from robustcast.forecasting.evaluation.summary import summarise
+from robustcast.forecasting.evaluation.anchoring import anchoring_verdict
 from robustcast.monitoring.history import backtest_with_alerts
 from tests.services.shops import COLUMNS, HORIZON, day, export, sales
 
@@ -67,12 +67,15 @@ def test_the_figures_match_a_slow_computation(result):
         assert row["last_value"] == next(
             actuals[key] for time in earlier if (key := (row["series"], time)) in actuals
         )
+    own = ("forecast", "unanchored")
     for name, accuracy in {"forecast": result, **result.baselines}.items():
         days = defaultdict(list)
         for row in rows:
             days[row["series"], row["time"].date()].append(row["actual"] - row[name])
         errors = np.concatenate(list(days.values()))
-        assert accuracy.mae == pytest.approx(np.abs(errors).mean())
+        to_median = [(row["median"] - row["forecast"]) * (name in own) for row in rows]
+        medians = np.array([row[name] for row in rows]) + to_median
+        assert accuracy.mae == pytest.approx(np.abs([r["actual"] for r in rows] - medians).mean())
         assert accuracy.rmse == pytest.approx(np.sqrt((errors**2).mean()))
         risks = [np.mean(np.square(errors)) for errors in days.values()]
         assert accuracy.block_risk[0.95] == pytest.approx(np.quantile(risks, 0.95))
@@ -191,27 +194,22 @@ def test_excluded_days_are_not_scored():
 def test_constant_data_has_no_error_and_no_verdict_to_claim():
     result = by_day().backtest(SALES.with_columns(sold=0), start=day(60))
     assert result.mae == 0
-    assert "bought nothing" in result.verdict
+    assert "would have done as well" in result.verdict and "nchoring" not in result.verdict
 
 
 def verdict(random, ours, theirs):
     """Of errors with these spreads, which last for days and are shared by series."""
-    table = by_day().read(sales(days=200))
     volatility = np.tile(np.repeat(random.lognormal(0, 0.3, 50), 4), 2)
-    errors = random.normal(size=(2, 400)) * volatility
-    rows = sales(days=200).select(
-        series="shop", time="day", step=1, actual=0.0, seasonal_naive=9.0, last_value=9.0,
-        forecast=pl.Series(ours * errors[0]), unanchored=pl.Series(theirs * errors[1]),
-        lo_80=-1.0, hi_80=1.0, lo_95=-2.0, hi_95=2.0,
-    )  # fmt: skip
-    return summarise(rows, table, rc.ModelSettings(), 1, 0, {}, ()).verdict
+    errors = random.normal(size=(2, 400)) * volatility * [[ours], [theirs]]
+    risks = {"forecast": errors[0] ** 2, "unanchored": errors[1] ** 2}
+    blocks = pl.DataFrame({"block": np.tile(np.arange(200), 2), **risks})
+    return anchoring_verdict(blocks, rc.ModelSettings(), 1)
 
 
 def test_the_verdict_tells_a_gain_from_chance():
     random = np.random.default_rng(0)
     assert verdict(random, 1, 1.5).startswith("Anchoring helped")
     assert verdict(random, 1.5, 1).startswith("Anchoring hurt")
-    assert "has a lower MAE than the model" in verdict(random, 20, 20)
     claims = [verdict(random, 1, 1).split(".")[0] for _ in range(60)]
     assert claims.count("Anchoring helped") + claims.count("Anchoring hurt") <= 6
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from scipy.signal import lfilter
 
+from robustcast.forecasting.candidates.anchor import regression
 from robustcast.forecasting.candidates.anchor.breaks import Breaks
-from robustcast.forecasting.training import cohort
 from tests.forecasting.streams import autoregressive, hindcasts, learnt, rmse, table
 from tests.forecasting.test_learner import assert_same, in_pieces
 
@@ -73,7 +73,7 @@ def test_one_series_of_a_panel_recovers(before, after, monkeypatch):
         return rmse(hindcasts(data, 2, 165).filter(pl.col("series") == "s007"))
 
     adapted = error()
-    monkeypatch.setattr(cohort, "FEW_COVARIATES", 0)
+    monkeypatch.setattr(regression, "FEW_COVARIATES", 0)
     assert adapted < 0.7 * error()
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from robustcast.forecasting.candidates.anchor import trees
 from robustcast.forecasting.settings import Span
+from robustcast.forecasting.tuning import TREES
 from tests.forecasting.streams import (
     autoregressive,
     forecast,
@@ -17,9 +17,10 @@ from tests.forecasting.streams import (
     rmse,
     table,
     times,
+    tune,
 )
 
-ORDERED = ["lo_95", "lo_80", "forecast", "hi_80", "hi_95"]
+ORDERED = ["lo_95", "lo_80", "median", "hi_80", "hi_95"]
 
 
 @pytest.fixture
@@ -89,7 +90,7 @@ def test_awkward_series_get_sensible_forecasts_and_spare_the_others(random):
         "sparse": random.poisson(0.1, count),
         "single": np.append(gap[1:], 8),
         "short": np.append(gap[3:], [5, 7, 6]),
-        "stopped": np.append(20 + random.normal(size=50), gap[50:]),
+        "stopped": np.append(20 + random.normal(size=120), gap[120:]),
         "wild": np.where(np.arange(count) == 120, 1e12, 30 + random.normal(size=count)),
         "huge": 1e15 + 1e12 * random.normal(size=count),
     }
@@ -223,7 +224,7 @@ def test_gamma_stays_at_one_without_shifts(random):
     ("method", "rows_for_auto"), [("auto", 1000), ("forest", None), ("boost", None)]
 )
 def test_trees_find_an_interaction(random, monkeypatch, method, rows_for_auto):
-    monkeypatch.setattr(trees, "_ROWS_FOR_AUTO", rows_for_auto)
+    tune(monkeypatch, TREES, least_rows=rows_for_auto)
     a, b = random.normal(size=(2, 24 * 75))
     data = table(10 * np.maximum(a, 0) * (b > 0) + random.normal(size=len(a)), "1h", a=a, b=b)
     assert rmse(hindcasts(data, 1, 24 * 65, method=method)) < 0.9 * rmse(

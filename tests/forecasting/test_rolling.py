@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robustcast.core.anchor.rolling import Blocks, RollingAnchor
+from robustcast.core.anchor.rolling import RollingAnchor, Steps
 
 WIDTH, SERIES, ROWS_PER_BLOCK, BLOCKS = 5, 3, 4, 12
 
@@ -18,7 +18,9 @@ def problem(seed):
 def roll(state, rows, weights, blocks, blocks_per_level, gammas, penalty):
     span = slice(blocks.start * ROWS_PER_BLOCK, blocks.stop * ROWS_PER_BLOCK)
     closes = (np.array(blocks) + 1) % blocks_per_level == 0
-    schedule = Blocks(np.arange(len(blocks) + 1) * ROWS_PER_BLOCK, closes, np.ones_like(closes))
+    schedule = Steps(
+        np.arange(len(blocks) + 1) * ROWS_PER_BLOCK, closes, *[np.ones_like(closes)] * 2
+    )
     penalties = np.full((len(state.decays), len(gammas), WIDTH), penalty)
     priors = np.zeros((len(blocks), len(gammas), WIDTH))
     return state.roll(rows[:, span], weights[span], schedule, np.array(gammas), penalties, priors)

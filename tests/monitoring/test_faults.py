@@ -12,7 +12,8 @@ AT = 24 * 50 + 6
 def search(values, rows=24, target=True, first=0):
     values = np.atleast_2d(values).astype(float)
     edges = np.arange(first, values.shape[1] + 1, rows)
-    return find_faults(values, edges, first, target=target, periods_per_block=rows)
+    marks = find_faults(values, edges, "target" if target else "sensor", rows)
+    return [each[:, first:] for each in marks]
 
 
 def demand(seed=0):

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import robustcast as rc
 from robustcast._utils import cluster as tasks
 from robustcast.estimators import causes_dask, summaries
-from robustcast.forecasting import learner
+from robustcast.forecasting.tuning import SCHEDULE
 from robustcast_services import cluster as connection
 from robustcast_services.cli.app import app
 from tests.scale.cluster import Cluster, shops, sites, until
@@ -44,7 +44,7 @@ def cluster(running):
 
 @pytest.fixture(autouse=True)
 def _small_cohorts_and_a_file(monkeypatch, tmp_path):
-    monkeypatch.setattr(learner, "COHORT_SIZE", 3)
+    monkeypatch.setitem(vars(SCHEDULE), "cohort_size", 3)
     monkeypatch.chdir(tmp_path)
     SALES.write_parquet("sales.parquet")
 

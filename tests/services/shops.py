@@ -14,7 +14,7 @@ START = datetime(2024, 1, 1)
 HORIZON = 3
 COLUMNS = {"time": "day", "target": "sold", "series": "shop", "known": "price", "past": "visits"}
 BOUNDS = ["lo_80", "hi_80", "lo_95", "hi_95"]
-TABLE = ["series", "origin", "time", "step", "forecast", *BOUNDS, "model"]
+TABLE = ["series", "origin", "time", "step", "forecast", *BOUNDS, "model", "median"]
 
 
 def day(number):

@@ -26,14 +26,14 @@ def new_shops(folder):
 
 def observations_and_features(shops, monkeypatch):
     """The stored table, and the live model's regressors at several origins."""
-    made, designs = [], Features.designs
+    made, design = [], Features.design
     with shops.store.read() as connection, monkeypatch.context() as patch:
         table = observations.load(connection, shops.stream)
         model = unpack(Model, models.state(connection, shops.live().model))
-        patch.setattr(Features, "designs", lambda *args: made.append(designs(*args)) or made[-1])
+        patch.setattr(Features, "design", lambda *args: made.append(design(*args)) or made[-1])
         for number in (40, 70, 100):
             model.forecast(table, table.grid.period_of(day(number)))
-    return table.frame, np.concatenate([d.columns.ravel() for views in made for d in views])
+    return table.frame, np.concatenate([each.columns.ravel() for each in made])
 
 
 @pytest.mark.parametrize("seed", range(2))

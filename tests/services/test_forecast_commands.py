@@ -83,9 +83,9 @@ def test_forecast_leaves_the_heavy_libraries_alone():
 def test_backtest_json_agrees_with_its_table():
     figures = ask(*BACKTEST, "--step", 2, "--out", "out.parquet")
     rows = pl.read_parquet("out.parquet")
-    assert rows.columns == [*TABLE, "actual"]
+    assert rows.columns == [*TABLE[:-1], "actual", "median"]
     assert rows["origin"].unique().sort().to_list() == [day(n) for n in range(40, 55, 2)]
-    assert figures["mae"] == pytest.approx((rows["actual"] - rows["forecast"]).abs().mean())
+    assert figures["mae"] == pytest.approx((rows["actual"] - rows["median"]).abs().mean())
     assert list(figures["block_risk"]) == ["0.5", "0.9", "0.95", "0.99"]
     assert list(figures["coverage"]) == ["80", "95"]
     assert figures["baselines"]["seasonal_naive"]["rmse"] > figures["rmse"]
@@ -95,7 +95,7 @@ def test_backtest_json_agrees_with_its_table():
 
 def test_backtest_is_readable():
     result = call(*BACKTEST, "--explain")
-    for words in ("5 origins", "seasonal naive", "gamma = 1", "Coverage", "001", "no alert"):
+    for words in ("5 origins", "seasonal naive", "gamma = 1", "in 80%", "001", "no alert"):
         assert words in result.stdout
     assert "flatter" in result.stderr
 

@@ -63,6 +63,7 @@ def test_compare_agrees_with_the_forecasts_that_the_versions_issue():
     call("rollback")
     call("run", "--as-of=2024-02-12", "--out=first.csv")
     then, first, second = (pl.read_csv(f"{n}.csv")["forecast"] for n in ("then", "first", "second"))
+    then = pl.read_csv("then.csv")["median"]
     actual = SALES.filter(pl.col("day").is_between(day(40), day(42)))["sold"]
     old, new = (version["recent"] for version in report["versions"])
     assert old["mae"] == pytest.approx((then - actual).abs().gather([0, 1, 3, 4]).mean())

@@ -99,22 +99,23 @@ def test_revisions_in_any_order_give_the_same_moments(new_shops, seed):
 
 def test_a_revision_relearns_little_and_rewrites_no_forecast(new_shops):
     shops = new_shops()
+    shops.run(export(SALES, 119))
     issued = shops.run(export(SALES, 120))
     first = shops.details["forecast"]["issue"]
     corrected = shops.run(export(revised(SALES, 119, 1.2), 120))
-    assert shops.details["refit"]["relearnt_blocks"] == 2
+    assert shops.details["refit"]["relearnt_blocks"] == 1
     assert shops.details["monitor"]["blocks"] == 0
     assert not corrected.equals(issued)
     assert shops.forecast(first).equals(issued)
     assert shops.forecast().equals(corrected)
 
 
-def test_a_revision_of_the_last_week_summarises_no_block_before_it(new_shops):
+def test_a_revision_of_the_last_week_goes_back_at_most_four_times_as_far(new_shops):
     shops = new_shops()
     for days in range(110, 121):
         shops.run(export(SALES, days))
     shops.run(export(revised(SALES, 115, 1.2), 120))
-    assert shops.details["refit"]["relearnt_blocks"] == 5
+    assert 5 <= shops.details["refit"]["relearnt_blocks"] <= 20
 
 
 def test_as_of_an_earlier_time_sees_no_later_target_and_displaces_nothing(new_shops):

@@ -4,8 +4,8 @@ This is `Moments.__add__` and `anchor_fit` fused into one compiled loop, since a
 refits thousands of times and the calls would cost more than the arithmetic.
 
 Several memories learn the same rows. Each is a ridge fit toward the memory before it, so a short
-one needs few rows to correct a long one. An anchor level is one series over a run of blocks;
-gamma applies to a level, and the memories fade, when it closes.
+one needs few rows to correct a long one. An anchor group is one series over a run of blocks;
+gamma applies to a group, and the memories fade, when it closes.
 """
 
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ import numpy as np
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.core.moments import Moments
 
-ROWS, LEVELS = 0, 1
+ROWS, GROUPS = 0, 1
 _ROWS_IN_CACHE = 400
 
 
 @dataclass
 class RollingAnchor:
-    """Moments by (memory, ROWS or LEVELS), the target last, and the sums of the open levels."""
+    """Moments by (memory, ROWS or GROUPS), the target last, and the sums of the open groups."""
 
     decays: Floats
     active: Flags
@@ -32,34 +32,44 @@ class RollingAnchor:
     scatters: Floats
     open_weights: Floats
     open_sums: Floats
+    held: Floats
+    """(variant, column): the first memory's latest coefficients."""
 
     @classmethod
     def empty(cls, half_lives: Floats, active: Flags) -> "RollingAnchor":
-        """`half_lives` are in levels, the longest first."""
+        """`half_lives` are in groups, the longest first."""
         shape, width = (len(half_lives), 2), active.shape[1]
         moments = np.zeros(shape), np.zeros((*shape, width)), np.zeros((*shape, width, width))
-        return cls(0.5 ** (1 / half_lives), active, *moments, np.zeros(0), np.zeros((width, 0)))
+        return cls(
+            0.5 ** (1 / half_lives),
+            active,
+            *moments,
+            np.zeros(0),
+            np.zeros((width, 0)),
+            np.zeros((2, width)),
+        )
 
     def moments(self, memory: int, part: int) -> Moments:
         weight = float(self.weights[memory, part])
         return Moments(round(weight), weight, self.means[memory, part], self.scatters[memory, part])
 
-    def drop_open_levels(self) -> None:
-        """Let the rows of the open levels belong to no level."""
+    def drop_open_groups(self) -> None:
+        """Let the rows of the open groups belong to no group."""
         self.open_weights, self.open_sums = self.open_weights[:0], self.open_sums[:, :0]
 
     def roll(
         self,
         rows: Floats,
         weights: Floats,
-        blocks: "Blocks",
+        blocks: "Steps",
         gammas: Floats,
         penalties: Floats,
         priors: Floats,
     ) -> Floats:
         """Learn block by block, and return the coefficients after each.
 
-        `rows` is (column, row, series) and `weights` (row, series). Each variant has a gamma.
+        `rows` is (column, row, series) and `weights` (row, series). Each of at most two variants
+        has a gamma.
         `penalties` is (memory, variant, column), in rows' weight: infinity holds a coefficient at
         its prior. `priors` is (block, variant, column) and the result (block, memory, variant,
         column). In all three the intercept stands in the target's place.
@@ -69,16 +79,16 @@ class RollingAnchor:
             self.open_weights = np.pad(self.open_weights, (0, added))
             self.open_sums = np.pad(self.open_sums, ((0, 0), (0, added)))
         rows, weights, priors = (np.ascontiguousarray(part) for part in (rows, weights, priors))
-        levels, level_weights = self._close_levels(rows, weights, blocks)
-        # Rather than fade all that came before, each level counts for more than the last.
-        closed = np.append(0, np.cumsum(blocks.closes_level))
-        fading = np.append(0, np.cumsum(level_weights.any(axis=1)))[closed]
+        groups, group_weights = self._close_groups(rows, weights, blocks)
+        # Rather than fade all that came before, each group counts for more than the last.
+        closed = np.append(0, np.cumsum(blocks.closes_group))
+        fading = np.append(0, np.cumsum(group_weights.any(axis=1)))[closed]
         boosts = self.decays[:, None] ** -fading
         fits = _roll(
-            (rows.reshape(len(rows), -1), levels.reshape(len(rows), -1)),
-            (weights.ravel(), level_weights.ravel()),
+            (rows.reshape(len(rows), -1), groups.reshape(len(rows), -1)),
+            (weights.ravel(), group_weights.ravel()),
             np.array([blocks.offsets, closed]) * weights.shape[1],
-            blocks.refit,
+            (blocks.refit, blocks.refit_first, self.held),
             boosts,
             self.active,
             self.weights,
@@ -92,12 +102,12 @@ class RollingAnchor:
         self.scatters /= boosts[:, -1, None, None, None]
         return fits
 
-    def _close_levels(
-        self, rows: Floats, weights: Floats, blocks: "Blocks"
+    def _close_groups(
+        self, rows: Floats, weights: Floats, blocks: "Steps"
     ) -> tuple[Floats, Floats]:
-        """The closing levels' means (column, level, series) and weights (level, series)."""
-        ends = np.append(blocks.offsets[1:][blocks.closes_level], len(weights))
-        sums, totals = _level_sums(rows, weights, ends)
+        """The closing groups' means (column, group, series) and weights (group, series)."""
+        ends = np.append(blocks.offsets[1:][blocks.closes_group], len(weights))
+        sums, totals = _group_sums(rows, weights, ends)
         sums[:, 0] += self.open_sums
         totals[0] += self.open_weights
         self.open_sums, self.open_weights = sums[:, -1].copy(), totals[-1].copy()
@@ -105,33 +115,37 @@ class RollingAnchor:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class Steps:
+    """How the rows divide into blocks, and what happens after each."""
+
     offsets: Integers
     """Block i is the rows from `offsets[i]` up to `offsets[i + 1]`."""
-    closes_level: Flags
+    closes_group: Flags
     refit: Flags
     """Whether the coefficients after the block are wanted."""
+    refit_first: Flags
+    """Whether the first memory is then solved again. It is the widest, and changes slowly."""
 
 
 @kernel
-def _level_sums(rows: Floats, weights: Floats, ends: Integers) -> tuple[Floats, Floats]:
+def _group_sums(rows: Floats, weights: Floats, ends: Integers) -> tuple[Floats, Floats]:
     width, _, n_series = rows.shape
     sums, totals = np.zeros((width, len(ends), n_series)), np.zeros((len(ends), n_series))
-    for level, end in enumerate(ends):
-        first = ends[level - 1] if level else 0
+    for group, end in enumerate(ends):
+        first = ends[group - 1] if group else 0
         for row in range(first, end):
             for series in range(n_series):
-                totals[level, series] += weights[row, series]
+                totals[group, series] += weights[row, series]
         for column in range(width):
             if n_series == 1:
                 total = 0.0
                 for row in range(first, end):
                     total += weights[row, 0] * rows[column, row, 0]
-                sums[column, level, 0] = total
+                sums[column, group, 0] = total
                 continue
             for row in range(first, end):
                 for series in range(n_series):
-                    sums[column, level, series] += weights[row, series] * rows[column, row, series]
+                    sums[column, group, series] += weights[row, series] * rows[column, row, series]
     return sums, totals
 
 
@@ -140,7 +154,7 @@ def _roll(
     columns: tuple[Floats, Floats],
     shares: tuple[Floats, Floats],
     offsets: Integers,
-    refit: Flags,
+    refits: tuple[Flags, Flags, Floats],
     boosts: Floats,
     active: Flags,
     weights: Floats,
@@ -150,12 +164,13 @@ def _roll(
     penalties: Floats,
     priors: Floats,
 ) -> Floats:
+    refit, refit_first, held = refits
     fits = np.zeros((len(refit), len(weights), len(gammas), active.shape[1]))
     merged, anchored = np.zeros(2, np.int64), False
     for gamma in gammas:
         anchored |= gamma != 1
     for block in range(len(refit)):
-        for part in (ROWS, LEVELS):
+        for part in (ROWS, GROUPS):
             # Rows wait until a fit needs them, since one large product is quicker than many small.
             if block == len(refit) - 1 or (refit[block] and (part == ROWS or anchored)):
                 waiting = offsets[part, merged[part] : block + 2], boosts[:, merged[part] :]
@@ -165,6 +180,9 @@ def _roll(
                 merged[part] = block + 1
         for memory in range(len(weights) if refit[block] else 0):
             for variant in range(len(gammas)):
+                if memory == 0 and not refit_first[block]:
+                    fits[block, 0, variant] = held[variant]
+                    continue
                 _solve(
                     weights[memory, ROWS],
                     means[memory, ROWS],
@@ -175,6 +193,8 @@ def _roll(
                     fits[block, memory - 1, variant] if memory else priors[block, variant],
                     fits[block, memory, variant],
                 )
+                for later in range(variant, len(held) if memory == 0 else 0):
+                    held[later] = fits[block, 0, variant]
     return fits
 
 
@@ -200,7 +220,7 @@ def _merge(
             owners[row] = block
         for memory in range(len(weights)):
             boost, source = boosts[memory, block], memory
-            # Within one level the memories weigh rows alike, so the first one's summary serves.
+            # Within one group the memories weigh rows alike, so the first one's summary serves.
             if memory and boosts[-1, owners[0]] == boosts[-1, block]:
                 source = 0
             else:
@@ -276,7 +296,7 @@ def _solve(
     gram, row = np.zeros((size + 1, size + 1)), np.empty(last + 1)
     gram[size, size] = 1e200
     for i in range(size):
-        total, between = scatters[ROWS, free[i]], scatters[LEVELS, free[i]]
+        total, between = scatters[ROWS, free[i]], scatters[GROUPS, free[i]]
         if gamma != 1:
             for column in range(last + 1):
                 row[column] = total[column] + (gamma - 1) * between[column]

@@ -1,117 +1,261 @@
-"""Intervals calibrated online, by step.
+"""Quantiles around a point forecast, calibrated on forward errors.
 
-A score is a forward error over the series' local spread. Each bound is the mean absolute score at
-its step, which settles quickly, times a factor that rises after a miss and falls otherwise, which
-makes the long-run coverage right whatever the errors' shape.
+An error, on the panel's scale, is a size times a shape. The size starts from the errors that naive
+forecasts have had at that step, and is corrected by how this series' own forward errors compared
+with those. A regression that pools the series then adjusts it for the time of day, the size of the
+forecast, recent turbulence, the candidates' disagreement and unusual inputs. The shape is the
+histogram of errors over their sizes, so bands hold whatever their skew and tails.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast._utils.packing import Tagged
+from robustcast.forecasting.combine.distribution import LEVELS, expectation
+from robustcast.forecasting.combine.tracking import faded, tracked_ratios
+from robustcast.forecasting.data.adjusted import Panel
+from robustcast.forecasting.data.filters import carried, decayed_mean, filled, to_power
+from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.training.timeline import Timeline, widened
+from robustcast.forecasting.tuning import CALIBRATING as TUNED
 
-BOUNDS = ("lo_80", "hi_80", "lo_95", "hi_95")
-_SIDES = np.array([-1.0, 1.0, -1.0, 1.0])
-_MISS_RATES = np.array([0.1, 0.1, 0.025, 0.025])
-# Between the Gaussian's and the Laplace's multiples of the mean absolute error.
-_FIRST_FACTORS = np.array([1.62, 1.62, 2.8, 2.8])
-_MOST_BANDS = 12
-_PACE = 0.02
-_MEMORY = 60.0
+# The trackers of each series' errors. One for each slot of the day or week follows.
+_ALL, _NEAR, _MIDDLE, _FAR, _LATELY, _SLOTS = range(6)
+_EDGES = np.sinh(np.linspace(-5, 5, 201))
+_TERMS = 16
 
 
-def bands(steps: Integers, horizon: int) -> Integers:
-    """Steps that are calibrated together: each early one alone, later ones in growing groups."""
-    if horizon <= _MOST_BANDS:
-        return steps - 1
-    ends = np.maximum(np.geomspace(1, horizon, _MOST_BANDS).round(), np.arange(1, _MOST_BANDS + 1))
-    return np.asarray(np.searchsorted(ends, steps))
+@dataclass(frozen=True)
+class Blend:
+    """The combined forecast, and what bears on its error. Arrays are (row, series)."""
+
+    centre: Floats
+    disagreement: Floats
+    """The candidates' weighted mean distance from `centre`."""
+    novelty: Floats
+    widening: Floats
+    """As in `RegressionForecasts`."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """What `Calibration.quantiles` needs for each (row, series), on the panel's scale."""
+
+    centre: Floats
+    size: Floats
+    errors: Floats
+    """The training rows' errors over their sizes."""
 
 
 @dataclass
-class Calibration:
-    sizes: Floats
-    """(band,): the mean absolute score."""
-    evidence: Floats
-    factors: Floats
-    """(band, bound)"""
+class Calibration(Tagged):
+    trackers: Floats = field(default_factory=lambda: np.zeros((2, 0, 0)))
+    moments: Floats = field(default_factory=lambda: np.zeros((_TERMS + 1, _TERMS + 1)))
+    counts: Floats = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
+    ratios: Timeline = field(default_factory=Timeline)
+    """(entry, tracker, series), as `tracked_ratios` gives them."""
+    coefs: Timeline = field(default_factory=lambda: Timeline.of(np.zeros(_TERMS)))
+    shapes: Timeline = field(
+        default_factory=lambda: Timeline.of(_shapes(np.zeros((1, len(_EDGES) - 1)))[0])
+    )
+    """(entry, level): the quantiles of an error over its size."""
 
-    @classmethod
-    def begin(cls, horizon: int) -> "Calibration":
-        steps = np.arange(1, horizon + 1)
-        _, first = np.unique(bands(steps, horizon), return_index=True)
-        factors = np.tile(_FIRST_FACTORS, (len(first), 1))
-        # Until errors are seen, they are taken to grow as a random walk's do.
-        return cls(np.sqrt(steps[first]), np.ones(len(first)), factors)
+    def frozen(self) -> Self:
+        return replace(self, trackers=self.trackers[..., :0])
 
-    def offsets(self) -> Floats:
-        """(band, bound): where the bounds lie, as scores."""
-        return _offsets(self.sizes, self.evidence, self.factors)
+    def replay(self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend) -> Calibrated:
+        """Learn from the training rows' errors, and size each row as at its origin."""
+        power, origins, rows = panel.kind.power, queries.origins + panel.start, blocks.rows
+        centre = to_power(blend.centre, power)
+        naive, reach, terms = _naive_errors(panel, queries, centre)
+        naive, slots = naive * blend.widening, panel.rhythm.slots(panel.periods)[queries.targets]
+        errors = to_power(panel.actual[queries.targets[rows]], power) - centre[rows]
+        errors[~(naive[rows] > 0)] = np.nan
+        sizes = np.minimum(np.abs(errors) / naive[rows], TUNED.most_ratio)
+        basis = _hats(np.log(queries.steps) / np.log(max(queries.horizon, 2)))
+        if not len(self.ratios.starts):
+            self.trackers = np.zeros((2, _SLOTS + _slot_count(panel), 0))
+            self.ratios = Timeline.of(self.trackers[0])
+        if len(blocks):
+            self._track(panel, queries, blocks, sizes, basis[rows], slots[rows])
+        logs = np.log1p(widened(self.ratios.values, len(panel.series)))
+        entries = self.ratios.serving(origins)
+        by_step = (basis[:, None] @ logs[entries, _NEAR:_LATELY])[:, 0]
+        own, lately = logs[entries, _ALL] + by_step, logs[entries, _LATELY]
+        base = naive * np.exp(own)
+        apart = to_power(blend.centre + blend.disagreement, power) - centre
+        apart = np.log(np.clip(apart / base, 0.05, 3) + 0.2)
+        terms += [own.clip(-2, 2), by_step, lately, lately * reach, logs[entries, _SLOTS + slots]]
+        terms += [
+            apart,
+            np.minimum(blend.novelty, 2),
+            panel.calendar.planned[queries.targets].astype(float),
+        ]
+        design = np.empty((len(queries), _TERMS + 1, len(panel.series)))
+        for position, term in enumerate(terms):
+            design[:, position] = term
+        design[rows, -1] = np.log(sizes * np.exp(-own[rows]) + 0.2)
+        weights = np.isfinite(errors) * blocks.weights[:, None]
+        np.nan_to_num(design, copy=False, nan=0, posinf=0, neginf=0)
+        if len(blocks):
+            self._regress(design[rows], weights, blocks)
+        # Inputs outside their range widen the band before they have been seen to need it.
+        fitted = (self.coefs.at(origins)[:, None] @ design[:, :-1])[:, 0] + TUNED.novelty * design[
+            :, -3
+        ]
+        size = np.where(naive > 0, base * np.exp(fitted.clip(-2.5, 2.5)), 0)
+        errors /= size[rows]
+        if len(blocks):
+            added = _histograms(errors, weights, blocks.offsets, _EDGES, float(TUNED.wild_block))
+            counts = faded(added, self.counts, TUNED.pooled)
+            self.shapes = self.shapes.extended(blocks.ends, _shapes(counts))
+        return Calibrated(centre, size, errors)
 
-    def learn(
+    def quantiles(
+        self, panel: Panel, queries: Queries, calibrated: Calibrated, rows: Integers | slice
+    ) -> tuple[Floats, Floats]:
+        """For some of the rows: the (row, series) mean, and the (level, row, series) quantiles."""
+        shapes = self.shapes.at(queries.origins[rows] + panel.start).T[..., None]
+        knots = panel.unscaled(calibrated.centre[rows] + calibrated.size[rows] * shapes)
+        return expectation(knots), knots
+
+    def _track(
         self,
-        scores: Floats,
-        row_bands: Integers,
-        blocks: Integers,
-        entries: Integers,
-        issued: Floats,
+        panel: Panel,
+        queries: Queries,
+        blocks: Blocks,
+        sizes: Floats,
+        basis: Floats,
+        slots: Integers,
     ) -> None:
-        """Take (row, series) scores, NaN where unknown, in blocks that begin at rows `blocks`.
+        count, span = _slot_count(panel), max(queries.horizon / panel.rhythm.per_block, 1)
+        ones, weights = np.ones((len(basis), 1)), blocks.weights[:, None] / panel.rhythm.per_block
+        # Each step's tracker counts a period once, however few of its rows are at that step.
+        basis = np.hstack([ones, 3 * basis, ones, count * np.eye(count)[slots]]) * weights
+        slow = max(TUNED.slow, 2 * span)
+        lives = np.array([*[slow] * 4, TUNED.fast, *[TUNED.slot] * count])
+        priors = TUNED.series_caution * np.array([0.5, 2, 2, 2, 0.3, *[count**0.5 * 2] * count])
+        self.trackers = widened(self.trackers, len(panel.series))
+        tuned = 0.5 ** (1 / lives), priors
+        ratios = tracked_ratios(
+            sizes, np.ones_like(sizes), basis, blocks.offsets, *tuned, self.trackers
+        )
+        self.ratios = self.ratios.extended(blocks.ends, ratios)
 
-        `issued` is (entry, band, bound). Its last entries are set here, one after each block.
-        A miss is judged by the entry that served the row's origin: later ones saw it coming.
-        """
-        state, work = (self.sizes, self.evidence, self.factors), np.ascontiguousarray(issued)
-        _learn(scores, row_bands, blocks, entries, work, *state)
-        issued[:] = work
+    def _regress(self, design: Floats, weights: Floats, blocks: Blocks) -> None:
+        """`design` is (row, term and then target, series)."""
+        products = (design * weights[:, None]) @ design.swapaxes(1, 2)
+        added = np.add.reduceat(products, blocks.offsets[:-1])
+        # The rows of one block are far from independent.
+        added /= np.maximum(added[:, :1, :1], 1) ** (1 - TUNED.independence)
+        moments = faded(added, self.moments, TUNED.pooled)
+        gram = moments[:, :-1, :-1] + TUNED.ridge * np.eye(_TERMS)
+        prior = np.zeros(_TERMS)
+        prior[-4] = 1  # A slot's errors are as they have been.
+        coefs = np.linalg.solve(gram, moments[:, :-1, -1:] + TUNED.ridge * prior[:, None])
+        self.coefs = self.coefs.extended(blocks.ends, np.asarray(coefs[..., 0]))
+
+
+def _slot_count(panel: Panel) -> int:
+    return 24 if panel.rhythm.intraday else 7 if panel.rhythm.has_weekdays else 1
+
+
+def _hats(reach: Floats) -> Floats:
+    """(row, 3): linear interpolation between the first, the middle and the last step."""
+    return np.asarray(np.maximum(1 - 2 * np.abs(reach[:, None] - [0, 0.5, 1]), 0))
+
+
+def _naive_errors(
+    panel: Panel, queries: Queries, centre: Floats
+) -> tuple[Floats, Floats, list[Floats]]:
+    """The size of naive forecasts' errors at each row's step; that step from 0 to 1; and terms."""
+    rhythm, values, latest, horizon = panel.rhythm, panel.scaled, queries.latest, queries.horizon
+    day, each, memory = rhythm.per_block, np.arange(len(values)), 24 * rhythm.per_block
+    cycle = day if rhythm.intraday else rhythm.per_season
+
+    def mean_size(changes: Floats, half_life: float) -> Floats:
+        return carried(decayed_mean(np.abs(changes), half_life), rhythm.per_year)[latest]
+
+    def change(part: Floats, lag: int) -> Floats:
+        return np.asarray(part - part[np.maximum(each - lag, 0)])
+
+    moves = values - carried(values, 7)[np.maximum(each - 1, 0)]
+    plain, level = mean_size(moves, memory), mean_size(values, 4 * day)
+    seasonal = change(moves, cycle) / 2**0.5
+    adjusted = mean_size(seasonal, memory)
+    near = np.fmin(plain, adjusted)
+    recent = np.where(adjusted < plain, mean_size(seasonal, 3 * day), mean_size(moves, 3 * day))
+    # One value says nothing about the spread but the size of the numbers.
+    near = filled(near, level / 4)
+    lag = min(max(horizon, 2), 28 * day)
+    far = np.fmin(*(mean_size(change(values, k), memory) for k in (lag, -(-lag // cycle) * cycle)))
+    growth = np.log(np.clip(filled(far / near, lag**0.5), 1, lag))
+    # A series that is late is forecast from further back.
+    steps = queries.targets[:, None] - panel.last_value_at[latest]
+    reach = np.minimum(np.log(np.maximum(steps, 1)) / np.log(lag), 1.5)
+    near[~(near > 1e-9 * level)] = 0
+    height = np.log(np.clip((np.abs(centre) + near) / (level + near), 0.2, 5))
+    turbulence = np.log(np.clip(recent / near, 0.25, 4))
+    noise = np.log(np.clip(near / level, 0.01, 1)) / 2 + 1
+    terms = [
+        np.ones(1),
+        reach,
+        reach**2,
+        growth * reach,
+        turbulence,
+        turbulence * reach,
+        height,
+        noise,
+    ]
+    return near * np.exp(growth * reach), reach, terms
+
+
+def _shapes(counts: Floats) -> Floats:
+    """(entry, level) quantiles from (entry, bin) counts, which are shrunk toward Student's t."""
+    density = (1 + (_EDGES[1:] + _EDGES[:-1]) ** 2 / 4 / 1.1**2 / TUNED.tails) ** (
+        -(TUNED.tails + 1) / 2
+    )
+    prior = density * np.diff(_EDGES)
+    shapes = _quantiles(counts + TUNED.shape_caution * prior / prior.sum(), _EDGES, LEVELS)
+    # Errors that lean one way for a while do not go on doing so: the median stays put.
+    return np.asarray(shapes - shapes[:, len(LEVELS) // 2, None])
 
 
 @kernel
-def _offsets(sizes: Floats, evidence: Floats, factors: Floats) -> Floats:
-    offsets = np.empty_like(factors)
-    for band in range(len(sizes)):
-        for bound in range(4):
-            factor = max(factors[band, bound], factors[band, bound % 2])
-            offsets[band, bound] = _SIDES[bound] * factor * sizes[band] * (1 + 1 / evidence[band])
-    return offsets
+def _histograms(
+    errors: Floats, weights: Floats, offsets: Integers, edges: Floats, wild: float
+) -> Floats:
+    """(block, bin). A value is shared by the two nearest bins, so rounding moves little."""
+    counts = np.zeros((len(offsets) - 1, len(edges) - 1))
+    last, per_unit = len(edges) - 2, (len(edges) - 1) / 2 / np.arcsinh(edges[-1])
+    for block in range(len(counts)):
+        for row in range(offsets[block], offsets[block + 1]):
+            for series in range(errors.shape[1]):
+                error, weight = errors[row, series], weights[row, series]
+                if weight > 0 and error == error:
+                    place = min(max(np.arcsinh(error) * per_unit + last / 2, 0), last - 1e-9)
+                    counts[block, int(place)] += weight * (1 - place % 1)
+                    counts[block, int(place) + 1] += weight * (place % 1)
+        # A block that is wild throughout has already raised the sizes, and must not count twice.
+        total = counts[block].sum()
+        wildness = (
+            (counts[block] * np.abs(edges[1:] + edges[:-1])).sum() / 2 / (wild * total + 1e-300)
+        )
+        counts[block] /= max(total, 1.0) ** 0.5 * max(wildness, 1.0) ** 2
+    return counts
 
 
 @kernel
-def _learn(
-    scores: Floats,
-    row_bands: Integers,
-    blocks: Integers,
-    entries: Integers,
-    issued: Floats,
-    sizes: Floats,
-    evidence: Floats,
-    factors: Floats,
-) -> None:
-    for block in range(len(blocks) - 1):
-        counts, totals, misses = np.zeros(len(sizes)), np.zeros(len(sizes)), np.zeros_like(factors)
-        for row in range(blocks[block], blocks[block + 1]):
-            band = row_bands[row]
-            bounds = issued[entries[row], band]
-            for score in scores[row]:
-                if score == score:
-                    counts[band] += 1
-                    totals[band] += min(abs(score), 6 * sizes[band])
-                    for bound in range(4):
-                        misses[band, bound] += _SIDES[bound] * (score - bounds[bound]) > 0
-        for band in range(len(sizes)):
-            if counts[band]:
-                # The rows of one block are far from independent.
-                worth = counts[band] ** 0.5
-                evidence[band] = evidence[band] * _MEMORY / (_MEMORY + worth**0.5) + worth
-                gap = totals[band] / counts[band] - sizes[band]
-                sizes[band] = max(sizes[band] + gap * worth / evidence[band], 1e-6)
-                for bound in range(4):
-                    excess = misses[band, bound] / counts[band] - _MISS_RATES[bound]
-                    move = _PACE * min(worth, 5) * excess / _MISS_RATES[bound] ** 0.5
-                    factors[band, bound] = min(max(factors[band, bound] * np.exp(move), 0.05), 30)
-        entry = len(issued) - len(blocks) + 1 + block
-        offsets = _offsets(sizes, evidence, factors)
-        for band in range(len(sizes)):
-            for bound in range(4):
-                issued[entry, band, bound] = offsets[band, bound]
+def _quantiles(counts: Floats, edges: Floats, levels: Floats) -> Floats:
+    result = np.empty((len(counts), len(levels)))
+    for entry in range(len(counts)):
+        total, below, position = counts[entry].sum(), 0.0, 0
+        for k, level in enumerate(levels):
+            while below + counts[entry, position] < level * total:
+                below, position = below + counts[entry, position], position + 1
+            share = (level * total - below) / counts[entry, position]
+            result[entry, k] = edges[position] + share * (edges[position + 1] - edges[position])
+    return result

@@ -1,122 +1,221 @@
-"""The average of candidates: weights that would have forecast the recent blocks best."""
+"""Weights for the candidates, from their forward errors over the whole horizon.
 
-from dataclasses import dataclass
+The weights are positive, add up to 1, and minimise a loss between the absolute and the squared
+error of the weighted forecast. The group's weights are shrunk toward the candidates' priors, and
+each series' toward the group's. Errors are recorded as differences from the first candidate's, so
+one that abstains, or joins late, leaves the evidence on the others as it is.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers, kernel
-
-TREES, REPEATS, SIMPLE = "trees", ("last season", "last season, with growth"), "simple"
-# The weights before there is evidence: of each memory, and of the other candidates.
-_PRIOR = (0.38, 0.38, 0.19)
-_OTHER_PRIORS = {TREES: 0.5, SIMPLE: 0.05} | dict.fromkeys(REPEATS, 0.0)
-_HALF_LIFE = 45
-_CAUTION = 3.0
+from robustcast.forecasting.data.adjusted import Kind, Panel
+from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.training.timeline import Timeline, widened
+from robustcast.forecasting.tuning import COMBINING as TUNED
 
 
 @dataclass
-class Blend:
-    powers: tuple[float, ...]
-    others: tuple[str, ...]
-    """The candidates that follow the regressions."""
+class Combiner:
+    names: tuple[str, ...]
+    priors: Floats
+    weights: Timeline
+    """(entry, candidate, 1 + series): the group's first. Zeros stand for the group's."""
     products: Floats
-    """Decayed cross-products of the candidates' errors."""
-    evidence: Floats
-    """How many blocks' worth they hold, as one number."""
-    prior: Floats
-    weights: Floats
+    """(1 + candidate, candidate, series): decayed sums of products of the first candidate's error
+    and the others' differences from it. The last line is the weight of each one's rows."""
+    sizes: Floats
+    """(series,): the decayed sum of the candidates' mean absolute error."""
 
     @classmethod
-    def begin(cls, powers: tuple[float, ...], others: tuple[str, ...]) -> "Blend":
-        linear = np.tile(_PRIOR, len(powers)) / len(powers)
-        prior = np.array([*linear, *(_OTHER_PRIORS[name] for name in others)])
-        prior /= prior.sum()
-        products = np.zeros((len(prior), len(prior)))
-        return cls(powers, others, products, np.zeros(1), prior, prior.copy())
+    def begin(cls, names: tuple[str, ...], priors: tuple[float, ...]) -> "Combiner":
+        shares, count = np.array(priors) / sum(priors), len(names)
+        products = np.zeros((count + 1, count, 0))
+        return cls(names, shares, Timeline.of(shares[:, None]), products, np.zeros(0))
 
-    @property
-    def _linear(self) -> Integers:
-        """The positions of the regressions, by (view, memory)."""
-        return np.arange(len(self.powers) * len(_PRIOR)).reshape(len(self.powers), -1)
+    def frozen(self) -> Self:
+        return replace(self, products=self.products[..., :0], sizes=self.sizes[:0])
 
-    def ranked(self, least_share: float) -> tuple[float, ...]:
-        """The power with most weight, then any others with at least this share."""
-        shares = self.weights[self._linear].sum(axis=1)
-        best, *rest = np.argsort(-shares.round(6), kind="stable")
-        kept = [best, *(view for view in rest if shares[view] >= least_share * shares.sum())]
-        return tuple(self.powers[view] for view in kept)
+    def learn(self, panel: Panel, queries: Queries, blocks: Blocks, members: Floats) -> None:
+        """`members` is (candidate, row, series). Where the first abstains, all do."""
+        rhythm, count = panel.rhythm, len(panel.series)
+        self.products, self.sizes = widened(self.products, count), widened(self.sizes, count)
+        span = max(queries.horizon / rhythm.per_block, 1)
+        half_life = max(TUNED.half_life[rhythm.pace], 2 * span)
+        # The rows of one block, and of forecasts that overlap, are far from independent.
+        worth = 1 / rhythm.per_block / span**0.5
+        softness = 1.0 if panel.kind is Kind.SPARSE else TUNED.softness
+        tuned = (
+            TUNED.wild,
+            TUNED.group_evidence,
+            TUNED.ridge,
+            TUNED.series_caution,
+            TUNED.group_caution,
+        )
+        latest = widened(self.weights.values[-1], 1 + count).copy()
+        weights = _learn(
+            (members, panel.actual[queries.targets[blocks.rows]], blocks.weights, blocks.offsets),
+            (self.products, self.sizes, self.priors, latest),
+            (0.5 ** (1 / half_life), worth, float(softness), *map(float, tuned)),
+        )
+        self.weights = self.weights.extended(blocks.ends, weights)
 
-    def among(self, powers: tuple[float, ...], others: tuple[str, ...]) -> "Blend":
-        """For other candidates, keeping the evidence if all of them have some."""
-        blend = Blend.begin(powers, others)
-        if set(powers) <= set(self.powers) and set(others) <= set(self.others):
-            kept = np.append(
-                self._linear[[self.powers.index(power) for power in powers]],
-                [self._linear.size + self.others.index(name) for name in others],
-            )
-            blend.products, blend.evidence = self.products[np.ix_(kept, kept)], self.evidence
-            blend.weights = (self.weights[kept] + 1e-9) / (self.weights[kept] + 1e-9).sum()
-        return blend
+    def combine(self, members: Floats, origins: Integers) -> tuple[Floats, Floats]:
+        """The weighted (row, series) forecast, and the candidates' mean distance from it."""
+        weights = widened(self.weights.values, 1 + members.shape[2])
+        return _combine(members, weights, self.weights.serving(origins), self.priors)
 
-    def learn(self, errors: Floats, row_weights: Floats, offsets: Integers) -> Floats:
-        """Take (candidate, row, series) errors; return the weights after each block."""
-        state = self.products, self.evidence, self.prior, self.weights
-        return _learn(errors, row_weights, offsets, 0.5 ** (1 / _HALF_LIFE), _CAUTION, *state)
+    def latest(self, n_series: int) -> Floats:
+        """(candidate, series): the weights in force."""
+        weights = widened(self.weights.values[-1], 1 + n_series)
+        return np.where(weights[:, 1:].any(axis=0), weights[:, 1:], weights[:, :1])
+
+
+@kernel
+def _combine(
+    members: Floats, weights: Floats, entries: Integers, priors: Floats
+) -> tuple[Floats, Floats]:
+    count, n_rows, width = members.shape
+    centres, distances = np.zeros((n_rows, width)), np.zeros((n_rows, width))
+    shares, totals, own = np.empty((count, width)), np.empty(width), np.empty(width)
+    for row in range(n_rows):
+        entry = weights[entries[row]]
+        totals[:], own[:] = 0.0, 0.0
+        for i in range(count):
+            for s in range(width):
+                own[s] += entry[i, 1 + s]
+        for i in range(count):
+            for s in range(width):
+                value = members[i, row, s]
+                # If all with weight abstain, the priors decide.
+                share = (entry[i, 1 + s] if own[s] else entry[i, 0]) + 1e-12 * priors[i]
+                shares[i, s] = share if value == value else 0.0
+                totals[s] += shares[i, s]
+                centres[row, s] += share * (value - members[0, row, s]) if value == value else 0.0
+        for s in range(width):
+            centres[row, s] = members[0, row, s] + centres[row, s] / totals[s]
+        for i in range(count):
+            for s in range(width):
+                distance = abs(members[i, row, s] - centres[row, s])
+                distances[row, s] += shares[i, s] / totals[s] * distance if shares[i, s] else 0.0
+    return centres, distances
 
 
 @kernel
 def _learn(
-    errors: Floats,
-    row_weights: Floats,
-    offsets: Integers,
-    decay: float,
-    caution: float,
-    products: Floats,
-    evidence: Floats,
-    prior: Floats,
-    weights: Floats,
+    rows: tuple[Floats, Floats, Floats, Integers],
+    state: tuple[Floats, Floats, Floats, Floats],
+    tuned: tuple[float, ...],
 ) -> Floats:
-    count = len(prior)
-    history = np.empty((len(offsets) - 1, count))
+    """The weights after each block. Series are the last axis, so each step serves many at once."""
+    members, actual, row_weights, offsets = rows
+    products, sizes, priors, latest = state
+    decay, worth, softness, wild, group_evidence, ridge, series_caution, group_caution = tuned
+    count, width = len(members), len(sizes)
+    history = np.empty((len(offsets) - 1, count, 1 + width))
+    gaps, shares, present = np.empty((count, width)), np.empty(width), np.empty((count, width))
+    losses, evidence = np.empty((count, count, width)), np.empty((count, width))
+    group, own = latest[:, :1].copy(), latest[:, 1:].copy()
     for block in range(len(history)):
-        added, rows = np.zeros((count, count)), 0.0
+        products *= decay
+        sizes *= decay
         for row in range(offsets[block], offsets[block + 1]):
-            for series in range(errors.shape[2]):
-                size = 0.0
-                for i in range(count):
-                    size += abs(errors[i, row, series])
-                if row_weights[row, series] > 0 and size > 0:
-                    # Dividing by the size makes this an absolute loss, which outliers do not rule.
-                    share = row_weights[row, series] / size
-                    rows += row_weights[row, series]
-                    for i in range(count):
-                        for j in range(count):
-                            added[i, j] += share * errors[i, row, series] * errors[j, row, series]
-        if rows:
-            # Rows of one block are far from independent.
-            evidence[0] = decay * evidence[0] + rows**0.5
-            least = np.inf
+            shares[:] = 0.0
+            for i in range(count):
+                for s in range(width):
+                    error = members[i, row, s] - actual[row, s]
+                    present[i, s] = row_weights[row] if error == error else 0.0
+                    gaps[i, s] = error - (gaps[0, s] if i else 0.0) if error == error else 0.0
+                    shares[s] += priors[i] * abs(gaps[i, s] + (gaps[0, s] if i else 0.0))
+                    products[count, i, s] += present[i, s]
+            for s in range(width):
+                earlier = products[count, 0, s] - present[0, s]
+                most = wild * sizes[s] / earlier if earlier > 4 and sizes[s] > 0 else np.inf
+                tamed = most / shares[s] if shares[s] > most and softness < 1 else 1.0
+                sizes[s] += present[0, s] * shares[s] * tamed**0.5
+                # Dividing by the size makes a squared loss an absolute one.
+                size = (1 - softness) * shares[s] + softness * sizes[s] / products[count, 0, s]
+                size = 1.0 if softness == 1 else size
+                shares[s] = present[0, s] * tamed / size if size > 0 else 0.0
+            for i in range(count):
+                for j in range(i + 1):
+                    for s in range(width):
+                        products[i, j, s] += shares[s] * gaps[i, s] * gaps[j, s]
+        _losses(products, priors, losses)
+        pooled, total = np.zeros((count, count, 1)), np.zeros((count, 1))
+        for i in range(count):
+            for s in range(width):
+                evidence[i, s] = worth * products[count, i, s] * (losses[0, 0, s] > 0)
+                total[i, 0] += evidence[i, s]
+        if total[0, 0] > 0:
             for i in range(count):
                 for j in range(count):
-                    products[i, j] = decay * products[i, j] + added[i, j]
-                least = min(least, products[i, i])
-            _descend(products, caution * least / evidence[0], prior, weights)
-        for i in range(count):
-            history[block, i] = weights[i]
+                    pooled[i, j, 0] = np.dot(losses[i, j], evidence[0]) / total[0, 0]
+            prior = (priors * (total[:, 0] > 0)).reshape(count, 1)
+            _descend(pooled, ridge + group_caution / (total + 1e-9), prior / prior.sum(), group)
+            lent = group_evidence / (group_evidence + evidence[0])
+            for i in range(count):
+                for j in range(count):
+                    for s in range(width):
+                        losses[i, j, s] += lent[s] * (pooled[i, j, 0] - losses[i, j, s])
+            unset = own.sum(axis=0) == 0
+            own += group * unset
+            _descend(losses, ridge + series_caution / (evidence + 1e-9), group + 0 * own, own)
+            own *= evidence[0] > 0
+        history[block, :, :1], history[block, :, 1:] = group, own
     return history
 
 
 @kernel
-def _descend(products: Floats, ridge: float, prior: Floats, weights: Floats) -> None:
-    """Minimise w'Pw + ridge |w - prior|² over the simplex, moving weight between pairs."""
-    for _ in range(8):
-        for i in range(len(weights)):
+def _losses(products: Floats, priors: Floats, losses: Floats) -> None:
+    """Set each series' mean products of errors, scaled so that the priors' mean square is 1."""
+    count, _, width = losses.shape
+    rows, scale = 1 / (products[count] + 1e-300), np.zeros(width)
+    for i in range(count):
+        for j in range(i + 1):
+            for s in range(width):
+                value = products[0, 0, s] * rows[0, s]
+                value += products[i, 0, s] * rows[i, s] if i else 0.0
+                value += products[j, 0, s] * rows[j, s] if j else 0.0
+                value += products[i, j, s] * max(rows[i, s], rows[j, s]) if j else 0.0
+                losses[i, j, s] = losses[j, i, s] = value
+        for s in range(width):
+            scale[s] += priors[i] * abs(losses[i, i, s])
+    for i in range(count):
+        for j in range(count):
+            for s in range(width):
+                losses[i, j, s] = losses[i, j, s] / scale[s] if scale[s] > 1e-200 else 0.0
+
+
+@kernel
+def _descend(losses: Floats, caution: Floats, prior: Floats, weights: Floats) -> None:
+    """Lower w'Lw + sum(ridge (w - prior)²) over the simplex, by moving weight between pairs.
+
+    A candidate's ridge is its `caution` times the best candidate's loss.
+    """
+    count, width = weights.shape
+    least, slopes, moves = np.full(width, np.inf), np.zeros((count, width)), np.empty(width)
+    for i in range(count):
+        for s in range(width):
+            least[s] = min(least[s], max(losses[i, i, s], 1e-6))
+        for j in range(count):
+            for s in range(width):
+                slopes[i, s] += losses[i, j, s] * weights[j, s]
+    ridges = caution * least
+    for _ in range(2):
+        for i in range(count):
             for j in range(i):
-                slope = ridge * (weights[i] - prior[i] - weights[j] + prior[j])
-                for k in range(len(weights)):
-                    slope += (products[i, k] - products[j, k]) * weights[k]
-                curve = products[i, i] + products[j, j] - 2 * products[i, j] + 2 * ridge
-                if curve > 1e-9 * (products[i, i] + products[j, j]):
-                    move = min(max(slope / curve, -weights[j]), weights[i])
-                    weights[i] -= move
-                    weights[j] += move
+                for s in range(width):
+                    slope = slopes[i, s] + ridges[i, s] * (weights[i, s] - prior[i, s])
+                    slope -= slopes[j, s] + ridges[j, s] * (weights[j, s] - prior[j, s])
+                    curve = max(losses[i, i, s] + losses[j, j, s] - 2 * losses[i, j, s], 0.0)
+                    move = slope / (curve + ridges[i, s] + ridges[j, s])
+                    moves[s] = min(max(move, -weights[j, s]), weights[i, s])
+                    weights[i, s] -= moves[s]
+                    weights[j, s] += moves[s]
+                for k in range(count):
+                    for s in range(width):
+                        slopes[k, s] += moves[s] * (losses[k, j, s] - losses[k, i, s])

@@ -1,21 +1,19 @@
-"""Day types, holidays and events."""
+"""Day types, holidays and events, period by period."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast._utils.errors import InputError
-from robustcast.forecasting.data.filters import filled
-from robustcast.forecasting.data.panel import Covariate, Panel
-from robustcast.forecasting.data.rhythm import YEAR, Rhythm
+from robustcast.forecasting.data.filters import filled, last_set
+from robustcast.forecasting.data.holidays import THURSDAY, holiday_counts
+from robustcast.forecasting.data.panel import Covariate, RawPanel
+from robustcast.forecasting.data.rhythm import YEAR
 from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.grid import DAY
 
 _RARE = 0.1
-_THURSDAY = 3
 
 
 @dataclass(frozen=True)
@@ -32,15 +30,16 @@ class DayMark:
 class Calendar:
     """Arrays are (period, series), or (period, 1) where the series do not differ."""
 
-    def __init__(self, panel: Panel, marks: tuple[DayMark, ...], settings: ModelSettings) -> None:
+    def __init__(
+        self, panel: RawPanel, marks: tuple[DayMark, ...], learnt: Flags, settings: ModelSettings
+    ) -> None:
+        """`learnt` marks the periods whose calendar effect has been taken out of the target."""
         rhythm, periods = panel.rhythm, panel.periods
-        self.rhythm = rhythm
+        self.rhythm, self.periods = rhythm, periods
         clock = rhythm.grid.local(periods).astype(np.int64)
-        self.weekday: Integers = (clock // DAY + _THURSDAY) % 7
+        self.weekday: Integers = (clock // DAY + THURSDAY) % 7
         self.time_of_day, self.time_of_year = clock % DAY / DAY, clock % YEAR / YEAR
         self.weekend = ((self.weekday >= 5) & rhythm.has_weekdays)[:, None]
-        self.holidays = _holidays(panel, settings, 0)
-        self.eves = _holidays(panel, settings, rhythm.per_block)
         self.events = [
             covered(spans, rhythm.grid, periods, panel.series)
             for name in dict.fromkeys(event.name for event in settings.events)
@@ -50,19 +49,27 @@ class Calendar:
         self.brief_events = covered(settings.events, rhythm.grid, periods, panel.series, brief)
         """Their values say nothing about the days that follow."""
         # An excluded span has no targets, and must not pass for a feed that has stopped.
-        self.planned = covered(settings.exclude, rhythm.grid, periods, panel.series)
-        self.day_off = np.zeros(panel.actual.shape, bool) | self.weekend
+        self.planned = learnt | covered(settings.exclude, rhythm.grid, periods, panel.series)
+        self.day_off = np.zeros(panel.observed.shape, bool)
         covariates = {covariate.name: covariate for covariate in panel.covariates}
         for mark in marks:
             marked = _marked(covariates[mark.variable], mark, rhythm.blocks(periods))
             self.planned |= marked & ~self.weekend
             self.day_off |= marked & mark.day_off
+        self.holidays: list[Floats] = []
+        """With a country: the holidays in each period, and in the block after it."""
+        if settings.country or settings.countries:
+            places = settings.places(panel.series)
+            counts = [holiday_counts(rhythm, periods + k, places) for k in (0, rhythm.per_block)]
+            self.holidays = [count * ~learnt for count in counts]
+            self.planned |= counts[0] > 0
+            self.day_off |= (counts[0] > 0) & rhythm.has_weekdays
+        self.special = self.day_off & ~learnt & ~self.weekend
+        """Events and days off, which only a model that knows the calendar can forecast."""
+        self.day_off = self.special | self.weekend
         for days in self.events:
-            self.planned |= days
-        if self.holidays is not None:
-            self.planned |= self.holidays > 0
-            self.day_off |= (self.holidays > 0) & rhythm.has_weekdays
-        self.has_days_off = self.holidays is not None or any(mark.day_off for mark in marks)
+            self.planned, self.special = self.planned | days, self.special | days
+        self.has_days_off = bool(self.holidays) or any(mark.day_off for mark in marks)
 
     def special_days(self, targets: Integers) -> list[Floats]:
         """Indicators of holidays and of the days next to them."""
@@ -70,7 +77,18 @@ class Calendar:
         if self.rhythm.has_weekdays and self.has_days_off:
             for position in (targets, np.maximum(targets - self.rhythm.per_block, 0)):
                 columns.append((self.day_off[position] & ~self.weekend[position]).astype(float))
-        return columns + [days[targets] for days in (self.holidays, self.eves) if days is not None]
+        return columns + [days[targets] for days in self.holidays]
+
+    def month_shapes(self) -> list[Floats]:
+        """For monthly data: each month's days, weekend days and holidays, over its usual days."""
+        if self.rhythm.per_year != 12:
+            return []
+        first, stop = (
+            self.rhythm.grid.local(self.periods + k).astype("datetime64[D]") for k in (0, 1)
+        )
+        days = (stop - first).astype(float)
+        counts = days, days - np.busday_count(first, stop)
+        return [count / 30 for count in (*(c[:, None] for c in counts), *self.holidays[:1])]
 
     def waves(self, targets: Integers) -> list[Floats]:
         """Where in the week, the day and the year each target falls."""
@@ -85,17 +103,17 @@ class Calendar:
         return columns
 
 
-def find_day_marks(panel: Panel) -> tuple[DayMark, ...]:
+def find_day_marks(panel: RawPanel) -> tuple[DayMark, ...]:
     """Covariates of any name that flag a few whole weekdays, or only the start of each."""
     rhythm, marks = panel.rhythm, []
     if not rhythm.has_weekdays:
         return ()
     days = rhythm.blocks(panel.periods)
-    weekdays = (days + _THURSDAY) % 7 < 5
+    weekdays = (days + THURSDAY) % 7 < 5
     same_day = np.append(False, days[1:] == days[:-1])
     for covariate in panel.covariates:
         values = covariate.values if covariate.labels is None else filled(covariate.values, -1)
-        seen = weekdays[:, None] & np.isfinite(panel.actual) & np.isfinite(values)
+        seen = weekdays[:, None] & np.isfinite(panel.observed) & np.isfinite(values)
         levels, counts = np.unique(values[seen], return_counts=True)
         if not covariate.known or len(levels) < 2 or counts.max() < (1 - _RARE) * counts.sum():
             continue
@@ -116,13 +134,12 @@ def _marked(covariate: Covariate, mark: DayMark, days: Integers) -> Flags:
     if covariate.labels is not None and mark.ordinary_label in covariate.labels:
         ordinary = covariate.labels.index(mark.ordinary_label)
     unusual = np.isfinite(covariate.values) & (covariate.values != ordinary)
-    positions = np.arange(len(days))[:, None]
-    latest = np.maximum.accumulate(unusual * positions, axis=0)
+    latest = last_set(unusual)
     return np.asarray((latest > 0) & (days[latest] == days[:, None]))
 
 
-def _like_weekends(panel: Panel, marked: Flags, weekdays: Flags) -> bool:
-    rhythm, values = panel.rhythm, panel.trusted
+def _like_weekends(panel: RawPanel, marked: Flags, weekdays: Flags) -> bool:
+    rhythm, values = panel.rhythm, np.where(panel.sound, panel.observed, np.nan)
     targets = np.flatnonzero(weekdays & marked.any(axis=1))
     lags = np.arange(1, 15)[:, None] * rhythm.per_block
     before = np.maximum(targets - lags, 0)
@@ -136,37 +153,3 @@ def _like_weekends(panel: Panel, marked: Flags, weekdays: Flags) -> bool:
 def _waves(phase: Floats, harmonics: int) -> list[Floats]:
     angle = 2 * np.pi * phase[:, None]
     return [wave(k * angle) for k in range(1, harmonics + 1) for wave in (np.sin, np.cos)]
-
-
-def _holidays(panel: Panel, settings: ModelSettings, ahead: int) -> Floats | None:
-    """The holidays in each period's day, or in the period if it is longer."""
-    if not (settings.country or settings.countries):
-        return None
-    places = [settings.countries.get(name, settings.country) for name in panel.series]
-    counts, periods = np.zeros(panel.actual.shape), panel.periods + ahead
-    for place in filter(None, set(places)):
-        counts[:, np.array(places) == place] = _count(place, panel.rhythm, periods)[:, None]
-    return counts
-
-
-def _count(place: str, rhythm: Rhythm, periods: Integers) -> Integers:
-    first, stop = (rhythm.grid.local(periods + k).astype("datetime64[D]") for k in (0, 1))
-    if rhythm.has_weekdays:
-        stop = first + 1
-    years = range(first[0].item().year, stop[-1].item().year + 1)
-    dates = np.array([day for year in years for day in holiday_dates(place, year)], "datetime64[D]")
-    return np.asarray(np.searchsorted(dates, stop) - np.searchsorted(dates, first))
-
-
-@cache
-def holiday_dates(place: str, year: int) -> list[str]:
-    from holidays import country_holidays
-
-    country, _, region = place.upper().partition("-")
-    try:
-        days = country_holidays(country, subdiv=region or None, years=year)
-    except NotImplementedError:
-        raise InputError(
-            f"There is no holiday calendar for {place!r}. Use an ISO code such as US, DE or US-MN."
-        ) from None
-    return sorted(day.isoformat() for day in days)

@@ -7,6 +7,7 @@ the few cells where a fault could begin, and only those are compared with their 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,24 +37,34 @@ def fault_reach(periods_per_block: int) -> int:
     return sum(_spans(periods_per_block)) + 1
 
 
-def find_faults(
-    values: Floats, edges: Integers, first_column: int, *, target: bool, periods_per_block: int
-) -> tuple[Faults, Faults]:
-    """The `Fault` of each (series, period) from `first_column` on: `online` and `settled`.
+def is_code(values: Floats) -> Flags:
+    """Which values are among the numbers that systems write for "no value"."""
+    size = np.abs(values)
+    coded = (size >= _CODES.min()) & (size <= _CODES.max())
+    coded[coded] = np.isin(size[coded], _CODES)
+    return np.asarray(coded)
 
+
+def find_faults(
+    values: Floats, edges: Integers, role: str, periods_per_block: int
+) -> tuple[Faults, Faults]:
+    """The `Fault` of each (series, period), twice: `online` and `settled`.
+
+    `role` is "target", "sensor" or "plan". A plan is only checked for codes.
     `online` uses nothing later than the value itself. `settled` also uses the rest of the value's
     block, whose `edges` are column positions, so it marks a stuck run from its start.
     """
-    search = _Search(values, first_column, periods_per_block, target)
-    online = np.zeros(values.shape, np.int8)
-    settled = np.zeros(values.shape, np.int8)
+    search = _Search(values, periods_per_block, role == "target")
+    online, settled = np.zeros_like(values, np.int8), np.zeros_like(values, np.int8)
     ends = np.append(edges, values.shape[1])
-    for fault, findings in (
+    searches = [
         (Fault.UNIT_JUMP, search.jumps_up()),
         (Fault.UNIT_JUMP, search.jumps_down()),
         (Fault.STUCK, search.stuck_runs()),
-        (Fault.SENTINEL, search.sentinels()),
-    ):
+        (Fault.SENTINEL, search.zeros()),
+        (Fault.SENTINEL, search.codes()),
+    ]
+    for fault, findings in searches[-1:] if role == "plan" else searches:
         for series, onsets, wrong, proof in findings:
             event, offset = np.nonzero(wrong & proof.any(axis=1, keepdims=True))
             rows, columns = series[event], onsets[event] + offset
@@ -61,7 +72,7 @@ def find_faults(
             block_end = ends[np.searchsorted(edges, columns, side="right")]
             for marks, known in ((online, proven_at <= columns), (settled, proven_at < block_end)):
                 marks[rows[known], columns[known]] = fault
-    return online[:, first_column:], settled[:, first_column:]
+    return online, settled
 
 
 # Each event's series and first column; then, by offset from that column, the cells that are wrong
@@ -72,28 +83,36 @@ _Findings = Iterator[tuple[Integers, Integers, Flags, Flags]]
 @dataclass
 class _Search:
     values: Floats
-    first_column: int
     periods_per_block: int
     target: bool
 
     def __post_init__(self) -> None:
         self.reference, self.hold = _spans(self.periods_per_block)
         self.size = np.abs(self.values)
-        self.repeats = np.zeros(self.values.shape, bool)
+        self.repeats = np.zeros_like(self.values, bool)
         self.repeats[:, 1:] = self.values[:, 1:] == self.values[:, :-1]
-        self.recent = np.full(self.values.shape, np.nan)
-        for lag in range(1, 5):
-            np.fmax(self.recent[:, lag:], self.size[:, :-lag], out=self.recent[:, lag:])
-        self.present_count = _running_count(~np.isnan(self.values))
-        self.repeat_count = _running_count(self.repeats)
 
-    def sentinels(self) -> _Findings:
-        """Codes such as -9999, and zeros, that lie far outside everything else."""
-        coded = (self.size >= _CODES.min()) & (self.size <= _CODES.max())
-        coded[coded] = np.isin(self.size[coded], _CODES)
-        for series, onsets, past, ahead in self._events(coded, 1, varied=False):
+    @cached_property
+    def recent(self) -> Floats:
+        """The largest size among the four values before each."""
+        recent = np.full_like(self.values, np.nan)
+        for lag in range(1, 5):
+            np.fmax(recent[:, lag:], self.size[:, :-lag], out=recent[:, lag:])
+        return recent
+
+    @cached_property
+    def present_count(self) -> NDArray[np.int32]:
+        return _running_count(~np.isnan(self.values))
+
+    @cached_property
+    def repeat_count(self) -> NDArray[np.int32]:
+        return _running_count(self.repeats)
+
+    def codes(self) -> _Findings:
+        """Codes such as -9999 that lie far outside everything else."""
+        for series, onsets, past, ahead in self._events(is_code(self.values), 1, varied=False):
             code = ahead[:, 0]
-            past[np.isin(np.abs(past), _CODES)] = np.nan
+            past[is_code(past)] = np.nan
             low, high, count = _extent(past)
             beyond = np.maximum(low - code, code - high)
             # 99 and 999 are also honest readings, at the top of a spike or of a price list.
@@ -103,9 +122,11 @@ class _Search:
             wrong = np.where(count >= _LEAST_REFERENCE, far, (code <= -999) & (far | (count == 0)))
             yield series, onsets, wrong[:, None], wrong[:, None]
 
+    def zeros(self) -> _Findings:
+        """Zeros that lie far below everything else."""
         for series, onsets, past, ahead in self._events((self.size == 0) & ~self.repeats):
             rare = (past == 0).mean(axis=1) < 0.05
-            past[(past == 0) | np.isin(np.abs(past), _CODES)] = np.nan
+            past[(past == 0) | is_code(past)] = np.nan
             low, high, _ = _extent(past)
             # A target may well be zero for a day: shops close.
             far = rare & (high > low) & (low > (6 if self.target else 4) * (high - low))
@@ -184,9 +205,7 @@ class _Search:
     ) -> Iterator[tuple[Integers, Integers, Floats, Floats]]:
         """The series and column of each beginning, the values before it, and those from it on."""
         length = length or self.hold
-        skipped = max(self.first_column - length + 1, 0)
-        series, onsets = np.nonzero(begins[:, skipped:])
-        onsets = onsets + skipped
+        series, onsets = np.nonzero(begins)
         if varied:
             # In a binary, mostly-zero or step-like column, nothing is absurd.
             present = self._count_before(self.present_count, series, onsets)
@@ -206,7 +225,7 @@ class _Search:
 
 def _running_count(flags: Flags) -> NDArray[np.int32]:
     """Column `t` counts the flags before `t`."""
-    counts = np.zeros((len(flags), flags.shape[1] + 1), np.int32)
+    counts = np.zeros_like(flags, np.int32, shape=(len(flags), flags.shape[1] + 1))
     np.cumsum(flags, axis=1, out=counts[:, 1:])
     return counts
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.features.terms import Asks
+from robustcast.forecasting.data.queries import Queries
 
 HALF_LIVES_KEPT = 4
 
@@ -24,6 +24,33 @@ def trailing_mean(values: Floats, length: int) -> Floats:
     return _running_mean(np.ascontiguousarray(values), 1.0, length)
 
 
+def trailing_count(flags: Flags, length: int, at: Integers) -> Integers:
+    """(position, series): how many of the `length` flags up to each position in `at` are set."""
+    counts = np.cumsum(flags, axis=0, dtype=np.int32)
+    return np.asarray(counts[at] - counts[np.maximum(at - length, 0)])
+
+
+def trailing_max(values: Floats, length: int) -> Floats:
+    """By doubling, so `length` is rounded down to a power of two."""
+    largest, reach = values.copy(), 1
+    while 2 * reach <= length and reach < len(values):
+        largest[reach:] = np.fmax(largest[reach:], largest[:-reach])
+        reach *= 2
+    return largest
+
+
+def last_set(flags: Flags) -> Integers:
+    """The latest position, up to each one, at which a flag was set; 0 if there is none."""
+    return np.maximum.accumulate(flags * np.arange(len(flags))[:, None], axis=0)
+
+
+def to_power(values: Floats, power: float) -> Floats:
+    """Raise to a power of 1/2, 1 or 2, and keep the sign."""
+    if power == 1:
+        return values
+    return np.copysign(np.sqrt(np.abs(values)) if power < 1 else np.square(values), values)
+
+
 def carried(values: Floats, limit: int) -> Floats:
     """Gaps filled with the last value, for at most `limit` periods."""
     return _carried(np.ascontiguousarray(values), limit)
@@ -38,7 +65,7 @@ def profile(
     kinds: Flags,
     wanted: Flags,
     earlier: Integers,
-    asks: Asks,
+    queries: Queries,
     half_life: float,
     hops: int,
     shift: int = 0,
@@ -49,7 +76,8 @@ def profile(
     say. Of the `hops` latest, those count whose kind is the one wanted at the target.
     """
     values, decay = np.ascontiguousarray(values), 0.5 ** (1 / half_life)
-    return _profile(values, kinds, wanted, earlier, asks.targets, asks.origins, shift, decay, hops)
+    rows = queries.targets, queries.origins
+    return _profile(values, kinds, wanted, earlier, *rows, shift, decay, hops)
 
 
 @kernel

@@ -1,6 +1,7 @@
-"""How a grid divides into blocks, anchor levels and seasons."""
+"""How a grid divides into blocks, anchor groups and seasons."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from robustcast._utils.arrays import Integers
 from robustcast.tables.grid import DAY, Grid
 
 YEAR = 365.2425 * DAY
+Pace = Literal["minutes", "hours", "days", "weeks", "months", "quarters", "years"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,16 @@ class Rhythm:
     """A block is a local day for data finer than daily, and one period otherwise."""
 
     grid: Grid
+
+    @property
+    def pace(self) -> Pace:
+        """The family of frequencies that the tuned constants go by."""
+        if self.intraday:
+            return "minutes" if self.per_block > 48 else "hours"
+        if self.has_weekdays:
+            return "days"
+        slower: tuple[Pace, ...] = "years", "quarters", "months", "weeks"
+        return slower[sum(self.per_year > count for count in (1, 6, 24))]
 
     @property
     def intraday(self) -> bool:
@@ -40,8 +52,8 @@ class Rhythm:
         return round(7 * DAY / self.grid.seconds) if self.has_weekdays else self.per_year
 
     @property
-    def blocks_per_level(self) -> int:
-        """An anchor level is a day, a week, a quarter, a year, or several years."""
+    def blocks_per_group(self) -> int:
+        """An anchor group is one series over a day, a week, a quarter, a year or several."""
         if self.intraday:
             return 1
         if self.has_weekdays:
@@ -70,6 +82,13 @@ class Rhythm:
 
     def edge(self, block: int) -> int:
         return int(self.edges([block])[0])
+
+    def slots(self, periods: Integers) -> Integers:
+        """Each period's hour of the day, day of the week or, for slower data, 0."""
+        clock = self.grid.local(periods).astype(np.int64)
+        return np.asarray(
+            clock // 3600 % 24 if self.intraday else clock // DAY % 7 * self.has_weekdays
+        )
 
     def days_before(self, periods: Integers, days: int | Integers) -> Integers:
         """For consecutive periods, the position of the same local time `days` earlier, or 0."""

@@ -2,23 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
-from robustcast.forecasting.data.spans import covered
-from robustcast.forecasting.evaluation.baselines import with_baselines
+from robustcast.forecasting.combine.distribution import Distribution
+from robustcast.forecasting.data.observations import Observations
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.evaluation.baselines import with_actuals, with_baselines
 from robustcast.forecasting.evaluation.summary import Backtest, summarise
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
+from robustcast.forecasting.output import forecast_frame
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.training.rewind import Follower, end_of
+from robustcast.forecasting.training.checkpoints import CheckpointedLearner
+from robustcast.tables.grid import DAY
 from robustcast.tables.io.raw import counted, listed
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
+from robustcast.tables.table import KNOWN_AT, SERIES, Table
 
 Progress = Callable[[float], None]
 """Called with the share of the work that is done, from 0 to 1."""
@@ -36,29 +41,29 @@ def backtest(
     start: str | date,
     step: int | None = None,
     *,
+    unseen: bool = False,
+    freeze: bool = False,
     watcher: Watcher | None = None,
     progress: Progress | None = None,
     executor: Executor | None = None,
 ) -> Backtest:
     """Forecast from `start` and every `step` periods after it, and score against the latest values.
 
-    `watcher` is given the forward scores of all history, in order, with the table that they are of.
+    `watcher` is given the forecast log in order, from well before `start`, with its table.
     """
-    latest = table.latest()
-    origins, end = _origins(latest, horizon, start, horizon if step is None else step)
+    latest = Observations(table)
+    origins = _origins(latest, horizon, start, horizon if step is None else step)
     run = _Run(table, horizon, settings, origins, watcher, progress or (lambda _: None), executor)
     revised = KNOWN_AT in table.frame.columns and table.frame[KNOWN_AT].count() > 0
-    parts = list(run.by_vintage() if revised else run.at_once(latest, end))
-    frame = _with_actuals(pl.concat(parts), latest, settings, end) if parts else pl.DataFrame()
+    parts = list(run.by_vintage() if revised else run.at_once(latest))
+    frame = with_actuals(pl.concat(parts), latest, settings) if parts else pl.DataFrame()
     if frame.is_empty() or not frame["actual"].count():
         raise InputError(
             f"No forecast from {start} on could be scored: too little was known before it, or "
             "there are no targets after it. Give another --start."
         )
-    learner = run.learner
-    assert learner is not None
     notes = (*table.notes, *_notes(frame, run, revised))
-    return summarise(frame, latest, settings, horizon, origins[0], learner.model().explain(), notes)
+    return summarise(frame, latest, settings, horizon, origins[0], run.explanation, notes)
 
 
 @dataclass
@@ -70,112 +75,90 @@ class _Run:
     watcher: Watcher | None
     progress: Progress
     executor: Executor | None
-    learner: Learner | None = None
-    """The one that ran last."""
+    explanation: dict[str, Any] = field(default_factory=dict)
+    """Of the last model."""
     longest_wait: int = 0
 
-    @property
-    def delay(self) -> int:
-        return self.settings.delays.get(self.table.columns.target, 0)
-
-    def at_once(self, table: Table, end: int) -> Iterator[pl.DataFrame]:
+    def at_once(self, observations: Observations) -> Iterator[pl.DataFrame]:
         """With no revisions, an origin knows the table up to a fixed delay before it."""
-        learner, first = self._begin(self.delay), int(table.periods().min())
-        origins = self.origins - self.delay
-        parts = []
-        for frontier, forecasts in self._replay(learner, table, end, origins[origins > first]):
-            self.progress((frontier - first) / (end - first))
-            if forecasts is not None:
-                parts.append(forecasts)
+        delay = self.settings.delays.get(self.table.columns.target, 0)
+        learner, origins, parts = self._learner(delay), self.origins - delay, []
+        until = observations.require_end() if self.watcher else int(origins[-1])
+        for frontier, forecasts in self._replay(learner, observations, until, origins):
+            self.progress(min(max((frontier - origins[0]) / max(until - origins[0], 1), 0), 1))
+            parts += [self._issued(forecasts, delay)] if forecasts else []
         if parts:
-            yield self._issued_later(with_baselines(pl.concat(parts), table), self.delay)
+            yield with_baselines(pl.concat(parts), observations, self.settings, delay)
 
     def by_vintage(self) -> Iterator[pl.DataFrame]:
         """Each origin sees its own table, and the learner goes back to the first revised value."""
-        followers: dict[int, Follower] = {}
+        states: dict[int, CheckpointedLearner] = {}
         for done, origin in enumerate(self.origins.tolist()):
             self.progress(done / len(self.origins))
             known = self.table.as_of(self.table.grid.starts(origin).item(), self.settings.delays)
-            end = end_of(known)
-            if end is None or origin - end > _LONGEST_WAIT:
+            observations = Observations(known)
+            if (end := observations.end) is None or origin - end > _LONGEST_WAIT:
                 continue
             # Rounded up, so that an irregular publisher needs few learners.
             wait = origin - end and 1 << (origin - end - 1).bit_length()
-            follower = followers.setdefault(wait, Follower(self._begin(wait)))
-            for until in follower.stops(known):
-                origins = np.array([end] * (until == end), np.int64)
-                for _, forecasts in self._replay(follower.learner, known, until, origins):
-                    if forecasts is not None:
-                        yield self._issued_later(with_baselines(forecasts, known), origin - end)
+            state = states.get(wait) or CheckpointedLearner(self._learner(wait))
+            states[wait] = state = state.ready_for(known)
+            for _, forecasts in self._replay(state.learner, observations, end, np.array([end])):
+                if forecasts:
+                    frame = self._issued(forecasts, origin - end)
+                    yield with_baselines(frame, observations, self.settings, origin - end)
 
-    def _begin(self, wait: int) -> Learner:
+    def _learner(self, wait: int) -> Learner:
         return Learner(self.table.grid, self.table.columns, self.horizon + wait, self.settings)
 
     def _replay(
-        self, learner: Learner, table: Table, until: int, origins: Integers
-    ) -> Iterator[tuple[int, pl.DataFrame | None]]:
-        self.learner = learner
-        for batch in learner.replay(
-            table, until, origins=origins, watch=self.watcher is not None, executor=self.executor
+        self, learner: Learner, observations: Observations, until: int, origins: Integers
+    ) -> Iterator[tuple[int, Distribution | None]]:
+        since, watch = None, self.watcher is not None
+        if watch and not self.explanation:
+            since = learner.history_for_monitor(int(origins[0]), len(observations.series))
+        for span in learner.replay(
+            observations, until, origins=origins, since=since, watch=watch, executor=self.executor
         ):
-            if self.watcher and batch.scores is not None:
-                self.watcher(table, batch.scores)
-            yield batch.frontier, batch.forecasts
+            if self.watcher and span.log is not None:
+                self.watcher(observations.table, span.log)
+            yield span.frontier, span.forecasts
+        self.explanation = learner.model().explain()
 
-    def _issued_later(self, forecasts: pl.DataFrame, wait: int) -> pl.DataFrame:
+    def _issued(self, forecasts: Distribution, wait: int) -> pl.DataFrame:
         """Forecasts from the end of the published targets, as issued `wait` periods after it."""
         self.longest_wait = max(self.longest_wait, wait)
-        if not wait:
-            return forecasts
-        grid = self.table.grid
-        return forecasts.with_columns(
-            origin=grid.times(grid.periods(forecasts["origin"]) + wait), step=pl.col("step") - wait
-        ).filter(pl.col("step").is_between(1, self.horizon))
+        forecasts = replace(forecasts, origins=forecasts.origins + wait)
+        ahead = forecasts.targets - forecasts.origins - self.settings.gap
+        forecasts = forecasts.steps((ahead >= 0) & (ahead < self.horizon))
+        return forecast_frame(forecasts, self.settings, scored=True)
 
 
-def _origins(table: Table, horizon: int, start: str | date, step: int) -> tuple[Integers, int]:
-    """The origins, and the period after the last target."""
-    grid, end = table.grid, end_of(table)
+def _origins(observations: Observations, horizon: int, start: str | date, step: int) -> Integers:
+    grid, end, first = observations.table.grid, observations.require_end(), observations.start or 0
     if step < 1:
         raise InputError(f"The step is {step}. Use 1 period or more.")
-    if end is None:
-        raise InputError(f"The target {table.columns.target!r} has no values. Give some history.")
-    first = int(table.periods()[table.frame[TARGET].is_not_null().to_numpy()].min())
-    origin = grid.period_of(start, table.columns.dayfirst)
+    origin, rhythm = grid.period_of(start, observations.table.columns.dayfirst), Rhythm(grid)
     if not first < origin < end:
         raise InputError(
             f"--start {start} leaves nothing to {'test on' if origin >= end else 'learn from'}: "
             f"the targets run from {grid.time(first)} to {grid.time(end - 1)}. "
             "Give a time between the two."
         )
-    origins = np.arange(origin, end, step, dtype=np.int64)
-    count = len(origins) * horizon * table.frame[SERIES].n_unique()
-    if count > MAX_FORECASTS:
+    origins = np.arange(origin, end + rhythm.per_block, step, dtype=np.int64)
+    if rhythm.intraday and step * grid.seconds % DAY == 0:
+        # Whole days apart, origins keep their local time through clock changes.
+        clock = grid.local(origin) + ((origins - origin) * int(grid.seconds)).astype(
+            "timedelta64[s]"
+        )
+        origins[1:] = grid.periods(pl.Series(clock.astype("datetime64[us]")))[1:]
+    origins = origins[origins < end]
+    if (count := len(origins) * horizon * len(observations.series)) > MAX_FORECASTS:
         raise InputError(
             f"This backtest would make {count:,} forecasts; the limit is {MAX_FORECASTS:,}. "
             "Give a larger --step or a later --start."
         )
-    return origins, end
-
-
-def _with_actuals(
-    forecasts: pl.DataFrame, latest: Table, settings: ModelSettings, end: int
-) -> pl.DataFrame:
-    grid = latest.grid
-    actuals = latest.frame.select(series=SERIES, time=TIME, actual=TARGET)
-    if settings.exclude:
-        periods, rows = np.unique(latest.periods(), return_inverse=True)
-        names = tuple(actuals["series"].unique(maintain_order=True))
-        codes = actuals["series"].rle_id().to_numpy()
-        actuals = actuals.filter(~covered(settings.exclude, grid, periods, names)[rows, codes])
-    rivals = ("actual", "unanchored", "seasonal_naive", "last_value")
-    return (
-        forecasts.drop("actual")
-        .filter(pl.col("time") <= grid.time(end - 1))
-        .join(actuals, on=["series", "time"], how="left", maintain_order="left")
-        .select(pl.exclude(rivals), *rivals)
-        .sort("series", maintain_order=True)
-    )
+    return origins
 
 
 def _notes(frame: pl.DataFrame, run: _Run, revised: bool) -> Iterator[str]:

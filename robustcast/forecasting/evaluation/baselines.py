@@ -1,52 +1,104 @@
-"""The forecasts that need no model, which a model has to beat."""
+"""What forecasts are compared with: the actual values, and forecasts that need no model."""
 
 import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats, Integers
+from robustcast.forecasting.data.filters import filled, last_set, trailing_mean
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.tables.table import SERIES, TARGET, Table
+from robustcast.forecasting.data.spans import covered
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.tables.table import TARGET
+
+NAIVE = {
+    "seasonal_naive": "seasonal naive",
+    "last_value": "last value",
+    "recent_mean": "recent mean",
+}
+"""Columns of naive forecasts, and what people call them."""
+SCALE = "__scale__"
+"""The column of MASE's denominator."""
 
 
-def with_baselines(forecasts: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """Add `seasonal_naive` and `last_value`, each from the targets before its row's origin.
+def with_baselines(
+    forecasts: pl.DataFrame, known: Observations, settings: ModelSettings, wait: int = 0
+) -> pl.DataFrame:
+    """Add the `NAIVE` forecasts, any external ones, and `SCALE`.
 
-    A season is a week for daily and finer data, and otherwise a year. Where the value of a season
-    ago is missing, an earlier season stands in, and failing that the last value.
+    Each reads the targets up to `wait` periods before its row's origin. A season is a week for
+    daily and finer data, and otherwise a year. Where the value of a season ago is missing, an
+    earlier season stands in, and failing that the last value. The recent mean is of four weeks,
+    or of a year or four periods.
     """
-    grid, targets = table.grid, table.frame[TARGET]
-    times, origins = (grid.periods(forecasts[name]) for name in ("time", "origin"))
-    observed = targets.is_not_null().to_numpy()
-    names = pl.Enum(table.frame[SERIES].unique(maintain_order=True))
-    periods = table.periods()[observed]
-    # Position 0 is before all data, and is where a search with no answer ends.
-    first = int(periods.min()) - 1
-    span = int(max(periods.max(), times.max(initial=first))) - first + 1
-
-    def offsets(series: pl.Series) -> Integers:
-        return series.cast(names).to_physical().to_numpy().astype(np.int64) * span
-
-    cells = offsets(table.frame[SERIES])[observed] + periods - first
-    values = np.full(len(names.categories) * span, np.nan)
-    values[cells] = targets.to_numpy()[observed]
-    rows = offsets(forecasts["series"])
-    latest = cells[np.maximum(np.searchsorted(cells, rows + origins - first) - 1, 0)]
-    last = np.where((latest > rows) & (latest < rows + origins - first), values[latest], np.nan)
-    before = Rhythm(grid).seasons_before(first + np.arange(span))
-    seasonal = _a_season_ago(values, before, rows, times - first, origins - first)
-    return forecasts.with_columns(
-        seasonal_naive=pl.Series(np.where(np.isnan(seasonal), last, seasonal), nan_to_null=True),
-        last_value=pl.Series(last, nan_to_null=True),
-    )
-
-
-def _a_season_ago(
-    values: Floats, before: Integers, rows: Integers, times: Integers, origins: Integers
-) -> Floats:
-    found, waiting = np.full(len(times), np.nan), np.arange(len(times))
+    cells, rhythm = _Cells(forecasts, known), Rhythm(known.table.grid)
+    values, columns = cells.column(TARGET), cells.series
+    latest = (known.table.grid.periods(forecasts["origin"]) - wait - 1 - cells.start).clip(0)
+    last = values[last_set(np.isfinite(values))[latest, columns], columns]
+    before = rhythm.seasons_before(cells.start + np.arange(len(values)))
+    seasonal, times, waiting = last.copy(), cells.times, np.arange(len(last))
     while len(waiting):
         times = before[times]
-        found[waiting] = np.where(times < origins[waiting], values[rows[waiting] + times], np.nan)
-        again = np.isnan(found[waiting]) & (times > 0)
+        found = np.where(times <= latest[waiting], values[times, columns[waiting]], np.nan)
+        seasonal[waiting] = filled(found, last[waiting])
+        again = np.isnan(found) & (times > 0)
         waiting, times = waiting[again], times[again]
-    return found
+    length = 4 * rhythm.per_season if rhythm.has_weekdays else max(rhythm.per_season, 4)
+    # As in the forecasting contests: a day for finer data, and one period for weekly data.
+    lag = (
+        rhythm.per_block if rhythm.intraday else 1 if rhythm.pace == "weeks" else rhythm.per_season
+    )
+    changes = np.abs(values - values[np.maximum(np.arange(len(values)) - lag, 0)])
+    added = {
+        "seasonal_naive": seasonal,
+        "last_value": last,
+        "recent_mean": filled(trailing_mean(values, length)[latest, columns], last),
+        **{name: cells.at_times(cells.column(name)) for name in known.table.columns.external},
+        SCALE: trailing_mean(changes, len(values))[latest, columns],
+    }
+    return _added(forecasts, added, settings)
+
+
+def with_actuals(
+    forecasts: pl.DataFrame, latest: Observations, settings: ModelSettings
+) -> pl.DataFrame:
+    """Add `actual`, which is null in gaps and excluded spans. Rows past the last target go."""
+    grid = latest.table.grid
+    forecasts = forecasts.filter(pl.col("time") <= grid.time(latest.require_end() - 1))
+    if forecasts.is_empty():
+        return forecasts
+    cells = _Cells(forecasts := forecasts.sort("series", maintain_order=True), latest)
+    values = cells.column(TARGET)
+    values[covered(settings.exclude, grid, cells.start + np.arange(len(values)), latest.series)] = (
+        np.nan
+    )
+    return _added(forecasts, {"actual": cells.at_times(values)}, settings)
+
+
+def _added(
+    forecasts: pl.DataFrame, columns: dict[str, Floats], settings: ModelSettings
+) -> pl.DataFrame:
+    frame = forecasts.with_columns(pl.Series(name, values) for name, values in columns.items())
+    if settings.cumulative:
+        # A total that lacks one value is unknown.
+        frame = frame.with_columns(pl.col(*columns).cum_sum().over("series", "origin"))
+    return frame.with_columns(pl.col(*columns).fill_nan(None))
+
+
+class _Cells:
+    """Where the rows of a table of forecasts lie in dense (period, series) arrays of the data."""
+
+    def __init__(self, forecasts: pl.DataFrame, observations: Observations) -> None:
+        self.start = observations.first - 1
+        self.times: Integers = observations.table.grid.periods(forecasts["time"]) - self.start
+        self.series = (
+            forecasts["series"].cast(pl.Enum(observations.series)).to_physical().to_numpy()
+        )
+        stop = self.start + int(self.times.max(initial=0)) + 1
+        self._window = observations.window(observations.series, observations.first, stop)
+
+    def column(self, name: str) -> Floats:
+        return self._window.column(name)[0]
+
+    def at_times(self, values: Floats) -> Floats:
+        return np.asarray(values[self.times, self.series])

@@ -1,38 +1,38 @@
 """What a backtest showed, beside its baselines on the same rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.frames import like_pandas
+from robustcast.forecasting.data.hierarchy import BOTTOM
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.evaluation import scorecard
+from robustcast.forecasting.evaluation.anchoring import anchoring_verdict
+from robustcast.forecasting.evaluation.baselines import NAIVE, SCALE
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.raw import LINE, Wanted
-from robustcast.tables.table import Table
+from robustcast.tables.table import SERIES, TIME, Table
 
-BASELINES = {
-    "unanchored": "at gamma = 1",
-    "seasonal_naive": "seasonal naive",
-    "last_value": "last value",
-}
-METHODS = {"forecast": "robustcast", **BASELINES}
+BASELINES = {"unanchored": "at gamma = 1", **NAIVE}
+METHODS = {"forecast": scorecard.OWN, **BASELINES}
 """Columns of a backtest's forecasts, and what people call them."""
-LEVELS = (80, 95)
+BANDS = (80, 95)
 FRAMES = ("forecasts", "by_step", "by_series", "blocks")
 
 _QUANTILES = (0.5, 0.9, 0.95, 0.99)
-_FEWEST_SPANS, _MOST_SPANS, _RESAMPLES, _RANKS = 8, 50, 400, 2048
-_NEGLIGIBLE = 0.005
 
 
 @dataclass(frozen=True)
 class Accuracy:
     mae: float
+    """Of the median. The other figures are of the mean."""
     rmse: float
     bias: float
     """The mean of actual minus forecast."""
@@ -42,13 +42,17 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Backtest(Accuracy):
-    """The forecasts' accuracy. Frames are polars, or pandas where the data was."""
+    """The forecasts' accuracy. Frames are polars, or pandas where the data was.
+
+    The totals of a hierarchy count only in `by_series`, and in a scorecard by series or level.
+    """
 
     coverage: dict[int, float]
     """The share of actuals inside the 80% and the 95% interval."""
     baselines: dict[str, Accuracy]
+    """An external forecast is scored on the rows where it has a value."""
     verdict: str
-    """What anchoring bought."""
+    """Whether a naive forecast would have done as well, and anything that anchoring changed."""
     forecasts: Any
     """The forecast table with `actual`, and a column for each baseline."""
     by_step: Any
@@ -62,14 +66,31 @@ class Backtest(Accuracy):
     model: dict[str, Any]
     """How the last model explains itself."""
     notes: tuple[str, ...]
+    scored: pl.DataFrame = field(repr=False)
+    table: Table = field(repr=False)
+    """What `scorecard` reads."""
     alerts: tuple[dict[str, Any], ...] | None = None
     """None unless a monitor watched."""
+    shift: dict[str, Any] | None = None
+    """For `unseen` and `freeze`: the risk in each environment, and at each gamma."""
 
     @property
     def block(self) -> str:
         """What a block is here, in words."""
         span = "day" if Rhythm(self.grid).intraday else "period"
         return f"one {span}" + (" of one series" if len(self.by_series) > 1 else "")
+
+    def scorecard(self, by: str | None = None) -> Any:
+        """MASE, WAPE, bias, pinball loss, coverage and width, beside the toughest naive forecast.
+
+        `by` splits it by `series`, `step`, `level`, `weekday`, `hour`, `month` or a data column.
+        """
+        rows = self.scored if by in ("series", "level") else _lowest(self.scored)
+        if by and by not in rows.columns and by in self.table.columns.covariates:
+            labels = self.table.frame.select(by, series=SERIES, time=TIME)
+            rows = rows.join(labels, ["series", "time"], "left", maintain_order="left")
+        card = scorecard.scorecard(rows, self.table.columns.external, by)
+        return card if isinstance(self.forecasts, pl.DataFrame) else like_pandas(card)
 
     def in_polars(self) -> Self:
         frames: dict[str, Any] = {
@@ -79,61 +100,75 @@ class Backtest(Accuracy):
         return replace(self, **frames)
 
     def __repr__(self) -> str:
-        naive = self.baselines["seasonal_naive"].mae
-        return f"<Backtest: MAE {self.mae:.4g}, seasonal naive {naive:.4g}. {self.verdict}>"
+        return f"<Backtest: MAE {self.mae:.4g}, RMSE {self.rmse:.4g}. {self.verdict}>"
 
 
 def summarise(
     forecasts: pl.DataFrame,
-    table: Table,
+    observations: Observations,
     settings: ModelSettings,
     horizon: int,
     start: int,
     model: dict[str, Any],
     notes: tuple[str, ...],
 ) -> Backtest:
-    grid, actual, rhythm = table.grid, pl.col("actual"), Rhythm(table.grid)
-    errors = forecasts.drop_nulls(["actual", *METHODS]).select(
-        "series",
-        "step",
-        "time",
-        *((actual - pl.col(name)).alias(name) for name in METHODS),
-        *(actual.is_between(f"lo_{n}", f"hi_{n}").alias(f"coverage_{n}") for n in LEVELS),
+    """`forecasts` has the columns of `with_baselines` and `with_actuals`."""
+    table, actual = observations.table, pl.col("actual")
+    grid, rhythm, methods = table.grid, Rhythm(table.grid), (*METHODS, *table.columns.external)
+    means = {name: pl.col(name) for name in methods} | {"forecast": pl.col("mean")}
+    shift = pl.col("unanchored") - pl.col("mean")
+    medians = means | {"forecast": pl.col("median"), "unanchored": pl.col("median") + shift}
+    scored = forecasts.drop_nulls("actual")
+    every = scored.select(
+        pl.col("^(series|step|time|level)$"),
+        *((actual - means[name]).alias(name) for name in methods),
+        *((actual - medians[name]).abs().alias(figure_name(name, "mae")) for name in methods),
+        *(actual.is_between(f"lo_{n}", f"hi_{n}").alias(f"coverage_{n}") for n in BANDS),
+        block=pl.Series(rhythm.blocks(grid.periods(scored["time"]))),
     )
-    blocks = (
-        errors.group_by("series", block=pl.Series(rhythm.blocks(grid.periods(errors["time"]))))
-        .agg(pl.col("time").min(), pl.col(*METHODS).pow(2).mean())
-        .sort("series", "block")
+    risks = [pl.col(name).pow(2).mean() for name in methods]
+    all_blocks = every.group_by("series", "block").agg(
+        pl.col("^level$").first(), pl.col("time").min(), *risks
     )
-    quantiles = sorted({*_QUANTILES, settings.quantile})
+    errors, blocks = (
+        _lowest(every),
+        _lowest(all_blocks).drop("level", strict=False).sort("series", "block"),
+    )
+    quantiles = sorted({*_QUANTILES, settings.risk_quantile})
 
     def accuracy(name: str) -> Accuracy:
-        error, risk = errors[name].to_numpy(), np.quantile(blocks[name].to_numpy(), quantiles)
-        sizes = np.abs(error).mean(), np.sqrt(np.square(error).mean()), error.mean()
-        mae, rmse, bias = map(float, sizes)
-        return Accuracy(mae, rmse, bias, dict(zip(quantiles, risk.tolist(), strict=True)))
+        error, sizes = (
+            errors[key].drop_nulls().to_numpy() for key in (name, figure_name(name, "mae"))
+        )
+        risk = np.quantile(blocks[name].drop_nulls().to_numpy(), quantiles).tolist()
+        figures = sizes.mean(), np.sqrt(np.square(error).mean()), error.mean()
+        mae, rmse, bias = map(float, figures)
+        return Accuracy(mae, rmse, bias, dict(zip(quantiles, risk, strict=True)))
 
-    def by(key: str) -> pl.DataFrame:
-        figures = errors.group_by(key).agg(
+    def by(key: str, rows: pl.DataFrame) -> pl.DataFrame:
+        figures = rows.group_by(key).agg(
             pl.len().alias("rows"),
-            *(pl.col(name).abs().mean().alias(figure_name(name, "mae")) for name in METHODS),
+            *(pl.mean(figure_name(name, "mae")) for name in methods),
             pl.col("forecast").pow(2).mean().sqrt().alias("rmse"),
-            pl.col("^coverage_.*$").mean(),
+            *(pl.mean(f"coverage_{n}") for n in BANDS),
         )
         return figures.sort(key)
 
-    tails = blocks.group_by("series").agg(
-        pl.col(name).quantile(0.95, "linear").alias(figure_name(name, "q95")) for name in METHODS
+    tails = all_blocks.group_by("series").agg(
+        pl.col(name).quantile(0.95, "linear").alias(figure_name(name, "q95")) for name in methods
     )
-    own, baselines = accuracy("forecast"), {name: accuracy(name) for name in BASELINES}
+    anchoring = anchoring_verdict(blocks, settings, horizon // rhythm.per_block)
+    # The columns of the first release keep their places.
+    first = [*forecasts.columns[: forecasts.columns.index("median")], "actual", *methods[1:4]]
+    hidden = [SCALE, *["mean"] * (settings.point == "mean")]
     return Backtest(
-        **vars(own),
-        coverage={n: float(errors[f"coverage_{n}"].to_numpy().mean()) for n in LEVELS},
-        baselines=baselines,
-        verdict=_verdict(own, baselines, blocks, settings, horizon // rhythm.per_block),
-        forecasts=forecasts,
-        by_step=by("step"),
-        by_series=by("series").join(tails, on="series", maintain_order="left"),
+        **vars(accuracy("forecast")),
+        coverage={n: float(errors[f"coverage_{n}"].to_numpy().mean()) for n in BANDS},
+        baselines={name: accuracy(name) for name in methods[1:] if errors[name].count()},
+        verdict=f"{scorecard.verdict(_lowest(scored))} {anchoring}".strip(),
+        forecasts=forecasts.select(*first, pl.exclude(*first, *hidden)),
+        by_step=by("step", errors),
+        by_series=by("series", every).join(tails, on="series", maintain_order="left"),
         blocks=blocks.drop("block"),
         target=table.columns.target,
         grid=grid,
@@ -141,6 +176,8 @@ def summarise(
         start=grid.time(start),
         model=model,
         notes=notes,
+        scored=scored,
+        table=table,
     )
 
 
@@ -149,65 +186,5 @@ def figure_name(method: str, figure: str) -> str:
     return figure if method == "forecast" else f"{method}_{figure}"
 
 
-def _verdict(
-    own: Accuracy,
-    baselines: dict[str, Accuracy],
-    blocks: pl.DataFrame,
-    settings: ModelSettings,
-    blocks_per_forecast: int,
-) -> str:
-    plain, quantile = baselines["unanchored"], settings.quantile
-    ours, theirs = own.block_risk[quantile], plain.block_risk[quantile]
-    figures = (
-        f"Against gamma = 1, the {quantile:g} quantile of block risk is {_change(ours, theirs)} "
-        f"and the MAE is {_change(own.mae, plain.mae)}."
-    )
-    spans = min(_MOST_SPANS, blocks["block"].n_unique() // max(4, blocks_per_forecast))
-    if settings.gamma == 1:
-        verdict = "Gamma was fixed at 1, so there was no anchoring."
-    elif np.allclose(blocks["forecast"], blocks["unanchored"], rtol=1e-9, atol=0):
-        verdict = "Anchoring bought nothing: the forecasts are those of gamma = 1."
-    elif abs(ours - theirs) <= _NEGLIGIBLE * theirs:
-        verdict = f"Anchoring bought nothing to speak of. {figures}"
-    elif spans < _FEWEST_SPANS:
-        verdict = f"The test is too short to judge anchoring. {figures}"
-    elif not _beyond_chance(blocks, quantile, spans):
-        verdict = f"What anchoring changed cannot be told from chance. {figures}"
-    else:
-        verdict = f"Anchoring {'helped' if ours < theirs else 'hurt'}. {figures}"
-    best = min(("seasonal_naive", "last_value"), key=lambda name: baselines[name].mae)
-    if baselines[best].mae < own.mae * (1 - _NEGLIGIBLE):
-        verdict += f" The {BASELINES[best]} forecast has a lower MAE than the model."
-    return verdict
-
-
-def _change(ours: float, theirs: float) -> str:
-    if abs(ours - theirs) <= 0.0005 * theirs:
-        return "the same"
-    size = f"{abs(ours / theirs - 1):.1%} " if theirs else ""
-    return size + ("lower" if ours < theirs else "higher")
-
-
-def _beyond_chance(blocks: pl.DataFrame, quantile: float, count: int) -> bool:
-    """Whether the same side wins in 97.5% of resamples.
-
-    Time is cut into `count` spans, which are drawn whole: errors go together across series and
-    from day to day.
-    """
-    times, positions = np.unique(blocks["block"].to_numpy(), return_inverse=True)
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    ours, theirs = (
-        _resampled(blocks[name].to_numpy(), positions * count // len(times), draws, quantile)
-        for name in ("forecast", "unanchored")
-    )
-    return bool(max((ours < theirs).mean(), (ours > theirs).mean()) >= 0.975)
-
-
-def _resampled(risk: Floats, spans: Integers, draws: Integers, quantile: float) -> Floats:
-    """The quantile in each resample, from counts by span and rank: the rows are read once."""
-    order, ranks = np.argsort(risk), min(len(risk), _RANKS)
-    cells = spans[order] * ranks + np.arange(len(risk)) * ranks // len(risk)
-    counts = np.bincount(cells, minlength=draws.shape[1] * ranks).reshape(-1, ranks)
-    below = draws.astype(float) @ counts.cumsum(axis=1).astype(float)
-    rank = (below < quantile * below[:, -1:]).sum(axis=1)
-    return np.asarray(risk[order[rank * len(risk) // ranks]])
+def _lowest(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.filter(level=BOTTOM) if "level" in rows.columns else rows

@@ -8,8 +8,9 @@ import numpy as np
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.data.filters import carried, decayed_mean, trailing_mean
 from robustcast.forecasting.data.panel import Covariate
+from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.features.seasons import Seasons
-from robustcast.forecasting.features.terms import Asks, Group, Term
+from robustcast.forecasting.features.terms import Group, Term, fades
 
 _MOST_LABELS = 12
 _NEWCOMER_BLOCKS = 64
@@ -130,9 +131,9 @@ class Known:
         self.echoes = [(decayed_mean(part, life), life) for part, life in echoes]
         """Effects that build up and linger, each with its half-life."""
 
-    def terms(self, asks: Asks, size: Floats) -> Iterator[Term]:
+    def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
         """Many effects are proportional, so the curved columns also come times `size`."""
-        targets, latest, variable = asks.targets, asks.latest, self.variable
+        targets, latest, variable = queries.targets, queries.latest, self.variable
         main = Group.LINEAR if self.numeric else Group.CURVED
         for line, departures, recent in zip(self.lines, self.departures, self.recent, strict=True):
             departure = departures[targets]
@@ -143,7 +144,7 @@ class Known:
                 continue
             yield Term(departure * size, Group.CURVED, variable)
             # What the covariate did to the last values will not last as their other causes do.
-            for fade in asks.fades[1 : 2 + self.numeric] or asks.fades:
+            for fade in fades(queries)[1 : 2 + self.numeric] or fades(queries):
                 yield Term(departures[latest] * fade, main, variable)
             if self.numeric:
                 change = line[targets] - line[latest]
@@ -153,7 +154,7 @@ class Known:
         curved = [curve[targets] for curve in self.curves]
         # What had built up by the origin is already in the target's last values.
         curved += [
-            echo[targets] - echo[latest] * 0.5 ** (asks.steps[:, None] / life)
+            echo[targets] - echo[latest] * 0.5 ** (queries.steps[:, None] / life)
             for echo, life in self.echoes
         ]
         for values in curved:
@@ -184,8 +185,8 @@ class Past:
             if rich:
                 self.signals.append(line[seasons.each.latest])
 
-    def terms(self, asks: Asks, size: Floats) -> Iterator[Term]:
+    def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
         for position, signal in enumerate(self.signals):
-            known, quick = signal[asks.latest], self.rich and not position
-            for fade in asks.fades if self.rich else asks.fades[:1]:
+            known, quick = signal[queries.latest], self.rich and not position
+            for fade in fades(queries) if self.rich else fades(queries)[:1]:
                 yield Term(known * fade, Group.PAST, self.variable, quick)

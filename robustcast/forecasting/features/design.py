@@ -7,67 +7,44 @@ from functools import cached_property
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.core.trees import Trees
-from robustcast.forecasting.combine.combiner import REPEATS, SIMPLE, TREES
-from robustcast.forecasting.data.calendar import Calendar, DayMark, find_day_marks
+from robustcast.forecasting.data.adjusted import Kind, Panel
 from robustcast.forecasting.data.faults import fault_reach
-from robustcast.forecasting.data.filters import filled, trailing_mean
-from robustcast.forecasting.data.panel import Panel
+from robustcast.forecasting.data.filters import filled, to_power
+from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features import history
 from robustcast.forecasting.features.covariates import FEW_COVARIATES, Encoding, Known, Past
-from robustcast.forecasting.features.history import History, to_power
+from robustcast.forecasting.features.history import History
 from robustcast.forecasting.features.seasons import Seasons
-from robustcast.forecasting.features.terms import Asks, Group, Term
+from robustcast.forecasting.features.terms import Group, Term, fades
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.tuning import FEATURES
 
-_LEAST_LIMIT = 6.0
 _TARGET_LIMIT = 1e4
 
 
 @dataclass(frozen=True)
-class View:
-    """The target on one power scale."""
+class FeatureVersion:
+    """Everything that turns a panel into a design matrix. It is frozen for an epoch."""
 
-    power: float
+    encodings: tuple[Encoding, ...]
     baseline: int
     """Which simple forecast the regression corrects."""
     scales: Floats
-    """Each series' noise; NaN where there was too little history to say."""
+    """(series,): the noise of each; NaN where there was too little history to say."""
     limits: Floats
-    """How large each column may be."""
-
-
-@dataclass(frozen=True)
-class FeatureVersion:
-    """Everything that turns data into rows. Moments belong to one version."""
-
-    signed: bool
-    """The target has been negative, so it is only read on the plain scale."""
-    marks: tuple[DayMark, ...]
-    encodings: tuple[Encoding, ...]
-    views: tuple[View, ...]
+    """(column,): how large each may be. The next three hold the fields of each `Term`."""
     groups: Integers
-    """Each column's `Term.group`; the next two likewise."""
     variables: Integers
     quick: Flags
-    trees: Trees | None = None
-    """They read the first view's columns."""
-    young: bool = False
-    """There have been too few seasons for the regression to know their shape."""
-
-    @property
-    def others(self) -> tuple[str, ...]:
-        """The candidates besides the regressions."""
-        return (TREES,) * bool(self.trees) + REPEATS * self.young + (SIMPLE,)
 
 
 @dataclass(frozen=True)
 class Design:
-    """Rows for one view. Arrays are (row, series), or (column, row, series) for `columns`."""
+    """Arrays are (row, series), or (column, row, series) for `columns`."""
 
     columns: Floats
-    """The last is the target, less `base`, over `scale`; zero where it is unknown."""
+    """The last is the scaled target, less `base`, over `scale`; zero where it is unknown."""
     base: Floats
     scale: Floats
     """Zero where the series has no variation to learn from."""
@@ -87,12 +64,12 @@ class Design:
         return np.asarray(coefs[-1] + np.einsum("c,crs->rs", coefs[:-1], self.columns[:-1]))
 
     def restore(self, fitted: Floats) -> Floats:
-        """From the regression's scale to the user's units."""
+        """From the regression's scale to the units of the panel's values."""
         return to_power(self.base + self.scale * fitted, 1 / self.power)
 
 
 def reach(rhythm: Rhythm, settings: ModelSettings) -> int:
-    """How many periods before its origin a row can depend on."""
+    """How many periods before its origin a forecast can depend on."""
     delay = max(settings.delays.values(), default=0)
     return history.reach(rhythm) + fault_reach(rhythm.per_block) + delay
 
@@ -100,12 +77,9 @@ def reach(rhythm: Rhythm, settings: ModelSettings) -> int:
 class Features:
     """A panel read through a feature version."""
 
-    def __init__(self, panel: Panel, version: FeatureVersion, settings: ModelSettings) -> None:
-        self.panel, self.version = panel, version
-        self.calendar = Calendar(panel, version.marks, settings)
-        seasons = Seasons(panel, self.calendar)
-        ordinary = np.where(self.calendar.brief_events, np.nan, panel.trusted)
-        self.histories = [History(ordinary, view.power, seasons) for view in version.views]
+    def __init__(self, panel: Panel, version: FeatureVersion) -> None:
+        self.panel, self.version, seasons = panel, version, Seasons(panel)
+        self.history = History(panel.scaled, seasons)
         kinds = [covariate.known for covariate in panel.covariates]
         self.covariates = [
             (Known if known else Past)(
@@ -115,42 +89,34 @@ class Features:
                 zip(kinds, panel.covariates, version.encodings, strict=True)
             )
         ]
-        negative = trailing_mean((panel.trusted < 0).astype(float), history.reach(panel.rhythm))
-        self.floors = np.where(negative > 0, -np.inf, 0.0)
-        """A series that has not been negative is not forecast to be."""
+        shapes = [shape + 0 * panel.factors for shape in panel.calendar.month_shapes()]
+        self._month_shapes = [
+            shape - filled(seasons.by_season(shape, seasons.each, 3), usual)
+            for shape, usual in zip(shapes, (1.0146, 0.29, 0.0), strict=False)
+        ]
 
     @classmethod
-    def frozen(
-        cls, panel: Panel, sample: Asks, powers: tuple[float, ...], settings: ModelSettings
-    ) -> "Features":
-        """Make a new version from a panel's history, judging choices on a sample of its rows."""
+    def frozen(cls, panel: Panel, sample: Queries) -> "Features":
+        """Make a version from a panel's history, judging choices on a sample of its rows."""
         encodings = tuple(Encoding.freeze(covariate) for covariate in panel.covariates)
-        signed, nothing = bool((panel.trusted < 0).any()), np.zeros(0)
-        views = [View(power, 0, nothing, nothing) for power in ((1.0,) if signed else powers)]
-        draft = signed, find_day_marks(panel), encodings
-        columns = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, bool)
-        features = cls(panel, FeatureVersion(*draft, tuple(views), *columns), settings)
-        for position, view in enumerate(features.rescale(-1).views):
-            past = features.histories[position]
-            baselines, scale = past.baselines(sample), _scale(view, past, sample)
-            errors = np.abs(np.array(baselines) - past.values[sample.targets]) * _inverse(scale)
-            errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
-            best = int(errors.sum(axis=1).round(6).argmin()) if errors.size else past.last_value
-            terms = list(features._terms(past, sample, baselines, baselines[best], scale))
-            views[position] = View(
-                view.power, best, view.scales, np.array(list(map(_limit, terms)))
-            )
+        nothing = np.zeros(0), np.zeros(0), np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool)
+        features = cls(panel, FeatureVersion(encodings, 0, *nothing))
+        past, scales = features.history, features.rescale(-1).scales
+        baselines, scale = past.baselines(sample), features._scale(sample)
+        errors = np.abs(np.array(baselines) - past.values[sample.targets]) * _inverse(scale)
+        errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
+        losses = errors**2 if panel.kind is Kind.SPARSE else errors
+        best = int(losses.sum(axis=1).round(6).argmin()) if errors.size else past.last_value
+        terms = list(features._terms(sample, baselines, baselines[best], scale))
+        limits = np.array(list(map(_limit, terms)))
         groups, variables, quick = map(np.array, zip(*(term[1:] for term in terms), strict=True))
-        features.version = FeatureVersion(*draft, tuple(views), groups, variables, quick)
+        features.version = FeatureVersion(encodings, best, scales, limits, groups, variables, quick)
         return features
 
     def rescale(self, position: int) -> FeatureVersion:
         """Freeze each series' scale at its noise in one period."""
-        views = (
-            replace(view, scales=np.where(past.noise[position] > 0, past.noise[position], np.nan))
-            for view, past in zip(self.version.views, self.histories, strict=True)
-        )
-        self.version = replace(self.version, views=tuple(views))
+        noise = self.history.noise[position]
+        self.version = replace(self.version, scales=np.where(noise > 0, noise, np.nan))
         return self.version
 
     @cached_property
@@ -158,50 +124,58 @@ class Features:
         known = [i for i, covariate in enumerate(self.panel.covariates) if covariate.known]
         return np.flatnonzero(np.isin(self.version.variables, known))
 
-    def lacks_known(self, asks: Asks) -> Flags:
-        """Where there are known covariates, and none has a value."""
-        absent = [np.isnan(c.values[asks.targets]) for c in self.panel.covariates if c.known]
-        shape = len(asks.targets), len(self.panel.series)
-        return np.all(absent, axis=0) if absent else np.zeros(shape, bool)
+    def novelty(self, queries: Queries) -> Floats:
+        """(row, series): the furthest that a known number lies outside its range in training."""
+        furthest = np.zeros((len(queries), len(self.panel.series)))
+        for known, encoding in zip(self.covariates, self.version.encodings, strict=True):
+            if isinstance(known, Known) and encoding.knots:
+                line = known.lines[0][queries.targets]
+                furthest = np.fmax(furthest, np.fmax(line - encoding.high, encoding.low - line))
+        return furthest
 
-    def designs(self, asks: Asks) -> list[Design]:
-        pairs = zip(self.version.views, self.histories, strict=True)
-        return [self._design(view, past, asks) for view, past in pairs]
-
-    def _design(self, view: View, past: History, asks: Asks) -> Design:
-        baselines, scale = past.baselines(asks), _scale(view, past, asks)
-        base = baselines[view.baseline]
-        columns = np.empty((len(view.limits) + 1, *base.shape))
-        terms = self._terms(past, asks, baselines, base, scale)
+    def design(self, queries: Queries) -> Design:
+        baselines, scale = self.history.baselines(queries), self._scale(queries)
+        base, limits = baselines[self.version.baseline], self.version.limits
+        columns = np.empty((len(limits) + 1, *base.shape))
+        terms = self._terms(queries, baselines, base, scale)
         for column, term in zip(columns, terms, strict=False):
             column[:] = term.values
-        actual = to_power(self.panel.actual[asks.targets], view.power)
+        actual = to_power(self.panel.actual[queries.targets], self.panel.kind.power)
         columns[-1] = (actual - base) * _inverse(scale)
-        _bound(columns.reshape(len(columns), -1), np.append(view.limits, _TARGET_LIMIT))
-        return Design(columns, base, scale, view.power)
+        _bound(columns.reshape(len(columns), -1), np.append(limits, _TARGET_LIMIT))
+        return Design(columns, base, scale, self.panel.kind.power)
 
     def _terms(
-        self, past: History, asks: Asks, baselines: list[Floats], base: Floats, scale: Floats
+        self, queries: Queries, baselines: list[Floats], base: Floats, scale: Floats
     ) -> Iterator[Term]:
-        inverse, size = _inverse(scale), past.size(asks, baselines, scale)
-        for term in past.terms(asks, baselines, base, size):
+        inverse, size = _inverse(scale), self.history.size(queries, baselines, scale)
+        calendar, targets = self.panel.calendar, queries.targets
+        for term in self.history.terms(queries, baselines, base, size):
             yield Term(term.values * inverse, *term[1:])
-        for wave in (*asks.fades[1:], *self.calendar.waves(asks.targets)):
+        height = np.clip(base * inverse, -FEATURES.most_height, FEATURES.most_height)
+        if self.panel.kind is Kind.SPARSE:
+            # Rates seen through so much noise regress toward zero and toward one another.
+            yield from (Term(part, Group.HISTORY, quick=True) for part in (height, inverse))
+        for shape in self._month_shapes:
+            yield Term(shape[targets] * height, Group.LINEAR)
+        for wave in (*fades(queries)[1:], *calendar.waves(targets)):
             yield Term(wave, Group.CALENDAR)
-        events = [days[asks.targets].astype(float) for days in self.calendar.events]
-        for position, days in enumerate(events + self.calendar.special_days(asks.targets)):
+        events = [days[targets].astype(float) for days in calendar.events]
+        for position, days in enumerate(events + calendar.special_days(targets)):
             yield Term(days, Group.LINEAR, quick=position < len(events))
             yield Term(days * size, Group.LINEAR)
         for covariate in self.covariates:
-            yield from covariate.terms(asks, size)
+            yield from covariate.terms(queries, size)
 
-
-def _scale(view: View, past: History, asks: Asks) -> Floats:
-    """The frozen noise, so that effects keep their size, unless the series has left it behind."""
-    local = past.noise[asks.latest]
-    frozen = np.full(local.shape[1], np.nan)
-    frozen[: len(view.scales)] = view.scales[: len(frozen)]
-    return np.clip(filled(frozen, local), local / 4, local * 4)
+    def _scale(self, queries: Queries) -> Floats:
+        """The frozen noise, so that effects keep their size, unless the series has left it."""
+        local, scales = self.history.noise[queries.latest], self.version.scales
+        if self.panel.kind is Kind.SPARSE:
+            # The mean change of a rare count is far below its standard deviation.
+            return np.where(local > 0, np.fmax(local, np.sqrt(local / 2)), 0)
+        frozen = np.full(local.shape[1], np.nan)
+        frozen[: len(scales)] = scales[: len(frozen)]
+        return np.clip(filled(frozen, local), local / 4, local * 4)
 
 
 def _inverse(scale: Floats) -> Floats:
@@ -214,9 +188,9 @@ def _limit(term: Term) -> float:
         return np.inf
     sizes = np.abs(term.values[np.isfinite(term.values)])
     if not len(sizes):
-        return _LEAST_LIMIT
+        return FEATURES.least_limit
     rank = int(0.995 * (len(sizes) - 1))
-    return max(_LEAST_LIMIT, 2.5 * float(np.partition(sizes, rank)[rank]))
+    return max(FEATURES.least_limit, 2.5 * float(np.partition(sizes, rank)[rank]))
 
 
 @kernel

@@ -6,11 +6,8 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.data.filters import filled, trailing_mean
+from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.features.seasons import Seasons
-from robustcast.forecasting.features.terms import Asks
-
-# Holidays that keep their weekday are mostly those next to a weekend, or bridged to one.
-_MONDAY_THURSDAY_FRIDAY = np.isin(range(7), (0, 3, 4))
 
 
 class LastYear:
@@ -39,15 +36,15 @@ class LastYear:
         self.idleness = np.clip(filled(share, 0), 0, 1) * ~seasons.calendar.weekend
         """How far the day up to each period went from a working day to a day off, from 0 to 1."""
 
-    def terms(self, asks: Asks) -> Iterator[Floats]:
-        calendar, targets = self.seasons.calendar, asks.targets
-        then = [self._well_before(earlier[targets], asks) for earlier in self.earlier]
+    def terms(self, queries: Queries) -> Iterator[Floats]:
+        calendar, targets = self.seasons.calendar, queries.targets
+        then = [self._well_before(earlier[targets], queries) for earlier in self.earlier]
         for positions in then:
             yield self.anomaly[positions]
             yield self.oddity[positions]
         centred = np.where(then[0] > 0, then[0] + self.week, 0)
-        yield self.fortnight[centred] - self.fortnight[self.earlier[0][asks.latest]]
-        working, off = self.seasons.working_and_off(self.typical, asks)
+        yield self.fortnight[centred] - self.fortnight[self.earlier[0][queries.latest]]
+        working, off = self.seasons.working_and_off(self.typical, queries)
         gap = (off - working) * ~calendar.weekend[targets]
         declared = calendar.day_off[targets]
         same_weekday, same_date = (self.idleness[self.day_ends[p] * (p > 0)] for p in then)
@@ -58,7 +55,6 @@ class LastYear:
         gap = gap * ~declared
         yield gap * same_date**2
         yield gap * same_weekday**2
-        yield gap * same_weekday**2 * _MONDAY_THURSDAY_FRIDAY[calendar.weekday[targets, None]]
 
-    def _well_before(self, positions: Integers, asks: Asks) -> Integers:
-        return np.where(positions + self.week < asks.origins, positions, 0)
+    def _well_before(self, positions: Integers, queries: Queries) -> Integers:
+        return np.where(positions + self.week < queries.origins, positions, 0)

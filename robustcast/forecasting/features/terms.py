@@ -1,50 +1,19 @@
-"""The vocabulary of a design matrix: which rows are asked for, and what each column is."""
+"""The columns of a design matrix, and what is known about each."""
 
-from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.arrays import Floats
+from robustcast.forecasting.data.queries import Queries
 
 
-@dataclass(frozen=True)
-class Asks:
-    """Forecasts of every series for `targets` from `origins`, both positions in a panel.
-
-    An origin is the first period whose target is not known, so step 1 is the origin itself.
-    """
-
-    targets: Integers
-    origins: Integers
-    horizon: int
-
-    @cached_property
-    def steps(self) -> Integers:
-        return self.targets - self.origins + 1
-
-    @cached_property
-    def latest(self) -> Integers:
-        """The last period known at each origin."""
-        return np.maximum(self.origins - 1, 0)
-
-    @cached_property
-    def fades(self) -> list[Floats]:
-        """Functions of the step, slowest first, through which what was known at the origin acts."""
-        count = min(self.horizon - 1, 2 if self.horizon <= 48 else 3)
-        spans = self.horizon ** np.linspace(0.7, 0.2, count)
-        return [np.exp((1 - self.steps[:, None]) / span) for span in (np.inf, *spans)]
-
-    def take(self, rows: Integers | slice) -> "Asks":
-        return Asks(self.targets[rows], self.origins[rows], self.horizon)
-
-
-def from_origins(origins: Integers, horizon: int) -> Asks:
-    """Every step from each origin."""
-    targets = origins[:, None] + np.arange(horizon)
-    return Asks(targets.ravel(), np.repeat(origins, horizon), horizon)
+def fades(queries: Queries) -> list[Floats]:
+    """(row, 1) decays with the step, the first constant, for what was known at the origin."""
+    count = min(queries.horizon - 1, 2 if queries.horizon <= 48 else 3)
+    spans = [queries.horizon ** (0.7 - 0.5 * k / max(count - 1, 1)) for k in range(count)]
+    return [np.exp((1 - queries.steps[:, None]) / span) for span in (np.inf, *spans)]
 
 
 class Group(IntEnum):

@@ -1,240 +1,261 @@
-"""The one loop: score a block, then learn it. Training and backtests both run through it."""
+"""Series of one kind that are learnt together through one epoch."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
-import polars as pl
 
-from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.candidates.anchor.batch import Batch, together
-from robustcast.forecasting.candidates.anchor.breaks import Breaks
-from robustcast.forecasting.candidates.anchor.chain import BLIND, CHOSEN, UNANCHORED
-from robustcast.forecasting.candidates.anchor.fits import Fits, Prediction
-from robustcast.forecasting.candidates.anchor.rebuild import rebuild
+from robustcast._utils.arrays import Flags, Integers
 from robustcast.forecasting.candidates.anchor.regression import Regression
-from robustcast.forecasting.candidates.anchor.search import Search
-from robustcast.forecasting.combine.calibration import Calibration
-from robustcast.forecasting.combine.combiner import SIMPLE, Blend
-from robustcast.forecasting.data.panel import Rows
-from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.features.covariates import FEW_COVARIATES
-from robustcast.forecasting.features.design import Features
-from robustcast.forecasting.features.history import to_power
-from robustcast.forecasting.features.terms import Asks, from_origins
+from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
+from robustcast.forecasting.data.adjusted import Adjustments, Kind, Panel, kinds_of
+from robustcast.forecasting.data.calendar import find_day_marks
+from robustcast.forecasting.data.closures import flagged_closed
+from robustcast.forecasting.data.effects import CalendarEffects
+from robustcast.forecasting.data.faults import is_code
+from robustcast.forecasting.data.observations import Observations
+from robustcast.forecasting.data.panel import cut_panel
+from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.data.spans import covered
+from robustcast.forecasting.features.design import reach
 from robustcast.forecasting.log import ForecastLog, join
-from robustcast.forecasting.model import Choices, CohortModel
-from robustcast.forecasting.output import hindcast_frame
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.training.sampling import Lesson, blocks_at_once
-from robustcast.forecasting.training.schedule import Timetable
-from robustcast.forecasting.training.scoring import forward_scores
-from robustcast.tables.columns import Columns
-from robustcast.tables.grid import Grid
+from robustcast.forecasting.training.ensemble import Ensemble, Replay, other_candidates
+from robustcast.forecasting.training.schedule import Epochs, Sampling
+from robustcast.forecasting.training.timeline import forgetting
+from robustcast.forecasting.tuning import KINDS, SCHEDULE
+from robustcast.tables.table import TARGET
 
-_POWERS = (0.5, 0.25, 1.0)
-# Each view costs as much again. Past a cost, and after some scored blocks, it needs a share of the
-# blend to stay; a share of 1 keeps only the best.
-_TRIALS = ((8e8, 100, 0.25), (8e9, 30, 1.0))
+CELLS_PER_SPAN = 700_000
+"""Rows times series: what one pass through the pipeline holds in memory."""
 
-# Some blocks, the forecasts that were made of their rows beforehand, and each block's gamma.
-Stride = tuple[Batch, Prediction, Floats]
+
+@dataclass(frozen=True)
+class Forecasts:
+    """What a cohort gave for one span of blocks."""
+
+    issued: Distribution | None = None
+    """Every step from each origin that was asked for."""
+    watched: Distribution | None = None
+    """Each period of the span, from its block's start."""
+    log: ForecastLog | None = None
+    """Of those periods, with `watched` still to be reconciled and put in."""
+
+    @classmethod
+    def end_to_end(cls, runs: list["Forecasts"]) -> "Forecasts":
+        issued, watched = (
+            [run.issued for run in runs if run.issued],
+            [run.watched for run in runs if run.watched],
+        )
+        joined = (Distribution.end_to_end(parts) if parts else None for parts in (issued, watched))
+        return cls(
+            next(joined),
+            next(joined),
+            join([run.log for run in runs if run.log]) if watched else None,
+        )
 
 
 @dataclass
 class Cohort:
-    """Series that share one regression."""
-
-    grid: Grid
-    columns: Columns
-    horizon: int
+    series: tuple[str, ...]
+    """Those that it began with, and then any that joined, in order of arrival."""
     settings: ModelSettings
-    first_block: int
-    search: Search
-    calibrations: list[Calibration]
-    """With the known covariates, and without."""
-    blend: Blend
-    breaks: Breaks
-    age: int = 0
-    """The blocks learnt so far."""
-    starts: dict[str, int] = field(default_factory=dict)
-    """Each series' first period with a target, oldest first."""
-    regression: Regression | None = None
-    fits: Fits | None = None
-    """Those of the last horizon, since a row is scored by the fit that served its origin."""
-
-    def __post_init__(self) -> None:
-        self.timetable = Timetable(Rhythm(self.grid), self.settings, self.horizon, self.first_block)
+    sampling: Sampling
+    adjustments: Adjustments
+    ensemble: Ensemble
+    of_totals: bool
 
     @classmethod
     def begin(
-        cls, grid: Grid, columns: Columns, horizon: int, settings: ModelSettings, start: int
-    ) -> "Cohort":
-        search = Search.begin(len(columns.covariates), settings)
-        calibrations = [Calibration.begin(horizon) for _ in (CHOSEN, BLIND)]
-        blend = Blend.begin(_POWERS, (SIMPLE,))
-        # Among many covariates, one slope would always seem to have changed.
-        breaks = Breaks.begin(len(columns.covariates) * (len(columns.covariates) <= FEW_COVARIATES))
-        first_block = Rhythm(grid).block(start)
-        return cls(
-            grid, columns, horizon, settings, first_block, search, calibrations, blend, breaks
+        cls,
+        observations: Observations,
+        plan: "CohortPlan",
+        epochs: Epochs,
+        start: int,
+        watch: bool,
+        stop: int | None = None,
+    ) -> tuple["Cohort", list[Forecasts]]:
+        """Build it for the epoch that starts at the block `start`, and warm it up.
+
+        It reads the periods before `stop`, by default those before the epoch.
+        """
+        rhythm, settings, series = epochs.rhythm, epochs.settings, plan.series
+        window = range(max(start - epochs.window, epochs.first + 1), start)
+        warm_up = range(max(start - epochs.warm_up, window.start), start)
+        stop, back = stop or rhythm.edge(start), reach(rhythm, settings)
+        sampling = Sampling.affordable(rhythm, epochs.horizon, len(series))
+        # A sample of a large cohort's series pins its few shared coefficients down as well as all.
+        affordable = SCHEDULE.rebuild_cells // max(len(window) * rhythm.per_block, 1)
+        thinning = -(-len(series) // max(SCHEDULE.least_sample, affordable))
+        periods = range(rhythm.edge(window.start) - epochs.horizon - back, stop)
+        raw = cut_panel(observations, series[::thinning], periods, settings)
+        effects = _calendar_effects(observations, plan, epochs, stop)
+        adjustments = Adjustments(stop, plan.kind, back, find_day_marks(raw), effects)
+        panel = replace(adjustments, effects=effects.thinned(thinning)).apply(raw, settings)
+        regression, features = Regression.begin(
+            panel, settings, sampling, window, warm_up, len(series)
         )
+        bounds = (-np.inf, np.inf) if plan.of_totals else settings.bounds
+        ensemble = Ensemble.begin(regression, plan.others, plan.kind, bounds)
+        cohort, made = cls(series, settings, sampling, adjustments, ensemble, plan.of_totals), []
+        for span in spans(warm_up, [cohort]):
+            made.append(cohort.replay(observations, span, np.zeros(0, np.int64), watch))
+        if regression.has_trees:
+            cohort.ensemble.regression.grow_trees(features, window)
+        return cohort, made
 
-    @property
-    def series(self) -> tuple[str, ...]:
-        return tuple(self.starts)
+    def frozen(self, frontier: int) -> Self:
+        return replace(self, ensemble=forgetting(self.ensemble.frozen(), np.array([frontier])))
 
-    def next_version(self, block: int) -> int:
-        return self.first_block + self.timetable.next_version(block - self.first_block)
-
-    def reads_from(self, until: int) -> int:
-        """The earliest period that advancing to `until` depends on."""
-        timetable = self.timetable
-        renewal = timetable.next_version(self.age)
-        if renewal > timetable.age(until):
-            return timetable.earliest(self.age)
-        return timetable.earliest(min(self.age, renewal - timetable.window))
+    def panel(
+        self, observations: Observations, start: int, stop: int, known_until: int | None = None
+    ) -> Panel:
+        """For origins from the period `start` on, and targets before `stop`."""
+        periods = range(start - self.adjustments.reach, stop)
+        raw = cut_panel(observations, self.series, periods, self.settings)
+        return self.adjustments.apply(raw, self.settings, known_until)
 
     def replay(
-        self, rows: Rows, stop: int, origins: Integers, watch: bool
-    ) -> tuple[ForecastLog | None, list[pl.DataFrame]]:
-        """Learn up to a block's edge. Return the forward scores and the origins' forecasts."""
-        forecasts: list[pl.DataFrame] = []
-        scores, end = [], self.timetable.age(stop)
-        while self.age < end:
-            if self.regression is None:
-                self.age = 1  # The first block has no past to be forecast from.
-            for batch, prediction, gammas in self._strides(rows, end):
-                edges = batch.edges
-                if watch:
-                    scores.append(forward_scores(_watched(batch.lesson, prediction), edges, gammas))
-                within = origins[(origins >= edges[0]) & (origins < edges[-1])]
-                forecasts += self._hindcasts(prediction.features, prediction.fits, within)
-            if self.timetable.begins_version(self.age):
-                self._renew(rows)
-        return join(scores) if scores else None, forecasts
-
-    def model(self) -> CohortModel:
-        members = self.regression.members() if self.regression else [SIMPLE]
-        choices = Choices(
-            self.search.gamma,
-            *self.search.gamma_evidence(self.settings),
-            tuple(members),
-            self.columns.covariates,
-            tuple(self.columns.covariates[variable] for variable in self.search.dropped),
-            self.search.scored,
-        )
-        fits = self.fits or self._first_fits(np.zeros(1, np.int64), np.zeros(1), np.ones(1))
-        version = self.regression.version if self.regression else None
-        return CohortModel(self.series, version, fits.since(self.timetable.edge(self.age)), choices)
-
-    def _strides(self, rows: Rows, end: int) -> Iterator[Stride]:
-        """Advance to `end` or to the next feature version, whichever comes first."""
-        if self.regression is None or self.fits is None:
-            return
-        regression, timetable = self.regression, self.timetable
-        end = min(end, timetable.next_version(self.age))
-        # It runs a horizon further, so that a backtest can forecast from these blocks.
-        panel = timetable.panel(rows, self.series, self.age, timetable.edge(end) + self.horizon)
-        features = Features(panel, regression.version, self.settings)
-        if timetable.begins_version(self.age):
-            regression.version = features.rescale(timetable.edge(self.age) - panel.start - 1)
-        per_block = len(self.starts) * panel.rhythm.per_block * regression.per_target
-        rounds = timetable.rounds(range(self.age, end), blocks_at_once(per_block))
-        for ages, parts in together(rounds, per_block):
-            batch = Batch.of(features, timetable, ages, regression.per_target)
-            coefs, chosen = [self.fits.coefs], []
-            for part in map(batch.part, parts):
-                if timetable.begins_round(part.ages.start):
-                    self._begin_round(regression, coefs[-1][-1], int(part.edges[0]))
-                self.search.score(part)
-                coefs.append(regression.learn(part, part.blocks(), self.search))
-                chosen += [self.search.gamma] * len(part.ages)
-            gammas = np.array(chosen)
-            fits = self.fits.padded(batch.edges[1:], np.concatenate(coefs), len(self.starts))
-            prediction = self._weigh(batch, fits, gammas, regression.per_target)
-            self.age, self.fits = ages.stop, prediction.fits.since(batch.edges[-1] - self.horizon)
-            yield batch, prediction, gammas
-
-    def _begin_round(self, regression: Regression, coefs: Floats, start: int) -> None:
-        regression.renew_judge(coefs)
-        overlap = 1 + self.horizon / self.timetable.rhythm.per_block / 2
-        self.search.choose(self.settings.quantile, overlap)
-        self.search.next_round(start, self.horizon, regression.chains[0].pooled, regression.version)
-
-    def _weigh(self, batch: Batch, fits: Fits, gammas: Floats, per_target: int) -> Prediction:
-        """Set the changes, weights and intervals of the entries that follow the batch's blocks."""
-        lesson, designs, stakes = batch.lesson, batch.designs, batch.stakes
-        actual, new = stakes.actual, slice(-len(batch.ages), None)
-        # A row reads only entries from before its block, so each step can fill in the next's.
-        prediction = Prediction(batch.features, lesson.asks, designs, fits)
-        # Where gamma is large or fixed, errors lean on the inputs by design, which is no break.
-        leans = np.repeat((gammas > 1) | (self.settings.gamma is not None), np.diff(lesson.offsets))
-        lasting = prediction.unadapted(CHOSEN)[prediction.lasting]
-        if leans.any():
-            plain = prediction.unadapted(UNANCHORED)[prediction.lasting]
-            lasting = np.where(leans[:, None], plain, lasting)
-        firsts = slice(None, None, per_target)
-        fits.changes[new] = self.breaks.learn(
-            np.where(stakes.planned, np.nan, actual - lasting)[firsts],
-            prediction.movements()[:, firsts],
-            lesson.offsets // per_target,
-        )
-        errors = (prediction.members(CHOSEN) - actual) * stakes.tempering
-        fits.weights[new] = self.blend.learn(errors, stakes.rows, lesson.offsets)
-        power, spread = designs[0].power, np.where(prediction.spread > 0, prediction.spread, np.nan)
-        for position, variant in enumerate((CHOSEN, BLIND)[: 1 + bool(self.columns.known)]):
-            scores = (
-                to_power(actual, power) - to_power(prediction.blended(variant), power)
-            ) / spread
-            self.calibrations[position].learn(
-                scores,
-                prediction.bands,
-                lesson.offsets,
-                prediction.entries,
-                fits.offsets[:, position],
+        self, observations: Observations, numbers: range, origins: Integers, watch: bool
+    ) -> Forecasts:
+        """Learn some blocks, forecasting on the way from `origins`, which are periods in them."""
+        rhythm, horizon = self.sampling.rhythm, self.sampling.horizon
+        edges = rhythm.edges(np.arange(numbers.start, numbers.stop + 1))
+        stop = max(edges[-1], origins.max(initial=edges[0] - horizon) + horizon)
+        panel = self.panel(observations, edges[0] - horizon, stop)
+        known = panel.one_offs_known[panel.one_offs_known > self.adjustments.start]
+        if len(origins) and len(known) and known[0] <= origins[-1]:
+            return self._in_stages(observations, numbers, origins, origins >= known[0], watch)
+        queries, blocks = self.sampling.rows(numbers, panel.start)
+        watched = slice(0, len(queries), blocks.per_target)
+        if watch and self.sampling.share < 1:
+            first, queries = (
+                len(queries),
+                queries + Queries.from_block_starts(edges - panel.start, horizon),
             )
-        return prediction
+            watched = slice(first, len(queries))
+        issued = slice(len(queries), None)
+        queries += Queries.from_origins(origins - panel.start, horizon)
+        replay = self.ensemble.replay(panel, queries, blocks)
+        made = Forecasts(replay.distribution(issued) if len(origins) else None)
+        if watch:
+            made = replace(_logged(replay, watched, edges), issued=made.issued)
+        self.ensemble = forgetting(self.ensemble, self.sampling.pending(edges[-1]))
+        return made
 
-    def _hindcasts(
-        self, features: Features, fits: Fits, origins: Integers
-    ) -> Iterator[pl.DataFrame]:
-        at_once = blocks_at_once(self.horizon * len(self.starts))
-        for first in range(0, len(origins), at_once):
-            asks = from_origins(
-                origins[first : first + at_once] - features.panel.start, self.horizon
-            )
-            yield hindcast_frame(Prediction(features, asks, features.designs(asks), fits))
+    def _in_stages(
+        self,
+        observations: Observations,
+        numbers: range,
+        origins: Integers,
+        alone: Flags,
+        watch: bool,
+    ) -> Forecasts:
+        """An origin that knows of a one-off has another past, and so needs a panel of its own."""
+        made, cuts = [], [numbers.start, *origins[alone].tolist(), numbers.stop]
+        for position, (first, stop) in enumerate(pairwise(cuts)):
+            if position:
+                made.append(Forecasts(self.forecast(observations, first).distribution()))
+            if first < stop:
+                shared = origins[~alone & (origins >= first) & (origins < stop)]
+                made.append(self.replay(observations, range(first, stop), shared, watch))
+        return Forecasts.end_to_end(made)
 
-    def _renew(self, rows: Rows) -> None:
-        timetable, edge = self.timetable, self.timetable.edge(self.age)
-        # Series that begin later must not shape the version.
-        series = tuple(name for name, start in self.starts.items() if start < edge)
-        cost = self.regression.cost(len(series), timetable.rhythm) if self.regression else 0
-        due = [
-            share
-            for least, blocks, share in _TRIALS
-            if cost > least and self.search.scored >= blocks
-        ]
-        powers = self.blend.ranked(max(due, default=0))
-        self.regression, starts, coefs = rebuild(
-            rows, series, self.age, timetable, powers, self.search
-        )
-        version = self.regression.version
-        self.blend = self.blend.among(tuple(view.power for view in version.views), version.others)
-        self.fits = self._first_fits(starts, coefs, self.blend.weights).since(edge - self.horizon)
-        self.search.forget_challengers()
+    def forecast(self, observations: Observations, origin: int) -> Replay:
+        """Every step from one origin, with what has been learnt."""
+        panel = self.panel(observations, origin, origin + self.sampling.horizon, origin)
+        queries = Queries.from_origins(np.array([origin - panel.start]), self.sampling.horizon)
+        return self.ensemble.replay(panel, queries, Blocks.none())
 
-    def _first_fits(self, starts: Integers, coefs: Floats, weights: Floats) -> Fits:
-        offsets = np.array([calibration.offsets() for calibration in self.calibrations])
-        parts = weights, offsets, self.breaks.changes
-        return Fits(starts, coefs, *(np.repeat(part[None], len(starts), axis=0) for part in parts))
+    def log(self, observations: Observations, edges: Integers) -> Forecasts:
+        """Each period between `edges` from its block's start, with what has been learnt."""
+        panel = self.panel(observations, edges[0], edges[-1])
+        queries = Queries.from_block_starts(edges - panel.start, self.sampling.horizon)
+        return _logged(self.ensemble.replay(panel, queries, Blocks.none()), slice(None), edges)
 
 
-def _watched(lesson: Lesson, prediction: Prediction) -> Prediction:
-    """The forecasts that the monitor sees."""
-    if lesson.watched is not None:
-        return prediction.take(lesson.watched)
-    features, targets = prediction.features, lesson.asks.targets
-    asks = Asks(targets, targets, lesson.asks.horizon)
-    return Prediction(features, asks, features.designs(asks), prediction.fits)
+@dataclass(frozen=True)
+class CohortPlan:
+    series: tuple[str, ...]
+    kind: Kind
+    of_totals: bool
+    others: list[Candidate]
+
+
+def plan_cohorts(observations: Observations, epochs: Epochs, stop: int) -> list[CohortPlan]:
+    """The series with a recent target before `stop`, by kind. The largest kind is first."""
+    rhythm, settings, totals = epochs.rhythm, epochs.settings, observations.hierarchy.totals
+    start = stop - max(rhythm.per_year, KINDS.blocks * rhythm.per_block * rhythm.has_weekdays, 60)
+    start = max(start, rhythm.edge(epochs.first))
+    series = tuple(sorted(observations.active(start, stop)))
+    kinds = kinds_of(observations.window(series, start, stop).column(TARGET)[0], rhythm)
+    groups, plans = defaultdict(list), []
+    for name, kind in zip(series, kinds, strict=True):
+        groups[kind, name in totals].append(name)
+    for (kind, of_totals), names in sorted(groups.items(), key=lambda g: (g[0][1], -len(g[1]))):
+        count = -(-len(names) // SCHEDULE.cohort_size)
+        # Cores come in twos, and an odd cohort would keep all but one waiting.
+        count = max(1, count - count % 2)
+        for members in (tuple(names[k::count]) for k in range(count)):
+            about = rhythm, kind, epochs.horizon, len(members), observations.table.columns, settings
+            plans.append(CohortPlan(members, kind, of_totals, other_candidates(*about)))
+    return plans
+
+
+def spans(numbers: range, cohorts: list[Cohort], extra_rows: float = 0) -> Iterator[range]:
+    """The blocks in runs that every cohort can hold, with so many more rows for each block."""
+    cells = max(
+        len(each.series)
+        * (extra_rows + (each.sampling.per_target + 1) * each.sampling.rhythm.per_block)
+        for each in cohorts
+    )
+    count = int(np.ceil(len(numbers) * cells / CELLS_PER_SPAN))
+    cuts = np.unique(np.linspace(numbers.start, numbers.stop, count + 1).astype(int)).tolist()
+    return map(range, cuts, cuts[1:])
+
+
+def _calendar_effects(
+    observations: Observations, plan: CohortPlan, epochs: Epochs, stop: int
+) -> CalendarEffects:
+    rhythm, settings = epochs.rhythm, epochs.settings
+    start = max(stop - CalendarEffects.reach(rhythm), rhythm.edge(epochs.first))
+    if plan.kind is Kind.SIGNED or stop - start < 28 * rhythm.per_block:
+        return CalendarEffects()
+    periods, target = (
+        np.arange(start, stop),
+        observations.window(plan.series, start, stop).column(TARGET)[0][1:],
+    )
+    declared = covered(settings.exclude + settings.events, rhythm.grid, periods, plan.series)
+    target[declared | (target < 0) | (is_code(target) & (target > 9000))] = np.nan
+    places = settings.places(plan.series)
+    return CalendarEffects.fit(rhythm, periods, target, places, sparse=plan.kind is Kind.SPARSE)
+
+
+def _logged(replay: Replay, rows: slice, edges: Integers) -> Forecasts:
+    panel, queries = replay.panel, replay.queries[rows]
+    watched, targets = replay.distribution(rows).only_bounds(), queries.targets
+    inputs = np.empty((len(panel.covariates), *watched.mean.shape))
+    for position, covariate in enumerate(panel.covariates):
+        inputs[position] = covariate.values[targets if covariate.known else queries.latest]
+    closed = flagged_closed(panel, queries, panel.reach)
+    log = ForecastLog(
+        series=panel.series,
+        variables=tuple(covariate.name for covariate in panel.covariates),
+        edges=edges,
+        actual=panel.observed[targets].T,
+        forecast=watched.mean.T,
+        inputs=inputs.swapaxes(1, 2),
+        labels={each.name: each.labels for each in panel.covariates if each.labels is not None},
+        bounds=np.array([watched.quantile(level).T for level in BOUNDS.values()]),
+        unanchored=watched.unanchored.T,
+        steady=(replay.regression.steady[rows] * panel.factors[targets] * ~closed).T,
+        planned=(panel.calendar.planned[targets] | closed).T,
+        faults=panel.faults[:, targets].swapaxes(1, 2),
+        gamma=replay.ensemble.regression.gammas.at(edges[:-1]),
+        external={name: values[targets].T for name, values in panel.external.items()},
+    )
+    return Forecasts(watched=watched, log=log)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from robustcast._utils.errors import InputError
-from robustcast.tables.columns import Columns
+from robustcast.tables.columns import DESCRIBING, Columns
 from robustcast.tables.io.raw import LINE, EmptyTableError, Raw, Wanted, fold, quoted
 from robustcast.tables.limits import MAX_LABEL
 from robustcast.tables.parse.cells import CellReader, as_text, clean_labels
@@ -104,7 +104,9 @@ def _drop_margins(raw: Raw, time: str, target: str | None) -> None:
 def typed_rows(raw: Raw, columns: Columns, *, partial: bool) -> Rows:
     """Interpret the cells of a prepared table."""
     reader = CellReader(raw, columns.missing, columns.decimal, (*columns.time, *columns.series))
-    roles = [(name, "--known") for name in columns.known] + [(n, "--past") for n in columns.past]
+    roles = [
+        (n, f"--{role}") for role in ("known", "past", *DESCRIBING) for n in getattr(columns, role)
+    ]
     covariates = {n: raw.column(n, option) for n, option in roles if not partial or raw.find(n)}
     keys = [raw.column(name, "--series") for name in columns.series]
     targets = _target_cells(raw, columns, partial)
@@ -116,7 +118,8 @@ def typed_rows(raw: Raw, columns: Columns, *, partial: bool) -> Rows:
     if keys:
         cells.append(_series_names(raw, keys))
     for name, column in covariates.items():
-        read = reader.labels if name in columns.categorical else reader.numbers_or_labels
+        read = reader.numbers if name in columns.external else reader.numbers_or_labels
+        read = reader.labels if name in (*columns.categorical, *columns.hierarchy) else read
         cells.append(read(column).alias(name))
         _check_length(raw, cells[-1])
     if columns.known_at and (not partial or raw.find(columns.known_at)):

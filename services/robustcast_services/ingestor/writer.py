@@ -340,7 +340,7 @@ class Ledger:
         def is_late(name: str) -> pl.Expr:
             due = pl.col(PERIOD) + 1 + delay(self.stream, name)
             late = (due <= watched_to) & ((due >= watched_from) | in_hole)
-            if name in self.stream.columns.known:
+            if name in self.stream.columns.ahead:
                 late |= pl.col(PERIOD) >= current
             expected = name in before.is_text and not self.is_history
             return (late & pl.col(FIRST).is_not_null() & expected).fill_null(False).alias(name)

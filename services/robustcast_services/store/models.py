@@ -127,6 +127,12 @@ def state(connection: Connection, model: ModelVersion) -> bytes:
     return bytes(connection.execute(query).scalar_one())
 
 
+def replace_state(connection: Connection, model: ModelVersion, state: bytes) -> None:
+    """For a version that was fitted again because its format is no longer read."""
+    query = model_versions.update().filter_by(stream=model.stream, version=model.version)
+    connection.execute(query.values(state=state))
+
+
 def explanation(connection: Connection, model: ModelVersion) -> dict[str, Any]:
     """What `Model.explain` said."""
     query = select(model_versions.c.explanation)

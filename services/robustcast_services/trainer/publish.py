@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
-from robustcast._utils.packing import unpack
-from robustcast.tables.columns import Columns
+from robustcast._utils.packing import pack
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.roles import Job, lock_name
 from robustcast_services.store import forecasts, models, runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.models import ModelVersion
+from robustcast_services.trainer.versions import check_inputs, load_model
 from robustcast_services.trainer.view import View, take_view
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class Basis:
     model: "Model"
     table: Table
     origin: int
+    refitted: bool
+    """The stored model had an earlier format."""
 
 
 def live_basis(connection: Connection, stream: StreamConfig) -> Basis | None:
@@ -65,7 +67,10 @@ def publish(
     forecast = basis.model.forecast(basis.table, basis.origin)
     if forecast.frame.is_empty():
         raise InputError(f"No series can be forecast. {' '.join(forecast.notes)}")
+    distribution = pack(forecast.distribution)
     with store.write(f"forecasts {stream.name}") as connection:
+        if basis.refitted:
+            models.replace_state(connection, version, pack(basis.model))
         issue = forecasts.publish(
             connection,
             stream.name,
@@ -76,6 +81,7 @@ def publish(
             timezone=view.grid.timezone,
             model_version=version.version,
             notes=[*notes, *forecast.notes],
+            distribution=distribution,
         )
     # A slot that was published just before a crash keeps that forecast, whatever came since.
     is_stale = issue.slot == slot and issue.issued_at != now
@@ -90,7 +96,7 @@ def roll_back(
         with store.write(f"models {stream.name}") as connection:
             pinned = models.roll_back(connection, stream.name, version, now)
             # Refusing here undoes the pin.
-            _columns(pinned, stream)
+            check_inputs(pinned, stream.columns.covariates)
             current = forecasts.latest(connection, stream.name)
         as_of = current.as_of if current else None
         publish(store, stream, now, now, as_of if as_of and as_of >= pinned.cutoff else None)
@@ -98,24 +104,7 @@ def roll_back(
 
 
 def basis_of(connection: Connection, view: View, version: ModelVersion) -> Basis:
-    from robustcast.forecasting.model import Model
-
-    model, origin = unpack(Model, models.state(connection, version)), view.origin
-    table = view.load(connection, model.reads_from(origin), origin + model.horizon)
-    return Basis(version, model, replace(table, columns=_columns(version, view.stream)), origin)
-
-
-def _columns(version: ModelVersion, stream: StreamConfig) -> Columns:
-    """The stream's columns as the version was fitted on them, whatever has been added since."""
-    read = (*version.known, *version.past)
-    if dropped := set(read) - set(stream.columns.covariates):
-        raise InputError(
-            f"Model version {version.version} of {version.stream!r} reads {min(dropped)!r}, which "
-            "the stream no longer has. Put the column back, or let another version go live."
-        )
-    return replace(
-        stream.columns,
-        known=tuple(version.known),
-        past=tuple(version.past),
-        categorical=tuple(name for name in stream.columns.categorical if name in read),
-    )
+    """The table has the columns that the version was fitted on, whatever has been added since."""
+    (model, refitted), origin = load_model(connection, view, version), view.origin
+    table = view.load(connection, model.reads_from(origin), origin + model.steps)
+    return Basis(version, model, replace(table, columns=model.columns), origin, refitted)

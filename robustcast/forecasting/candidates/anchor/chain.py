@@ -1,4 +1,4 @@
-"""The regressions that compete: for each view of the target, a chain from long memory to short.
+"""The regression's moments: a chain from a long memory to a short one.
 
 One fit pools all series. Where the series are few, each also has its own, shrunk toward the pooled
 one; a series with no fit of its own, such as one that training never saw, uses the pooled fit.
@@ -9,30 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.core.anchor.rolling import Blocks, RollingAnchor
+from robustcast.core.anchor.rolling import RollingAnchor, Steps
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features.design import Design, FeatureVersion
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.tuning import REGRESSION as TUNED
 
-CHOSEN, UNANCHORED, BLIND = 0, 1, 2
-"""Variants of every candidate: as chosen, at gamma = 1, and without the known covariates."""
+CHOSEN, UNANCHORED = 0, 1
+"""The variants of every fit: at the gamma in force, and at gamma = 1."""
 
-MEMORIES = 3
-_HALF_LIVES = (500.0, 30.0, 5.0)
-_SLOW_HALF_LIVES = (200.0, 40.0, 10.0)
-_OWN_FITS_BUDGET = 4e7
 _CHOICES_AT_ONCE = 32
-
-
-def lasting_memory(n_fits: int) -> int:
-    """The candidate that is a series' best long-memory fit: its own, if series have their own."""
-    return int(n_fits > 1)
 
 
 @dataclass
 class Chain:
-    """One view's moments."""
-
     pooled: RollingAnchor
     own: list[RollingAnchor]
 
@@ -40,12 +30,12 @@ class Chain:
     def begin(
         cls, version: FeatureVersion, n_series: int, rhythm: Rhythm, settings: ModelSettings
     ) -> "Chain":
-        long, *shorter = _HALF_LIVES if rhythm.has_weekdays else _SLOW_HALF_LIVES
+        long, *shorter = TUNED.half_lives if rhythm.has_weekdays else TUNED.slow_half_lives
         long = np.inf if settings.window else settings.half_life or long
-        lives = np.minimum([long, *shorter], long) / rhythm.blocks_per_level
+        lives = np.minimum([long, *shorter], long) / rhythm.blocks_per_group
         quick = np.append(version.quick, True)
         active = np.array([np.ones_like(quick), quick, quick])
-        if 1 < n_series <= _OWN_FITS_BUDGET / (len(quick) ** 3 / 3 + 5e5):
+        if 1 < n_series <= TUNED.own_fits_budget / (len(quick) ** 3 / 3 + 5e5):
             own = [RollingAnchor.empty(lives[[0, -1]], active[:2]) for _ in range(n_series)]
             return cls(RollingAnchor.empty(lives[:1], active[:1]), own)
         return cls(RollingAnchor.empty(lives, active), [])
@@ -59,33 +49,31 @@ class Chain:
         design: Design,
         weights: Floats,
         series_weights: Floats,
-        blocks: Blocks,
+        steps: Steps,
         gamma: float,
         ridge: Floats,
-        known: Integers,
     ) -> Floats:
-        """Learn, and return coefficients by (block, fit, candidate, variant, column).
+        """Learn, and return coefficients by (block, fit, memory, variant, column).
 
-        The last fit is the pooled one. `known` lists the columns of known covariates.
+        The last fit is the pooled one, in which rows also count by `series_weights`.
         """
-        first = np.append(ridge, 1.0)
-        middle, recent = first + (10 if self.own else 30), first + 10
-        # Variants that would come out the same are solved once.
-        solved = [CHOSEN] + [UNANCHORED] * (gamma != 1) + [BLIND] * bool(len(known))
-        penalties = np.repeat(np.array([first, middle, recent])[:, None], len(solved), axis=1)
-        penalties[:, -1, known] = np.inf
-        gammas = np.array([1.0 if variant == UNANCHORED else gamma for variant in solved])
-        priors = np.zeros((len(blocks.refit), len(solved), len(first)))
-        depth = len(self.pooled.decays)
-        pooled = self.pooled.roll(
-            design.columns, weights * series_weights, blocks, gammas, penalties[:depth], priors
+        first, gammas = np.append(ridge, 1.0), np.array([gamma, 1.0][: 1 + (gamma != 1)])
+        middle = first + (TUNED.own_ridge if self.own else TUNED.medium_ridge)
+        penalties = np.array([first, middle, first + TUNED.recent_ridge])
+        penalties = np.repeat(penalties[:, None], len(gammas), axis=1)
+        priors, depth = (
+            np.zeros((len(steps.refit), len(gammas), len(first))),
+            len(self.pooled.decays),
         )
-        fits = np.empty((len(pooled), len(self.own) + 1, 3, *priors.shape[1:]))
+        pooled = self.pooled.roll(
+            design.columns, weights * series_weights, steps, gammas, penalties[:depth], priors
+        )
+        fits = np.empty((len(pooled), len(self.own) + 1, 3, 2, len(first)))
         fits[:] = pooled[:, None]
         for series, state in enumerate(self.own):
             alone = design.of_series[series, ..., None], weights[:, series, None]
-            fits[:, series, 1:] = state.roll(*alone, blocks, gammas, penalties[1:], pooled[:, 0])
-        return fits[:, :, :, [solved.index(v) if v in solved else 0 for v in range(3)]]
+            fits[:, series, 1:] = state.roll(*alone, steps, gammas, penalties[1:], pooled[:, 0])
+        return fits
 
 
 def apply(design: Design, coefs: Floats, which: Integers) -> Floats:

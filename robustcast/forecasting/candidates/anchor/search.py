@@ -1,57 +1,59 @@
-"""Choosing gamma, the penalties and the covariates from forward scores.
+"""Choosing gamma, the penalties and the covariates from forward errors.
 
 Each question has a few options. Once a round, every option is fitted with the other questions
 left at their present answers, and those challengers forecast the round's blocks beside each other.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.core.anchor import anchor_fit
-from robustcast.core.anchor.rolling import LEVELS, ROWS, RollingAnchor
-from robustcast.forecasting.candidates.anchor.batch import Batch
+from robustcast.core.moments import Moments
 from robustcast.forecasting.candidates.anchor.chain import apply
+from robustcast.forecasting.candidates.anchor.weights import TrainingRows
 from robustcast.forecasting.features.design import FeatureVersion
 from robustcast.forecasting.features.terms import Group
 from robustcast.forecasting.settings import ModelSettings
-
-BLOCKS_KEPT = 365
-_MOST_DROPPABLE = 8
-_MOST_SERIES = 250
+from robustcast.forecasting.training.timeline import Timeline
+from robustcast.forecasting.tuning import SEARCH as TUNED
 
 GAMMA, OWN_PAST, COVARIATES, FIRST_VARIABLE = 0, 1, 2, 3
-# The first option is the default, which another must clearly beat.
-_GAMMAS = (1.0, 0.0, 0.3, 3.0, 10.0, 100.0)
-_FACTORS = (1.0, 0.1, 10.0, 100.0)
-_KEEP_OR_DROP = (1.0, 1e9)
-_MARGIN = 0.005
-_RIDGES = {
-    Group.HISTORY: 3.0,
-    Group.CALENDAR: 10.0,
-    Group.LINEAR: 1.0,
-    Group.CURVED: 30.0,
-    Group.PAST: 3.0,
-}
+DROPPED = 1e9
+"""The factor on its penalties that takes a covariate out."""
+
+_MOST_SERIES = 100
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What forward errors chose, and the evidence."""
+
+    gamma: float
+    why: str
+    gamma_curve: tuple[dict[str, float], ...]
+    dropped: tuple[int, ...]
+    """Positions among the covariates."""
+    blocks_scored: int
 
 
 @dataclass
 class Search:
     options: list[tuple[float, ...]]
+    """For each question. The first option is the default, which another must clearly beat."""
     answers: list[int]
     losses: Floats
     """(block, option): block risk, with the options of all questions side by side."""
-    scored: int = 0
-    rounds: list[tuple[int, Floats]] = field(default_factory=list)
-    """The first period and the challengers of each round that still has rows to be scored."""
+    challengers: Timeline
+    """(round, option, column)"""
 
     @classmethod
     def begin(cls, n_covariates: int, settings: ModelSettings) -> "Search":
-        gammas = _GAMMAS if settings.gamma is None else (settings.gamma,)
-        options: list[tuple[float, ...]] = [gammas, _FACTORS, _FACTORS if n_covariates else (1.0,)]
-        options += [_KEEP_OR_DROP] * (n_covariates if n_covariates <= _MOST_DROPPABLE else 0)
-        return cls(options, [0] * len(options), np.zeros((0, sum(map(len, options)))))
+        gammas = TUNED.gammas if settings.gamma is None else (settings.gamma,)
+        options = [gammas, TUNED.factors, TUNED.factors if n_covariates else (1.0,)]
+        options += [(1.0, DROPPED)] * (n_covariates if n_covariates <= TUNED.most_droppable else 0)
+        return cls(options, [0] * len(options), np.zeros((0, sum(map(len, options)))), Timeline())
 
     @property
     def gamma(self) -> float:
@@ -64,7 +66,7 @@ class Search:
     def penalties(self, version: FeatureVersion, answers: list[int] | None = None) -> Floats:
         """The ridge of each column, as a number of observations."""
         chosen = [o[a] for o, a in zip(self.options, answers or self.answers, strict=True)]
-        penalties = np.array([_RIDGES[group] for group in Group])[version.groups]
+        penalties = np.array(TUNED.ridges)[version.groups]
         # Many past covariates share one budget: most of them will be noise.
         past = version.groups == Group.PAST
         penalties[past] *= max(1, past.sum())
@@ -73,55 +75,47 @@ class Search:
             penalties[version.variables == variable] *= factor
         return penalties
 
-    def challengers(self, state: RollingAnchor, version: FeatureVersion) -> Floats:
-        """(option, column) coefficients from the longest memory, the intercept last."""
-        total, between = state.moments(0, ROWS), state.moments(0, LEVELS)
-        coefs = np.zeros((self.losses.shape[1], len(total.mean)))
-        fits: dict[tuple[int, ...], Floats] = {}
-        for position, (question, option) in enumerate(self._each() if total.weight else ()):
-            answers = [*self.answers[:question], option, *self.answers[question + 1 :]]
-            if tuple(answers) not in fits:
-                ridge = self.penalties(version, answers) / total.weight
-                fit = anchor_fit(total, between, self.options[GAMMA][answers[GAMMA]], ridge)
-                fits[tuple(answers)] = np.append(fit.coef, fit.intercept)
-            coefs[position] = fits[tuple(answers)]
-        return coefs
-
     def next_round(
-        self, start: int, horizon: int, state: RollingAnchor, version: FeatureVersion
+        self, start: int, total: Moments, between: Moments, version: FeatureVersion
     ) -> None:
-        self.rounds.append((start, self.challengers(state, version)))
-        while len(self.rounds) > 1 and self.rounds[1][0] <= start - horizon:
-            del self.rounds[0]
+        """Fit the challengers that forecast from the period `start` on."""
+        coefs, fits = [], {}
+        for question, options in enumerate(self.options):
+            for option in range(len(options)):
+                answers = (*self.answers[:question], option, *self.answers[question + 1 :])
+                if answers not in fits:
+                    gamma, ridge = (
+                        self.options[GAMMA][answers[GAMMA]],
+                        self.penalties(version, [*answers]),
+                    )
+                    fits[answers] = solve(total, between, gamma, ridge)
+                coefs.append(fits[answers])
+        self.challengers = self.challengers.extended(np.array([start]), np.array([coefs]))
 
-    def forget_challengers(self) -> None:
-        self.rounds.clear()
+    def score(self, rows: TrainingRows, start: int) -> None:
+        """Record each option's risk in each block. `start` is the panel's first period."""
+        some, blocks = slice(_MOST_SERIES), rows.blocks
+        design, origins = rows.design.take(slice(None), some), rows.queries.origins + start
+        which = self.challengers.serving(origins)
+        fitted = design.restore(apply(design, self.challengers.values[:, None], which))
+        weights = rows.weights[:, some] * (origins >= self.challengers.starts[0])[:, None]
+        errors = np.where(
+            weights > 0, (fitted - rows.actual[:, some]) * rows.error_scale[:, some], 0
+        )
+        totals = np.add.reduceat(weights.sum(axis=1), blocks.offsets[:-1])
+        sums = np.add.reduceat((errors**2 * weights).sum(axis=2).T, blocks.offsets[:-1])
+        self.losses = np.vstack([self.losses, sums[totals > 0] / totals[totals > 0, None]])
 
-    def score(self, batch: Batch) -> None:
-        """Record each option's risk in each block, over the rows whose origin it was ready for."""
-        design, lesson, stakes = batch.designs[0], batch.lesson, batch.stakes
-        starts, coefs = zip(*self.rounds, strict=True)
-        origins = lesson.asks.origins + batch.features.panel.start
-        ready = np.searchsorted(starts, origins, side="right") - 1
-        actual, tempering = stakes.actual, stakes.tempering
-        if actual.shape[1] > _MOST_SERIES:
-            some = slice(None), slice(_MOST_SERIES)
-            design, actual, tempering = design.take(*some), actual[some], tempering[some]
-        fitted = design.restore(apply(design, np.array(coefs)[:, None], np.maximum(ready, 0)))
-        weights = np.isfinite(actual) * (lesson.weights * (ready >= 0))[:, None]
-        squares = np.where(weights > 0, (fitted - actual) * tempering, 0) ** 2 * weights
-        totals = np.add.reduceat(weights.sum(axis=1), lesson.offsets[:-1])
-        sums = np.add.reduceat(squares.sum(axis=2).T, lesson.offsets[:-1])
-        losses = sums[totals > 0] / totals[totals > 0, None]
-        self.losses = np.vstack([self.losses, losses])[-BLOCKS_KEPT:]
-        self.scored += len(losses)
+    def choices(self, settings: ModelSettings) -> Choices:
+        evidence = self._gamma_evidence(settings)
+        return Choices(self.gamma, *evidence, tuple(self.dropped), len(self.losses))
 
-    def gamma_evidence(self, settings: ModelSettings) -> tuple[str, tuple[dict[str, float], ...]]:
+    def _gamma_evidence(self, settings: ModelSettings) -> tuple[str, tuple[dict[str, float], ...]]:
         """Why gamma is what it is, and the block risk that each gamma has had."""
-        losses, name = self.of(GAMMA), f"q{100 * settings.quantile:g}"
+        losses, name = self.of(GAMMA), f"q{100 * settings.risk_quantile:g}"
         if not len(losses):
             return "No block has been scored yet.", ()
-        tails = tail_risk(losses, settings.quantile)
+        tails = tail_risk(losses, settings.risk_quantile)
         points = zip(self.options[GAMMA], losses.mean(axis=0).tolist(), tails.tolist(), strict=True)
         curve = tuple(
             {"gamma": gamma, "mean": mean, name: tail} for gamma, mean, tail in sorted(points)
@@ -149,17 +143,20 @@ class Search:
             roots = np.sqrt(losses)
             noise = 2 * (roots - roots[:, :1]).std(axis=0) / roots[:, 0].mean()
             noise *= (overlap / len(losses)) ** 0.5
-            self.answers[question] = int((risk + noise + _MARGIN * (noise > 0)).argmin())
+            self.answers[question] = int((risk + noise + TUNED.margin * (noise > 0)).argmin())
 
     def of(self, question: int) -> Floats:
         """(block, option) risk for one question."""
         first = sum(map(len, self.options[:question]))
         return self.losses[:, first : first + len(self.options[question])] + 1e-300
 
-    def _each(self) -> list[tuple[int, int]]:
-        return [
-            (q, option) for q, options in enumerate(self.options) for option in range(len(options))
-        ]
+
+def solve(total: Moments, between: Moments, gamma: float, ridge: Floats) -> Floats:
+    """Coefficients with the intercept last; zeros while there are no rows."""
+    if not total.weight:
+        return np.zeros(len(total.mean))
+    fit = anchor_fit(total, between, gamma, ridge / total.weight)
+    return np.append(fit.coef, fit.intercept)
 
 
 def tail_risk(losses: Floats, quantile: float) -> Floats:

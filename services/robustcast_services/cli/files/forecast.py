@@ -11,7 +11,7 @@ import typer
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast_services.cli.files.model_options import with_model
-from robustcast_services.cli.options import Data, Horizon, with_columns
+from robustcast_services.cli.options import Data, Horizon, split_names, with_columns
 from robustcast_services.cli.service.common import (
     ConfigOption,
     JsonOption,
@@ -55,9 +55,9 @@ def forecast(
     scheduler: Scheduler = None,
 ) -> None:
     """Forecast the periods after the last target in your data."""
+    from robustcast.forecasting.data.observations import Observations
     from robustcast.forecasting.learner import Learner
     from robustcast.forecasting.settings import ModelSettings
-    from robustcast.forecasting.training.rewind import end_of
     from robustcast.tables.io.write import write_table
     from robustcast.tables.read import read_future, read_table
     from robustcast_services.cli import output
@@ -70,13 +70,14 @@ def forecast(
         table = read_table(files, columns, now=datetime.now().astimezone()).latest()
         if future:
             table = read_future(future, table)
-        learner = Learner(table.grid, table.columns, horizon, settings)
-        first, end = int(table.periods().min()), end_of(table)
-        assert end is not None
-        for batch in learner.replay(table, executor=executor):
-            progress((batch.frontier - first) / (end - first))
+        learner, history = (
+            Learner(table.grid, table.columns, horizon, settings),
+            Observations(table),
+        )
+        for done, _ in enumerate(learner.replay(history, executor=executor), start=1):
+            progress(done / (done + 1))
         model = learner.model()
-        result = model.forecast(table)
+        result = model.forecast(history)
     notes = (*table.notes, *result.notes)
     if not future and result.frame["model"].str.ends_with("without-covariates").any():
         notes += ("--future FILE takes a table of future values.",)
@@ -84,14 +85,14 @@ def forecast(
         write_table(result.frame, out, table.grid)
     output.print_notes(notes)
     if as_json:
-        shares = {"shares": model.shares(table).to_dicts()} if explain else {}
+        shares = {"shares": model.shares(history).to_dicts()} if explain else {}
         rows = result.frame.to_dicts()
         output.print_json({"forecast": rows, "model": model.explain(), **shares, "notes": notes})
         return
     forecast_text.print_forecast(result.frame, table, out)
     if explain:
         forecast_text.print_choices(model.explain())
-        forecast_text.print_shares(model.shares(table), table.grid)
+        forecast_text.print_shares(model.shares(history), table.grid)
 
 
 @with_columns
@@ -116,6 +117,16 @@ def backtest(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write one page with plots.")
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Split the scorecard by series, step, level or a column."),
+    ] = None,
+    unseen: Annotated[
+        bool, typer.Option("--unseen", help="Forecast each series without its own targets.")
+    ] = False,
+    freeze: Annotated[
+        bool, typer.Option("--freeze", help="Use no target from --start on.")
+    ] = False,
     alerts: Annotated[bool, typer.Option(help="Replay the monitor too.")] = True,
     explain: Explain = False,
     as_json: JsonOption = False,
@@ -124,6 +135,7 @@ def backtest(
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Forecast the past from what was known at each origin, and compare with baselines."""
+    from robustcast.forecasting.evaluation.scorecard import BUILT_IN
     from robustcast_services.cli import output
     from robustcast_services.cli.files import forecast_text
     from robustcast_services.cluster import connected
@@ -135,6 +147,9 @@ def backtest(
         raise InputError("--stream picks from the configuration. Leave out either it or the data.")
     if column_settings and not files:
         raise InputError("Name the data that these columns are in, or leave the columns out.")
+    splits = split_names(by)
+    if files and (kept := [name for name in splits if name not in BUILT_IN]):
+        column_settings |= {"keep": kept}
     trials = (
         _of_files(files, column_settings, model_settings, horizon)
         if files
@@ -147,7 +162,7 @@ def backtest(
             connected(scheduler or configured) as executor,
         ):
             forecaster.executor = executor
-            if alerts:
+            if alerts and not (unseen or freeze):
                 from robustcast.monitoring.history import backtest_with_alerts
 
                 results[name] = backtest_with_alerts(
@@ -155,7 +170,7 @@ def backtest(
                 )
             else:
                 results[name] = forecaster.backtest(
-                    table, start=start, step=step, progress=progress
+                    table, start=start, step=step, unseen=unseen, freeze=freeze, progress=progress
                 )
     # Files first: printing ends the command where the reader stops early, as `head` does.
     if out:
@@ -163,13 +178,13 @@ def backtest(
     if report:
         from robustcast.forecasting.report import write_report
 
-        write_report(results, report)
+        write_report(results, report, splits)
     for name, result in results.items():
         if not as_json:
-            forecast_text.print_backtest(name, result, explain)
+            forecast_text.print_backtest(name, result, explain, splits)
         output.print_notes(result.notes)
     if as_json:
-        figures = {name: forecast_text.as_json(result) for name, result in results.items()}
+        figures = {name: forecast_text.as_json(result, splits) for name, result in results.items()}
         output.print_json({"streams": figures} if len(figures) > 1 else figures[name])
     elif out or report:
         output.console.print(f"Wrote {' and '.join(str(path) for path in (out, report) if path)}.")
@@ -233,6 +248,9 @@ def _write_forecasts(results: dict[str, "Backtest"], out: Path) -> None:
     from robustcast.forecasting.evaluation.summary import BASELINES
     from robustcast.tables.io.write import write_streams
 
-    frames = {name: result.forecasts.drop(*BASELINES) for name, result in results.items()}
+    frames = {
+        name: result.forecasts.drop(*BASELINES, *result.table.columns.external)
+        for name, result in results.items()
+    }
     grids = {result.grid for result in results.values()}
     write_streams(frames, out, grids, named=len(frames) > 1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from robustcast.forecasting.evaluation import scorecard
 from robustcast.forecasting.evaluation.summary import METHODS, Accuracy, Backtest
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import counted, listed
@@ -67,7 +68,7 @@ def print_shares(shares: pl.DataFrame, grid: Grid) -> None:
     print_frame(_readable(shares, grid), "Each forecast as a sum")
 
 
-def print_backtest(name: str, result: Backtest, explain: bool) -> None:
+def print_backtest(name: str, result: Backtest, explain: bool, splits: tuple[str, ...]) -> None:
     grid, forecasts = result.grid, result.forecasts
     console.print(
         f"{cell(name)}: {counted(forecasts['origin'].n_unique(), 'origin')} from "
@@ -75,16 +76,20 @@ def print_backtest(name: str, result: Backtest, explain: bool) -> None:
         f"{forecasts['actual'].count():,} forecasts scored",
         style="bold",
     )
+    _print_scorecard(result.scorecard())
+    console.print(f"{result.verdict}\n", style="bold")
+    for split in _splits(result, splits):
+        _print_scorecard(result.scorecard(split))
+        console.print()
     methods: dict[str, Accuracy] = {"forecast": result, **result.baselines}
     print_rows(
         ("", "MAE", "RMSE", *(f"risk q{100 * quantile:g}" for quantile in result.block_risk)),
-        [(METHODS[key], a.mae, a.rmse, *a.block_risk.values()) for key, a in methods.items()],
+        [
+            (METHODS.get(key, key), a.mae, a.rmse, *a.block_risk.values())
+            for key, a in methods.items()
+        ],
     )
-    held = ", ".join(
-        f"{share:.1%} inside the {n}% interval" for n, share in result.coverage.items()
-    )
-    console.print(f"Risk is the mean squared error of {result.block}.\nCoverage: {held}.")
-    console.print(result.verdict, style="bold")
+    console.print(f"Risk is the mean squared error of {result.block}.")
     if result.by_step.height > 1:
         last = result.by_step.height - 1
         shown = np.unique(np.linspace(0, last, _MOST_STEPS).round().astype(int))
@@ -101,16 +106,37 @@ def print_backtest(name: str, result: Backtest, explain: bool) -> None:
     console.print()
 
 
-def as_json(result: Backtest) -> dict[str, Any]:
+def as_json(result: Backtest, splits: tuple[str, ...]) -> dict[str, Any]:
     figures = [field.name for field in fields(Accuracy)]
     figures += ["coverage", "baselines", "verdict", "alerts", "start", "horizon", "model", "notes"]
+    figures += ["shift"] * bool(result.shift)
     return {
         **{name: getattr(result, name) for name in figures},
+        "scorecard": result.scorecard().to_dicts(),
+        "scorecard_by": {by: result.scorecard(by).to_dicts() for by in _splits(result, splits)},
         "origins": result.forecasts["origin"].n_unique(),
         "rows": result.by_step["rows"].sum(),
         "by_step": result.by_step.to_dicts(),
         "by_series": result.by_series.to_dicts(),
     }
+
+
+def _splits(result: Backtest, asked: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*["level"] * bool(result.table.columns.hierarchy), *asked)))
+
+
+def _print_scorecard(card: pl.DataFrame) -> None:
+    keys = card.columns[: card.columns.index("forecast") + 1]
+    rows = [
+        (
+            *(row[key] for key in keys),
+            *(scorecard.shown(name, row[name]) for name in scorecard.TITLES),
+        )
+        for row in card.head(_MOST_ROWS).to_dicts()
+    ]
+    print_rows((*keys, *scorecard.TITLES.values()), rows)
+    if card.height > _MOST_ROWS:
+        console.print(f"… and {card.height - _MOST_ROWS:,} more; --json has them all.", style="dim")
 
 
 def _print_figures(frame: pl.DataFrame, key: str, titles: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from robustcast_services.cli.options import split_names, with_options
 # Setting, type, placeholder and help.
 _OPTIONS = [
     ("gamma", float, "G", "Fix the anchor penalty; 1 is none. Default: chosen."),
-    ("quantile", float, "Q", "The quantile of block risk to keep low. Default: 0.9."),
+    ("risk_quantile", float, "Q", "The quantile of block risk to keep low. Default: 0.9."),
     ("half_life", float, "BLOCKS", "How fast to forget, in days or slower periods."),
     ("window", int, "BLOCKS", "Learn evenly from this many days or slower periods."),
     ("method", str, "auto|linear|forest|boost", "Which trees join the linear models."),
@@ -21,6 +21,15 @@ _OPTIONS = [
     ("delay", list[str], "COL=N", "The target or a past covariate is published N periods late."),
     ("event", list[str], "NAME=START[..END]", "A planned event. One name, one effect."),
     ("exclude", list[str], "START[..END]", "Treat these targets as missing."),
+    ("pretrained", str, "NAME", "A Chronos-2 model or folder that joins the candidates."),
+]
+_OUTPUT = [
+    ("point", str, "mean|median", "What the forecast column holds. Default: the mean."),
+    ("quantiles", list[str], "0.1,0.99", "Add a column for each quantile."),
+    ("exceeds", list[str], "VALUE", "Add the chance that the target is above a value."),
+    ("cumulative", bool, None, "Each row is the total from the first step to its own."),
+    ("bounds", str, "LOW,HIGH", "Limits on the target; either may be empty."),
+    ("gap", int, "N", "Skip N periods after the origin, as a day-ahead market does."),
 ]
 
 
@@ -29,13 +38,14 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def expanded(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name, *_ in _OPTIONS}
+        given = {name: arguments.pop(name) for name, *_ in (*_OPTIONS, *_OUTPUT)}
         command(**arguments, model_settings=_settings(given))
 
     parameters = []
-    for name, kind, metavar, text in _OPTIONS:
+    for name, kind, metavar, text in (*_OPTIONS, *_OUTPUT):
         flag = f"--{name.replace('_', '-')}"
-        option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model")
+        panel = "Output" if any(name == each[0] for each in _OUTPUT) else "Model"
+        option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
         annotation: Any = Annotated[kind | None, option]
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
@@ -50,6 +60,11 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
         return Span(name, start.strip(), end.strip() or None)
 
     settings = {name: value for name, value in given.items() if value is not None}
+    for name in settings.keys() & {"quantiles", "exceeds"}:
+        settings[name] = tuple(_number(name, text) for text in split_names(settings[name]))
+    if "bounds" in settings:
+        ends = settings["bounds"].split(",")
+        settings["bounds"] = tuple(_number("bounds", end) if end.strip() else None for end in ends)
     if "delay" in settings:
         delays = dict(
             _pair("--delay", text, "sales=2") for text in split_names(settings.pop("delay"))
@@ -64,6 +79,13 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
     if "exclude" in settings:
         settings["exclude"] = tuple(span("--exclude", times) for times in settings["exclude"])
     return settings
+
+
+def _number(option: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"--{option} has {text!r}. Use numbers, with commas between.") from None
 
 
 def _pair(flag: str, text: str, example: str) -> tuple[str, str]:

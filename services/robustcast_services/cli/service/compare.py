@@ -76,6 +76,8 @@ def _examine(
     """A version's facts, with its error from `origin` on, and its next forecast."""
     import polars as pl
 
+    from robustcast.forecasting.data.observations import Observations
+    from robustcast.forecasting.evaluation.baselines import with_actuals
     from robustcast.tables.table import TARGET, TIME
     from robustcast_services.store import models
     from robustcast_services.trainer.publish import basis_of
@@ -85,8 +87,9 @@ def _examine(
     table = replace(ahead.table, frame=view.load(connection, model.reads_from(origin)).frame)
     mae = None
     if table.frame.filter(pl.col(TIME) < since)[TARGET].count():
-        scored = model.hindcast(table, origin)
-        mae = (scored["forecast"] - scored["actual"]).abs().mean()
+        known = Observations(table)
+        scored = with_actuals(model.forecast(known, origin).frame, known, model.settings)
+        mae = (scored["median"] - scored["actual"]).abs().mean() if scored.height else None
     [facts] = models.with_standing(connection, version.stream, [version])
     recent = {"since": since, "mae": mae, "had_learnt": model.cutoff > origin}
     facts |= {"explanation": models.explanation(connection, version), "recent": recent}

@@ -33,7 +33,7 @@ class WhatIf(Page[WhatIfRow]):
 
 
 def _supposed(basis: Basis, body: bytes) -> Table:
-    table, end = basis.table, basis.origin + basis.model.horizon
+    table, end = basis.table, basis.origin + basis.model.steps
     span = " to ".join(table.grid.time(period).isoformat() for period in (basis.origin, end - 1))
     try:
         supposed = read_future(Upload("the what-if", body), table)
@@ -65,7 +65,7 @@ def _with_stand_ins(basis: Basis) -> Table:
     """
     table, grid = basis.table, basis.table.grid
     known = [name for name in table.columns.known if name in table.frame.columns]
-    ahead = grid.times(range(basis.origin, basis.origin + basis.model.horizon)).alias(TIME)
+    ahead = grid.times(range(basis.origin, basis.origin + basis.model.steps)).alias(TIME)
     wanted = table.frame.select(SERIES).unique().join(ahead.to_frame(), how="cross")
     frame = table.frame.join(wanted, [SERIES, TIME], "full", coalesce=True).sort(SERIES, TIME)
     is_ahead = pl.col(TIME) >= ahead[0]
@@ -113,7 +113,7 @@ def _forecast(
     ).sort("series", "step")
     # The model takes the series that were left out for ones with no history.
     left_out = series is not None and not rows.is_empty()
-    notes = [note for note in forecast.notes if not (left_out and "no recent history" in note)]
+    notes = [note for note in forecast.notes if not (left_out and "no recent target" in note)]
     return WhatIf.of(
         rows.slice(offset, limit + 1).to_dicts(),
         limit,

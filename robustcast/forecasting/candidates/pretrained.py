@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+
+from robustcast.forecasting.candidates.base import Candidate
+
+
+@dataclass
+class Pretrained(Candidate):
+    model: str = ""

@@ -1,0 +1,216 @@
+"""Exponential smoothing and Theta, for daily and slower data.
+
+A classical decomposition takes the season out. Then a grid of filters runs over what is left, and
+their forecasts are averaged with weights that fall with their past errors, so nothing is optimised.
+Each series' season is shrunk toward the one that the panel shares, which is all that a series with
+one season of history has to go on.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast.forecasting.candidates.base import Candidate, refit_points
+from robustcast.forecasting.data.adjusted import Panel
+from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.training.timeline import Timeline
+from robustcast.forecasting.tuning import SMOOTHING
+
+_MOST_SERIES = 300
+
+
+@dataclass
+class Smoothing(Candidate):
+    reads_inputs = False
+
+    shared: Timeline = field(default_factory=Timeline)
+    """(entry, period modulo the season): the panel's season, relative to a series' level."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(SMOOTHING.families)
+
+    def learn(self, panel: Panel, blocks: Blocks) -> None:
+        season, values = panel.rhythm.per_season, _ordinary(panel)
+        ends = refit_points(blocks, max(season // 2, 1), first=not len(self.shared.starts))
+        shapes = [
+            np.roll(
+                _shared_season(
+                    values[max(end - panel.start - 3 * season, 1) : end - panel.start], season
+                ),
+                end,
+            )
+            for end in ends
+        ]
+        self.shared = self.shared.extended(ends, np.reshape(shapes, (len(ends), season)))
+
+    def forecast(self, panel: Panel, queries: Queries) -> Floats:
+        rhythm, season = panel.rhythm, panel.rhythm.per_season
+        order = np.argsort(queries.origins, kind="stable")
+        origins, firsts = np.unique(queries.origins[order], return_index=True)
+        every = SMOOTHING.refit_every[rhythm.pace]
+        refits = (origins + panel.start) // every * every - panel.start
+        shared = np.zeros((len(origins), season))
+        if len(self.shared.starts):
+            ready = origins + panel.start >= self.shared.starts[0]
+            shared[ready] = np.roll(self.shared.at(origins[ready] + panel.start), -panel.start, 1)
+        values, forecasts = np.ascontiguousarray(_ordinary(panel).T), []
+        window = min(SMOOTHING.window[rhythm.pace], panel.reach - every)
+        rows = origins, refits, np.append(firsts, len(order)), order, queries.steps
+        for trends, *tuning in SMOOTHING.families.values():
+            grid = np.array([(alpha, *trend) for alpha in SMOOTHING.alphas for trend in trends]).T
+            tuned = (
+                *map(float, tuning),
+                0.5 ** (1 / SMOOTHING.loss_half_life),
+                SMOOTHING.sharpness,
+            )
+            forecasts.append(_smooth(values, rows, shared, window, grid.copy(), tuned).T)
+        return panel.unscaled(np.array(forecasts))
+
+
+def _ordinary(panel: Panel) -> Floats:
+    return np.where(panel.calendar.special, np.nan, panel.scaled)
+
+
+def _shared_season(values: Floats, season: int) -> Floats:
+    """The mean relative departure in each of the last `season` periods, as far as series agree."""
+    seasons = len(values) // season
+    if not seasons or season == 1:
+        return np.zeros(season)
+    values = values[len(values) - seasons * season :]
+    values = values[:, (values[-season:] > 0).all(axis=0)][:, :_MOST_SERIES]
+    if values.shape[1] < 3:
+        return np.zeros(season)
+    by_season = values.reshape(seasons, season, -1)
+    by_season = np.where((by_season > 0).all(axis=1, keepdims=True), by_season, by_season[-1])
+    shapes = (by_season / by_season.mean(axis=1, keepdims=True) - 1).mean(axis=0)
+    # With more than one season, growth from the first to the last is no part of the shape.
+    growth = np.log(by_season[-1].mean(axis=0) / by_season[0].mean(axis=0)) / max(seasons - 1, 1)
+    shapes -= np.linspace(-0.5, 0.5, season)[:, None] * growth * (1 - 1 / season)
+    shape, noise = shapes.mean(axis=1), shapes.var(axis=1, ddof=1).mean() / shapes.shape[1]
+    return np.asarray(shape * max(0, 1 - 2 * noise / (np.mean(shape**2) + 1e-300)))
+
+
+@kernel
+def _smooth(
+    values: Floats,
+    rows: tuple[Integers, Integers, Integers, Integers, Integers],
+    shared: Floats,
+    window: int,
+    grid: Floats,
+    tuned: tuple[float, ...],
+) -> Floats:
+    """(series, row). `grid` is (alpha, beta, damping and share of the first slope; filter)."""
+    origins, refits, firsts, order, steps = rows
+    half_life, ahead, decay, sharpness = tuned
+    season, size = shared.shape[1], grid.shape[1]
+    alphas, betas, dampings = grid[0], grid[1], grid[2]
+    result = np.full((len(values), len(order)), np.nan)
+    reach = np.ones((steps.max() + 1, size)) * dampings
+    for step in range(2, len(reach)):
+        reach[step] = dampings * (1 + reach[step - 1])
+    level, slope, loss, weights = np.empty((4, size))
+    lag = int(ahead)
+    before, indices = np.empty((lag + 1, size)), np.zeros(season)
+    far = dampings * (1 + lag * dampings ** (lag / 2))
+    for series in range(len(values)):
+        own, fitted, fitted_with = values[series], -1, -1
+        done = seen = 0
+        count = 0.0
+        for position, origin in enumerate(origins):
+            refit = refits[position]
+            start = max(refit - window, 1)
+            while start < origin and np.isnan(own[start]):
+                start += 1
+            # A short series changes with every value, and costs little to fit.
+            refit = origin if refit - start < 2 * season + 8 else refit
+            if origin - start < 2:
+                continue
+            if refit != fitted or (shared[position] != shared[fitted_with]).any():
+                drift = _decompose(own, start, refit, half_life, shared[position], indices)
+                level[:], loss[:] = own[start] - indices[start % season], 0.0
+                slope[:] = drift * grid[3]
+                fitted, fitted_with, done, seen, count = refit, position, start + 1, 1, 0.0
+                before[:] = level
+            for period in range(done, origin):
+                value, earlier = own[period] - indices[period % season], before[period % (lag + 1)]
+                if value != value:
+                    for g in range(size):
+                        slope[g] *= dampings[g]
+                        level[g] += slope[g]
+                    continue
+                seen, count = seen + 1, decay * count + 1
+                least = 1 / seen
+                for g in range(size):
+                    expected = level[g] + dampings[g] * slope[g]
+                    loss[g] = decay * loss[g] + abs(value - expected) + abs(value - earlier[g])
+                    move = max(alphas[g], least) * (value - expected)
+                    level[g], slope[g] = expected + move, dampings[g] * slope[g] + betas[g] * move
+                    earlier[g] = level[g] + far[g] * slope[g]
+            done, best = origin, loss.min() + 1e-300
+            for g in range(size):
+                excess = sharpness * count * (1 - best / (loss[g] + 1e-300))
+                weights[g] = np.exp(-excess) if excess < 8 else 0.0
+            weights /= weights.sum()
+            for row in order[firsts[position] : firsts[position + 1]]:
+                total, sums = indices[(origin + steps[row] - 1) % season], reach[steps[row]]
+                for g in range(size):
+                    total += weights[g] * (level[g] + sums[g] * slope[g])
+                result[series, row] = total
+    return result
+
+
+@kernel
+def _decompose(
+    values: Floats, start: int, stop: int, half_life: float, shared: Floats, indices: Floats
+) -> float:
+    """Set the seasonal `indices` by period modulo the season, and return the slope of the rest."""
+    season, length = len(indices), stop - start
+    own = values[start:stop].copy()
+    for t in range(1, length):
+        if np.isnan(own[t]):
+            own[t] = own[t - season] if t >= season else own[t - 1]
+    indices[:] = shared * own[-season:].mean()
+    if season > 1 and length >= 2 * season - 1:
+        sums, gaps, weights = np.zeros(length + 1), np.empty(length), np.empty(length)
+        sums[1:], weight, fade = np.cumsum(own), 1.0, 0.5 ** (1 / season / half_life)
+        for t in range(length - 1, -1, -1):
+            left = min(max(t - season // 2, 0), length - season - 1)
+            right = left + 1 - season % 2
+            around = sums[left + season] - sums[left] + sums[right + season] - sums[right]
+            gaps[t] = own[t] - around / (2 * season) - indices[(start + t) % season]
+            # Near either end the moving average is off centre.
+            weights[t] = weight * (1 if left == t - season // 2 else 0.3)
+            weights[t], weight = (
+                weights[t] * (values[start + t] == values[start + t]),
+                weight * fade,
+            )
+        shape, totals, squares = np.zeros(season), np.full(season, 1e-9), np.zeros(season)
+        limit, spread = np.inf, 0.0
+        for _ in range(3):
+            # Huber's weights keep a one-off out of next year's season.
+            moves, size, spread, slot = np.zeros(season), 0.0, 0.0, start % season
+            totals[:], squares[:] = 1e-9, 0.0
+            for t in range(length):
+                gap = gaps[t] - shape[slot]
+                share = weights[t] * (1 if abs(gap) <= limit else (limit / gap) ** 2)
+                moves[slot], totals[slot] = moves[slot] + share * gap, totals[slot] + share
+                squares[slot], slot = squares[slot] + share**2, slot + 1 if slot + 1 < season else 0
+            shape += moves / totals
+            for t in range(length):
+                gap, slot = abs(gaps[t] - shape[(start + t) % season]), 0
+                size, spread = (
+                    size + weights[t] * min(gap, limit),
+                    spread + weights[t] * min(gap, limit) ** 2,
+                )
+            limit = 2.5 * size / weights.sum()
+        shape -= shape.mean()
+        share = (squares / totals**2).mean()
+        noise = spread / weights.sum() * share / max(1 - share, 0.05)
+        indices += shape * max(0.0, 1 - noise / ((shape**2).mean() + 1e-300))
+    covariance = variance = 0.0
+    for t in range(length):
+        covariance += (t - (length - 1) / 2) * (own[t] - indices[(start + t) % season])
+        variance += (t - (length - 1) / 2) ** 2
+    return covariance / (variance + 1)

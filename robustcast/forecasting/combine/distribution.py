@@ -1,0 +1,243 @@
+"""Forecasts as whole distributions: the mean, any quantile, chances, sums and sample paths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
+from robustcast._utils.errors import InputError
+from robustcast.forecasting.data.hierarchy import Hierarchy
+from robustcast.tables.grid import Grid
+
+_UPPER = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.998, 0.9999)
+LEVELS = np.array([*(round(1 - level, 4) for level in reversed(_UPPER)), 0.5, *_UPPER])
+"""Where a distribution's quantiles are kept. Between them it is linear in the normal score."""
+BOUNDS = {"lo_80": 0.1, "hi_80": 0.9, "lo_95": 0.025, "hi_95": 0.975}
+MODELS = ("anchor", "anchor-without-covariates", "fallback", "cold-start")
+"""The values of the `model` column."""
+
+_PATHS = 1024
+_NORMAL = NormalDist()
+_CELLS = ("mean", "knots", "whole", "dependence", "models", "unanchored")
+
+
+def normal_scores(levels: Floats) -> Floats:
+    return np.array([_NORMAL.inv_cdf(level) for level in levels])
+
+
+def _mean_weights() -> Floats:
+    scores = np.linspace(-4, 4, 801)
+    density = np.exp(-(scores**2) / 2)
+    hats = [np.interp(scores, normal_scores(LEVELS), hat) for hat in np.eye(len(LEVELS))]
+    return np.asarray(hats @ density / density.sum())
+
+
+_MEAN_WEIGHTS = _mean_weights()
+
+
+def expectation(knots: Floats) -> Floats:
+    """The mean of (level, ...) quantiles at `LEVELS`. It is exact where they are all equal."""
+    middle = knots[len(LEVELS) // 2]
+    return np.asarray(middle + np.tensordot(_MEAN_WEIGHTS, knots - middle, 1))
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The forecasts of some series. Arrays are (step, series), NaN where there is no forecast.
+
+    In a backtest the steps of several origins follow one another.
+    """
+
+    grid: Grid
+    series: tuple[str, ...]
+    origins: Integers
+    targets: Integers
+    """(step,): both are grid periods."""
+    mean: Floats
+    knots: Floats
+    """(level, step, series): the quantiles at `levels`, before any rounding."""
+    whole: Flags
+    """The series has had whole numbers only, so its quantiles are rounded."""
+    dependence: Floats
+    """(2, step, series): the share of error that all steps have in common, and the carry-over."""
+    models: NDArray[np.int8]
+    """Positions in `MODELS`."""
+    unanchored: Floats
+    """The mean of the same model at gamma = 1."""
+    levels: tuple[float, ...] = tuple(LEVELS.tolist())
+    hierarchy: Hierarchy = field(default_factory=Hierarchy)
+
+    def __repr__(self) -> str:
+        return f"<Distribution of {len(self.series)} series over {len(self.targets)} steps>"
+
+    @property
+    def times(self) -> pl.Series:
+        return self.grid.times(self.targets)
+
+    @property
+    def median(self) -> Floats:
+        return self.quantile(0.5)
+
+    def quantile(self, level: float) -> Floats:
+        """The value that the target stays at or below with this chance, from 0.0001 to 0.9999."""
+        if not LEVELS[0] <= level <= LEVELS[-1]:
+            raise InputError(f"The quantile is {level}. Use 0.0001 to 0.9999, such as 0.9 for 90%.")
+        return self._rounded(self._latent(level))
+
+    def exceeds(self, threshold: float) -> Floats:
+        """The chance that the target is above a value. It is 0 or 1 beyond one in 10,000."""
+        from scipy.special import ndtr
+
+        limit = np.where(self.whole, np.floor(threshold) + 0.5, threshold)
+        count, scores = (self.knots <= limit).sum(axis=0), normal_scores(np.array(self.levels))
+        upper = np.clip(count, 1, len(scores) - 1)
+        low, high = (np.take_along_axis(self.knots, at[None], 0)[0] for at in (upper - 1, upper))
+        share = np.divide(limit - low, high - low, out=np.zeros(low.shape), where=high > low)
+        chance = ndtr(-scores[upper - 1] - share.clip(0, 1) * (scores[upper] - scores[upper - 1]))
+        chance = np.where(count == 0, 1, np.where(count == len(scores), 0, chance))
+        return np.asarray(chance + 0 * self.mean)
+
+    def sample(self, count: int, seed: int = 0) -> Floats:
+        """(path, step, series). A path's errors depend on each other; series are independent."""
+        random, paths = np.random.default_rng(seed), np.empty((count, *self.mean.shape))
+        for rows in self._each_origin():
+            for series in range(len(self.series)):
+                noise = random.normal(size=(rows.stop - rows.start + 1, count))
+                scores = _correlated(noise, *self.dependence[:, rows.start, series])
+                cells = (
+                    np.ascontiguousarray(self.knots[:, rows, series].T),
+                    self.whole[rows, series].copy(),
+                )
+                paths[:, rows, series] = _values(*cells, *self._segments(scores)).T
+        return paths
+
+    def cumulative(self) -> Self:
+        """The distribution of the total from the first step to each one.
+
+        A step with no forecast, such as an hour at which a shop is never open, adds nothing.
+        """
+        knots, missing = np.empty_like(self.knots), np.isnan(self.mean)
+        ranks = np.array(self.levels) * _PATHS - 0.5
+        mean, unanchored = self.mean.copy(), self.unanchored.copy()
+        for rows in self._each_origin():
+            half = np.random.default_rng(0).normal(size=(rows.stop - rows.start + 1, _PATHS // 2))
+            kinds, kind = np.unique(self.dependence[:, rows.start], axis=1, return_inverse=True)
+            for position, (shared, carry) in enumerate(kinds.T):
+                segments = self._segments(
+                    _stratified(_correlated(np.hstack([half, -half]), shared, carry))
+                )
+                for series in np.flatnonzero(kind == position):
+                    own = np.ascontiguousarray(np.nan_to_num(self.knots[:, rows, series].T))
+                    sums = _values(own, self.whole[rows, series].copy(), *segments).cumsum(axis=0)
+                    sums.sort(axis=1)
+                    knots[:, rows, series] = sums[
+                        :, ranks.round().astype(int).clip(0, _PATHS - 1)
+                    ].T
+            knots[:, rows.start] = self.knots[:, rows.start]
+            mean[rows], unanchored[rows] = (
+                np.nancumsum(part[rows], 0) for part in (mean, unanchored)
+            )
+        mean[missing] = unanchored[missing] = knots[:, missing] = np.nan
+        return replace(self, mean=mean, knots=knots, unanchored=unanchored)
+
+    def steps(self, rows: Integers | Flags | slice) -> Self:
+        """Some of the steps."""
+        cells: dict[str, Any] = {name: getattr(self, name)[..., rows, :] for name in _CELLS}
+        return replace(self, origins=self.origins[rows], targets=self.targets[rows], **cells)
+
+    def of(self, series: str | Sequence[str]) -> Self:
+        """Some of the series, in the order given."""
+        names = (series,) if isinstance(series, str) else tuple(series)
+        places = {name: place for place, name in enumerate(self.series)}
+        if unknown := [name for name in names if name not in places]:
+            raise InputError(
+                f"There is no forecast for {unknown[0]!r}. See `series` for the names."
+            )
+        columns = [places[name] for name in names]
+        cells: dict[str, Any] = {name: getattr(self, name)[..., columns] for name in _CELLS}
+        return replace(self, series=names, **cells)
+
+    def with_mean(self, mean: Floats) -> Self:
+        """Moved to another mean: by a factor where no quantile is negative, else by a shift."""
+        scalable = (self.knots[0] >= 0) & (self.mean > 0) & (mean <= 3 * self.mean) & (mean >= 0)
+        factor = np.divide(mean, self.mean, out=np.ones(mean.shape), where=scalable)
+        knots = self.knots * factor + np.where(scalable, 0, mean - self.mean)
+        knots = np.where((self.knots[0] >= 0) & (mean >= 0), np.maximum(knots, 0), knots)
+        return replace(self, mean=mean, knots=knots, unanchored=self.unanchored + mean - self.mean)
+
+    def only_bounds(self) -> Self:
+        """A lighter copy that keeps just the quantiles of the two bands."""
+        levels = tuple(sorted(BOUNDS.values()))
+        return replace(self, knots=np.array(list(map(self._latent, levels))), levels=levels)
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Distribution"]) -> "Distribution":
+        """Distributions of other series over the same steps, as one."""
+        if len(parts) == 1:
+            return parts[0]
+        cells: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts], -1) for name in _CELLS
+        }
+        return replace(parts[0], series=tuple(n for part in parts for n in part.series), **cells)
+
+    @classmethod
+    def end_to_end(cls, parts: Sequence["Distribution"]) -> "Distribution":
+        """Distributions of the same series over further steps, as one."""
+        cells: dict[str, Any] = {
+            name: np.concatenate(
+                [getattr(part, name) for part in parts], -2 if name in _CELLS else 0
+            )
+            for name in (*_CELLS, "origins", "targets")
+        }
+        return replace(parts[0], **cells)
+
+    def _latent(self, level: float) -> Floats:
+        if level in self.levels:
+            return np.asarray(self.knots[self.levels.index(level)])
+        lower, share = (part[0] for part in self._segments(np.array([_NORMAL.inv_cdf(level)])))
+        return np.asarray(self.knots[lower] + share * (self.knots[lower + 1] - self.knots[lower]))
+
+    def _segments(self, scores: Floats) -> tuple[Integers, Floats]:
+        """The knot below each normal score, and how far it is from there to the next."""
+        places = np.interp(scores, normal_scores(np.array(self.levels)), range(len(self.levels)))
+        lower = np.minimum(places.astype(np.int64), len(self.levels) - 2)
+        return lower, places - lower
+
+    def _rounded(self, values: Floats) -> Floats:
+        return np.where(self.whole, np.round(values) + 0.0, values)
+
+    def _each_origin(self) -> list[slice]:
+        cuts = [0, *(np.flatnonzero(np.diff(self.origins)) + 1).tolist(), len(self.origins)]
+        return list(map(slice, cuts, cuts[1:]))
+
+
+def _correlated(noise: Floats, shared: float, carry: float) -> Floats:
+    """(step, path) standard normal scores, from one more line of independent ones."""
+    scores = noise[1:].copy()
+    for step in range(1, len(scores)):
+        scores[step] = carry * scores[step - 1] + (1 - carry**2) ** 0.5 * scores[step]
+    return np.asarray(shared**0.5 * noise[0] + (1 - shared) ** 0.5 * scores)
+
+
+def _stratified(scores: Floats) -> Floats:
+    """The same ranks, with each step's scores spread exactly as a normal's are."""
+    even = normal_scores((np.arange(_PATHS) + 0.5) / _PATHS)
+    return np.asarray(even[scores.argsort(axis=1).argsort(axis=1)])
+
+
+@kernel
+def _values(knots: Floats, whole: Flags, lower: Integers, shares: Floats) -> Floats:
+    """(step, path) values, from (step, level) knots."""
+    values = np.empty(shares.shape)
+    for step in range(len(values)):
+        own = knots[step]
+        for path in range(len(values[step])):
+            below = own[lower[step, path]]
+            value = below + shares[step, path] * (own[lower[step, path] + 1] - below)
+            values[step, path] = np.rint(value) if whole[step] else value
+    return values

@@ -1,0 +1,56 @@
+"""Stored model versions as models. One of an earlier format is fitted again, up to its cutoff."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
+
+from robustcast._utils.errors import InputError
+from robustcast._utils.packing import OutdatedStateError, unpack, unpack_field
+from robustcast.forecasting.settings import ModelSettings
+from robustcast_services.store import models
+from robustcast_services.store.models import ModelVersion
+from robustcast_services.trainer.view import View
+
+if TYPE_CHECKING:
+    from robustcast.forecasting.model import Model
+
+
+def load_model(connection: Connection, view: View, version: ModelVersion) -> tuple["Model", bool]:
+    """The model, and whether it had to be fitted again. Its caller should then store it."""
+    from robustcast.forecasting.learner import Learner
+    from robustcast.forecasting.model import Model
+
+    check_inputs(version, view.stream.columns.covariates)
+    state = models.state(connection, version)
+    try:
+        return unpack(Model, state), False
+    except OutdatedStateError:
+        columns = view.stream.columns
+        columns = replace(
+            columns.only(version.known + version.past), known=(), past=(), categorical=()
+        )
+        labels = tuple(
+            n for n in view.stream.columns.categorical if n in version.known + version.past
+        )
+        columns = replace(
+            columns, known=tuple(version.known), past=tuple(version.past), categorical=labels
+        )
+        horizon, settings = (
+            unpack_field(int, state, "horizon"),
+            unpack_field(ModelSettings, state, "settings"),
+        )
+        learner, cutoff = (
+            Learner(view.grid, columns, horizon, settings, view.start),
+            view.grid.period_of(version.cutoff),
+        )
+        table = replace(view.load(connection, learner.reads_from(cutoff), cutoff), columns=columns)
+        return learner.fit(table, cutoff).model(), True
+
+
+def check_inputs(version: ModelVersion, present: tuple[str, ...]) -> None:
+    if dropped := {*version.known, *version.past} - {*present}:
+        raise InputError(
+            f"Model version {version.version} of {version.stream!r} reads {min(dropped)!r}, which "
+            "the stream no longer has. Put the column back, or let another version go live."
+        )
