@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import date
 from difflib import get_close_matches
@@ -21,6 +21,7 @@ from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.evaluation.backtest import Progress, Watcher, backtest
 from robustcast.forecasting.evaluation.summary import FRAMES, Backtest
 from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.planning.scenarios import forecast_scenarios
 from robustcast.forecasting.settings import Method, ModelSettings, Point, Span
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
 from robustcast.tables.columns import Columns, Decimal, Gaps, RepeatedHour, Repeats
@@ -137,13 +138,17 @@ class Forecaster:
         self._learn(self._state, table)
         return self
 
-    def predict(self, future: Any = None) -> Any:
+    def predict(self, future: Any = None, *, scenarios: Mapping[str, Any] | None = None) -> Any:
         """The forecast table for the `horizon` periods after the last target.
 
-        `future` holds the known covariates of those periods.
+        `future` holds the known covariates of those periods. `scenarios` gives other values of
+        them, by name. Each adds its rows and a column `scenario`, in which the plan is `baseline`.
         """
         learner, table = self._fitted(future)
-        forecast = learner.model().forecast(table)
+        model = learner.model()
+        forecast = (
+            forecast_scenarios(model, table, scenarios) if scenarios else model.forecast(table)
+        )
         self.notes = forecast.notes
         return _as_kind(forecast.frame, self._pandas)
 

@@ -15,7 +15,7 @@ from robustcast.tables.io.raw import listed
 
 OUTPUT_NAMES = (
     "series|origin|time|step|forecast|(lo|hi)_(80|95)|model|median|mean|level|q_.*|p_above_.*|"
-    "actual|unanchored|seasonal_naive|last_value|recent_mean|block|mae|coverage_.*|stream"
+    "actual|unanchored|seasonal_naive|last_value|recent_mean|block|mae|coverage_.*|stream|scenario"
 )
 """A pattern for the columns of forecast tables and backtests."""
 _NAMES_SHOWN = 5

@@ -52,59 +52,18 @@ def read_future(sources: Sources | Any, table: Table) -> Table:
 
     Rows that name no series serve them all. Targets, and periods that have one, are left alone.
     """
-    frame = table.frame
-    known = [name for name in table.columns.known if name in frame.columns]
-    if not known:
-        raise InputError("--future gives values of known covariates. Name them with --known.")
-    labelled = tuple(name for name in known if frame.schema[name] == pl.String)
-    columns = replace(
-        table.columns,
-        # The series of a wide table or of several files are named as in the forecast.
-        series=table.columns.series or ("series",),
-        known=tuple(known),
-        past=(),
-        categorical=labelled,
-        wide=(),
-        known_at=None,
-        gaps="missing",
-        repeats="refuse" if table.columns.repeats == "refuse" else "mean",
-    )
-    wanted = wanted_for(columns)
-    is_frame = hasattr(sources, "columns")
-    raws = [from_frame("the future", sources, wanted)] if is_frame else read_raws(sources, wanted)
-    place = listed(raw.name for raw in raws)
-    if not any(raw.find(name) for raw in raws for name in known):
-        raws[0].column(known[0], "--known")
-    future = assemble(raws, columns, table.grid, partial=True, as_spelt=True)
-    rows = future.frame.drop(TARGET)
-    aliases = {
-        name: spelt_as_in(frame[name], rows[name])
-        for name in (SERIES, *labelled)
-        if name in rows.columns
-    }
-    # A row under the history's own spelling wins.
-    rows = rows.sort(pl.col(SERIES).is_in(list(aliases[SERIES])), maintain_order=True)
-    rows = respelt(rows, aliases).unique([SERIES, TIME], keep="first", maintain_order=True)
-    for name in set(rows.columns) & set(known) - set(labelled):
-        if rows.schema[name] == pl.String:
-            raise InputError(
-                f"{place}: column {quoted(name)} holds {quoted(rows[name].drop_nulls()[0])}, "
-                "but numbers in the history. Correct it, or list it in --missing."
-            )
-
+    frame, raws = table.frame, future_raws(sources, table, "the future")
     last = pl.col(TIME).filter(pl.col(TARGET).is_not_null()).max().alias("__last__")
     ends = frame.group_by(SERIES).agg(last)
-    if (rows[SERIES] == columns.target).all() or rows[SERIES].n_unique() == ends.height == 1:
-        rows = rows.drop(SERIES).join(ends, how="cross")
-    else:
-        rows = rows.join(ends, on=SERIES)
+    rows, notes = future_rows(raws, table, ends[SERIES])
+    rows = rows.join(ends, on=SERIES) if SERIES in rows.columns else rows.join(ends, how="cross")
     rows = rows.filter((pl.col(TIME) > pl.col("__last__")).fill_null(True)).drop("__last__")
     if rows.is_empty():
         raise InputError(
-            f"{place} has no row after the last target of any series of the history, such as "
-            f"{quoted(frame[SERIES][0])}. Check its times and series names."
+            f"{listed(raw.name for raw in raws)} has no row after the last target of any series of "
+            f"the history, such as {quoted(frame[SERIES][0])}. Check its times and series names."
         )
-    given = [name for name in known if name in rows.columns]
+    given = [name for name in table.columns.known if name in rows.columns]
     joined = table.latest().frame.join(
         rows, on=[SERIES, TIME], how="full", coalesce=True, suffix="__new__"
     )
@@ -112,10 +71,59 @@ def read_future(sources: Sources | Any, table: Table) -> Table:
         joined[f"{name}__new__"].fill_null(joined[name]).alias(name) for name in given
     )
     kept = pl.DataFrame([joined[name] for name in frame.columns if name != KNOWN_AT])
+    return replace(table, frame=kept.sort(SERIES, TIME), notes=(*table.notes, *notes))
+
+
+def future_raws(sources: Sources | Any, table: Table, title: str) -> list[Raw]:
+    """Files or a frame of values of the table's known covariates. Messages call a frame `title`."""
+    wanted = wanted_for(_future_columns(table))
+    if hasattr(sources, "columns"):
+        return [from_frame(title, sources, wanted)]
+    return read_raws(sources, wanted)
+
+
+def future_rows(raws: list[Raw], table: Table, names: pl.Series) -> tuple[pl.DataFrame, list[str]]:
+    """Their rows, spelt as the table and the series' `names` are, and notes on the reading.
+
+    Rows that serve every series come without SERIES.
+    """
+    columns = _future_columns(table)
+    if not any(raw.find(name) for raw in raws for name in columns.known):
+        raws[0].column(columns.known[0], "--known")
+    future = assemble(raws, columns, table.grid, partial=True, as_spelt=True)
+    rows = future.frame.drop(TARGET)
+    usual = {SERIES: names} | {name: table.frame[name] for name in columns.categorical}
+    aliases = {name: spelt_as_in(usual[name], rows[name]) for name in usual if name in rows.columns}
+    # A row under the history's own spelling wins.
+    rows = rows.sort(pl.col(SERIES).is_in(list(aliases[SERIES])), maintain_order=True)
+    rows = respelt(rows, aliases).unique([SERIES, TIME], keep="first", maintain_order=True)
+    for name in set(rows.columns) & set(columns.known) - set(columns.categorical):
+        if rows.schema[name] == pl.String:
+            raise InputError(
+                f"{listed(raw.name for raw in raws)}: column {quoted(name)} holds "
+                f"{quoted(rows[name].drop_nulls()[0])}, but numbers in the history. Correct it, or "
+                "list it in --missing."
+            )
+    if (rows[SERIES] == columns.target).all() or rows[SERIES].n_unique() == len(names) == 1:
+        rows = rows.drop(SERIES)
+    return rows, [*future.notes, *alias_notes(aliases)]
+
+
+def _future_columns(table: Table) -> Columns:
+    known = [name for name in table.columns.known if name in table.frame.columns]
+    if not known:
+        raise InputError("--future gives values of known covariates. Name them with --known.")
     return replace(
-        table,
-        frame=kept.sort(SERIES, TIME),
-        notes=(*table.notes, *future.notes, *alias_notes(aliases)),
+        table.columns,
+        # The series of a wide table or of several files are named as in the forecast.
+        series=table.columns.series or ("series",),
+        known=tuple(known),
+        past=(),
+        categorical=tuple(name for name in known if table.frame.schema[name] == pl.String),
+        wide=(),
+        known_at=None,
+        gaps="missing",
+        repeats="refuse" if table.columns.repeats == "refuse" else "mean",
     )
 
 

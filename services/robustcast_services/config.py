@@ -132,6 +132,8 @@ def _describe(fault: ErrorDetails) -> str:
         names = _setting_names(Config) - {fault["loc"][-1]}
         similar = get_close_matches(str(fault["loc"][-1]), names, n=1, cutoff=0.75)
         remedy = f"Did you mean {similar[0]!r}?" if similar else "Remove it, or move it."
+        if "model" in fault["loc"] and (new := ModelSettings.RENAMED.get(str(fault["loc"][-1]))):
+            return f"{place[1:]} is now called {new!r}. Rename it."
         return f"{place[1:]} is not a known setting. {remedy}"
     if fault["type"] == "missing":
         return f"{place[1:]} is missing. Add it."

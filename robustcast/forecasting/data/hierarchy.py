@@ -57,6 +57,16 @@ class Hierarchy:
             )
         return cls(parents, totals)
 
+    def lineage(self, name: str) -> list[str]:
+        """A series or a total, and then each total that it counts toward, from the bottom up."""
+        return [name, *(self.lineage(self.parents[name]) if name in self.parents else ())]
+
+    def members(self, name: str) -> list[str]:
+        """The lowest series that a total adds up. Any other name stands for itself."""
+        if name not in self.totals:
+            return [name]
+        return [n for n in self.parents if n not in self.totals and name in self.lineage(n)]
+
     def levels(self, series: pl.Series) -> pl.Series:
         return series.replace_strict(self.totals, default=BOTTOM).alias("level")
 

@@ -26,7 +26,9 @@ def combine_repeats(
     covariates = [name for name in columns.covariates if name in rows.columns]
     if columns.repeats == "refuse":
         _refuse_conflicts(repeats, key, columns, raws)
-    merged = combined(repeats, key, covariates, columns.repeats, overlapping=len(raws) > 1)
+    merged = combined(
+        repeats, key, covariates, columns.repeats, columns.external, overlapping=len(raws) > 1
+    )
     if columns.repeats == "refuse":
         varied = repeats.group_by(key).agg(
             pl.col(name).drop_nulls().n_unique() > 1 for name in covariates
@@ -41,9 +43,19 @@ def combine_repeats(
 
 
 def combined(
-    rows: pl.DataFrame, key: list[str], covariates: list[str], rule: str, *, overlapping: bool
+    rows: pl.DataFrame,
+    key: list[str],
+    covariates: list[str],
+    rule: str,
+    external: Sequence[str],
+    *,
+    overlapping: bool,
 ) -> pl.DataFrame:
-    """One row for each `key`, in its order. `overlapping`: the rows are from more than one FILE."""
+    """One row for each `key`, in its order. `overlapping`: the rows are from more than one FILE.
+
+    `external` forecasts of the target are combined as it is.
+    """
+    like_target = external if rule in ("sum", "min", "max") else ()
     values = [TIME, TARGET, *covariates]
     if rule == "refuse":
         rows = rows.unique([*key, *values])
@@ -58,7 +70,7 @@ def combined(
         *(
             pl.col(name).drop_nulls().mode().min()
             if rows.schema[name] == pl.String
-            else _combined(name, "mean")
+            else _combined(name, rule if name in like_target else "mean")
             for name in covariates
         ),
     )

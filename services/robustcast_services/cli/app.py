@@ -15,6 +15,7 @@ from robustcast_services.cli.service import (
     alerts,
     backfill,
     compare,
+    explain,
     models,
     retract,
     revisions,
@@ -75,6 +76,7 @@ app.command()(revisions.revisions)
 app.command()(retract.retract)
 app.command()(models.models)
 app.command()(compare.compare)
+app.command()(explain.explain)
 app.command()(models.rollback)
 app.command()(upkeep.backup)
 app.command()(upkeep.restore)

@@ -4,10 +4,12 @@ import csv
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from robustcast._utils.errors import InputError
 from robustcast.tables.columns import LIST_ROLES, Columns
 
 Data = Annotated[
@@ -19,6 +21,13 @@ Data = Annotated[
     ),
 ]
 Horizon = Annotated[int, typer.Option(min=1, help="How many periods ahead to forecast.")]
+Scenario = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=FILE",
+        help="Also forecast with this file's values of the known covariates. Repeatable.",
+    ),
+]
 
 _ROLES, _READING = "Columns", "Reading the data"
 # Setting, placeholder, help panel and help.
@@ -33,6 +42,7 @@ _OPTIONS = [
     ("anchor", "A,B", _ROLES, "Columns whose shifts the fit must withstand."),
     ("external", "A,B", _ROLES, "Other people's forecasts: scored, and blended with ours."),
     ("watch", "COL", _ROLES, "The external forecast that the monitor judges in place of ours."),
+    ("keep", "A,B", _ROLES, "Columns that no model reads, to split a scorecard by."),
     ("categorical", "A,B", _ROLES, "Covariates whose numbers are labels."),
     ("wide", "A,B|*", _ROLES, "Columns that each hold one series; --target names their values."),
     ("known_at", "COL", _ROLES, "When each value became known, for data that is revised."),
@@ -58,6 +68,25 @@ def split_names(text: str | list[str] | None) -> tuple[str, ...]:
     lines = [text] if isinstance(text, str) else text or []
     rows = csv.reader((" ".join(line.splitlines()) for line in lines), skipinitialspace=True)
     return tuple(name.strip() for row in rows for name in row if name.strip())
+
+
+def named_files(scenarios: list[str] | None, out: Path | None) -> dict[str, str]:
+    """The file of each `--scenario`, by name. None of them may be the output."""
+    from robustcast.tables.read import would_read
+
+    files: dict[str, str] = {}
+    for text in scenarios or ():
+        name, _, file = (part.strip() for part in text.partition("="))
+        if not (name and file):
+            raise InputError(f"--scenario is {text!r}. Write it as in --scenario sale=sale.csv.")
+        if name in files:
+            raise InputError(f"Two scenarios are called {name!r}. Rename one of them.")
+        if out and would_read(file, out):
+            raise InputError(
+                f"--out {out} is the scenario {name!r}. Write the forecasts elsewhere."
+            )
+        files[name] = file
+    return files
 
 
 def with_columns(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from robustcast._utils.errors import InputError, RobustcastError
-from robustcast.tables.columns import Columns, Repeats
+from robustcast.tables.columns import DESCRIBING, Columns, Repeats
 from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.io.raw import FILE, Raw
 from robustcast.tables.parse.unfinished import future_problem, future_rows
@@ -24,6 +24,7 @@ PUSH = "push"
 ORIGIN = "__origin__"
 _NOTHING = "It gave no values."
 _WEEK = 7 * DAY
+_ROLES = ("known", "past", "categorical", *DESCRIBING)
 
 
 class SourceError(RobustcastError):
@@ -73,9 +74,9 @@ def own_columns(source: TableSource, columns: Columns) -> Columns:
     check_names(source.rename.values(), columns)
     theirs = {ours: name for name, ours in source.rename.items()}
     renamed: dict[str, Any] = {
-        role: tuple(theirs.get(name, name) for name in getattr(columns, role))
-        for role in ("known", "past", "categorical")
+        role: tuple(theirs.get(name, name) for name in getattr(columns, role)) for role in _ROLES
     }
+    renamed["watch"] = columns.watch and theirs.get(columns.watch, columns.watch)
     renamed["target"] = theirs.get(columns.target, columns.target)
     if source.series is not None:
         renamed |= {"series": (), "wide": ()}
@@ -97,7 +98,7 @@ def read_rows(
     partial, counting = request.partial, columns.repeats == "count"
     if partial and counting and not any(raws[0].find(name) for name in columns.covariates):
         # A count has no column of its own, so the events are the rows with no covariate.
-        columns, partial = replace(columns, known=(), past=(), categorical=()), False
+        columns, partial = columns.only(()), False
     whole = request.grid is None or not request.piece
     # The store judges spellings, but it cannot combine the events of two of them.
     as_spelt = columns.repeats == "refuse"
@@ -176,13 +177,11 @@ def from_provider(
     """Tidy a provider's answer, which has a column `TIME_COLUMN` and the stream's own names."""
     if frame.is_empty():
         return None
-    columns = request.columns
+    columns, present = request.columns, request.columns.only(frame.columns)
     layout = Columns(
         time=(TIME_COLUMN,),
         target=columns.target,
-        known=tuple(name for name in columns.known if name in frame.columns),
-        past=tuple(name for name in columns.past if name in frame.columns),
-        categorical=tuple(name for name in columns.categorical if name in frame.columns),
+        **{role: getattr(present, role) for role in _ROLES},
         missing=columns.missing,
         timezone=columns.timezone,
         frequency=columns.frequency,
@@ -230,7 +229,10 @@ def _digest(table: Table, period: int) -> int:
 
 def _newest(table: Table, now: datetime) -> int | None:
     """The period up to which every column has arrived."""
-    names = [name for name in (TARGET, *table.columns.covariates) if name in table.frame.columns]
+    # An attribute may stand on one old row only.
+    columns = table.columns
+    varying = (TARGET, *columns.inputs, *columns.anchor, *columns.external)
+    names = [name for name in dict.fromkeys(varying) if name in table.frame.columns]
     ends = table.frame.select(
         pl.col(TIME).filter(pl.col(name).is_not_null()).max().alias(name) for name in names
     )

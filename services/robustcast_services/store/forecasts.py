@@ -1,11 +1,13 @@
 """Issued forecasts. An issue is written whole, in one transaction, and never rewritten."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Connection,
@@ -18,6 +20,8 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
+    func,
     select,
     true,
 )
@@ -27,10 +31,13 @@ from robustcast_services.store.schema import RowId, UtcTime, metadata, to_label,
 if TYPE_CHECKING:
     import polars as pl
 
+    from robustcast.forecasting.data.hierarchy import Hierarchy
+
 _VALUES = ("forecast", "lo_80", "hi_80", "lo_95", "hi_95")
 COLUMNS = ("series", "origin", "time", "step", *_VALUES, "model")
 """Every forecast has these. It may also have `median`, and any others, which go in `extras`."""
 DISTRIBUTIONS_KEPT = 3
+_MOST_ISSUES = 10_000
 
 forecast_issues = Table(
     "forecast_issues",
@@ -52,6 +59,10 @@ forecast_issues = Table(
     Column("layout", JSON),
     # False until thinning has considered it.
     Column("kept", Boolean, nullable=False, server_default=true()),
+    Column("sequence", BigInteger),
+    Column("point", Text, nullable=False, server_default="median"),
+    Column("cumulative", Boolean, nullable=False, server_default=false()),
+    Column("hierarchy", JSON(none_as_null=True)),
     UniqueConstraint("stream", "slot", name="forecast_issues_slot"),
     Index("forecast_issues_origin", "stream", "origin", "id"),
     Index("forecast_issues_latest", "stream", "replay", "id"),
@@ -74,8 +85,12 @@ forecasts = Table(
     Column("median", Double),
     # A JSON object. As text, since frames are copied in and out in bulk.
     Column("extras", Text),
+    # The mean of the row's own period, where `forecast` is a median or a running total.
+    Column("mean", Double),
     sqlite_with_rowid=False,
 )
+MEAN = func.coalesce(forecasts.c.mean, forecasts.c.forecast)
+"""What adds up over periods and series. The first release stored only a median."""
 
 forecast_distributions = Table(
     "forecast_distributions",
@@ -96,13 +111,20 @@ class Issue:
     replay: bool
     """Made as of a time before the forecast then in force, which it did not displace."""
     origin: datetime
-    """The first time forecast. Like `as_of`, it is labelled as the data is."""
+    """The time of step 1. Like `as_of`, it is labelled as the data is."""
     timezone: str | None
     model_version: int
     series_count: int
+    """Without the totals of a hierarchy."""
     row_count: int
     digest: str
     notes: list[str]
+    sequence: int | None
+    """That of the observations when it was issued. The first release did not record it."""
+    point: str
+    """Whether `forecast` holds the mean or the median."""
+    cumulative: bool
+    """Each row is the total from the first step to its own."""
 
     def knows_more(self, as_of: datetime) -> bool:
         """Whether it may rest on data that came after that time."""
@@ -148,6 +170,38 @@ def history(
     return [_issue(row) for row in connection.execute(query.limit(limit).offset(offset))]
 
 
+def previous(connection: Connection, issue: Issue) -> Issue | None:
+    """The one after this in `history`: that of the same origin before it, or of the last origin."""
+    origin, number = forecast_issues.c.origin, forecast_issues.c.id
+    is_before = (origin < issue.origin) | ((origin == issue.origin) & (number < issue.id))
+    query = _ISSUES.filter_by(stream=issue.stream).where(is_before)
+    row = connection.execute(query.order_by(origin.desc(), number.desc()).limit(1)).first()
+    return None if row is None else _issue(row)
+
+
+def last_for_each_origin(
+    connection: Connection, stream: str, first: datetime, last: datetime
+) -> list[Issue]:
+    """In order of origin, from `first` through `last`. One issued live goes before a replay."""
+    found = history(connection, stream, between=(first, last), limit=_MOST_ISSUES)
+    found.sort(key=lambda issue: (issue.origin, not issue.replay, issue.id))
+    return list({to_utc(issue.origin): issue for issue in found}.values())
+
+
+def spaced_out(
+    issues: Sequence[Issue], series: str | None, most_rows: int, most_issues: int = _MOST_ISSUES
+) -> list[Issue]:
+    """Evenly spaced from the first, with about `most_rows` rows of one series or of all."""
+    rows = sum(i.row_count // (1 if series is None else i.series_count) for i in issues)
+    return list(issues[:: 1 + max(rows // most_rows, (len(issues) - 1) // most_issues)])
+
+
+def tally(connection: Connection, stream: str) -> tuple[Any, ...]:
+    """Changes whenever an issue is added or removed."""
+    query = select(func.count(), func.max(forecast_issues.c.id))
+    return tuple(connection.execute(query.where(forecast_issues.c.stream == stream)).one())
+
+
 def latest(connection: Connection, stream: str) -> Issue | None:
     """The forecast in force."""
     query = _ISSUES.filter_by(stream=stream, replay=False)
@@ -182,6 +236,45 @@ def frame(
     return with_labels(rows[list(names)], issue.timezone)
 
 
+def columns(connection: Connection, issue: Issue) -> list[str]:
+    """The names of the columns that it was issued with."""
+    layout = connection.scalar(select(forecast_issues.c.layout).filter_by(id=issue.id))
+    return list(layout["columns"] if layout else COLUMNS)
+
+
+def means(connection: Connection, issue: Issue, series: str | None = None) -> "pl.DataFrame":
+    """`series`, `time` and the `mean` of each single period, however the issue shows it."""
+    from robustcast_services.store.bulk import select_frame, with_labels
+
+    query = select(*forecasts.c["series", "time"], MEAN.label("mean")).filter_by(issue_id=issue.id)
+    if series is not None:
+        query = query.filter_by(series=series)
+    return with_labels(select_frame(connection, query), issue.timezone)
+
+
+def sums(connection: Connection, issue: Issue, series: str | None = None) -> "pl.DataFrame":
+    """Each `series` with the `total` of its means over the horizon."""
+    from robustcast_services.store.bulk import select_frame
+
+    query = select(forecasts.c.series, func.sum(MEAN).label("total")).filter_by(issue_id=issue.id)
+    if series is not None:
+        query = query.filter_by(series=series)
+    return select_frame(connection, query.group_by(forecasts.c.series))
+
+
+def hierarchy(connection: Connection, issue: Issue | None) -> "Hierarchy":
+    """Which of an issue's series are totals, and of what. Empty with no hierarchy or no issue."""
+    from robustcast.forecasting.data.hierarchy import Hierarchy
+
+    query = select(forecast_issues.c.hierarchy).filter_by(id=issue.id if issue else 0)
+    return Hierarchy(**connection.scalar(query) or {})
+
+
+def has_distribution(connection: Connection, issue: Issue) -> bool:
+    query = select(forecast_distributions.c.issue_id).filter_by(issue_id=issue.id)
+    return connection.scalar(query) is not None
+
+
 def distribution(connection: Connection, issue: Issue) -> bytes | None:
     """What the trainer stored beside the rows. Only the newest few issues keep it."""
     query = select(forecast_distributions.c.state).filter_by(issue_id=issue.id)
@@ -207,11 +300,15 @@ def publish(
     model_version: int,
     notes: list[str],
     distribution: bytes | None = None,
+    sequence: int | None = None,
+    point: str = "mean",
+    cumulative: bool = False,
+    hierarchy: "Hierarchy | None" = None,
 ) -> Issue:
     """Issue a forecast. If the slot has one already, or it repeats the last, give that instead.
 
     `rows` has one row for each series and step. Beside COLUMNS it may have any columns of numbers,
-    text or booleans.
+    text or booleans. One called `mean` is kept for `means`, and is not among those issued.
     """
     from hashlib import sha256
 
@@ -231,6 +328,7 @@ def publish(
         if last and (last.digest, last.model_version) == (digest, model_version):
             return last
     stored, extras = _with_extras(rows)
+    totals = hierarchy.totals if hierarchy else {}
     entry = forecast_issues.insert().values(
         stream=stream,
         slot=slot,
@@ -240,12 +338,16 @@ def publish(
         origin=origin,
         timezone=timezone,
         model_version=model_version,
-        series_count=rows["series"].n_unique(),
+        series_count=len({*rows["series"].unique()} - totals.keys()),
         row_count=rows.height,
         digest=digest,
         notes=notes,
         last_time=last_time,
-        layout={"columns": rows.columns, "extras": extras},
+        layout={"columns": rows.drop("mean", strict=False).columns, "extras": extras},
+        sequence=sequence,
+        point=point,
+        cumulative=cumulative,
+        hierarchy=vars(hierarchy) if totals else None,
         # Someone asked for each replay.
         kept=replay,
     )
@@ -261,7 +363,7 @@ def _with_extras(rows: "pl.DataFrame") -> tuple["pl.DataFrame", dict[str, str]]:
     """The rows as the table holds them, and the name of the type of each column in `extras`."""
     import polars as pl
 
-    own = [name for name in rows.columns if name in (*COLUMNS, "median")]
+    own = [name for name in rows.columns if name in (*COLUMNS, "median", "mean")]
     extras = rows.drop(own).cast({pl.selectors.enum() | pl.selectors.categorical(): pl.String})
     if not extras.width:
         return rows, {}

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
 from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import pack
+from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.roles import Job, lock_name
@@ -18,7 +20,7 @@ from robustcast_services.trainer.versions import check_inputs, load_model
 from robustcast_services.trainer.view import View, take_view
 
 if TYPE_CHECKING:
-    from robustcast.forecasting.model import Model
+    from robustcast.forecasting.model import Forecast, Model
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,6 @@ class Basis:
     origin: int
     refitted: bool
     """The stored model had an earlier format."""
-
-
-def live_basis(connection: Connection, stream: StreamConfig) -> Basis | None:
-    """None until the stream has data and a model."""
-    view, live = take_view(connection, stream), models.live(connection, stream.name)
-    return basis_of(connection, view, live.model) if view and live else None
 
 
 def publish(
@@ -67,14 +63,14 @@ def publish(
     forecast = basis.model.forecast(basis.table, basis.origin)
     if forecast.frame.is_empty():
         raise InputError(f"No series can be forecast. {' '.join(forecast.notes)}")
-    distribution = pack(forecast.distribution)
+    distribution, settings = pack(forecast.distribution), basis.model.settings
     with store.write(f"forecasts {stream.name}") as connection:
         if basis.refitted:
             models.replace_state(connection, version, pack(basis.model))
         issue = forecasts.publish(
             connection,
             stream.name,
-            forecast.frame,
+            _with_means(forecast, settings),
             slot=slot,
             now=now,
             as_of=view.as_of,
@@ -82,10 +78,24 @@ def publish(
             model_version=version.version,
             notes=[*notes, *forecast.notes],
             distribution=distribution,
+            sequence=view.mark.sequence,
+            point=settings.point,
+            cumulative=settings.cumulative,
+            hierarchy=forecast.distribution.hierarchy,
         )
     # A slot that was published just before a crash keeps that forecast, whatever came since.
     is_stale = issue.slot == slot and issue.issued_at != now
     return {"issue": issue.id, "inputs": None if is_stale else inputs}
+
+
+def _with_means(forecast: "Forecast", settings: ModelSettings) -> pl.DataFrame:
+    """Totals and scorecards need each period's mean, also where the table does not show it."""
+    from robustcast.forecasting.output import long_frame
+
+    if settings.point == "mean" and not settings.cumulative:
+        return forecast.frame
+    means = long_frame(forecast.distribution, {"mean": forecast.distribution.mean})
+    return forecast.frame.with_columns(means["mean"])
 
 
 def roll_back(

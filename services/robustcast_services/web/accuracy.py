@@ -1,5 +1,6 @@
 """How a stream and its series have done lately, and over which window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -27,11 +28,16 @@ class Recent:
     """Set in a panel so large that the scored rows of only a part of them are kept."""
 
     def figures(
-        self, connection: Connection, *, by_series: bool, only: str | None = None
+        self,
+        connection: Connection,
+        *,
+        by_series: bool,
+        only: str | None = None,
+        but: Sequence[str] = (),
     ) -> pl.DataFrame:
         """`name`, `error`, `error_ratio`, `coverage_80` and `coverage_95`, by stream or series.
 
-        `only` names the one series that is wanted.
+        `only` names the one series that is wanted, and `but` the totals that a share leaves out.
         """
         table, key = (series_risk, "series") if by_series else (stream_risk, "stream")
         means = [func.avg(c, type_=c.type).label(c.name) for c in table.c["risk", "q90"]]
@@ -47,7 +53,9 @@ class Recent:
         ]
         inside = select(row[key].label("name"), *shares).group_by(row[key])
         inside = inside.where(row.stream == self.stream, row.time >= self._start)
-        inside = inside.where(row.actual.is_not(None), row.lo_80.is_not(None))
+        inside = inside.where(
+            row.actual.is_not(None), row.lo_80.is_not(None), row.series.not_in(but)
+        )
         if only is not None:
             risks, inside = risks.where(table.c.series == only), inside.where(row.series == only)
         errors = select_frame(connection, risks).select(

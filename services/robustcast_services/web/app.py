@@ -16,6 +16,7 @@ from robustcast_services.web import metrics
 from robustcast_services.web.errors import Problem, add_error_handlers
 from robustcast_services.web.guard import Guard, is_public
 from robustcast_services.web.routes import (
+    explain,
     forecasts,
     incidents,
     models,
@@ -27,7 +28,7 @@ from robustcast_services.web.routes import (
 from robustcast_services.web.service import Service
 
 _STATIC = Path(__file__).with_name("static")
-_AREAS = (forecasts, what_if, streams, observations, monitoring, incidents, models)
+_AREAS = (forecasts, what_if, explain, streams, observations, monitoring, incidents, models)
 
 
 def create_app(store: Store, config: Config) -> FastAPI:

@@ -13,6 +13,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from robustcast._utils.errors import InputError
 from robustcast_services.config import with_setting_names
 from robustcast_services.failures import describe
+from robustcast_services.planning.issued import NoDistributionError
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,10 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(request: Request, error: InputError) -> JSONResponse:
         return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, with_setting_names(str(error)))
+
+    @app.exception_handler(NoDistributionError)
+    async def no_longer_kept(request: Request, error: NoDistributionError) -> JSONResponse:
+        return _problem(HTTPStatus.GONE, str(error))
 
     @app.exception_handler(RequestValidationError)
     async def bad_request(request: Request, error: RequestValidationError) -> JSONResponse:

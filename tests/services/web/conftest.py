@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from robustcast_services.store.database import Store
+from tests.services.web import chain
 from tests.services.web.world import READ_TOKEN, WRITE_TOKEN, configure, connected, fill
 
 
@@ -69,3 +70,12 @@ def page(browser, client):
         opened.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
         yield opened
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def chain_client(tmp_path_factory):
+    """Shared, so its tests change nothing."""
+    config = chain.configure(f"sqlite:///{tmp_path_factory.mktemp('chain')}/robustcast.db")
+    with Store(config.store) as store, connected(store, config) as client:
+        chain.fill(client, store, config)
+        yield client

@@ -11,7 +11,14 @@ import typer
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast_services.cli.files.model_options import with_model
-from robustcast_services.cli.options import Data, Horizon, split_names, with_columns
+from robustcast_services.cli.options import (
+    Data,
+    Horizon,
+    Scenario,
+    named_files,
+    split_names,
+    with_columns,
+)
 from robustcast_services.cli.service.common import (
     ConfigOption,
     JsonOption,
@@ -49,6 +56,7 @@ def forecast(
     future: Annotated[
         str | None, typer.Option(metavar="FILE", help="Future values of the known covariates.")
     ] = None,
+    scenario: Scenario = None,
     out: Out = None,
     explain: Explain = False,
     as_json: JsonOption = False,
@@ -57,6 +65,7 @@ def forecast(
     """Forecast the periods after the last target in your data."""
     from robustcast.forecasting.data.observations import Observations
     from robustcast.forecasting.learner import Learner
+    from robustcast.forecasting.planning.scenarios import forecast_scenarios
     from robustcast.forecasting.settings import ModelSettings
     from robustcast.tables.io.write import write_table
     from robustcast.tables.read import read_future, read_table
@@ -64,7 +73,7 @@ def forecast(
     from robustcast_services.cli.files import forecast_text
     from robustcast_services.cluster import connected
 
-    settings = ModelSettings(**model_settings)
+    settings, scenarios = ModelSettings(**model_settings), named_files(scenario, out)
     _check_out(out, [*files, *filter(None, [future])])
     with output.progress("Forecasting") as progress, connected(scheduler) as executor:
         table = read_table(files, columns, now=datetime.now().astimezone()).latest()
@@ -77,7 +86,9 @@ def forecast(
         for done, _ in enumerate(learner.replay(history, executor=executor), start=1):
             progress(done / (done + 1))
         model = learner.model()
-        result = model.forecast(history)
+        result = (
+            forecast_scenarios(model, table, scenarios) if scenarios else model.forecast(history)
+        )
     notes = (*table.notes, *result.notes)
     if not future and result.frame["model"].str.ends_with("without-covariates").any():
         notes += ("--future FILE takes a table of future values.",)
@@ -149,7 +160,7 @@ def backtest(
         raise InputError("Name the data that these columns are in, or leave the columns out.")
     splits = split_names(by)
     if files and (kept := [name for name in splits if name not in BUILT_IN]):
-        column_settings |= {"keep": kept}
+        column_settings |= {"keep": (*column_settings.get("keep", ()), *kept)}
     trials = (
         _of_files(files, column_settings, model_settings, horizon)
         if files

@@ -28,7 +28,8 @@ def print_forecast(frame: pl.DataFrame, table: Table, out: Path | None) -> None:
     if frame.is_empty():
         console.print("No series has recent history, so there is no forecast.")
         return
-    count, origin = frame["series"].n_unique(), _time(frame["origin"][0], table.grid)
+    lowest = frame.filter(level="series") if "level" in frame.columns else frame
+    count, origin = lowest["series"].n_unique(), _time(frame["origin"][0], table.grid)
     steps = counted(frame["step"].n_unique(), f"{table.grid.name} step")
     title = f"{cell(table.columns.target)}: {steps} from {origin}"
     title += f", for {count:,} series" if count > 1 else ""

@@ -5,13 +5,14 @@ import re
 import shlex
 import tomllib
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from robustcast._utils.errors import InputError
+from robustcast_services.cli.files.model_options import with_model
 from robustcast_services.cli.options import with_columns
 from robustcast_services.cli.output import console
 from robustcast_services.cli.service.common import ConfigOption
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 
 
 @with_columns
+@with_model
 def init(
     column_settings: dict[str, Any],
+    model_settings: dict[str, Any],
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="DATA", help="Files, folders or patterns.", show_default=False),
@@ -45,6 +48,7 @@ def init(
     config: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Look at your data and write robustcast.toml. Columns that are not named are guessed."""
+    model = _as_written(model_settings)
     if preset is not None:
         if files or column_settings or name:
             raise InputError("A preset names its own data and columns. Give its files with --data.")
@@ -62,7 +66,20 @@ def init(
         settings = _draft(files, column_settings, horizon, name, config)
     else:
         raise InputError("Name your data, as in `robustcast init sales.csv`, or use --preset.")
+    for stream in settings["streams"].values() if model else ():
+        stream["model"] = stream.get("model", {}) | model
     _write(config, {"store": DEFAULT_STORE, **settings}, force)
+
+
+def _as_written(given: dict[str, Any]) -> dict[str, Any]:
+    """The model's settings, checked, as TOML can hold them. It has `inf`, and no null."""
+    from robustcast.forecasting.settings import ModelSettings
+
+    def stated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value is not None and value != ()}
+
+    checked = asdict(ModelSettings(**given), dict_factory=stated)
+    return {name: value for name, value in checked.items() if name in given}
 
 
 def _draft(

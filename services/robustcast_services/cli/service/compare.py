@@ -51,7 +51,9 @@ def compare(
         pair = [_find(connection, name, n) for n in (version, other or live.model.version)]
         # A version that is behind is judged only on what it has not learnt.
         behind = [end for each in pair if (end := view.grid.period_of(each.cutoff)) < view.end]
-        origin = max(view.start + 1, view.end - view.stream.horizon, *behind)
+        origin = max(
+            view.start + 1, view.end - view.stream.horizon - view.stream.model.gap, *behind
+        )
         (first, ahead), (second, other_ahead) = (
             _examine(connection, view, each, origin) for each in pair
         )
@@ -83,17 +85,25 @@ def _examine(
     from robustcast_services.trainer.publish import basis_of
 
     ahead = basis_of(connection, view, version)
-    model, since = ahead.model, view.grid.time(origin)
+    # The versions may have been set to show their forecasts in different ways.
+    plain = replace(ahead.model.settings, point="mean", cumulative=False)
+    model, since = replace(ahead.model, settings=plain), view.grid.time(origin)
     table = replace(ahead.table, frame=view.load(connection, model.reads_from(origin)).frame)
     mae = None
     if table.frame.filter(pl.col(TIME) < since)[TARGET].count():
         known = Observations(table)
         scored = with_actuals(model.forecast(known, origin).frame, known, model.settings)
+        scored = _lowest(scored)
         mae = (scored["median"] - scored["actual"]).abs().mean() if scored.height else None
     [facts] = models.with_standing(connection, version.stream, [version])
     recent = {"since": since, "mae": mae, "had_learnt": model.cutoff > origin}
     facts |= {"explanation": models.explanation(connection, version), "recent": recent}
-    return facts, model.forecast(ahead.table, ahead.origin).frame
+    return facts, _lowest(model.forecast(ahead.table, ahead.origin).frame)
+
+
+def _lowest(forecasts: "pl.DataFrame") -> "pl.DataFrame":
+    """A hierarchy's totals would count each series again."""
+    return forecasts.filter(level="series") if "level" in forecasts.columns else forecasts
 
 
 def _differences(first: "pl.DataFrame", second: "pl.DataFrame") -> dict[str, Any]:

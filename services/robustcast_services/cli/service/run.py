@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from robustcast._utils.errors import InputError
+from robustcast_services.cli.options import Scenario, named_files
 from robustcast_services.cli.service.common import ConfigOption, JsonOption, StreamOption
 from robustcast_services.config_file import DEFAULT_PATH, choose_streams
 from robustcast_services.failures import describe, is_expected
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from robustcast_services.config import Config
     from robustcast_services.cycle import Cycle
     from robustcast_services.store.database import Store
+    from robustcast_services.store.forecasts import Issue
 
 
 def run(
@@ -27,6 +29,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="Write the forecast to this .csv, .xlsx or .parquet file.")
     ] = None,
+    scenario: Scenario = None,
     only: Annotated[
         list[Job] | None, typer.Option(help="Run just this job. May be given more than once.")
     ] = None,
@@ -46,8 +49,15 @@ def run(
     jobs = [job for job in Job if job in (only or Job)]
     if as_of and Job.FORECAST in jobs and Job.REFIT not in jobs:
         raise InputError("A forecast --as-of needs the model of that time: add --only refit.")
-    if out and Job.FORECAST not in jobs:
-        raise InputError("--out needs a forecast: add --only forecast.")
+    if (out or scenario) and Job.FORECAST not in jobs:
+        raise InputError(
+            f"{'--out' if out else '--scenario'} needs a forecast: add --only forecast."
+        )
+    if scenarios := named_files(scenario, out):
+        if len(names) > 1:
+            raise InputError(f"Name the scenarios' stream with --stream: {', '.join(names)}.")
+        if as_json and not out:
+            raise InputError("The JSON holds no forecast. Add --out to write the scenarios.")
     if out:
         check_out(out, config)
     # Failures are reported below, in words.
@@ -63,6 +73,8 @@ def run(
         undelivered = deliver(store, config, utc_now()).errors
         for name, cycle in cycles.items():
             reports[name], frame = _report(cycle)
+            if frame is not None and scenarios:
+                frame = _with_scenarios(cycle, reports[name]["forecast"], scenarios)
             if frame is not None:
                 frames[name] = frame
         if out and frames:
@@ -124,6 +136,19 @@ def _report(cycle: "Cycle") -> tuple[dict[str, Any], "pl.DataFrame | None"]:
         "open_incidents": still_open,
     }
     return report, frame
+
+
+def _with_scenarios(cycle: "Cycle", issue: "Issue", files: dict[str, str]) -> "pl.DataFrame":
+    """Nothing of them is stored."""
+    from robustcast.forecasting.planning.scenarios import forecast_scenarios
+    from robustcast_services.cli.output import print_notes
+    from robustcast_services.planning.bases import issued_bases
+
+    with cycle.store.read() as connection:
+        [basis] = issued_bases(connection, cycle.stream, [issue])
+    made = forecast_scenarios(basis.model, basis.table, files, basis.origin)
+    print_notes(note for note in made.notes if note not in issue.notes)
+    return made.frame
 
 
 def _write(

@@ -310,7 +310,14 @@ class Gathering:
     def _combined(self, events: pl.DataFrame) -> pl.DataFrame:
         events = events.with_columns(pl.col(ORIGIN).alias(FILE))
         names = [name for name in self._names if name != TARGET]
-        return combined(events, CELL, names, self.rule, overlapping=events[ORIGIN].n_unique() > 1)
+        return combined(
+            events,
+            CELL,
+            names,
+            self.rule,
+            self.columns.external,
+            overlapping=events[ORIGIN].n_unique() > 1,
+        )
 
     def _identified(self, events: pl.DataFrame, names: Sequence[str] = ()) -> pl.DataFrame:
         """Equal rows have one _ID in two files, and two in one file."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 from sqlalchemy import Connection, select
 
 from robustcast.tables.columns import Columns
 from robustcast.tables.gaps import END, START, gap_zeros
 from robustcast.tables.grid import Grid
+from robustcast.tables.parse.aliases import respelt
 from robustcast.tables.parse.cells import markers_for, without_markers
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table, known_by
 from robustcast_services.store.observations import retractions, segments
@@ -82,17 +85,19 @@ def load(
     since: int | None = None,
     as_of: str | date | None = None,
     until: int | None = None,
+    only: Collection[str] | None = None,
 ) -> Table | None:
     """The latest values known at `as_of`, from period `since` up to, but not with, `until`.
 
-    With no `as_of`, everything stored counts as known. None: nothing has been stored yet.
+    With no `as_of`, everything stored counts as known. `only` names the series that are wanted.
+    None: nothing has been stored yet.
     """
     state = stored_state(connection, stream.name)
     if state is None:
         return None
     instant = None if as_of is None else state.grid.instant(as_of, stream.columns.dayfirst)
     seen = Mark(state.sequence, instant and clock(state.grid, instant))
-    return _read(connection, stream, state, seen, since, until)
+    return load_at(connection, stream, seen, since, until, only)
 
 
 def load_at(
@@ -101,11 +106,25 @@ def load_at(
     seen: Mark,
     since: int | None = None,
     until: int | None = None,
+    only: Collection[str] | None = None,
 ) -> Table:
     """What `load` gave at a mark, of a stream that has been stored."""
     state = stored_state(connection, stream.name)
     assert state is not None
-    return _read(connection, stream, state, seen, since, until)
+    table = _read(connection, stream, state, seen, since, until, only)
+    attributes = list(dict.fromkeys(stream.columns.hierarchy + stream.columns.static))
+    if since is None or not attributes:
+        return table
+    # An attribute holds for its whole series, though it may stand only on rows outside the span.
+    unstated = pl.any_horizontal(pl.col(name).is_null().all() for name in attributes)
+    lacking = table.frame.group_by(SERIES).agg(lacks=unstated).filter("lacks")[SERIES]
+    if lacking.is_empty():
+        return table
+    stated = _read(connection, stream, state, seen, None, None, lacking.to_list()).frame
+    stated = stated.group_by(SERIES).agg(pl.col(name).drop_nulls().last() for name in attributes)
+    filled = table.frame[[SERIES]].join(stated, SERIES, "left", maintain_order="left")
+    columns = (table.frame[name].fill_null(filled[name]) for name in attributes)
+    return replace(table, frame=table.frame.with_columns(columns))
 
 
 def revisions(
@@ -149,6 +168,7 @@ def _read(
     seen: Mark,
     since: int | None,
     until: int | None,
+    only: Collection[str] | None = None,
     *,
     each_vintage: bool = False,
     masked: bool = True,
@@ -163,8 +183,6 @@ def _read(
     if columns.gaps_are_zero:
         declared[LEFT_EMPTY] = pl.Float64
     empty = pl.DataFrame(schema={**segments.BOOKKEEPING, **declared})
-    stored = (kinds.typed(frame) for _, frame in segments.read(connection, name, since, until))
-    statements = segments.stack(stored, empty).select(empty.columns)
     made = retractions.listed(connection, name)
     in_force = [each for each in made if masked and each.holds_at(seen)]
     series = _widened(
@@ -172,7 +190,15 @@ def _read(
         [each for each in made if each.holds_at() and each not in in_force],
     )
     aliases = {key: found for key, found in state.aliases.items() if key not in kinds.numbers}
-    statements, series = merged(statements, series, aliases)
+    # Zeros for gaps ended with the last target of that time, which any series may have had.
+    ends_earlier = columns.gaps_are_zero and seen.sequence < state.sequence
+    numbers = None
+    if only is not None and not ends_earlier:
+        wanted = respelt(series, aliases).filter(pl.col(SERIES).is_in(list(only)))
+        numbers = [EVERY_SERIES, *wanted[NUMBER]]
+    found = segments.read(connection, name, since, until, only=numbers)
+    statements = segments.stack((kinds.typed(frame) for _, frame in found), empty)
+    statements, series = merged(statements.select(empty.columns), series, aliases)
 
     def standing(rows: pl.DataFrame) -> pl.DataFrame:
         return retractions.without_withdrawn(rows, in_force, series, aliases)
@@ -180,10 +206,12 @@ def _read(
     statements = standing(statements)
     if seen.sequence < state.sequence:
         statements = statements.filter(pl.col(SEQUENCE) <= seen.sequence)
-        if until is None:
-            # Zeros for gaps ended with the last target of that time.
-            periods = statements.drop_nulls(TARGET)[PERIOD].to_numpy()
-            until = int(periods.max()) + 1 if len(periods) else state.first_period
+    if ends_earlier:
+        periods = statements.drop_nulls(TARGET)[PERIOD].to_numpy()
+        until = int(periods.max()) + 1 if len(periods) else state.first_period
+    if only is not None:
+        series = series.with_columns(pl.max(LAST)).filter(pl.col(SERIES).is_in(list(only)))
+        statements = statements.filter(pl.col(NUMBER).is_in([EVERY_SERIES, *series[NUMBER]]))
     if seen.as_of is not None:
         current = grid.period_of(seen.as_of)
         statements = known_by(statements, columns, seen.as_of, current, stream.model.delays)
@@ -240,9 +268,11 @@ def _joined(
         statements = _spread(statements, series, each_vintage)
     # Renumbered by name, one integer sort puts the rows in the table's order.
     series = series.sort(SERIES)
-    places = pl.concat([pl.Series([0], dtype=pl.Int32), series[NUMBER].arg_sort().cast(pl.Int32)])
+    numbers = series[NUMBER].to_numpy()
+    places = np.zeros(numbers.max(initial=0) + 1, np.int32)
+    places[numbers] = np.arange(len(numbers))
     rows = segments.newest(
-        statements.with_columns(places.gather(statements[NUMBER]).alias(NUMBER)),
+        statements.with_columns(pl.Series(NUMBER, places).gather(statements[NUMBER])),
         each_vintage=each_vintage,
         without=[SEQUENCE] if each_vintage else [SEQUENCE, KNOWN_AT],
     )

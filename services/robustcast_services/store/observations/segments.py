@@ -140,10 +140,14 @@ def read(
     since: int | None = None,
     until: int | None = None,
     numbers: tuple[int, int] | None = None,
+    only: Sequence[int] | None = None,
 ) -> list[tuple[str, pl.DataFrame]]:
-    """Each source's statements about the periods from `since` up to, but not with, `until`."""
+    """Each source's statements about the periods from `since` up to, but not with, `until`.
+
+    Segments with no series in the span `numbers` are skipped. `only` lists the numbers to keep.
+    """
     query = select(segments.c.source, segments.c.parquet).where(segments.c.stream == stream)
-    wanted = pl.lit(True)
+    wanted = pl.lit(True) if only is None else pl.col(NUMBER).is_in(only)
     if since is not None:
         query = query.where(segments.c.last_period >= since)
         wanted &= pl.col(PERIOD) >= since

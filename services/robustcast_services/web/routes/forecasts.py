@@ -4,12 +4,18 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import polars as pl
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from pydantic import ConfigDict
 from sqlalchemy import Connection
 
+from robustcast._utils.errors import InputError
+from robustcast.forecasting.data.hierarchy import TOTAL
+from robustcast.forecasting.settings import Point
+from robustcast.tables.io.raw import quoted
 from robustcast.tables.io.write import to_csv, to_workbook
 from robustcast_services.config import StreamConfig
+from robustcast_services.planning import issued
+from robustcast_services.planning.issued import Shape
 from robustcast_services.store import forecasts, observations
 from robustcast_services.web import chart
 from robustcast_services.web.latest import remembering_route
@@ -23,6 +29,7 @@ from robustcast_services.web.service import (
     Service,
     Text,
     not_found,
+    require_issue,
     require_series,
 )
 
@@ -33,6 +40,29 @@ _FILES = {
 Format = Annotated[
     Literal["json", "csv", "xlsx"], Query(description="A file holds every row, and is not paged.")
 ]
+Numbers = Annotated[list[str] | None, Query(description="Numbers with commas between, or none.")]
+
+
+def _shape(
+    point: Point | None = None,
+    quantiles: Numbers = None,
+    exceeds: Numbers = None,
+    cumulative: bool | None = None,
+) -> Shape:
+    return Shape(point, _numbers("quantiles", quantiles), _numbers("exceeds", exceeds), cumulative)
+
+
+def _numbers(name: str, texts: list[str] | None) -> tuple[float, ...] | None:
+    if texts is None:
+        return None
+    try:
+        return tuple(float(word) for text in texts for word in text.split(",") if word.strip())
+    except ValueError:
+        given = quoted(",".join(texts))
+        raise InputError(f"{name} is {given}. Use numbers, with commas between.") from None
+
+
+Shaped = Annotated[Shape, Depends(_shape)]
 
 
 class Issue(Reply):
@@ -45,8 +75,13 @@ class Issue(Reply):
     """It was made afterwards, as by a backfill, and was never in force."""
     model_version: int
     series_count: int
+    """Without the totals of a hierarchy."""
     row_count: int
     notes: list[str]
+    point: str
+    """Whether it was issued with the `mean` or the `median` as `forecast`."""
+    cumulative: bool
+    """It was issued as running totals."""
 
 
 class ForecastRow(Reply):
@@ -69,6 +104,26 @@ class ForecastRow(Reply):
 
 class Forecast(Page[ForecastRow]):
     issue: Issue
+
+
+class Total(Reply):
+    series: str | None
+    """Null for the sum of all series, in a stream with no hierarchy."""
+    level: str | None
+    total: float
+    """The sum of the means over the horizon."""
+    lo_80: float | None = None
+    """The band of that sum, while the forecast has its distribution."""
+    hi_80: float | None = None
+
+
+class Totals(Page[Total]):
+    """`items` are what the one in question, `own`, adds up: the largest first."""
+
+    own: Total
+    above: list[str]
+    """The totals that it counts toward, from the top down."""
+    total: int
 
 
 class ChartPoint(Reply):
@@ -95,11 +150,12 @@ class Chart(Reply):
 def _read(
     connection: Connection,
     issue: forecasts.Issue,
+    shape: Shape,
     series: str | None,
     limit: int | None,
     offset: int,
 ) -> pl.DataFrame:
-    rows = forecasts.frame(connection, issue, series=series, limit=limit, offset=offset)
+    rows = issued.rows(connection, issue, shape, series=series, limit=limit, offset=offset)
     if series is not None and not offset and rows.is_empty():
         raise not_found(f"This forecast has no series {series!r}.")
     return rows
@@ -108,18 +164,43 @@ def _read(
 def _reply(
     connection: Connection,
     issue: forecasts.Issue,
+    shape: Shape,
     series: str | None,
     limit: int,
     offset: int,
     form: str,
 ) -> Forecast | Response:
     if form == "json":
-        rows = _read(connection, issue, series, limit + 1, offset)
+        rows = _read(connection, issue, shape, series, limit + 1, offset)
         return Forecast.of(rows.to_dicts(), limit, offset, issue=issue)
     (write, media_type), state = _FILES[form], observations.describe(connection, issue.stream)
-    content = write(_read(connection, issue, series, None, 0), state.grid if state else None)
+    content = write(_read(connection, issue, shape, series, None, 0), state.grid if state else None)
     name = {"Content-Disposition": f'attachment; filename="forecast-{issue.id}.{form}"'}
     return Response(content, media_type=media_type, headers=name)
+
+
+def _totals(
+    connection: Connection, issue: forecasts.Issue, series: str | None, limit: int, offset: int
+) -> Totals:
+    hierarchy = forecasts.hierarchy(connection, issue)
+    series = TOTAL if series is None and hierarchy.totals else series
+    has_members = series is None or series in hierarchy.totals
+    sums = forecasts.sums(connection, issue, None if has_members else series)
+    sums = sums.with_columns(
+        level=hierarchy.levels(sums["series"]) if hierarchy.totals else pl.lit(None, pl.String)
+    )
+    own, members = sums.select(pl.sum("total")), sums
+    if series is not None:
+        below = [name for name, parent in hierarchy.parents.items() if parent == series]
+        own, members = sums.filter(series=series), sums.filter(pl.col("series").is_in(below))
+    if own.is_empty():
+        raise not_found(f"This forecast has no series {series!r}.")
+    page = members.sort("total", "series", descending=[True, False]).slice(offset, limit + 1)
+    rows = pl.concat([own, page], how="diagonal_relaxed").cast({"series": pl.String})
+    bands = issued.total_bands(connection, issue, rows["series"].drop_nulls().to_list())
+    first, *rest = rows.join(bands, "series", "left", maintain_order="left").to_dicts()
+    above = hierarchy.lineage(series)[:0:-1] if series else []
+    return Totals.of(rest, limit, offset, own=first, above=above, total=members.height)
 
 
 def _chart(
@@ -128,22 +209,22 @@ def _chart(
     state = observations.describe(connection, stream.name)
     if state is None:
         raise not_found(f"{stream.name!r} has no observations yet.")
-    if series is not None:
-        require_series(connection, stream.name, series)
+    hierarchy, steps = require_series(connection, stream.name, series), chart.steps(stream)
+    series = TOTAL if series is None and hierarchy.totals else series
     grid, first, issue = state.grid, state.first_period, forecasts.latest(connection, stream.name)
     present = grid.period_of(issue.origin) if issue else state.last_period + 1
     if at is None:
-        start, stop = present - periods, present + stream.horizon
+        start, stop = present - periods, present + steps
     else:
-        end = max(present + stream.horizon, state.last_period + 1)
+        end = max(present + steps, state.last_period + 1)
         if not first <= (period := grid.period_of(at)) < end:
             span = " to ".join(time.isoformat() for time in grid.times([first, end - 1]))
             raise not_found(f"There is nothing at that date. Choose one from {span}.")
         issue = chart.issue_at(connection, stream, grid, period)
         origin = grid.period_of(issue.origin) if issue else period
-        start, stop = origin - periods // 2, min(origin + stream.horizon + periods // 2, end)
+        start, stop = origin - periods // 2, min(origin + steps + periods // 2, end)
     span_shown = range(max(start, first), stop)
-    points = chart.points(connection, stream, grid, span_shown, series, issue)
+    points = chart.points(connection, stream, grid, hierarchy, span_shown, series, issue)
     return Chart.model_validate(
         {
             "items": points.to_dicts(),
@@ -161,6 +242,7 @@ def routes(service: Service) -> APIRouter:
 
     def latest_forecast(
         stream: str,
+        shape: Shaped,
         series: Text = None,
         limit: Limit = 1000,
         offset: Offset = 0,
@@ -171,7 +253,7 @@ def routes(service: Service) -> APIRouter:
             found = forecasts.latest(connection, service.stream(stream).name)
             if found is None:
                 raise not_found(f"{stream!r} has no forecast yet. Its first cycle will issue one.")
-            return _reply(connection, found, series, limit, offset, format)
+            return _reply(connection, found, shape, series, limit, offset, format)
 
     router.add_api_route(
         "/forecast", latest_forecast, route_class_override=remembering_route(service), **either
@@ -189,17 +271,29 @@ def routes(service: Service) -> APIRouter:
     def issued_forecast(
         stream: str,
         issue: Number,
+        shape: Shaped,
         series: Text = None,
         limit: Limit = 1000,
         offset: Offset = 0,
         format: Format = "json",
     ) -> Forecast | Response:
-        """One forecast, exactly as it was issued."""
+        """One forecast as it was issued, unless other quantiles, chances or sums are asked for."""
         with service.store.read() as connection:
-            found = forecasts.find(connection, service.stream(stream).name, issue)
-            if found is None:
-                raise not_found(f"{stream!r} has no forecast {issue}.")
-            return _reply(connection, found, series, limit, offset, format)
+            found = require_issue(connection, service.stream(stream).name, issue)
+            return _reply(connection, found, shape, series, limit, offset, format)
+
+    @router.get("/forecasts/{issue}/totals")
+    def list_totals(
+        stream: str,
+        issue: Number,
+        series: Text = None,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        offset: Offset = 0,
+    ) -> Totals:
+        """Sums over the horizon: of a series, a total or all, and of each of its members."""
+        with service.store.read() as connection:
+            found = require_issue(connection, service.stream(stream).name, issue)
+            return _totals(connection, found, series, limit, offset)
 
     @router.get("/chart")
     def show_chart(
@@ -211,6 +305,7 @@ def routes(service: Service) -> APIRouter:
         """Actual values and forecasts as issued, around the time `at` or before the present.
 
         It spans the horizon and `periods` more. With no `series` it gives the total of all.
+        Each point is of its own period, also where the issue holds running totals.
         """
         with service.store.read() as connection:
             return _chart(connection, service.stream(stream), series, at, periods)

@@ -9,12 +9,13 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, StringConstraints
 from sqlalchemy import Connection
 
-from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor import retract
 from robustcast_services.ingestor.ingest import push
+from robustcast_services.planning import actuals
 from robustcast_services.store import forecasts, observations
 from robustcast_services.store.monitoring import risk
+from robustcast_services.web import chart
 from robustcast_services.web.service import (
     NO_NUL,
     Label,
@@ -31,7 +32,6 @@ from robustcast_services.web.uploads import TABLE_BODY, read_upload
 
 _MOST_PERIODS = 2000
 _PUSHES_AT_ONCE = 2
-_FORECAST = ("time", "forecast", "lo_80", "hi_80", "lo_95", "hi_95")
 
 
 class Pushed(Reply):
@@ -87,21 +87,21 @@ class Timeline(Reply):
 def _timeline(
     connection: Connection, stream: StreamConfig, series: str, periods: int
 ) -> pl.DataFrame:
-    require_series(connection, stream.name, series)
+    hierarchy = require_series(connection, stream.name, series)
     state = observations.describe(connection, stream.name)
     if state is None:
         raise not_found(f"{stream.name!r} has no target yet.")
     grid, issue = state.grid, forecasts.latest(connection, stream.name)
     origin = state.last_period + 1 if issue is None else grid.period_of(issue.origin)
-    since, until = max(state.first_period, origin - periods), origin + stream.horizon
-    table = observations.load(connection, stream, since, until=until)
-    assert table is not None
-    actual = table.frame.filter(pl.col(SERIES) == series).select(time=TIME, actual=TARGET)
+    since, until = max(state.first_period, origin - periods), origin + chart.steps(stream)
+    table = actuals.load(connection, stream, hierarchy, range(since, until), series)
+    actual = actuals.targets(table).drop("series")
     predicted = [risk.scored(connection, stream.name, series)]
     if issue is not None:
-        predicted.append(forecasts.frame(connection, issue, series=series))
+        predicted.append(chart.by_period(connection, issue, series))
     predictions = pl.concat(
-        frame.select(_FORECAST).with_columns(grid.conform(frame["time"])) for frame in predicted
+        (frame.with_columns(grid.conform(frame["time"])) for frame in predicted),
+        how="diagonal_relaxed",
     )
     return (
         pl.DataFrame({"time": grid.times(range(since, until))})

@@ -19,7 +19,16 @@ from robustcast_services.store.schema import to_label
 from robustcast_services.web import accuracy
 from robustcast_services.web.routes.forecasts import Issue
 from robustcast_services.web.routes.models import Run
-from robustcast_services.web.service import Label, Limit, Offset, Page, Reply, Service, Text
+from robustcast_services.web.service import (
+    Label,
+    Limit,
+    Offset,
+    Page,
+    Reply,
+    Service,
+    Text,
+    has_words,
+)
 
 SortKey = Literal["name", "open_incidents", "error", "error_ratio", "coverage_80", "last_observed"]
 
@@ -52,6 +61,8 @@ class Standing(Reply):
 class Series(Standing):
     alerting: bool
     """It is part of an open incident of a kind that pages."""
+    level: str | None = None
+    """In a hierarchy: `series`, or the level of which it is a total."""
 
 
 class SeriesPage(Page[Series]):
@@ -71,6 +82,11 @@ class Stream(Standing):
     known: list[str]
     past: list[str]
     horizon: int
+    gap: int
+    hierarchy: list[str]
+    """The columns that group the series, from the top down."""
+    splits: list[str]
+    """The columns of attributes and labels that a scorecard can be split by."""
     frequency: str | None = None
     timezone: str | None = None
     period: str | None = None
@@ -87,6 +103,7 @@ class Stream(Standing):
     unheard_incidents: int
     """Open incidents whose page reached nobody."""
     series_count: int
+    """Without the totals of a hierarchy."""
     model: LiveModel | None
     forecast: Issue | None
     last_runs: list[Run]
@@ -108,7 +125,7 @@ def _block_name(grid: Grid) -> str:
 
 
 def _describe(connection: Connection, stream: StreamConfig) -> Stream:
-    name, now = stream.name, datetime.now(UTC)
+    name, columns, now = stream.name, stream.columns, datetime.now(UTC)
     unresolved = incidents.unresolved(connection, name)
     last_runs = [run for job in runs.JOBS if (run := runs.latest(connection, name, job))]
     forecast = forecasts.latest(connection, name)
@@ -135,15 +152,21 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "known": stream.columns.known,
         "past": stream.columns.past,
         "horizon": stream.horizon,
+        "gap": stream.model.gap,
+        "hierarchy": columns.hierarchy,
+        "splits": [*dict.fromkeys(columns.hierarchy + columns.static + columns.keep)],
         "series_count": observations.list_series(connection, name).height,
         "model": (live := models.live(connection, name))
         and vars(live.model) | {"pinned": live.pinned},
         "forecast": forecast,
         "last_runs": last_runs,
     }
-    recent = accuracy.recent(connection, name)
+    recent, totals = (
+        accuracy.recent(connection, name),
+        forecasts.hierarchy(connection, forecast).totals,
+    )
     fields["recent_blocks"] = len(recent.blocks)
-    for errors in recent.figures(connection, by_series=False).to_dicts():
+    for errors in recent.figures(connection, by_series=False, but=list(totals)).to_dicts():
         fields |= errors
     if state := observations.describe(connection, name):
         grid = state.grid
@@ -158,15 +181,35 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
     return Stream.model_validate(fields)
 
 
+def _names(connection: Connection, stream: str, grid: Grid) -> pl.DataFrame:
+    """`name`, `last_observed` and any `level` of all that have a target or a forecast."""
+    issue, last = forecasts.latest(connection, stream), observations.LAST
+    stored, hierarchy = (
+        observations.list_series(connection, stream),
+        forecasts.hierarchy(connection, issue),
+    )
+    seen = stored.drop_nulls(last)
+    names = seen.select(name=SERIES, last_observed=grid.times(seen[last].to_numpy()))
+    if issue and seen.height < stored.height:
+        forecast = forecasts.sums(connection, issue).select(name="series")
+        new = stored.filter(pl.col(last).is_null()).select(name=SERIES).join(forecast, "name")
+        names = pl.concat([names, new], how="diagonal")
+    if not hierarchy.totals:
+        return names
+    totals = names
+    for _ in set(hierarchy.totals.values()):
+        parents = pl.col("name").replace_strict(hierarchy.parents, default=None)
+        totals = totals.group_by(parents).agg(pl.max("last_observed")).drop_nulls("name")
+        names = pl.concat([names, totals])
+    return names.with_columns(hierarchy.levels(names["name"]))
+
+
 def _ranked_series(
     connection: Connection, stream: str, grid: Grid, only: str | None
 ) -> pl.DataFrame:
-    listed = observations.list_series(connection, stream).drop_nulls(observations.LAST)
+    listed = _names(connection, stream, grid)
     if only is not None:
-        listed = listed.filter(pl.col(SERIES) == only)
-    listed = listed.select(
-        name=pl.col(SERIES), last_observed=grid.times(listed[observations.LAST].to_numpy())
-    )
+        listed = listed.filter(name=only)
     involved = pl.DataFrame(
         [(name, i.pages) for i in incidents.unresolved(connection, stream) for name in i.series],
         schema={"name": pl.String, "pages": pl.Boolean},
@@ -217,18 +260,17 @@ def routes(service: Service) -> APIRouter:
     ) -> SeriesPage:
         """Those whose names hold each word of `search`, or the one called `series`.
 
-        With no `sort`, alerting ones come first, and then the rest by `error_ratio`.
+        A hierarchy's totals are among them. With no `sort`, alerting ones come first, and then
+        the rest by `error_ratio`.
         """
         with service.store.read() as connection:
             state = observations.describe(connection, service.stream(stream).name)
             if state is None:
                 return SeriesPage.of([], limit, offset, total=0)
             found = _ranked_series(connection, stream, state.grid, series)
-        names = pl.col("name").str.to_lowercase()
-        wanted = [names.str.contains(word, literal=True) for word in (search or "").lower().split()]
-        found = found.filter(True, *wanted)
+        found = found.filter(has_words("name", search))
         if sort:
-            key = names if sort == "name" else sort
+            key = pl.col("name").str.to_lowercase() if sort == "name" else sort
             found = found.sort(key, descending=descending, nulls_last=True, maintain_order=True)
         page = found.slice(offset, limit + 1).to_dicts()
         return SeriesPage.of(page, limit, offset, total=found.height)

@@ -1,0 +1,1 @@
+"""What planners ask of the store, for the commands and the API alike. Nothing here writes."""

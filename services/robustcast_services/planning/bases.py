@@ -1,0 +1,101 @@
+"""The model and the data behind a forecast, with no more series than a question needs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
+
+from robustcast._utils.errors import InputError
+from robustcast.tables.table import Table
+from robustcast_services.config import StreamConfig
+from robustcast_services.planning.memo import Memo
+from robustcast_services.store import models, observations
+from robustcast_services.store.forecasts import Issue
+from robustcast_services.store.models import ModelVersion
+from robustcast_services.store.observations import Mark
+from robustcast_services.store.schema import to_utc
+from robustcast_services.trainer.publish import Basis
+from robustcast_services.trainer.versions import check_inputs, load_model
+from robustcast_services.trainer.view import View, take_view
+
+if TYPE_CHECKING:
+    from robustcast.forecasting.model import Model
+
+_MODELS: "Memo[tuple[Model, bool]]" = Memo(8)
+
+
+def issue_mark(connection: Connection, issue: Issue) -> Mark:
+    """What had been stored and was known when a forecast was issued."""
+    if issue.sequence is not None:
+        return Mark(issue.sequence, issue.as_of and to_utc(issue.as_of))
+    # The times at which values became known are all there is to go by.
+    now = observations.mark(connection, issue.stream)
+    return Mark(now.sequence, to_utc(issue.as_of or issue.issued_at))
+
+
+def issued_bases(
+    connection: Connection,
+    stream: StreamConfig,
+    issues: Sequence[Issue],
+    series: Collection[str] | None = None,
+) -> list[Basis]:
+    """What each issue was made from, over the same periods. `series` are those in question."""
+    view = take_view(connection, stream)
+    if view is None:
+        raise InputError(f"{stream.name!r} has no observations left to forecast from.")
+    points = []
+    for issue in issues:
+        version = models.find(connection, stream.name, issue.model_version)
+        if version is None:
+            raise InputError(f"The model of forecast {issue.id} is no longer kept. Choose another.")
+        points.append((version, view.grid.period_of(issue.origin), issue_mark(connection, issue)))
+    return _bases(connection, view, points, series)
+
+
+def live_basis(
+    connection: Connection, stream: StreamConfig, series: Collection[str] | None = None
+) -> Basis | None:
+    """The live model and the newest data. None until the stream has both."""
+    view, live = take_view(connection, stream), models.live(connection, stream.name)
+    if view is None or live is None:
+        return None
+    return _bases(connection, view, [(live.model, view.origin, view.mark)], series)[0]
+
+
+def _bases(
+    connection: Connection,
+    view: View,
+    points: Sequence[tuple[ModelVersion, int, Mark]],
+    series: Collection[str] | None,
+) -> list[Basis]:
+    from robustcast.forecasting.planning.narrowing import active_series, narrowed, stands_alone
+
+    loaded = {version.version: _model(connection, view, version) for version, _, _ in points}
+    whole = [(loaded[version.version][0], origin) for version, origin, _ in points]
+    since = min(model.reads_from(origin) for model, origin in whole)
+    until = max(origin + model.steps for model, origin in whole)
+
+    def tables(only: Collection[str] | None) -> list[Table]:
+        marks = (mark for _, _, mark in points)
+        return [observations.load_at(connection, view.stream, m, since, until, only) for m in marks]
+
+    found = None
+    if series and all(stands_alone(model, series) for model, _ in whole):
+        found = tables(series)
+        # One with no recent target is forecast from the series that resemble it.
+        active = (active_series(t, origin) for t, (_, origin) in zip(found, whole, strict=True))
+        if all(len(each) == len(series) for each in active):
+            loaded = {key: (narrowed(model, series), flag) for key, (model, flag) in loaded.items()}
+        else:
+            found = None
+    bases = []
+    for (version, origin, _), table in zip(points, found or tables(None), strict=True):
+        model, refitted = loaded[version.version]
+        bases.append(Basis(version, model, replace(table, columns=model.columns), origin, refitted))
+    return bases
+
+
+def _model(connection: Connection, view: View, version: ModelVersion) -> tuple["Model", bool]:
+    check_inputs(version, view.stream.columns.covariates)
+    return _MODELS.get(version.digest, lambda: load_model(connection, view, version))

@@ -1,0 +1,165 @@
+"""What an issued forecast is made of, and why it differs from an earlier one."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from robustcast._utils.errors import InputError
+from robustcast.forecasting.data.hierarchy import Hierarchy
+from robustcast.tables.io.raw import counted, listed, quoted
+from robustcast_services.config import StreamConfig
+from robustcast_services.planning.bases import issued_bases
+from robustcast_services.store import forecasts
+from robustcast_services.store.database import Store
+from robustcast_services.store.forecasts import Issue
+
+_MOST_SERIES = 25
+_NOT_AS_ISSUED = (
+    "The stored data and model no longer give exactly what was issued, as happens after an upgrade "
+    "or a change of settings."
+)
+
+Rows = list[dict[str, Any]]
+
+
+class NothingSharedError(InputError):
+    """Two forecasts have no period in common."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """Figures are means, summed over the series in question."""
+
+    before: Issue
+    after: Issue
+    series_count: int
+    total: dict[str, float]
+    """`before`, `after`, `change` and the parts, over the periods that both forecast."""
+    reasons: dict[str, str]
+    """What lies behind each part, in words."""
+    items: Rows
+    """The same figures by `time`."""
+    by_series: Rows
+    """The same for the series that moved most, where several are in question."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class MakeUp:
+    issue: Issue
+    total: dict[str, Any]
+    """`forecast` as the sum of `history` and each covariate's entry in `shares`."""
+    items: Rows
+    """The same by `time`."""
+    weights: Rows
+    """`candidate`, `meaning` and `weight`, averaged over the series in question."""
+    notes: list[str]
+
+
+def change(
+    store: Store, stream: StreamConfig, one: Issue, other: Issue, series: str | None
+) -> Change:
+    """From the earlier of two issues to the later, for a series, a total, or the sum of all."""
+    from robustcast.forecasting.planning.movement import PARTS, Issued, split_change
+
+    if one.id == other.id:
+        raise InputError(f"Both forecasts are number {one.id}. Name two different ones.")
+    before, after = issues = sorted((one, other), key=lambda issue: (issue.origin, issue.id))
+    with store.read() as connection:
+        hierarchies = [forecasts.hierarchy(connection, issue) for issue in issues]
+        hierarchy = hierarchies[1]
+        members = None if series is None else hierarchy.members(series)
+        only = None if series in hierarchy.totals else series
+        means = [forecasts.means(connection, issue, only) for issue in issues]
+        shown = [_in_question(*pair, series) for pair in zip(means, hierarchies, strict=True)]
+        for issue, rows in zip(issues, shown, strict=True):
+            _require(issue, rows, series)
+        if shown[0].join(shown[1], ["series", "time"], "semi").is_empty():
+            raise NothingSharedError(
+                f"Forecasts {before.id} and {after.id} share no period, so there is no change to "
+                "split. Choose two whose origins are less than a horizon apart."
+            )
+        bases = issued_bases(connection, stream, issues, members)
+    sides = [Issued(b.model, b.table, b.origin, m) for b, m in zip(bases, means, strict=True)]
+    moved = split_change(*sides)
+    figures = pl.sum("before", "after", "change", *PARTS)
+    rows, causes = _in_question(moved.frame, hierarchy, series), moved.causes
+    lowest = _in_question(moved.frame, hierarchy, None)
+    if members is not None:
+        lowest, causes = (part.filter(pl.col("series").is_in(members)) for part in (lowest, causes))
+    by_series = lowest.group_by("series", maintain_order=True).agg(figures)
+    by_series = by_series.sort(pl.col("change").abs(), descending=True, maintain_order=True)
+    notes = [_NOT_AS_ISSUED] * bool(rows["unexplained"].abs().sum())
+    if apart := {*shown[0]["series"].unique()} ^ {*shown[1]["series"].unique()}:
+        notes.append(f"Left out, as only one of the two forecasts has it: {listed(sorted(apart))}.")
+    if hierarchy.totals:
+        notes.append("Forecasts are reconciled, so other series' data moves them a little too.")
+    return Change(
+        before,
+        after,
+        by_series.height,
+        rows.select(figures).row(0, named=True),
+        _reasons(causes, before, after),
+        rows.group_by("time").agg(figures).sort("time").to_dicts(),
+        by_series.head(_MOST_SERIES).to_dicts() if by_series.height > 1 else [],
+        notes,
+    )
+
+
+def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None) -> MakeUp:
+    """Of a series, a total, or the sum of all."""
+    from robustcast.forecasting.planning.methods import described_weights
+
+    with store.read() as connection:
+        hierarchy = forecasts.hierarchy(connection, issue)
+        issued = _in_question(forecasts.means(connection, issue, series), hierarchy, series)
+        _require(issue, issued, series)
+        [basis] = issued_bases(connection, stream, [issue], None if series is None else [series])
+    rows = _in_question(basis.model.shares(basis.table, basis.origin), hierarchy, series)
+    shares = {name: pl.col(f"share_{name}") for name in basis.model.columns.inputs}
+    sums = rows.group_by("time").agg(pl.selectors.float().sum()).sort("time")
+
+    def described(frame: pl.DataFrame, *keys: str) -> Rows:
+        parts = frame.select(**shares).to_dicts() if shares else [{}] * frame.height
+        own = frame.select(*keys, "forecast", "history").to_dicts()
+        return [row | {"shares": part} for row, part in zip(own, parts, strict=True)]
+
+    [total] = described(sums.drop("time").sum())
+    differs = not math.isclose(total["forecast"], issued["mean"].sum(), rel_tol=1e-6, abs_tol=1e-9)
+    weights = described_weights(basis.model, rows["series"].unique())
+    return MakeUp(
+        issue, total, described(sums, "time"), weights.to_dicts(), [_NOT_AS_ISSUED] * differs
+    )
+
+
+def _in_question(rows: pl.DataFrame, hierarchy: Hierarchy, series: str | None) -> pl.DataFrame:
+    """The rows of one series or total, or else those of all series and no total."""
+    if series is not None:
+        return rows.filter(series=series)
+    return rows.filter(~pl.col("series").is_in(list(hierarchy.totals)))
+
+
+def _require(issue: Issue, rows: pl.DataFrame, series: str | None) -> None:
+    if rows.is_empty():
+        raise InputError(f"Forecast {issue.id} has no series {quoted(series)}. Check the name.")
+
+
+def _reasons(causes: pl.DataFrame, before: Issue, after: Issue) -> dict[str, str]:
+    def values(part: str) -> str:
+        counts = causes.filter(part=part).group_by("column").agg(pl.sum("values"))
+        pairs = counts.sort("values", "column", descending=[True, False]).rows()
+        return listed((f"{counted(count, 'value')} of {name}" for name, count in pairs), 4)
+
+    new, revised, planned = map(values, ("new_observations", "revisions", "covariates"))
+    versions = before.model_version, after.model_version
+    later = "Nothing new arrived, but the forecast starts later." * (after.origin > before.origin)
+    return {
+        "new_observations": f"{new} arrived." if new else later or "Nothing new arrived.",
+        "revisions": f"{revised} changed in the past." if revised else "No past value changed.",
+        "covariates": f"{planned} changed in the plan." if planned else "The plan is the same.",
+        "refit": "Model version {1} replaced version {0}.".format(*versions)
+        if versions[0] != versions[1]
+        else f"Both come from model version {versions[0]}.",
+    }
