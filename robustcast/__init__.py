@@ -13,6 +13,7 @@ _HOMES = {
     "Candidate": "forecasting.candidates.base",
     "Columns": "tables.columns",
     "Distribution": "forecasting.combine.distribution",
+    "ForecastLog": "forecasting.log",
     "Forecaster": "forecasting.forecaster",
     "GroupedMoments": "core.moments",
     "ICPResult": "core.icp.result",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from robustcast.forecasting.combine.distribution import Distribution as Distribution
     from robustcast.forecasting.evaluation.summary import Backtest as Backtest
     from robustcast.forecasting.forecaster import Forecaster as Forecaster
+    from robustcast.forecasting.log import ForecastLog as ForecastLog
     from robustcast.forecasting.report import write_report as write_report
     from robustcast.forecasting.settings import ModelSettings as ModelSettings
     from robustcast.forecasting.settings import Span as Span

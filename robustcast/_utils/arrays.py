@@ -25,3 +25,10 @@ def summing_kernel(function: Function) -> Function:
     from robustcast._utils.compiling import compiled
 
     return cast(Function, compiled(function, fastmath={"reassoc", "contract"}))
+
+
+def inner_kernel(function: Function) -> Function:
+    """A kernel for inner loops. It may make no array, and so need not count references to any."""
+    from robustcast._utils.compiling import compiled
+
+    return cast(Function, compiled(function, _nrt=False))

@@ -45,7 +45,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
-            return super().load_overload(signature, context)
+            try:
+                return super().load_overload(signature, context)
+            except (AttributeError, ImportError):
+                # The index names a class that an upgrade has renamed or moved.
+                self.flush()
 
     def save_overload(self, signature: Any, result: Any) -> None:
         # A full disk costs the next start some time, and must not stop this one.

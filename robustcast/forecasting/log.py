@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast._utils.errors import InputError
+from robustcast.tables.columns import Columns
+from robustcast.tables.grid import Grid
 
 _CELLS_PER_BATCH = 6_000_000
 # The arrays whose last two axes are (series, period).
@@ -64,6 +66,34 @@ class ForecastLog:
     """(block,): the gamma in force."""
     external: dict[str, Floats] = field(default_factory=dict)
     """Other people's forecasts, by name."""
+    grid: Grid | None = None
+    """What the periods mean, where the log was made from a frame."""
+
+    @staticmethod
+    def from_frame(
+        frame: Any,
+        *,
+        time: str | Sequence[str],
+        actual: str,
+        forecast: str,
+        series: str | Sequence[str] = (),
+        inputs: str | Sequence[str] = (),
+        timezone: str | None = None,
+        grid: Grid | None = None,
+    ) -> "ForecastLog":
+        """The log of anyone's forecasts, from a polars or pandas frame with these columns.
+
+        An input that holds text is categorical. The grid is inferred unless it is given. Faulty
+        values are judged against the frame's own earlier rows.
+        """
+        from robustcast.forecasting.log_frames import log_of
+        from robustcast.tables.tidy import tidy
+
+        time, series, inputs = (
+            (n,) if isinstance(n, str) else tuple(n) for n in (time, series, inputs)
+        )
+        columns = Columns(time, actual, series, (forecast, *inputs), timezone=timezone)
+        return log_of(tidy(frame, columns, grid), forecast)
 
     @property
     def start(self) -> int:
@@ -124,8 +154,8 @@ class ForecastLog:
     def _gamma_at(self, periods: Integers) -> Floats | None:
         if self.gamma is None:
             return None
-        gammas: Floats = np.r_[np.nan, self.gamma, np.nan]
-        return gammas[np.searchsorted(self.edges, periods, "right")]
+        padded = np.pad(self.gamma.astype(float), 1, constant_values=np.nan)
+        return padded[np.searchsorted(self.edges, periods, "right")]
 
 
 def join(logs: Sequence[ForecastLog], series: tuple[str, ...] = ()) -> ForecastLog:

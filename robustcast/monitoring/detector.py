@@ -1,4 +1,4 @@
-"""The score CUSUM on its own, as a river drift detector."""
+"""The change test on its own, as a river drift detector."""
 
 from collections.abc import Hashable, Mapping
 
@@ -6,7 +6,10 @@ import numpy as np
 from river import base
 
 from robustcast._utils.errors import InputError
-from robustcast.monitoring.relation import Relation
+from robustcast.core.sequential.change import ALARM, SLOPES, ChangeTest
+from robustcast.core.sequential.reference import RegressionRows
+from robustcast.monitoring import tuning
+from robustcast.monitoring.checks.relation import rule_for
 from robustcast.monitoring.settings import MonitorSettings
 
 
@@ -26,7 +29,7 @@ class InvarianceDetector(base.DriftDetector):
     ...     detector.update(rng.gauss(0, 1) + (step >= 3000) * x["price"], x)
     ...     if detector.drift_detected:
     ...         print(step, detector.variables)
-    3071 ('price',)
+    3047 ('price',)
     """
 
     def __init__(self, block_size: int = 24, false_alarm_every: float = 730) -> None:
@@ -36,10 +39,10 @@ class InvarianceDetector(base.DriftDetector):
         self.block_size = block_size
         self.false_alarm_every = MonitorSettings(false_alarm_every).false_page_every
         self.variables: tuple[Hashable, ...] = ()
-        self._relation = Relation(block_size)
+        self._test = ChangeTest()
         self._names: dict[Hashable, None] = {}
         self._rows: list[tuple[float, Mapping[Hashable, float]]] = []
-        self._alarmed = False
+        self._seen, self._quiet = 0, tuning.PAGING.same_event
 
     def update(self, x: float, inputs: Mapping[Hashable, float] | None = None) -> None:
         """Take one residual. An input may be absent, or first appear later."""
@@ -52,22 +55,22 @@ class InvarianceDetector(base.DriftDetector):
     def _look(self) -> None:
         rows, self._rows = self._rows, []
         self._names |= dict.fromkeys(name for _, inputs in rows for name in inputs)
-        residual = np.array([error for error, _ in rows], float).reshape(1, 1, -1)
-        values = np.array([[row.get(name) for _, row in rows] for name in self._names], float)
-        values = values.reshape(len(self._names), *residual.shape)
-        for column in (residual, values):
-            column[np.isinf(column)] = np.nan
-        values[:, np.isnan(residual)] = np.nan
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            # Half the budget is a margin, as in the monitor.
-            tested = self._relation.update(residual, values, values[:0], 2 * self.false_alarm_every)
-        active, evidence = tested.relation.active[:, 0, 0], tested.relation.evidence[:, 0, 0]
-        self._drift_detected = bool(active.any()) and not self._alarmed
-        self._alarmed = bool(active.any())
+        values = np.array([[[x, 0, *map(inputs.get, self._names)]] for x, inputs in rows], float)
+        values[np.isinf(values)] = np.nan
+        times, self._seen = self._seen + np.arange(len(rows)), self._seen + len(rows)
+        places = np.zeros((len(rows), 1), np.int64)
+        block = RegressionRows(values, np.ones((len(rows), 1)), times, places, np.ones(1, np.int64))
+        rule = rule_for(self.block_size, tuning.RELATION_DAILY, tuning.RELATION_HOURLY)
+        found = self._test.update(block, self.block_size, rule, self.false_alarm_every)
+        self._quiet += 1
+        if (alarms := np.flatnonzero((found.states[:, 0] == ALARM).any(axis=1))).size:
+            # While the test relearns a change, it may alarm again.
+            self._drift_detected, self._quiet = self._quiet > tuning.PAGING.same_event, 0
         if self._drift_detected:
-            names = list(self._names)
-            order = np.argsort(-np.abs(evidence[1:]), kind="stable")
-            self.variables = tuple(names[column] for column in order if active[1 + column])
+            strength, names = found.strength[alarms[0], 0, SLOPES:], list(self._names)
+            self.variables = tuple(
+                names[one] for one in np.argsort(-strength) if strength[one] > 0.8
+            )
 
 
 def _number(value: float | None, name: Hashable) -> float:

@@ -26,16 +26,17 @@ def backtest_with_alerts(
 ) -> Backtest:
     """`forecaster.backtest`, with the incidents opened from `start` on as its `alerts`.
 
-    The monitor watches all history, as it would have live: what came before is its reference.
+    The monitor watches as it would have live: the history before `start` is its reference.
     """
     settings = monitor or MonitorSettings()
     watching: list[Monitor] = []
     incidents: dict[str, Incident] = {}
 
-    def watch(table: Table, scores: ForecastLog) -> None:
+    def watch(table: Table, log: ForecastLog) -> None:
         if not watching:
             watching.append(Monitor(table.grid, settings, target=table.columns.target))
-        incidents.update((found.key, found) for found in watching[0].update(scores).incidents)
+        log = log.watching(table.columns.watch) if table.columns.watch else log
+        incidents.update((found.key, found) for found in watching[0].update(log).incidents)
 
     result = forecaster.backtest(data, start=start, step=step, watcher=watch, progress=progress)
     rhythm = Rhythm(result.grid)

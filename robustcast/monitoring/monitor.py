@@ -1,5 +1,6 @@
-"""The monitor: forward scores in; risk, evidence and incidents out."""
+"""The monitor: a forecast log in; risk, evidence and incidents out."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
@@ -7,65 +8,82 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.log import ForecastLog
-from robustcast.monitoring import frames, messages
-from robustcast.monitoring.blocks import Blocks
-from robustcast.monitoring.cusum import Cusum, Rule
-from robustcast.monitoring.feeds import Feeds
-from robustcast.monitoring.findings import Findings
-from robustcast.monitoring.incidents import Incidents
-from robustcast.monitoring.invariance import find_invariance
-from robustcast.monitoring.moments import Adjustment, RollingMoments
-from robustcast.monitoring.reference import Reference, seasons
-from robustcast.monitoring.relation import Relation
+from robustcast.monitoring import tuning
+from robustcast.monitoring.checks.base import Check, Family
+from robustcast.monitoring.checks.events import ShiftCheck, ShockCheck
+from robustcast.monitoring.checks.feeds import FaultCheck, StaleCheck
+from robustcast.monitoring.checks.figures import Figures, no_rows
+from robustcast.monitoring.checks.relation import RelationCheck, RiskCheck
+from robustcast.monitoring.diagnosis.invariance import errors_lean, find_invariance
+from robustcast.monitoring.incidents import messages
+from robustcast.monitoring.incidents.describe import Scene
+from robustcast.monitoring.incidents.rules import Case, Cases
+from robustcast.monitoring.intake import Intake
+from robustcast.monitoring.looks import SPREAD, Looks, Timing, Window
 from robustcast.monitoring.report import Incident, Invariance, Report, State
-from robustcast.monitoring.risk import RiskTests, RiskTracker
-from robustcast.monitoring.rolling import WINDOW, Running, blank, block_mean, grown
 from robustcast.monitoring.settings import Kind, MonitorSettings
-from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.grid import Grid
 
-# Shares of the false-page budget. Risk has a small one, so that three bad days are not yet a
-# lasting rise. The rest is a margin for what the theory leaves out.
-_RELATION_SHARE, _RISK_SHARE = 0.7, 0.02
-_SHIFT = Rule(run_length=200, drift=0.5, least_size=1.25, least_spread=0.2)
-_CELLS_AT_ONCE = 1_000_000
-_MOST_ENVIRONMENTS = 12
+_MOST_ENVIRONMENTS, _MOST_SERIES = 12, 200
+# A look with no data, or a column that never varies, is 0 / 0: NaN, which says nothing.
+_quietly = np.errstate(invalid="ignore", divide="ignore", over="ignore")
 
 
 @dataclass
 class Monitor:
-    """Watches one stream. The result is the same however the scores are cut into batches."""
+    """Watches one stream of forecasts, whoever made them.
+
+    Rows that come in order of time give the same result however they are cut into logs.
+    """
 
     grid: Grid
     settings: MonitorSettings = field(default_factory=MonitorSettings)
     target: str = "the target"
     """What messages call the target's column."""
-    frontier: int | None = None
-    """The first period not yet seen."""
-    series: tuple[str, ...] = ()
+    transform: str = ""
+    """A sentence on how the inputs were transformed, for messages that give an effect."""
     variables: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    blocks_seen: int = 0
-    starts: Integers = field(default_factory=blank(np.int64))
-    planned_share: Running = field(default_factory=Running, repr=False)
-    usual_unit: Running = field(default_factory=lambda: Running(730), repr=False)
-    unplanned_level: Running = field(default_factory=lambda: Running(28), repr=False)
-    quick_echo: Running = field(default_factory=lambda: Running(2), repr=False)
-    slow_echo: Running = field(default_factory=lambda: Running(14), repr=False)
-    feeds: Feeds = field(default_factory=Feeds, repr=False)
-    reference: Reference = field(default_factory=Reference, repr=False)
-    relation: Relation = field(default_factory=Relation, repr=False)
-    shift: Cusum = field(default_factory=Cusum, repr=False)
-    adjustment: Adjustment = field(default_factory=Adjustment, repr=False)
-    risk_tests: RiskTests = field(default_factory=RiskTests, repr=False)
-    tracker: RiskTracker = field(default_factory=RiskTracker, repr=False)
-    moments: RollingMoments = field(default_factory=RollingMoments, repr=False)
-    cases: Incidents = field(default_factory=Incidents, repr=False)
+    intake: Intake = field(default_factory=Intake, repr=False)
+    stale: StaleCheck = field(default_factory=StaleCheck, repr=False)
+    relation: RelationCheck = field(default_factory=RelationCheck, repr=False)
+    risk: RiskCheck = field(default_factory=RiskCheck, repr=False)
+    figures: Figures = field(default_factory=Figures, repr=False)
+    shift: ShiftCheck = field(default_factory=ShiftCheck, repr=False)
+    shock: ShockCheck = field(default_factory=ShockCheck, repr=False)
+    cases: Cases = field(default_factory=Cases, repr=False)
 
     def __post_init__(self) -> None:
-        self.relation.rows_per_block = int(np.ceil(DAY / self.grid.seconds))
+        self.timing = Timing(self.grid)
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """In the order in which their alarms are heard."""
+        return (
+            self.relation,
+            self.risk,
+            FaultCheck(),
+            self.stale,
+            self.figures,
+            self.shift,
+            self.shock,
+        )
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        return self.intake.series
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks it has met."""
+        return self.intake.ticks
+
+    @property
+    def end(self) -> int:
+        """The period after the newest judged row."""
+        return int(self.intake.judged.keys.max(initial=self.intake.floor - 1)) + 1
 
     @property
     def incidents(self) -> tuple[Incident, ...]:
@@ -73,162 +91,125 @@ class Monitor:
         return tuple(case.incident for case in self.cases.open)
 
     @property
+    @_quietly
     def state(self) -> State:
         if any(incident.kind is Kind.INVARIANCE_REJECTED for incident in self.incidents):
             return State.BROKEN
-        if not self.blocks_seen:
+        needed, values = 60 if "weekly" in self.timing.cycles else 24, self.intake.history.values
+        if (
+            self.intake.ticks < needed
+            or np.isnan(values[SPREAD, :, -7 * self.timing.per_block :]).all()
+        ):
             return State.INSUFFICIENT_EVIDENCE
-        needed = 60 if self.grid.seconds < 2 * DAY else 24
-        if self.relation.reference() < needed or not self.moments.counts[:, -7:].any():
-            return State.INSUFFICIENT_EVIDENCE
-        return State.NEVER_INVARIANT if self.relation.leaning() else State.HOLDS
+        return State.NEVER_INVARIANT if errors_lean(values[:, :_MOST_SERIES]) else State.HOLDS
 
-    def update(self, scores: ForecastLog) -> Report:
-        """Test each new block. Those already seen are skipped: a revision is not new evidence."""
-        if self.blocks_seen and scores.variables != self.variables:
+    @_quietly
+    def update(self, log: ForecastLog, *, complete: bool = False) -> Report:
+        """Judge each row of the log that is whole and has not been judged before.
+
+        A revised row is no new evidence, but a large revision has its series tested again. If the
+        log is `complete`, a judged row that it lacks counts as withdrawn.
+        """
+        if self.series and log.variables != self.variables:
             raise InputError(
-                f"The monitor follows {list(self.variables)}, but the scores are for "
-                f"{list(scores.variables)}. Start a new monitor when the covariates change."
+                f"The monitor follows {list(self.variables)}, but the log is of "
+                f"{list(log.variables)}. Start a new monitor when the inputs change."
             )
-        self.variables, self.categorical = scores.variables, tuple(scores.labels)
-        order = self._admit(scores.series)
-        first = 0 if self.frontier is None else int(np.searchsorted(scores.edges, self.frontier))
-        # Single rows go through more steps.
-        cells = len(self.series) * (len(self.variables) + 3) * max(self.relation.rows_per_block, 2)
-        last = len(scores.edges) - 1
-        cuts = [*range(first, last, max(_CELLS_AT_ONCE // max(cells, 1), 1)), last]
-        risk, evidence = frames.no_rows(self.grid)
-        changed: dict[str, Incident] = {}
-        # A block with no data, or a column that never varies, is 0 / 0: NaN, which says nothing.
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            for start, end in pairwise(cuts if self.series else []):
-                blocks = Blocks.cut(
-                    scores, slice(start, end + 1), self.relation.rows_per_block, order
-                )
-                found, figures = self._test(blocks)
-                changed |= {incident.key: incident for incident in self.cases.follow(found)}
-                gamma = np.asarray(scores.gamma)[start:end]
-                times = self.grid.times(scores.edges[start:end])
-                risk.append(frames.risk(self.series, times, figures, gamma))
-                evidence.append(frames.evidence(self.series, self.variables, times, found.relation))
-        return Report(pl.concat(risk), pl.concat(evidence), tuple(changed.values()))
+        self.variables = log.variables
+        risk, evidence = ([frame] for frame in no_rows(self.timing))
+        changes, judged = list[Incident](), []
+        for delivery in self.intake.take(log, self.timing, complete):
+            looks, columns = delivery.looks, (self.target, *self.variables, "the forecast")
+            changes += self._retest(delivery.revised, delivery.looks)
+            if not looks.keys.size:
+                continue
+            findings = [check.update(looks, self.settings) for check in self.checks]
+            names = self.series, columns, tuple(self.intake.labels), self.transform
+            scene = Scene(looks, 0, self.intake.history, self.settings, *names)
+            changes += self.cases.follow(scene, findings)
+            _add(risk, self.figures.risk(looks, delivery.log), "series")
+            channels = [None, self.timing.pattern, *self.variables]
+            _add(
+                evidence,
+                self.figures.evidence(looks, findings[0], self.series, channels),
+                "variable",
+            )
+            self.figures.keep()
+            judged.append(
+                replace(delivery.log, actual=np.where(delivery.fresh, delivery.log.actual, np.nan))
+            )
+        return Report(
+            pl.concat(risk),
+            pl.concat(evidence),
+            tuple({incident.key: incident for incident in changes}.values()),
+            tuple(judged),
+        )
 
+    @_quietly
+    def truncate(self, stop: int) -> tuple[Incident, ...]:
+        """Forget the periods from `stop` on, which were withdrawn. Returns the incidents closed."""
+        self.figures.keep(before=self.timing.rhythm.block(stop - 1) + 1)
+        self.stale.newest = None
+        return tuple(self._retest(self.intake.truncate(stop)))
+
+    def adopt(self, incidents: Iterable[Incident]) -> None:
+        """Follow the open incidents of an earlier monitor, in place of this one's own."""
+        self.cases, reviewed = Cases(tick=self.intake.ticks), max(tuning.PAGING.reviews) + 1
+        for incident in incidents:
+            family, _, where = incident.key.split(":", 2)
+            members = np.flatnonzero(np.isin(self.series, incident.series))
+            onset, now = self.grid.period_of(incident.since), self.intake.ticks
+            case = Case(
+                incident, Family(family), members, onset, onset, now - reviewed, now, where == "*"
+            )
+            self.cases.open.append(case)
+
+    @_quietly
     def invariance(self, across: Literal["time", "series"] | None = None) -> Invariance | None:
-        """ICP on the rolling moments, or None while there is too little to compare.
+        """ICP on the recent looks, or None while there is too little to compare.
 
         The environments are the series if there are a few, and otherwise three spans of time.
         """
-        if not self.blocks_seen:
+        keys, values = self.intake.history.keys, self.intake.history.values
+        if (
+            len(keys) < 3
+            or not (reporting := np.flatnonzero((values[SPREAD] > 0).any(axis=1))).size
+        ):
             return None
-        every = slice(None)
-        reporting = np.flatnonzero(self.moments.counts.any(axis=1))
-        few = 2 <= len(reporting) <= _MOST_ENVIRONMENTS
-        environments: dict[str, tuple[Integers | slice, slice]]
-        if across == "series" or (across is None and few):
-            environments = {self.series[row]: (np.array([row]), every) for row in reporting}
+        reporting = reporting[:: -(-len(reporting) // _MOST_SERIES)]
+        rows, looks = np.indices((len(reporting), len(keys)))
+        if across == "series" or (across is None and 2 <= len(reporting) <= _MOST_ENVIRONMENTS):
+            environments = {self.series[one]: rows == row for row, one in enumerate(reporting)}
         else:
-            cuts = np.linspace(max(WINDOW - self.blocks_seen, 0), WINDOW, 4).astype(int).tolist()
             environments = {
-                f"from {messages.date(self.grid.time(self.starts[start]))}": (
-                    every,
-                    slice(start, end),
-                )
-                for start, end in pairwise(cuts)
+                f"from {messages.date(self.grid.time(keys[start]))}": (looks >= start)
+                & (looks < end)
+                for start, end in pairwise(np.linspace(0, len(keys), 4).astype(int))
             }
-        with np.errstate(invalid="ignore", divide="ignore"):
-            found = find_invariance(self.moments, environments, self.variables)
+        found = find_invariance(
+            self.timing, keys, values[:, reporting], environments, self.variables
+        )
         if found and found.rejected and self.state is not State.BROKEN:
             return replace(found, summary=f"{found.summary} {messages.NO_OPEN_BREAK}")
         return found
 
-    def _admit(self, series: tuple[str, ...]) -> Integers | None:
-        """Each known series' row in the scores (-1 if absent), unless they are in that order."""
-        if series[: len(self.series)] == self.series:
-            self.series = series
-            return None
-        self.series = tuple(dict.fromkeys(self.series + series))
-        rows = {name: row for row, name in enumerate(series)}
-        return np.array([rows.get(name, -1) for name in self.series])
+    def _retest(self, series: Integers, new: Looks | None = None) -> Iterator[Incident]:
+        """Test some series afresh on their history, less the `new` looks."""
+        keys, values = self.intake.history.keys, self.intake.history.values
+        if series.size and keys.size:
+            values = np.where(np.isin(np.arange(values.shape[1]), series)[:, None], values, np.nan)
+            if new:
+                places = np.searchsorted(keys, new.keys)
+                values[SPREAD][:, places] *= np.where(np.isnan(new.values[SPREAD]), 1, np.nan)
+            again = self.timing, Window(keys, values), series, self.settings
+            last_alarms = np.maximum(self.relation.replay(*again), self.risk.replay(*again))
+            yield from self.cases.corrected(series, last_alarms, self.timing.block_start(keys[-1]))
 
-    def _test(self, blocks: Blocks) -> tuple[Findings, dict[str, Floats]]:
-        rows_per_block = self.relation.rows_per_block
-        present = blocks.present()
-        planned = self._planned(blocks.planned)
-        # A closure on a planned day looks like a dead sensor.
-        faults = np.where(planned & (blocks.actual == 0), 0, blocks.faults)
-        excused = np.asarray(planned.any(axis=-1))
-        feeds = self.feeds.update(blocks.values(), faults, present, excused, self.blocks_seen)
-        errors = blocks.errors()
-        residual, unit = self._rescaled(blocks.trusted_residual(), blocks.unit)
-        residual[feeds.shaken] = np.nan
-        tracked = self.tracker.update(errors, blocks.covered(), residual, self.settings)
 
-        # The risk of a single row is far from lognormal, so its test gets a wider margin, which
-        # does not shrink for slower data either.
-        calm = self.settings.false_page_every * (2 if rows_per_block == 1 else 1) / _RISK_SHARE
-        rise, shocks = self.risk_tests.update(residual, errors[0], excused, calm)
-        residual[planned] = np.nan
-        usable = ~np.isnan(residual)
-        inputs, target = (np.where(usable, part, np.nan) for part in (blocks.inputs, blocks.actual))
-        adjusted = self.adjustment.columns(inputs, target, rows_per_block)
-        echo = self._echo(blocks.believed(), excused)
-        budget, white = self.settings.run_length(self.grid.seconds / DAY), None
-        if rows_per_block == 1:
-            season = seasons(self.grid, blocks.edges[:-1])
-            white = self.reference.errors(
-                target[..., 0], blocks.steady[..., 0], unit[..., 0], inputs[..., 0], season
-            )
-        tested = self.relation.update(
-            residual, inputs, adjusted, budget / _RELATION_SHARE, echo, white
-        )
-        # A category's effect moves with every refit, which is no shift of the category.
-        shifts = tested.shifts
-        shifts[[name in self.categorical for name in self.variables]] = np.nan
-        scales = np.stack([block_mean(errors[0]), block_mean(unit)], axis=-1)
-        moves = self.adjustment.moves(inputs)
-        moments = self.moments.extended(tested.whitened, usable, scales, moves, rows_per_block)
-
-        found = Findings(
-            grid=self.grid,
-            settings=self.settings,
-            series=self.series,
-            columns=(self.target, *self.variables),
-            first_block=self.blocks_seen,
-            starts=np.append(grown(self.starts, (WINDOW,), blocks.edges[0]), blocks.edges[:-1]),
-            relation=tested.relation,
-            rise=rise,
-            shift=self.shift.update(shifts, shifts, _SHIFT),
-            shocks=shocks,
-            over_limit=tracked.over_limit,
-            feeds=feeds,
-            planned=excused,
-            categorical=self.categorical,
-            reporting=present[0].sum(axis=0),
-            risk=tracked.history,
-            moments=moments,
-        )
-        count = len(blocks.edges) - 1
-        self.moments, self.starts = moments.window(count - 1), found.starts[-WINDOW:]
-        self.blocks_seen, self.frontier = self.blocks_seen + count, int(blocks.edges[-1])
-        return found, tracked.columns
-
-    def _rescaled(self, residual: Floats, unit: Floats) -> tuple[Floats, Floats]:
-        """In about the user's units, so that a model's change of scale is no change of risk."""
-        mean = block_mean(np.where(np.isnan(residual), np.nan, unit))
-        transformed = mean != 1
-        usual = self.usual_unit.after(np.where(transformed, mean, np.nan))
-        factor = np.where(transformed, usual, 1)[..., None]
-        return residual * factor, unit / factor
-
-    def _echo(self, target: Floats, excused: Flags) -> Floats:
-        """How far planned days may pull later forecasts, through the lags and then the profile."""
-        level = block_mean(target)
-        usual = self.unplanned_level.before(np.where(excused, np.nan, level))
-        excess = np.nan_to_num(np.where(excused, level - usual, 0))
-        return np.nan_to_num(self.quick_echo.before(excess)) + 2 * self.slow_echo.after(excess)
-
-    def _planned(self, planned: Flags) -> Flags:
-        """Most months hold a holiday. What is usual excuses nothing."""
-        usual = self.planned_share.before(np.asarray(planned.any(axis=-1), float)) > 0.3
-        unusual: Flags = planned & ~usual[..., None]
-        return unusual
+def _add(frames: list[pl.DataFrame], new: pl.DataFrame, key: str) -> None:
+    """Append `new`, and drop the rows that it replaces: those of the same time and `key`."""
+    if new.height and frames[-1].height and frames[-1]["time"][-1] >= new["time"][0]:
+        both = pl.concat([frames.pop(), new])
+        new = both.unique(["time", key], keep="last", maintain_order=True)
+        new = new.sort("time", maintain_order=True)
+    frames.append(new)

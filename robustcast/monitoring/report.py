@@ -3,11 +3,14 @@
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from robustcast.monitoring.settings import Kind
+
+if TYPE_CHECKING:
+    from robustcast.forecasting.log import ForecastLog
 
 
 class State(StrEnum):
@@ -20,9 +23,18 @@ class State(StrEnum):
     BROKEN = "broken"
 
 
+class Cause(StrEnum):
+    """What a diagnosis can name."""
+
+    SLOPE = "slope"
+    LEVEL = "level"
+    PATTERN = "pattern"
+    NOISE = "noise"
+
+
 @dataclass(frozen=True)
 class Invariance:
-    """Invariant causal prediction on the rolling moments."""
+    """Invariant causal prediction on the recent looks."""
 
     environments: tuple[str, ...]
     """The time segments or the series that were compared."""
@@ -61,7 +73,13 @@ class Details:
     usual_error: float | None = None
     bias: float | None = None
     """The mean of actual minus forecast since the incident began."""
+    cause: Cause | None = None
+    """None unless the evidence singles one out."""
+    suspects: dict[str, float] = field(default_factory=dict)
+    """The likeliest causes in words, with their probabilities."""
     changes: tuple[Change, ...] = ()
+    pattern: str = ""
+    """How the pattern has changed, in words."""
     icp: Invariance | None = None
     faults: dict[str, str] = field(default_factory=dict)
     """What is wrong with each faulty column."""
@@ -74,7 +92,7 @@ class Incident:
     key: str
     """The same in every update, restart and replay; unique within a stream."""
     kind: Kind
-    """Fixed, except that `risk_high` becomes `invariance_rejected` once the cause shows."""
+    """Fixed, except that a review may swap `risk_high` and `invariance_rejected`."""
     series: tuple[str, ...]
     opened: datetime
     """The block at which the alert was raised."""
@@ -82,11 +100,13 @@ class Incident:
     """The block at which the change most likely began."""
     closed: datetime | None
     variables: tuple[str, ...]
-    """Ordered by evidence."""
+    """The input or the pattern that is named as the cause, or the faulty or shifted columns."""
     pages: bool
     """Whether it notifies someone when it happens live."""
     message: str
     details: Details = field(default_factory=Details)
+    raised: datetime | None = None
+    """The end of the last period that the alert needed."""
 
     def as_dict(self) -> dict[str, Any]:
         """The incident, ready for `json.dumps`."""
@@ -94,6 +114,7 @@ class Incident:
             "kind": self.kind.value,
             "series": list(self.series),
             "opened": self.opened.isoformat(),
+            "raised": (self.raised or self.opened).isoformat(),
             "since": self.since.isoformat(),
             "closed": self.closed and self.closed.isoformat(),
             "variables": list(self.variables),
@@ -102,7 +123,7 @@ class Incident:
 
 @dataclass(frozen=True)
 class Report:
-    """What one batch of scores showed."""
+    """What one log showed. A row for a block replaces any earlier report's row for it."""
 
     risk: pl.DataFrame
     """A row per series and block with data, and one per block for the stream (`series` is null).
@@ -119,3 +140,5 @@ class Report:
     """
     incidents: tuple[Incident, ...]
     """Those opened, updated or closed in the batch, each once, as it stood at the batch's end."""
+    judged: "tuple[ForecastLog, ...]" = ()
+    """The rows that were judged now, as logs whose `actual` is NaN in all other rows."""

@@ -7,8 +7,6 @@ from typing import ClassVar
 
 from robustcast._utils.errors import InputError
 
-_FEWEST_LOOKS = 200
-
 
 class Kind(StrEnum):
     """What an incident is about."""
@@ -28,7 +26,7 @@ class MonitorSettings:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     false_page_every: float = 730
-    """The budget: on average at most one false page per stream in this many days."""
+    """The budget: on average at most one false page per stream in this many blocks."""
     risk_limit: float | None = None
     """The most that a series' rolling risk quantile may be, in the target's units squared."""
     risk_quantile: float = 0.9
@@ -58,8 +56,3 @@ class MonitorSettings:
             )
         if unknown := [kind for kind in self.pages if kind not in tuple(Kind)]:
             raise InputError(f"pages names {unknown[0]!r}. Choose from {', '.join(Kind)}.")
-
-    def run_length(self, period_days: float) -> float:
-        """The budget in blocks. One false page in two years of months would be one in 24 looks."""
-        blocks = self.false_page_every / max(period_days, 1)
-        return max(blocks, min(self.false_page_every, _FEWEST_LOOKS))

@@ -125,7 +125,7 @@ class Cycle:
             if self.config.thinning:
                 thin(self.store, self.stream.name)
             return details
-        watched = watch(self.store, self.config, self.stream, now)
+        watched = watch(self.store, self.config, self.stream, now, self.as_of)
         size.note(self.store, now)
         return {"blocks": watched.blocks, "opened": watched.opened, "resolved": watched.resolved}
 

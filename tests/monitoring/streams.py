@@ -1,6 +1,6 @@
 """Logs of a model that knows the true relation, so that tests control the errors exactly."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -19,7 +19,7 @@ def autoregressive(shocks, correlation):
 
 
 class Stream:
-    """The target is the sum of the inputs plus `error`. Change any array, then call `scores`."""
+    """The target is the sum of the inputs plus `error`. Change any array, then call `log`."""
 
     def __init__(self, seed, blocks=300, rows=24, series=1, variables=3, grid=None):
         self.rng = rng = np.random.default_rng(seed)
@@ -40,7 +40,7 @@ class Stream:
         self.error[series, self.at(block)] += by * self.inputs[variable, series, self.at(block)]
         return self
 
-    def scores(self):
+    def log(self):
         forecast = np.nansum(self.inputs, axis=0)
         return ForecastLog(
             series=tuple(f"s{row}" for row in range(len(forecast))),
@@ -61,24 +61,29 @@ class Stream:
         return Monitor(self.grid, MonitorSettings(**settings), target="y")
 
     def incidents(self, **settings):
-        return self.monitor(**settings).update(self.scores()).incidents
+        return self.monitor(**settings).update(self.log()).incidents
 
     def pages(self, **settings):
         return [incident for incident in self.incidents(**settings) if incident.pages]
+
+    def first_page(self, block):
+        """The first page from a block on, as it was sent: before any review."""
+        monitor, log = self.monitor(), self.log()
+        monitor.update(cut(log, 0, block))
+        reports = (
+            monitor.update(cut(log, one, one + 1)) for one in range(block, len(self.edges) - 1)
+        )
+        found = (one for report in reports for one in report.incidents)
+        return next((one for one in found if one.pages and self.block(one.opened) >= block), None)
 
     def block(self, time: datetime):
         return self.grid.period_of(time) // self.rows
 
 
-def cut(scores, first, end, series=None):
-    """Some blocks of the scores, for the first `series` series."""
-    edges = scores.edges[first : end + 1]
-    columns = slice(edges[0] - scores.edges[0], edges[-1] - scores.edges[0])
+def cut(log, first, end, series=None):
+    """Some blocks of a log, for its first `series` series."""
+    part = log.cut(log.edges[first], log.edges[min(end, len(log.edges) - 1)])
     arrays = {
-        field.name: value[..., :series, columns]
-        for field in fields(scores)
-        if np.ndim(value := getattr(scores, field.name)) > 1
+        name: value[..., :series, :] for name, value in vars(part).items() if np.ndim(value) > 1
     }
-    return replace(
-        scores, series=scores.series[:series], edges=edges, gamma=scores.gamma[first:end], **arrays
-    )
+    return replace(part, series=log.series[:series], **arrays)

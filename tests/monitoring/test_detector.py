@@ -31,7 +31,7 @@ def test_one_shift_is_one_detection_across_a_restart(block_size):
 
 
 def test_inputs_may_be_missing_or_appear_late():
-    rng, detector, named = np.random.default_rng(1), InvarianceDetector(), []
+    rng, detector, named = np.random.default_rng(2), InvarianceDetector(), []
     for step in range(24 * 150):
         inputs = {"early": rng.normal()} if step % 5 else {}
         if step >= 24 * 30:

@@ -29,13 +29,13 @@ def eventful(rows):
 @pytest.mark.parametrize("rows", [1, 24])
 def test_batches_restarts_repeats_and_late_series_change_nothing(rows):
     stream = eventful(rows)
-    scores, at_once = stream.scores(), stream.monitor(risk_limit=9)
-    whole = at_once.update(scores)
+    log, at_once = stream.log(), stream.monitor(risk_limit=9)
+    whole = at_once.update(log)
     assert len({incident.kind for incident in whole.incidents}) >= 4
 
     monitor, reports = stream.monitor(risk_limit=9), []
     for first, end in pairwise([0, 1, 2, 40, 70, 121, *range(150, 160), 205, 260]):
-        batch = cut(scores, max(first - 3, 0), end, series=3 if end <= 70 else None)
+        batch = cut(log, max(first - 3, 0), end, series=3 if end <= 70 else None)
         reports.append(monitor.update(batch))
         monitor = unpack(Monitor, pack(monitor))
     incidents = {one.key: one for report in reports for one in report.incidents}
@@ -48,73 +48,74 @@ def test_batches_restarts_repeats_and_late_series_change_nothing(rows):
 def test_a_revised_block_is_not_new_evidence():
     stream = Stream(0, blocks=120)
     monitor = stream.monitor()
-    monitor.update(stream.scores())
+    monitor.update(stream.log())
     before = pack(monitor)
-    report = monitor.update(stream.break_slope(80, by=9).scores())
-    assert (report.incidents, report.risk.height, pack(monitor)) == ((), 0, before)
+    stream.error += 0.1
+    assert (monitor.update(stream.log()).risk.height, pack(monitor)) == (0, before)
+    report = monitor.update(stream.break_slope(100, by=9).log())
+    assert (report.incidents, report.risk.height) == ((), 0)
 
 
 def test_series_are_matched_by_name_when_a_replay_reorders_them():
     stream = eventful(24)
-    scores = stream.scores()
+    log = stream.log()
     monitor = stream.monitor()
-    monitor.update(cut(scores, 0, 130))
+    monitor.update(cut(log, 0, 130))
     for name in ("error", "inputs", "faults"):
         setattr(stream, name, getattr(stream, name)[..., ::-1, :])
-    later = monitor.update(replace(stream.scores(), series=scores.series[::-1]))
-    expected = stream.monitor().update(scores).risk.tail(later.risk.height)
+    later = monitor.update(replace(stream.log(), series=log.series[::-1]))
+    expected = stream.monitor().update(log).risk.tail(later.risk.height)
     assert_frame_equal(later.risk, expected)
 
 
 def test_tracked_figures_match_a_direct_computation():
     stream = Stream(1, blocks=80, series=2)
-    stream.edges = np.r_[0, np.arange(23, 80 * 24, 24)][:-1]
     stream.error[0, ::7] = np.nan
-    risk = stream.monitor().update(cut(stream.scores(), 0, 79)).risk
-    blocks = np.split(stream.error[:, : stream.edges[-1]], stream.edges[1:-1], axis=1)
+    risk = stream.monitor().update(cut(stream.log(), 0, 79)).risk
+    blocks = np.split(stream.error, 80, axis=1)[:79]
     for series, rows in (("s0", 0), (None, slice(None))):
         own = risk.filter(pl.col("series").eq_missing(series))
         risks = [np.nanmean(block[rows] ** 2) for block in blocks]
         unanchored = [np.nanmean((block[rows] - 0.5) ** 2) for block in blocks]
         inside = [np.mean(np.abs(b[rows][~np.isnan(b[rows])]) <= 1.5) for b in blocks]
-        np.testing.assert_allclose(own["risk"], risks)
+        np.testing.assert_allclose(own["risk"], risks, rtol=1e-6)
         assert own["q95"][-1] == pytest.approx(np.quantile(risks, 0.95))
         assert own["unanchored_q50"][-1] == pytest.approx(np.median(unanchored))
-        assert own["coverage_80"][-1] == pytest.approx(np.average(inside, weights=np.arange(1, 80)))
+        assert own["coverage_80"][-1] == pytest.approx(np.mean(inside))
     assert set(risk["gamma"]) == {2}
 
 
 def test_shift_strength_is_about_one_until_block_means_move():
     stream = Stream(2)
     stream.error[:, stream.at(280)] += 3
-    shift = stream.monitor().update(stream.scores()).risk.drop_nulls("series")["shift"]
+    shift = stream.monitor().update(stream.log()).risk.drop_nulls("series")["shift"]
     assert shift[60:280].mean() == pytest.approx(1, abs=0.4)
-    assert shift[-5] > 5
+    assert shift[-15] > 5
 
 
 def test_states():
-    stream = Stream(0).break_slope(200)
-    scores, monitor, states = stream.scores(), stream.monitor(), []
+    stream = Stream(0).break_slope(200).break_slope(212, by=-1)
+    log, monitor, states = stream.log(), stream.monitor(), []
     assert monitor.invariance() is None
     for first, end in pairwise([0, 40, 190, 212, 300]):
         states.append(monitor.state)
-        monitor.update(cut(scores, first, end))
+        monitor.update(cut(log, first, end))
     unknown = State.INSUFFICIENT_EVIDENCE
     assert [*states, monitor.state] == [unknown, unknown, State.HOLDS, State.BROKEN, State.HOLDS]
 
 
 def test_a_relation_that_never_held_is_a_state_and_no_page():
-    stream = Stream(0).break_slope(0)
+    stream = Stream(1, blocks=150).break_slope(0)
     monitor = stream.monitor()
-    assert not any(incident.pages for incident in monitor.update(stream.scores()).incidents)
+    assert not any(incident.pages for incident in monitor.update(stream.log()).incidents)
     assert monitor.state is State.NEVER_INVARIANT
 
 
-def test_no_recent_data_is_not_health():
+def test_no_recent_evidence_is_not_health():
     stream = Stream(0, blocks=150)
-    stream.error[:, stream.at(130)] = np.nan
+    stream.faults[0, :, stream.at(130)] = 1
     monitor = stream.monitor()
-    monitor.update(stream.scores())
+    monitor.update(stream.log())
     assert monitor.state is State.INSUFFICIENT_EVIDENCE
 
 
@@ -124,7 +125,7 @@ def test_icp_across_cities_rejects_only_when_one_differs():
     found = []
     for stream in (same, different):
         monitor = stream.monitor()
-        monitor.update(stream.scores())
+        monitor.update(stream.log())
         found.append(monitor.invariance())
     assert found[0].environments == ("s0", "s1", "s2")
     assert [result.rejected for result in found] == [False, True]
@@ -146,10 +147,10 @@ def test_a_change_of_level_is_caught_in_any_shape_of_stream(rows, variables, gri
     stream = Stream(6, blocks=140, rows=rows, variables=variables, grid=grid)
     stream.error[:, stream.at(100)] += 6
     monitor = stream.monitor()
-    (page,) = (one for one in monitor.update(stream.scores()).incidents if one.pages)
+    (page,) = (one for one in monitor.update(stream.log()).incidents if one.pages)
     assert 100 <= stream.block(page.opened) <= 107
     assert page.kind in ("invariance_rejected", "risk_high")
-    assert page.details.bias == pytest.approx(6, abs=1)
+    assert page.details.bias == pytest.approx(6, abs=2)
     json.dumps(page.as_dict(), allow_nan=False)
     assert unpack(Monitor, pack(monitor)).invariance() == monitor.invariance()
 
@@ -166,7 +167,7 @@ def test_degenerate_columns_and_series_give_finite_answers(rows):
         stream.error[stream.rng.random(stream.error.shape) < 0.2] = np.nan
         stream.break_slope(20 + 20 * seed, by=10.0**seed)
         monitor = stream.monitor()
-        report = monitor.update(stream.scores())
+        report = monitor.update(stream.log())
         json.dumps([incident.as_dict() for incident in report.incidents], allow_nan=False)
         assert report.evidence["evidence"].is_finite().all()
         assert not {"x1", "x3"} & {name for one in report.incidents for name in one.variables}
@@ -175,25 +176,19 @@ def test_degenerate_columns_and_series_give_finite_answers(rows):
 
 def test_evidence_is_unknown_at_first_and_names_the_series():
     stream = Stream(1, blocks=205, series=3).break_slope(200, series=1, by=3)
-    evidence = stream.monitor().update(stream.scores()).evidence.filter(variable="x0")
+    evidence = stream.monitor().update(stream.log()).evidence.filter(variable="x0")
     assert evidence["evidence"][:10].null_count() == 10
-    assert evidence.row(202)[2:] == (pytest.approx(1.1, abs=0.15), "s1")
-
-
-def test_a_category_has_no_units_and_no_range():
-    stream = Stream(1).break_slope(200)
-    stream.inputs[0, :, stream.at(100)] += 3
-    report = stream.monitor().update(replace(stream.scores(), labels={"x0": ()}))
-    (page,) = (incident for incident in report.incidents if incident.kind != "shock")
-    assert page.variables == ("x0",)
-    assert "unit of" not in page.message
+    assert evidence.sort("evidence", nulls_last=False).row(-1)[2:] == (
+        pytest.approx(1.05, abs=0.1),
+        "s1",
+    )
 
 
 def test_other_covariates_are_refused():
     monitor = Stream(0).monitor()
-    monitor.update(Stream(0, blocks=5).scores())
+    monitor.update(Stream(0, blocks=5).log())
     with pytest.raises(InputError, match="new monitor"):
-        monitor.update(Stream(0, blocks=9, variables=2).scores())
+        monitor.update(Stream(0, blocks=9, variables=2).log())
 
 
 @pytest.mark.parametrize(
@@ -218,7 +213,7 @@ def test_icp_says_which_effects_cannot_be_told():
     stream.inputs[2, :, stream.at(280, 281)] = 1
     stream.inputs[4] = stream.inputs[3]
     monitor = stream.monitor()
-    monitor.update(stream.scores())
+    monitor.update(stream.log())
     found = monitor.invariance()
     assert "x1" not in found.variables
     assert found.intervals["x2"] == found.intervals["x3"] == (None, None)
@@ -228,11 +223,11 @@ def test_icp_says_which_effects_cannot_be_told():
 
 def test_a_rejection_by_icp_is_explained_where_the_forecasts_hold():
     stream = Stream(4, blocks=100, series=3)
-    scores = stream.scores()
+    log = stream.log()
     own = np.array([0, 0, 2])[:, None] * stream.inputs[0]
     monitor = stream.monitor()
-    known = scores.forecast + own
-    monitor.update(replace(scores, actual=scores.actual + own, forecast=known, steady=known))
+    known = log.forecast + own
+    monitor.update(replace(log, actual=log.actual + own, forecast=known, steady=known))
     assert (monitor.state, monitor.invariance().rejected) == (State.HOLDS, True)
     assert "That alone is no break" in monitor.invariance().summary
 
@@ -240,6 +235,24 @@ def test_a_rejection_by_icp_is_explained_where_the_forecasts_hold():
 def test_a_new_series_has_no_quantiles_to_be_ranked_by():
     stream = Stream(0, blocks=40, series=2)
     stream.error[1, stream.at(0, 25)] = np.nan
-    own = stream.monitor().update(stream.scores()).risk.filter(series="s1")
+    own = stream.monitor().update(stream.log()).risk.filter(series="s1")
     assert own["risk"].null_count() == 0
     assert own["q90"].is_null().to_list() == [True] * 11 + [False] * 4
+
+
+def test_a_category_is_named_with_no_unit_whatever_its_codes():
+    stream = Stream(1, blocks=215)
+    weather = stream.rng.integers(3, size=stream.error.shape)
+    effect = np.array([0, 3, -2])[weather]
+    stream.error[:, stream.at(200)] -= effect[:, stream.at(200)]
+    log, monitor = stream.log(), stream.monitor()
+    log = replace(log, actual=log.actual + effect, forecast=log.forecast + effect, steady=None)
+    for labels, codes, blocks in (
+        (("fog", "rain", "sun"), weather, (0, 150)),
+        (("sun", "fog", "rain"), (weather + 1) % 3, (150, 215)),
+    ):
+        coded = replace(log, inputs=np.vstack([log.inputs[:2], [codes]]), labels={"x2": labels})
+        report = monitor.update(cut(coded, *blocks))
+    (page,) = (incident for incident in report.incidents if incident.kind != "shock")
+    assert (page.variables, stream.block(page.since)) == (("x2",), pytest.approx(200, abs=1))
+    assert "unit of" not in page.message

@@ -14,7 +14,8 @@ from robustcast.forecasting.features.design import Features
 from robustcast.forecasting.model import Model
 from robustcast_services.store import models, observations
 from robustcast_services.store.database import Store, sqlite_url
-from tests.services.arrival import Story
+from robustcast_services.store.monitoring import risk
+from tests.services.arrival import SHOPS, Story
 from tests.services.shops import Shops, day, export, sales
 from tests.services.test_trainer import assert_same, assert_same_moments
 
@@ -73,6 +74,23 @@ def test_any_arrival_ends_as_one_clean_load(store_url, tmp_path, seed):
         assert_frame_equal(stored(disturbed), stored(clean), check_exact=True)
         assert_same(disturbed.forecast(), expected)
         assert any(cycle["refit"]["relearnt_blocks"] for cycle in story.cycles)
+        # Every row is judged exactly once: none is missing from its block's count, or in it twice.
+        assert judged(disturbed) == judged(clean)
+        assert {rows for *_, rows in judged(disturbed)} == {1, SHOPS}
+
+
+def judged(shops):
+    """How many rows were judged in each recent block, for the stream and for each series."""
+    with shops.store.read() as connection:
+        blocks = {
+            name: risk.blocks(connection, "shops", series=name, limit=40)
+            for name in (None, "000", "001", "002")
+        }
+    return [
+        (name, *row)
+        for name, frame in blocks.items()
+        for row in frame.select("time", "row_count").rows()
+    ]
 
 
 def stored(shops):

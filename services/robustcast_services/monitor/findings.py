@@ -1,4 +1,4 @@
-"""Run the monitor over a backlog, holding only what the store will keep."""
+"""Run the monitor over a backlog of forecast logs, holding only what the store will keep."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -6,9 +6,8 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Integers
 from robustcast.forecasting.log import ForecastLog
-from robustcast.monitoring.messages import STALE
+from robustcast.monitoring.incidents.messages import STALE
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
 from robustcast_services.store.monitoring.risk import SCORED
@@ -24,18 +23,19 @@ RECENT = 7
 
 @dataclass
 class Tail:
-    """The rows from `start` on."""
+    """The newest row for each series and time, from `start` on."""
 
     start: datetime = datetime.min
     rows: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     def add(self, rows: pl.DataFrame, start: datetime) -> None:
         joined = pl.concat([self.rows, rows]) if self.rows.height else rows
-        self.start, self.rows = start, joined.filter(pl.col("time") >= start)
+        kept = joined.filter(pl.col("time") >= start)
+        self.start, self.rows = start, kept.unique(["time", "series"], keep="last")
 
 
 @dataclass
-class Findings:
+class Outcome:
     """What the monitor has reported since its state was last stored."""
 
     monitor: Monitor
@@ -44,23 +44,25 @@ class Findings:
     history_end: int | None = None
     caught_up: bool = False
     """The trainer had nothing further when it queued the last batch."""
+    is_live: bool = False
+    """Rows have come since the first load, which is history and pages nobody."""
     blocks: int = 0
-    block_length: int = 1
-    """In periods."""
+    withdrawn_from: datetime | None = None
+    """The stored figures from this time on describe values that are gone."""
     incidents: dict[str, Incident] = field(default_factory=dict)
-    stream_risk: list[pl.DataFrame] = field(default_factory=list)
+    stream_risk: Tail = field(default_factory=Tail)
     evidence: list[pl.DataFrame] = field(default_factory=list)
     series_risk: Tail = field(default_factory=Tail)
     scored: Tail = field(default_factory=Tail)
 
     @property
-    def is_live(self) -> bool:
-        """Whether blocks have come since the first load, which is history and pages nobody."""
-        return self.history_end is not None and self.end_period > self.history_end
+    def block_length(self) -> int:
+        """In periods."""
+        return self.monitor.timing.rhythm.per_block
 
     @property
     def newest_block(self) -> datetime:
-        return self.monitor.grid.time(self.end_period - self.block_length)
+        return self.monitor.timing.block_start(self.end_period - 1)
 
     def is_recent_fault(self, incident: Incident) -> bool:
         """Whether bad values came and went in the last few blocks, all since the first load."""
@@ -69,8 +71,18 @@ class Findings:
         grid, faults = self.monitor.grid, incident.details.faults.values()
         return (
             any(fault != STALE for fault in faults)
-            and grid.period_of(incident.opened) >= self.history_end
+            and grid.period_of(incident.raised or incident.opened) > self.history_end
             and self.end_period - grid.period_of(incident.closed) <= RECENT * self.block_length
+        )
+
+    def may_be_late(self, incident: Incident) -> bool:
+        """Whether a series that was absent when the first load ended may only be a late one."""
+        grid, first_end = self.monitor.grid, self.history_end or self.end_period
+        end = grid.period_of(incident.closed) if incident.closed else self.end_period
+        return (
+            STALE in incident.details.faults.values()
+            and grid.period_of(incident.since) < first_end
+            and 0 <= end - first_end <= (RECENT + 3) * self.block_length
         )
 
     def time_back(self, periods: int) -> datetime:
@@ -79,40 +91,42 @@ class Findings:
         start: datetime = grid.starts(self.end_period - min(periods, three_centuries)).item()
         return start
 
-    def add(self, scores: ForecastLog, ends_pass: bool) -> None:
-        # A revision makes the trainer score old blocks again. They are not new evidence.
-        new_edges = scores.edges[scores.edges >= self.end_period]
-        if len(new_edges) > 1:
-            self._judge(scores, new_edges)
+    def add(self, log: ForecastLog, ends_pass: bool) -> None:
+        blocks = self.monitor.blocks
+        report = self.monitor.update(log, complete=True)
+        self.blocks += self.monitor.blocks - blocks
+        self.incidents |= {incident.key: incident for incident in report.incidents}
+        if report.risk.height:
+            self.is_live |= self.history_end is not None
+            self.end_period = self.monitor.end
+            whole = pl.col("series").is_null()
+            self.stream_risk.add(report.risk.filter(whole), self.time_back(2**62))
+            self.evidence.append(report.evidence)
+            count = len(self.monitor.series)
+            kept = max(SERIES_RISK_BLOCKS_AT_LEAST, SERIES_RISK_ROWS // count) * self.block_length
+            self.series_risk.add(report.risk.filter(~whole), self.time_back(kept))
+            periods = min(SCORED_BLOCKS * self.block_length, max(SCORED_ROWS // count, 1))
+            for judged in report.judged:
+                rows = self._rows(judged.cut(self.end_period - periods, self.end_period))
+                self.scored.add(rows, self.time_back(periods))
         self.caught_up = ends_pass
         if ends_pass and self.history_end is None:
             self.history_end = self.end_period
 
-    def _judge(self, scores: ForecastLog, edges: Integers) -> None:
-        report = self.monitor.update(scores)
-        self.end_period = int(edges[-1])
-        self.blocks += len(edges) - 1
-        self.block_length = int(edges[-1] - edges[-2])
-        self.incidents |= {incident.key: incident for incident in report.incidents}
-        self.stream_risk.append(report.risk.filter(pl.col("series").is_null()))
-        self.evidence.append(report.evidence)
+    def withdraw(self, stop: int) -> None:
+        """Forget the blocks from period `stop` on, whose targets have all been retracted."""
+        self.incidents |= {incident.key: incident for incident in self.monitor.truncate(stop)}
+        self.withdrawn_from, self.end_period = self.monitor.grid.starts(stop).item(), stop
+        self.history_end = self.history_end and min(self.history_end, stop)
 
-        blocks = max(SERIES_RISK_BLOCKS_AT_LEAST, SERIES_RISK_ROWS // len(scores.series))
-        by_series = report.risk.filter(pl.col("series").is_not_null())
-        self.series_risk.add(by_series, self.time_back(blocks * self.block_length))
-
-        periods = min(SCORED_BLOCKS * self.block_length, max(SCORED_ROWS // len(scores.series), 1))
-        shown = np.arange(max(self.end_period - periods, edges[0]), self.end_period)
-        rows = _last_rows(scores, self.monitor.grid.times(shown))
-        self.scored.add(rows, self.time_back(periods))
-
-
-def _last_rows(scores: ForecastLog, times: pl.Series) -> pl.DataFrame:
-    values = (scores.actual, scores.forecast, *np.asarray(scores.bounds))
-    columns = {
-        name: array[:, -len(times) :].ravel() for name, array in zip(SCORED, values, strict=True)
-    }
-    series, period = np.divmod(np.arange(len(scores.series) * len(times)), len(times))
-    names = pl.Series(scores.series, dtype=pl.String).gather(series)
-    rows = pl.DataFrame({"series": names, "time": times.gather(period), **columns})
-    return rows.filter(pl.col("forecast").is_not_nan())
+    def _rows(self, log: ForecastLog) -> pl.DataFrame:
+        cells = np.nonzero(~np.isnan(log.actual))
+        bounds = np.full((4, *log.actual.shape), np.nan) if log.bounds is None else log.bounds
+        values = zip(SCORED, (log.actual, log.forecast, *bounds), strict=True)
+        return pl.DataFrame(
+            {
+                "series": pl.Series(log.series, dtype=pl.String).gather(cells[0]),
+                "time": self.monitor.grid.times(log.start + cells[1]),
+                **{name: pl.Series(array[cells], nan_to_null=True) for name, array in values},
+            }
+        )

@@ -36,6 +36,7 @@ def record(
         "pages": incident.pages,
         "since": incident.since,
         "opened": incident.opened,
+        "raised": incident.raised or incident.opened,
         "closed": incident.closed,
         "message": incident.message.replace("\0", ""),
         "variables": list(incident.variables),

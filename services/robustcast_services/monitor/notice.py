@@ -95,6 +95,7 @@ def trial(now: datetime) -> Notice:
         since=now,
         opened=now,
         closed=None,
+        raised=None,
         timezone="UTC",
         created_at=now,
         updated_at=now,

@@ -7,14 +7,15 @@ from sqlalchemy import Connection
 
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.settings import Kind
-from robustcast.tables.grid import Grid
+from robustcast.tables.grid import DAY, Grid
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.monitor import feeds, lifecycle
 from robustcast_services.monitor.corrections import note_corrections
-from robustcast_services.store import observations
+from robustcast_services.store import checkpoints, observations
 from robustcast_services.store.database import Store
-from robustcast_services.store.monitoring import incidents, scores
+from robustcast_services.store.monitoring import incidents, risk, scores
 from robustcast_services.store.monitoring.incidents import StoredIncident
+from robustcast_services.trainer.view import take_view
 
 _LONGEST_ERROR = 1000
 _ADVICE = (
@@ -30,21 +31,25 @@ class WatchResult:
     resolved: int
 
 
-def watch(store: Store, config: Config, stream: StreamConfig, now: datetime) -> WatchResult:
-    """Judge whatever the trainer has scored, and check that the feed is alive."""
+def watch(
+    store: Store, config: Config, stream: StreamConfig, now: datetime, as_of: str | None = None
+) -> WatchResult:
+    """Judge the rows that have become whole, and check that the feed is alive."""
     with store.lock(f"monitor {stream.name}"):
         with store.read() as connection:
             data = observations.describe(connection, stream.name)
             queued = scores.waiting(connection, stream.name)
+            place = risk.standing(connection, stream.name)
+            ahead = _unlearnt(connection, stream, place, as_of) if data else None
             before = _tally(connection, stream.name)
         if data is None:
             return WatchResult(0, 0, 0)
         blocks = 0
-        if queued:
+        if queued or ahead or (place and _has_lost(place.end_period, data.grid, data.last_period)):
             # Only now, as most looks find nothing and the detectors are slow to import.
             from robustcast_services.monitor.backlog import consume
 
-            blocks = consume(store, config, stream, data.grid, queued, now)
+            blocks = consume(store, config, stream, data, queued, now, as_of, ahead)
         note_corrections(store, stream, data.grid, data.last_period, now)
         with store.write(incidents.TURN) as connection:
             _check_feed(connection, config, stream, data.grid, data.last_period, now)
@@ -108,6 +113,26 @@ def _check_feed(
     elif stale and not known and not _find_open(connection, stream.name, _job_key("ingest")):
         stored = lifecycle.record(connection, stream.name, stale, "UTC", now)
         lifecycle.page(connection, config.notifiers, stored, now)
+
+
+def _unlearnt(
+    connection: Connection, stream: StreamConfig, place: risk.Standing | None, as_of: str | None
+) -> str | None:
+    """A mark of data finer than daily that neither the trainer nor the monitor has seen."""
+    view = take_view(connection, stream, as_of) if place and place.history_end else None
+    if not (place and view and view.periods_per_day > 1 and view.end >= place.end_period):
+        return None
+    seen = {
+        f"{each.sequence} {each.as_of}"
+        for each in checkpoints.newest_first(connection, stream.name)
+    }
+    mark = f"{view.mark.sequence} {view.mark.as_of}"
+    return None if mark in {*seen, place.looked_ahead} else mark
+
+
+def _has_lost(end_period: int, grid: Grid, last_period: int) -> bool:
+    """Whether the monitor has judged a block whose targets have since been retracted."""
+    return end_period - last_period > max(DAY / grid.seconds, 1)
 
 
 def _job_key(job: str) -> str:

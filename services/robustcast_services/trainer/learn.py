@@ -1,5 +1,6 @@
 """Bring a stream's learner up to date, from the newest checkpoint that the data still support."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from datetime import datetime
 from time import monotonic
@@ -38,13 +39,17 @@ class LearningPass:
         self.blocks = 0
         self.relearnt_blocks = 0
 
+    def logs(self, executor: Executor | None = None) -> Iterator[ForecastLog]:
+        """Learn every whole block, and yield the forecast log. Nothing is stored."""
+        return self.learner.advance(Observations(self.table), self._view.end, executor, self._since)
+
     def run(
         self, store: Store, now: datetime, progress: Progress, executor: Executor | None
     ) -> None:
         """Learn every whole block, and queue the forecast log for the monitor."""
         learner, end, saved_at = self.learner, self._view.end, monotonic()
         start, held = learner.frontier, None
-        for log in learner.advance(Observations(self.table), end, executor, self._since):
+        for log in self.logs(executor):
             # Each log is held back for a while, so that the last is stored with its checkpoint.
             if held is not None:
                 self._commit(store, held, now, save=False)

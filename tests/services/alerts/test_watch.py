@@ -36,9 +36,9 @@ def test_a_break_is_one_incident_with_one_resolution_through_restarts(store_url,
     assert inbox.events == ["opened", "resolved"]
     assert "price" in inbox.bodies[0]["text"]
     assert [result.incident_id for result in icp].count(incident.id) == 1
-    # Two cycles came within a week of an earlier run, the incident's own included.
+    # One cycle came within a week of an earlier run.
     routine = [(result.time - START).days for result in icp if result.incident_id is None]
-    assert routine == [169, 115, 97]
+    assert routine == [169, 115, 107, 97]
 
 
 def test_the_first_load_pages_nobody_until_a_break_lasts_into_new_data(sqlite_store, config, inbox):
@@ -75,7 +75,12 @@ def test_stored_risk_is_each_blocks_mean_squared_error(store, config):
     with store.read() as connection:
         whole, one = risk.blocks(connection, "shops"), risk.blocks(connection, "shops", series="s1")
         scored = risk.scored(connection, "shops", "s2")
-        assert set(risk.latest_evidence(connection, "shops")) == {None, "price", "heat"}
+        assert set(risk.latest_evidence(connection, "shops")) == {
+            None,
+            "daily pattern",
+            "price",
+            "heat",
+        }
         assert scores.waiting(connection, "shops") == []
     assert whole["time"].to_list() == [START + day * DAY for day in range(70)]
     np.testing.assert_allclose(whole["risk"], expected.mean(axis=0), rtol=1e-6)
@@ -137,7 +142,12 @@ def test_new_covariates_start_a_new_monitor_and_leave_nothing_open(sqlite_store,
     assert inbox.events == ["opened", "resolved"]
     with sqlite_store.read() as connection:
         assert risk.blocks(connection, "shops").height == 110
-        assert set(risk.evidence(connection, "shops")["variable"]) == {None, "price", "rain"}
+        assert set(risk.evidence(connection, "shops")["variable"]) == {
+            None,
+            "daily pattern",
+            "price",
+            "rain",
+        }
 
 
 def test_changed_settings_reach_a_stored_monitor(sqlite_store, config, inbox):

@@ -66,7 +66,7 @@ def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
 class World:
     def __init__(self, store, config, days, **simulation):
         self.store, self.config = store, config
-        arrive(store, config, 3)
+        arrive(store, config, days * 24 - 1)
         with store.read() as connection:
             self.grid = observations.describe(connection, "shops").grid
         self.batch = simulate(self.grid.period_of(START), days, **simulation)

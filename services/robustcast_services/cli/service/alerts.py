@@ -123,6 +123,7 @@ def show(number: Number, config: ConfigOption = DEFAULT_PATH, as_json: JsonOptio
         "Variables": incidents.some(incident.variables, 50),
         "Since": incidents.when(incident.since),
         "Opened": incidents.when(incident.opened),
+        "Raised": incident.raised and incidents.when(incident.raised),
         "Closed": incident.closed and incidents.when(incident.closed),
         "Acknowledged": incident.acknowledged_at and incidents.when(incident.acknowledged_at),
         "Acknowledged by": incident.acknowledged_by,

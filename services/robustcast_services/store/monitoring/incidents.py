@@ -59,6 +59,7 @@ incidents = Table(
     Column("variables", JSON, nullable=False),
     Column("series", JSON, nullable=False),
     Column("details", JSON, nullable=False),
+    Column("raised", UtcTime),
     UniqueConstraint("stream", "key", name="incidents_key"),
     Index("incidents_open", "resolved_at", "stream"),
     sqlite_autoincrement=True,
@@ -95,6 +96,8 @@ class StoredIncident:
     variables: list[str]
     series: list[str]
     details: dict[str, Any]
+    raised: datetime | None
+    """The end of the last period that it needed. None for one from before this was recorded."""
 
     @property
     def has_outdated_message(self) -> bool:
@@ -134,7 +137,7 @@ def when(moment: datetime) -> str:
 def _incident(row: Row[*tuple[Any, ...]]) -> StoredIncident:
     labels = {
         name: to_label(moment, row.timezone)
-        for name in ("since", "opened", "closed")
+        for name in ("since", "opened", "raised", "closed")
         if (moment := getattr(row, name))
     }
     return StoredIncident(**{**row._mapping, **labels})

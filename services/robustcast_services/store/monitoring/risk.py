@@ -17,6 +17,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    bindparam,
     func,
     select,
 )
@@ -110,6 +111,7 @@ monitors = Table(
     Column("history_end", BigInteger),
     Column("layout", Text, nullable=False),
     Column("state", LargeBinary, nullable=False),
+    Column("looked_ahead", Text),
 )
 
 
@@ -123,11 +125,13 @@ class Standing:
     timezone: str | None
     updated_at: datetime
     end_period: int
-    """It has seen every block before this period."""
+    """The period after the newest row that it has judged."""
     history_end: int | None
     """Where the first load ended. None while that is still being read."""
     layout: str
     """A digest of what it watches. When that changes, it starts afresh."""
+    looked_ahead: str | None = None
+    """Marks the stored data as it was when the monitor last went ahead of the trainer."""
 
 
 @dataclass(frozen=True)
@@ -161,42 +165,61 @@ def save_monitor(connection: Connection, place: Standing, state: bytes) -> None:
     connection.execute(monitors.insert().values(**vars(place), state=state))
 
 
-def add_blocks(
-    connection: Connection, stream: str, risk: "pl.DataFrame", evidence: "pl.DataFrame"
+def put_blocks(
+    connection: Connection,
+    stream: str,
+    whole: "pl.DataFrame",
+    by_series: "pl.DataFrame",
+    evidence: "pl.DataFrame",
 ) -> None:
-    """Append a `Report`'s frames."""
-    import polars as pl
-
-    from robustcast_services.store.bulk import insert_frame
-
-    risk = risk.rename({"rows": "row_count"})
-    whole = pl.col("series").is_null()
-    for table, frame in (
-        (stream_risk, risk.filter(whole)),
-        (series_risk, risk.filter(~whole).sort("time", "series")),
-        (invariance_evidence, evidence),
-    ):
-        named = frame.with_columns(stream=pl.lit(stream)).select(table.columns.keys())
-        insert_frame(connection, table, named)
+    """Store a `Report`'s rows, in place of those that a late row or an open block has outdated."""
+    _put(connection, stream_risk, stream, whole.rename({"rows": "row_count"}), "time")
+    _put(connection, series_risk, stream, by_series.rename({"rows": "row_count"}), "time", "series")
+    _put(connection, invariance_evidence, stream, evidence, "time")
 
 
 def add_scored(connection: Connection, stream: str, rows: "pl.DataFrame") -> None:
+    _put(connection, scored_forecasts, stream, rows, "time", "series")
+
+
+def _put(
+    connection: Connection, table: Table, stream: str, rows: "pl.DataFrame", *keys: str
+) -> None:
+    """Append rows, after deleting the stored ones that have the same `keys`."""
     import polars as pl
 
     from robustcast_services.store.bulk import insert_frame
 
-    named = rows.sort("time", "series").with_columns(stream=pl.lit(stream))
-    insert_frame(connection, scored_forecasts, named)
+    if rows.is_empty():
+        return
+    rows = rows.sort(keys).with_columns(stream=pl.lit(stream)).select(table.columns.keys())
+    if newest := connection.scalar(select(_newest(table, stream))):
+        again = rows.filter(pl.col("time").dt.epoch("us") <= round(newest.timestamp() * 1e6))
+        same = table.delete().filter_by(stream=stream, **{key: bindparam(key) for key in keys})
+        if again.height:
+            connection.execute(same, again.select(keys).unique().to_dicts())
+    insert_frame(connection, table, rows)
 
 
 def drop_before(connection: Connection, table: Table, stream: str, time: datetime) -> None:
     connection.execute(table.delete().filter_by(stream=stream).where(table.c.time < time))
 
 
-def forget(connection: Connection, stream: str) -> None:
-    """Drop a stream's monitor and its figures. Its incidents stay."""
-    for table in (monitors, *_TIMED_TABLES):
-        connection.execute(table.delete().filter_by(stream=stream))
+def forget(connection: Connection, stream: str, since: datetime | None = None) -> None:
+    """Drop a stream's figures, or those from a time on. Its incidents stay."""
+    for table in _TIMED_TABLES:
+        rows = table.delete().filter_by(stream=stream)
+        connection.execute(rows.where(table.c.time >= since) if since else rows)
+
+
+def newest_before(connection: Connection, stream: str, time: datetime) -> datetime | None:
+    """The last block with figures that began before a time, labelled as the data is."""
+    query = select(func.max(stream_risk.c.time)).filter_by(stream=stream)
+    newest, place = (
+        connection.scalar(query.where(stream_risk.c.time < time)),
+        standing(connection, stream),
+    )
+    return to_label(newest, place.timezone) if newest and place else None
 
 
 def latest(connection: Connection, stream: str) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""The queue of packed forward scores, from the trainer to the monitor."""
+"""The queue of packed forecast logs, from the trainer to the monitor."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -41,6 +41,8 @@ class Incident(Reply):
     since: Label
     """When the change most likely began."""
     opened: Label
+    raised: Label | None
+    """The end of the last period that it needed."""
     closed: Label | None
     created_at: datetime
     paged_at: datetime | None

@@ -5,9 +5,10 @@ from datetime import datetime
 
 import numpy as np
 
+from robustcast._utils.arrays import Floats
 from robustcast.forecasting.log import Fault
-from robustcast.monitoring.report import Change, Details, Incident, Invariance
-from robustcast.monitoring.settings import Kind
+from robustcast.monitoring.report import Cause, Change, Details, Incident, Invariance
+from robustcast.monitoring.settings import Kind, MonitorSettings
 
 FAULTS = {
     Fault.STUCK: "is stuck at one value",
@@ -15,9 +16,10 @@ FAULTS = {
     Fault.UNIT_JUMP: "jumped a hundredfold or more, as if its unit had changed",
 }
 STALE = "has stopped arriving"
+CORRECTED = "Resolved: the values behind it were corrected or withdrawn."
 NO_OPEN_BREAK = (
     "That alone is no break: ICP asks for one linear relation throughout, while the monitor "
-    "follows the forecaster's errors, which allow for curves, seasons and changes already learnt."
+    "looks for a change that the forecast did not foresee."
 )
 _MOST_LISTED = 4
 
@@ -26,43 +28,77 @@ def date(time: datetime) -> str:
     return time.date().isoformat()
 
 
-def model(incident: Incident, moved: Sequence[str], limit: float | None, quantile: float) -> str:
-    """For `invariance_rejected` and `risk_high`. `moved` are the inputs that have shifted too."""
+def suspect(cause: Cause | None, variable: str) -> str:
+    """A cause in words. `variable` is the input, or the pattern."""
+    words = {Cause.SLOPE: f"the effect of {variable}", Cause.PATTERN: f"the {variable}"}
+    words |= {Cause.LEVEL: "the level", Cause.NOISE: "more noise"}
+    return words[cause] if cause else "several changes at once"
+
+
+def model(incident: Incident, transform: str) -> str:
+    """For `invariance_rejected` and `risk_high`. `transform` says what was done to the inputs."""
     details, where, since = incident.details, _where(incident), date(incident.since)
-    if limit is not None:
-        headline = (
-            f"The {quantile:g} quantile of block risk for {where} has been above the limit of "
-            f"{_number(limit)} since {since}."
-        )
-        advice = "Allow for wider errors in what depends on this forecast, or revisit the limit."
-    elif incident.kind is Kind.RISK_HIGH:
+    named, adapts = _names(incident.variables), "If the change is real, the forecast has to adapt."
+    headline, advice = {
+        Cause.SLOPE: (
+            f"The effect of {named} on {where} changed around {since}.",
+            f"{transform} Check whether the meaning, unit or source of {named} changed. {adapts}",
+        ),
+        Cause.LEVEL: (
+            f"The level of {where} changed around {since}, and no input explains it.",
+            f"Look for an event, or a change in what is counted. {adapts}",
+        ),
+        Cause.PATTERN: (
+            f"The {named} of {where} changed around {since}: {details.pattern}.",
+            f"Look for a change of habits, opening hours or clocks. {adapts}",
+        ),
+        None: (
+            f"The relation between {where} and its inputs broke around {since}.",
+            "Look for an event or a change in the data at that time.",
+        ),
+    }[None if details.cause is Cause.NOISE else details.cause]
+    if incident.kind is Kind.RISK_HIGH:
         headline = f"Forecast errors for {where} have been high since {since}."
-        advice = (
-            "No input explains it. Look for a cause that the data lacks, and rely on the "
-            "intervals, not the point forecast, until this resolves."
+        advice = "No input explains it. " * (details.cause is Cause.NOISE) + (
+            "Look for a fault in the forecast or a cause that the data lacks, and allow for wider "
+            "errors until this resolves."
         )
-    elif incident.variables:
-        headline = f"The effect of {_names(incident.variables)} on {where} changed around {since}."
-        advice = (
-            f"Check whether the meaning, unit or source of {incident.variables[0]} changed. "
-            "If the change is real, the forecaster adapts by itself."
-        )
-    else:
-        headline = f"The level of {where} changed around {since}, and no input explains it."
-        advice = (
-            "Look for an event, or a change in what is counted. Declare a temporary one as an "
-            "event; the forecaster adapts to a lasting one by itself."
-        )
-    sentences = [
-        headline,
-        *map(_change, details.changes),
-        _errors(details),
-        _bias(details),
-        f"Also outside their usual range: {_names(moved)}." if moved else "",
-        _sets(details.icp),
-        advice,
+    unsure = ""
+    if details.suspects and not details.cause:
+        listed = ", ".join(f"{name} ({share:.0%})" for name, share in details.suspects.items())
+        unsure = f"The evidence does not single out a cause. The suspects are: {listed}."
+    figures = *map(_change, details.changes), _errors(details), _bias(details), _sets(details.icp)
+    return " ".join(filter(None, [headline, unsure, *figures, advice.strip()]))
+
+
+def limit(incident: Incident, settings: MonitorSettings) -> str:
+    return (
+        f"The {settings.risk_quantile:g} quantile of block risk for {_where(incident)} has been "
+        f"above the limit of {_number(settings.risk_limit or 0)} since {date(incident.since)}. "
+        "Allow for wider errors in what depends on this forecast, or revisit the limit."
+    )
+
+
+def pattern(profile: Floats, labels: Sequence[str], *, hourly: bool) -> str:
+    """How a pattern has changed, from its earlier values and the mean errors at each place."""
+    before, moved = np.nan_to_num(profile - np.nanmedian(profile, axis=1, keepdims=True))
+    size = np.abs(moved)
+    standing_out = size >= 0.5 * size.max()
+    if hourly:
+        # A run of hours is named by the one that moved most.
+        standing_out &= (size >= np.roll(size, 1)) & (size > np.roll(size, -1))
+    places = np.sort(np.argsort(-size * standing_out)[: min(standing_out.sum(), _MOST_LISTED)])
+    around = np.minimum(*(np.roll(before, by) for by in (-2, 2))) if hourly else 0
+    height = (before - around)[places]
+    gone = places[(height > 0) & (np.abs(moved[places] / height + 1) < 0.5)]
+    parts = [
+        f"{labels[place]} runs {_number(size[place])} {'higher' if moved[place] > 0 else 'lower'}"
+        for place in np.setdiff1d(places, gone)
     ]
-    return " ".join(filter(None, sentences))
+    if gone.size:
+        peaks = "peaks have" if len(gone) > 1 else "peak has"
+        parts.insert(0, f"the {_names([labels[place] for place in gone])} {peaks} gone")
+    return ", and ".join(parts)
 
 
 def shock(incident: Incident, *, planned: bool) -> str:
@@ -145,7 +181,7 @@ def _sets(icp: Invariance | None) -> str:
         return ""
     if icp.rejected:
         return "No set of inputs gives the same relation before and since."
-    if not icp.accepted_sets or () in icp.accepted_sets:
+    if not icp.causes:
         return "It is too early to say which sets of inputs still hold."
     listed = ", ".join("{" + ", ".join(accepted) + "}" for accepted in icp.accepted_sets)
     return f"Sets of inputs not rejected so far: {listed}."

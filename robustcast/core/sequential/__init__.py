@@ -1,0 +1,1 @@
+"""Sequential tests for a change: running means, one whitening and one CUSUM."""

@@ -1,0 +1,1 @@
+"""What changed: the likeliest cause of an alarm, and the sets of inputs that still hold."""

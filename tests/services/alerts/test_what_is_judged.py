@@ -1,0 +1,142 @@
+"""The whole service: which forecasts the monitor judges, and when."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import robustcast as rc
+from robustcast_services.cycle import Cycle
+from robustcast_services.ingestor.ingest import push
+from robustcast_services.ingestor.retract import retract
+from robustcast_services.store.monitoring import incidents, risk
+from robustcast_services.trainer.publish import roll_back
+from tests.services.shops import COLUMNS, Shops, day, export, sales
+
+
+def pages(shops):
+    with shops.store.read() as connection:
+        return [each for each in incidents.history(connection) if each.paged_at]
+
+
+def scored(shops, series="000"):
+    with shops.store.read() as connection:
+        return risk.scored(connection, "shops", series)
+
+
+def blocks(shops):
+    with shops.store.read() as connection:
+        return risk.blocks(connection, "shops")
+
+
+def send(shops, rows, *jobs):
+    push(shops.store, shops.stream, rows.write_csv().encode(), "text/csv", shops.now())
+    cycle = Cycle(shops.store, shops.config, shops.stream, None, shops.now)
+    cycle.run(jobs or ("refit", "forecast", "monitor"))
+    assert not cycle.failures
+    return cycle.details["monitor"]
+
+
+def broken(frame, shop, since):
+    hit = (pl.col("shop") == shop) & (pl.col("day") >= day(since))
+    return frame.with_columns(pl.col("sold") - 50 * (pl.col("price") - 10) * hit)
+
+
+def test_shops_that_push_at_different_hours_are_all_judged_and_the_break_is_named(
+    sqlite_store, tmp_path
+):
+    shops, world = Shops(sqlite_store, tmp_path, sources=[]), broken(sales(110, 3), "002", 100)
+    send(shops, world.filter(pl.col("day") < day(100)))
+    for number in range(100, 106):
+        today = world.filter(pl.col("day") == day(number))
+        send(shops, today.filter(pl.col("shop") != "002"))
+        # The last shop's price comes after its sales.
+        send(shops, today.filter(shop="002").with_columns(price=None))
+        send(shops, today.filter(shop="002"))
+    assert blocks(shops)["row_count"].tail(6).to_list() == [3] * 6
+    assert [(each.series, each.variables) for each in pages(shops)] == [(["002"], ["price"])]
+
+
+def test_a_series_that_is_days_behind_from_the_first_load_is_not_stopped(sqlite_store, tmp_path):
+    shops, world = Shops(sqlite_store, tmp_path, sources=[]), sales(110, 3)
+    arrival = pl.col("day") + pl.duration(days=6 * (pl.col("shop") == "001"))
+    for number in (100, 101, 102, 106):
+        send(shops, world.filter(arrival < day(number)))
+    with sqlite_store.read() as connection:
+        assert incidents.history(connection, kind="data_fault") == []
+    # But one that really has stopped is told of.
+    for number in (108, 109):
+        send(shops, world.filter(arrival < day(number), pl.col("shop") != "002"))
+    assert [each.series for each in pages(shops)] == [["002"]]
+
+
+def test_retracted_days_leave_the_figures_and_their_page_is_resolved(sqlite_store, tmp_path):
+    shops, world = Shops(sqlite_store, tmp_path, sources=[]), sales(110)
+    send(shops, world.filter(pl.col("day") < day(100)))
+    send(shops, broken(world, "000", 100).filter(pl.col("day") < day(108)))
+    assert [each.resolved_at for each in pages(shops)] == [None]
+    retract(
+        sqlite_store,
+        shops.stream,
+        shops.now(),
+        since=day(100).isoformat(),
+        until=day(107).isoformat(),
+    )
+    Cycle(sqlite_store, shops.config, shops.stream, None, shops.now).run(["monitor"])
+    assert blocks(shops)["time"][-1] == day(99)
+    assert send(shops, world)["blocks"] == 10
+    assert ["corrected or withdrawn" in each.message for each in pages(shops)] == [True]
+    assert blocks(shops)["risk"].tail(10).max() < 100
+
+
+def test_a_pinned_version_is_what_is_judged(sqlite_store, tmp_path):
+    shops = Shops(sqlite_store, tmp_path)
+    world = sales(130).with_columns(pl.col("sold") + 40 * (pl.col("day") >= day(102)))
+    shops.run(export(world, 100))
+    shops.run(export(world, 101))
+    roll_back(sqlite_store, shops.stream, 1, shops.now())
+    for number in (108, 115):
+        published = shops.run(export(world, number)).filter(series="000", step=1)
+        shops.run(export(world, number + 1))
+        for column in ("forecast", "hi_95"):
+            assert scored(shops)[column][-1] == pytest.approx(published[column].item())
+    assert shops.live().model.version == 1
+
+
+def hourly(days=62, since=60):
+    random = np.random.default_rng(1)
+    time = pl.datetime_range(day(0), day(days), "1h", closed="left", eager=True)
+    price, noise = random.normal(size=(2, len(time)))
+    sold = 100 + np.where(time >= day(since) + timedelta(hours=19), 6, 1) * price + noise
+    return pl.DataFrame({"day": time, "sold": sold, "price": price})
+
+
+def test_hourly_rows_page_without_a_refit_just_as_a_backtest_says(sqlite_store, tmp_path):
+    columns, world = {"time": "day", "target": "sold", "known": "price"}, hourly()
+    shops = Shops(sqlite_store, tmp_path, sources=[], columns=columns, horizon=24)
+    send(shops, world[: 60 * 24 - 5])
+    for hour in range(60 * 24 - 5, 61 * 24 + 12, 4):
+        send(shops, world[hour : hour + 4], "monitor")
+    forecaster = rc.Forecaster(horizon=24, **columns)
+    alerts = rc.backtest_with_alerts(forecaster, world[: hour + 4], start=day(58)).alerts
+    (expected,), (page,) = [alert for alert in alerts if alert["pages"]], pages(shops)
+    assert (page.raised.isoformat(), page.message) == (expected["raised"], expected["message"])
+    assert page.raised <= day(61) + timedelta(hours=7)
+    assert shops.live().model.version == 1
+    assert blocks(shops)["row_count"].tail(3).to_list() == [24, 24, 15]
+
+
+def test_a_watched_column_is_judged_in_place_of_our_forecast(sqlite_store, tmp_path):
+    shops = Shops(sqlite_store, tmp_path, columns=COLUMNS | {"watch": "theirs"})
+    weekend = 20 * (pl.col("day").dt.weekday() == 6)
+    gone_wrong = 25 * ((pl.col("day") >= day(100)) & (pl.col("shop") == "001"))
+    world = sales(115).with_columns(theirs=150 + weekend - 6 * pl.col("price") + gone_wrong)
+    shops.run(export(world, 100))
+    shops.run(export(world, 112))
+    expected = world.filter(shop="001").filter(pl.col("day") < day(112))["theirs"]
+    assert scored(shops, "001")["forecast"].tail(20).to_list() == pytest.approx(
+        expected.tail(20).to_list()
+    )
+    assert blocks(shops)["coverage_80"].count() == 0
+    assert [(each.kind, each.series) for each in pages(shops)] == [("risk_high", ["001"])]
