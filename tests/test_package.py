@@ -23,7 +23,7 @@ SHIPPED = {
 }
 PUBLIC = """
     AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Backtest Candidate Columns
-    Distribution Forecaster
+    Distribution ForecastLog Forecaster
     GroupedMoments ICPResult InputError ModelSettings Moments Monitor MonitorSettings
     RobustcastError Span Summary backtest_with_alerts gamma_for_quantile hidden_icp icp
     icp_from_moments read_frame read_table sequential_icp summarise write_report
