@@ -46,20 +46,33 @@ VIEWS = {
     "Summary of one series": "streams/panel?series=shop-0001",
     "Summary of all series": "streams/panel?all=1",
     "Summary at a past date": "streams/panel?series=shop-0001&at=2025-06-01",
+    "Running totals and quantiles": "streams/panel?series=shop-00{n}1&rows=running&quantiles=5,99",
+    "What if, one series": "streams/panel/what_if?series=shop-00{n}2&value=10",
+    "Why, one series": "streams/panel/why?series=shop-00{n}3",
+    "Scorecard, one series": "streams/panel/scorecard?series=shop-00{n}4",
+    "Scorecard, all series": "streams/panel/scorecard?all=1&periods=5{n}",
     "Invariance": "streams/panel/invariance",
     "Series": "streams/panel/series?sort=name",
     "Incidents": "streams/panel/incidents",
     "Models": "streams/panel/models",
 }
+"""`{n}` is the round, so that no reply has been remembered."""
+WORK = {
+    "A what-if on one series": "what-if?covariate=price&value=1{n}&series=shop-0001",
+    "A what-if on every series": "what-if?covariate=price&value=1{n}",
+    "The split of every series' change": "forecasts/{issue}/change?round={n}",
+}
 OPEN = """path => new Promise((resolve) => {
     const [main, start] = [document.querySelector("main"), performance.now()];
-    const isDone = () => main.ariaBusy === "false" && resolve(performance.now() - start);
-    new MutationObserver(isDone).observe(main, { attributeFilter: ["aria-busy"] });
+    const isDone = () => main.ariaBusy === "false" && !main.querySelector(".working");
+    const failed = () => main.querySelector(".failure, .error");
+    const look = () => isDone() && resolve(failed() ? null : performance.now() - start);
+    new MutationObserver(look).observe(main, { attributes: true, childList: true, subtree: true });
     location.hash = `#/${path}`;
 })"""
 
 
-def write_panel(file: Path, series: int) -> None:
+def write_panel(file: Path, series: int, known: int = DAYS) -> None:
     """Daily sales that depend on price. Ten shops break in the last ten days."""
     random, shape = np.random.default_rng(0), (series, DAYS + HORIZON)
     day = np.arange(shape[1])
@@ -75,7 +88,7 @@ def write_panel(file: Path, series: int) -> None:
             "shop": shops.gather(np.repeat(np.arange(series), shape[1])),
             "day": days.gather(np.tile(day, series)),
             "price": price.ravel(),
-            "sales": pl.Series(np.where(day < DAYS, sales, np.nan).ravel(), nan_to_null=True),
+            "sales": pl.Series(np.where(day < known, sales, np.nan).ravel(), nan_to_null=True),
         }
     ).write_parquet(file)
 
@@ -148,17 +161,27 @@ def time_views(address: str) -> None:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"{address}/#/runs")
         page.wait_for_selector("main[aria-busy=false]", timeout=120_000)
-        rounds = [[page.evaluate(OPEN, path) for path in VIEWS.values()] for _ in range(ROUNDS)]
+        rounds = [
+            [page.evaluate(OPEN, path.format(n=n)) for path in VIEWS.values()]
+            for n in range(ROUNDS)
+        ]
     for name, times in zip(VIEWS, zip(*rounds, strict=True), strict=True):
         print(f"| {name} | {median(times):.0f} |", flush=True)
 
 
+def time_the_model(address: str) -> None:
+    print("\n| request | median, ms |\n|---|---|")
+    with httpx.Client(
+        base_url=f"{address}/api/streams/panel", timeout=300, trust_env=False
+    ) as client:
+        issue = client.get("forecast?limit=1").json()["issue"]["id"]
+        for name, path in WORK.items():
+            replies = [client.get(path.format(n=n, issue=issue)) for n in range(3)]
+            taken = median(reply.raise_for_status().elapsed for reply in replies)
+            print(f"| {name} | {1000 * taken.total_seconds():.0f} |", flush=True)
+
+
 def time_the_api(address: str, refitting: Event, seconds: int) -> None:
-    with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
-        prices = [{"day": "2026-01-01", "price": 12}]
-        replies = [client.post("/api/streams/panel/what-if", json=prices) for _ in range(3)]
-    taken = median(reply.raise_for_status().elapsed for reply in replies)
-    print(f"\nA what-if for every series takes {taken.total_seconds():.1f} s.")
     print("\n| server | forecast | reads/s | empty route/s | ratio |\n|---|---|---|---|---|")
     compare(address, "idle", seconds)
     refitting.set()
@@ -174,11 +197,13 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as listener:
         folder, address = Path(name), f"http://127.0.0.1:{listener.getsockname()[1]}"
-        write_panel(folder / "panel.parquet", options.series)
         config = configure(folder)
         with Store(config.store) as store:
-            for stream in config.streams:
-                run_cycle(store, config, stream, stream)
+            run_cycle(store, config, "bike", "bike")
+            # Three forecasts, so that there is something to score and to compare.
+            for known in (DAYS - 7, DAYS - 3, DAYS):
+                write_panel(folder / "panel.parquet", options.series, known)
+                run_cycle(store, config, "panel", "panel")
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         processes = multiprocessing.get_context("spawn")
         refitting = processes.Event()
@@ -186,6 +211,7 @@ def main() -> None:
         server.start()
         listener.close()
         time_views(address)
+        time_the_model(address)
         if not options.views_only:
             time_the_api(address, refitting, options.seconds)
         server.kill()

@@ -83,23 +83,28 @@ class _Steps:
 
     def __init__(self, before: Issued, after: Issued) -> None:
         self._before, self._after, columns = before, after, before.model.columns
-        self._names = [TARGET, *columns.covariates]
+        self._names = [TARGET, *replace(columns, keep=(), categorical=()).covariates]
         self._attributes = {*columns.hierarchy, *columns.static}
         old, new = (side.table.frame.select(SERIES, TIME, *self._names) for side in (before, after))
         self._cells = old.join(new, [SERIES, TIME], "full", coalesce=True, suffix=_LATER)
         self._cells = self._cells.sort(SERIES, TIME)
-        counts = [
-            self._cells.filter(pl.col(name).ne_missing(pl.col(name + _LATER)))
-            .group_by(series=SERIES, part=self._part(name))
-            .agg(column=pl.lit(columns.target if name == TARGET else name), values=pl.len())
-            for name in self._names
-            if name not in columns.keep or name in (*columns.inputs, *columns.external)
-        ]
-        self.causes = pl.concat(counts).sort("series", "part", "column")
+        # A plan that merely reaches further is no change to the periods that are compared.
+        compared = pl.col(TIME) < before.table.grid.time(before.origin + before.model.steps)
+        counts = []
+        for name in self._names:
+            is_news = pl.col(name).is_not_null() if name in self._attributes else compared
+            cells = self._cells.select(SERIES, TIME, pl.selectors.by_name(name, name + _LATER))
+            cells = cells.filter(pl.col(name).ne_missing(pl.col(name + _LATER)))
+            title = pl.lit(columns.target if name == TARGET else name)
+            groups = cells.group_by(series=SERIES, part=self._part(name))
+            counts.append(groups.agg(column=title, values=is_news.sum()))
+        found = pl.concat(counts)
+        self._changed = {*found["part"].unique()}
+        self.causes = found.filter(pl.col("values") > 0).sort("series", "part", "column")
 
     def changes_anything(self, part: str) -> bool:
         later = part == "new_observations" and self._after.origin != self._before.origin
-        return later or part in self.causes["part"]
+        return later or part in self._changed
 
     def table(self, part: str) -> Table:
         """With the later values of this part and of those before it."""

@@ -88,7 +88,11 @@ def forecast_scenarios(
     forecasts = {
         name: model.forecast(plan.table(rows), plan.origin) for name, rows in plans.items()
     }
-    notes = (*plan.notes, *_fixed_parts(model), *(note for made in forecasts.values() for note in made.notes))
+    notes = (
+        *plan.notes,
+        *_fixed_parts(model),
+        *(note for made in forecasts.values() for note in made.notes),
+    )
     return Scenarios(forecasts, plans, tuple(dict.fromkeys(notes)))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -11,11 +11,18 @@ from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.tables.io.raw import counted, listed, quoted
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning.bases import issued_bases
+from robustcast_services.planning.memo import Memo
 from robustcast_services.store import forecasts
 from robustcast_services.store.database import Store
 from robustcast_services.store.forecasts import Issue
 
-_MOST_SERIES = 25
+if TYPE_CHECKING:
+    from robustcast.forecasting.model import Model
+    from robustcast.forecasting.planning.movement import Movement
+
+_MOVEMENTS: "Memo[Movement]" = Memo(2)
+_SHARES: "Memo[tuple[Model, pl.DataFrame]]" = Memo(2)
+_MOST_SERIES = 10
 _NOT_AS_ISSUED = (
     "The stored data and model no longer give exactly what was issued, as happens after an upgrade "
     "or a change of settings."
@@ -71,7 +78,8 @@ def change(
         hierarchies = [forecasts.hierarchy(connection, issue) for issue in issues]
         hierarchy = hierarchies[1]
         members = None if series is None else hierarchy.members(series)
-        only = None if series in hierarchy.totals else series
+        # In a hierarchy every series is worked out anyway, so one result serves them all.
+        only = None if any(each.totals for each in hierarchies) else series
         means = [forecasts.means(connection, issue, only) for issue in issues]
         shown = [_in_question(*pair, series) for pair in zip(means, hierarchies, strict=True)]
         for issue, rows in zip(issues, shown, strict=True):
@@ -81,9 +89,15 @@ def change(
                 f"Forecasts {before.id} and {after.id} share no period, so there is no change to "
                 "split. Choose two whose origins are less than a horizon apart."
             )
-        bases = issued_bases(connection, stream, issues, members)
-    sides = [Issued(b.model, b.table, b.origin, m) for b, m in zip(bases, means, strict=True)]
-    moved = split_change(*sides)
+
+    def split() -> "Movement":
+        with store.read() as connection:
+            bases = issued_bases(connection, stream, issues, None if only is None else [only])
+        return split_change(
+            *(Issued(b.model, b.table, b.origin, m) for b, m in zip(bases, means, strict=True))
+        )
+
+    moved = _MOVEMENTS.get((_key(before), _key(after), only), split)
     figures = pl.sum("before", "after", "change", *PARTS)
     rows, causes = _in_question(moved.frame, hierarchy, series), moved.causes
     lowest = _in_question(moved.frame, hierarchy, None)
@@ -109,16 +123,25 @@ def change(
 
 
 def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None) -> MakeUp:
-    """Of a series, a total, or the sum of all."""
+    """Of a series, of a total as the sum of its members, or of the sum of all."""
     from robustcast.forecasting.planning.methods import described_weights
 
     with store.read() as connection:
         hierarchy = forecasts.hierarchy(connection, issue)
         issued = _in_question(forecasts.means(connection, issue, series), hierarchy, series)
         _require(issue, issued, series)
-        [basis] = issued_bases(connection, stream, [issue], None if series is None else [series])
-    rows = _in_question(basis.model.shares(basis.table, basis.origin), hierarchy, series)
-    shares = {name: pl.col(f"share_{name}") for name in basis.model.columns.inputs}
+    only = None if hierarchy.totals else series
+
+    def work_out() -> tuple["Model", pl.DataFrame]:
+        with store.read() as connection:
+            [basis] = issued_bases(connection, stream, [issue], None if only is None else [only])
+        return basis.model, basis.model.shares(basis.table, basis.origin)
+
+    model, rows = _SHARES.get((_key(issue), only), work_out)
+    rows = _in_question(rows, hierarchy, None)
+    if series is not None:
+        rows = rows.filter(pl.col("series").is_in(hierarchy.members(series)))
+    shares = {name: pl.col(f"share_{name}") for name in model.columns.inputs}
     sums = rows.group_by("time").agg(pl.selectors.float().sum()).sort("time")
 
     def described(frame: pl.DataFrame, *keys: str) -> Rows:
@@ -128,10 +151,14 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
 
     [total] = described(sums.drop("time").sum())
     differs = not math.isclose(total["forecast"], issued["mean"].sum(), rel_tol=1e-6, abs_tol=1e-9)
-    weights = described_weights(basis.model, rows["series"].unique())
+    weights = described_weights(model, rows["series"].unique())
     return MakeUp(
         issue, total, described(sums, "time"), weights.to_dicts(), [_NOT_AS_ISSUED] * differs
     )
+
+
+def _key(issue: Issue) -> tuple[object, ...]:
+    return issue.id, issue.issued_at, issue.digest
 
 
 def _in_question(rows: pl.DataFrame, hierarchy: Hierarchy, series: str | None) -> pl.DataFrame:
@@ -158,7 +185,9 @@ def _reasons(causes: pl.DataFrame, before: Issue, after: Issue) -> dict[str, str
     return {
         "new_observations": f"{new} arrived." if new else later or "Nothing new arrived.",
         "revisions": f"{revised} changed in the past." if revised else "No past value changed.",
-        "covariates": f"{planned} changed in the plan." if planned else "The plan is the same.",
+        "covariates": f"{planned} changed in the plan."
+        if planned
+        else "The plan for these periods is the same.",
         "refit": "Model version {1} replaced version {0}.".format(*versions)
         if versions[0] != versions[1]
         else f"Both come from model version {versions[0]}.",

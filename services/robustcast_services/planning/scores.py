@@ -83,6 +83,9 @@ def score(
     if by == "series":
         error = (pl.col("mae") * pl.col("rows")).first().over("group")
         split = split.sort(error, descending=True, maintain_order=True)
+    if by == "level":
+        levels = pl.Enum([*dict.fromkeys(hierarchy.totals.values()), BOTTOM])
+        split = split.sort(pl.col("group").cast(levels, strict=False), maintain_order=True)
     shown = split["group"].unique(maintain_order=True).head(_MOST_GROUPS)
     used = set(pooled["issue"].unique())
     return Scorecard(

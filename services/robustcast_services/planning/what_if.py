@@ -19,7 +19,7 @@ from robustcast_services.trainer.view import View
 if TYPE_CHECKING:
     from robustcast.forecasting.planning.scenarios import Change, Scenarios
 
-_MOST_SERIES = 25
+_MOST_SERIES = 10
 _MOST_LABELS = 50
 
 

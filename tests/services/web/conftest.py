@@ -61,6 +61,15 @@ def browser():
 
 @pytest.fixture
 def page(browser, client):
+    yield from watched_page(browser, client)
+
+
+@pytest.fixture
+def chain_page(browser, chain_client):
+    yield from watched_page(browser, chain_client)
+
+
+def watched_page(browser, client):
     """Afterwards: no script failed, no policy was broken, and nothing came from elsewhere."""
     address, faults = str(client.base_url), []
     with browser.new_context(base_url=address, timezone_id="Pacific/Auckland") as context:

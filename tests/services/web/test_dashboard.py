@@ -16,34 +16,13 @@ from tests.services.web.screen import (
     PHONE,
     STREAM_PAGE,
     assert_drawn,
+    assert_fits,
     assert_sound,
     card,
     figure,
     tab,
 )
 from tests.services.web.world import API, BROKEN, ORIGIN, PRICE, SHOPS, STREAM, configure, serving
-
-# Whatever sticks out of the window or of a box that scrolls, and each badge's contrast.
-LOOKS = """() => {
-    const pixel = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-    const light = (colour) => {
-        pixel.fillStyle = colour;
-        pixel.fillRect(0, 0, 1, 1);
-        const [r, g, b] = [...pixel.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
-            .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
-        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-    };
-    const contrast = (badge) => {
-        const { color, backgroundColor } = getComputedStyle(badge);
-        const ratio = light(color) / light(backgroundColor);
-        return Math.max(ratio, 1 / ratio);
-    };
-    const boxes = document.querySelectorAll("html, .scroll, .tabs, .banner span, main .name");
-    return {
-        cut: [...boxes].filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => e.className),
-        contrast: Math.min(21, ...[...document.querySelectorAll(".badge")].map(contrast)),
-    };
-}"""
 
 
 def test_from_the_overview_to_the_cause(page, client):
@@ -93,10 +72,7 @@ def test_every_view_fits_and_can_be_read(page, size, scheme):
     for address, title in views.items():
         page.goto(address)
         expect(card(page, title)).to_be_visible()
-        assert_sound(page)
-        looks = page.evaluate(LOOKS)
-        assert (address, looks["cut"]) == (address, [])
-        assert looks["contrast"] >= 4.5
+        assert_fits(page)
 
 
 def test_on_postgresql_the_screen_and_its_downloads_show_what_is_stored(
@@ -124,7 +100,7 @@ def test_on_postgresql_the_screen_and_its_downloads_show_what_is_stored(
             expect(tile.locator("strong")).to_have_text(f"{share:.0%}")
             expect(tile).to_contain_text(f"7 days to {ORIGIN - timedelta(days=1):%Y-%m-%d}")
             table = card(page, "Forecast table")
-            cells = table.locator("[data-title=Forecast]").all_inner_texts()
+            cells = table.locator("[data-title=Mean]").all_inner_texts()
             assert list(map(figure, cells)) == pytest.approx(forecast, abs=0.05)
             for button, name in (("CSV", "f.csv"), ("Workbook", "f.xlsx")):
                 with page.expect_download() as saving:
@@ -223,6 +199,9 @@ def test_empty_and_error_states(page):
     for view, words in {
         "streams/idle": "No data yet",
         "streams/idle/invariance": "Too little evidence",
+        "streams/idle/what_if": "Nothing to vary",
+        "streams/idle/why": "No forecast yet",
+        "streams/idle/scorecard": "No forecast yet",
         "streams/idle/series": "No series yet",
         "streams/idle/incidents": "No incidents",
         "streams/idle/models": "No model yet",

@@ -53,7 +53,7 @@ class Change(Reply):
     """What lies behind each part, in words."""
     items: list[PeriodParts]
     by_series: list[SeriesParts]
-    """The 25 that moved most, where several are in question."""
+    """The 10 that moved most, where several are in question."""
     notes: list[str]
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from fastapi import APIRouter
 from sqlalchemy import Connection
 
+from robustcast.forecasting.data.hierarchy import BOTTOM
 from robustcast.monitoring.report import State
 from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import DAY, Grid
@@ -195,7 +196,7 @@ def _names(connection: Connection, stream: str, grid: Grid) -> pl.DataFrame:
         new = stored.filter(pl.col(last).is_null()).select(name=SERIES).join(forecast, "name")
         names = pl.concat([names, new], how="diagonal")
     if not hierarchy.totals:
-        return names
+        return names.with_columns(level=pl.lit(None, pl.String))
     totals = names
     for _ in set(hierarchy.totals.values()):
         parents = pl.col("name").replace_strict(hierarchy.parents, default=None)
@@ -253,6 +254,7 @@ def routes(service: Service) -> APIRouter:
         stream: str,
         search: Text = None,
         series: Text = None,
+        totals: bool | None = None,
         sort: SortKey | None = None,
         descending: bool = False,
         limit: Limit = 100,
@@ -260,8 +262,8 @@ def routes(service: Service) -> APIRouter:
     ) -> SeriesPage:
         """Those whose names hold each word of `search`, or the one called `series`.
 
-        A hierarchy's totals are among them. With no `sort`, alerting ones come first, and then
-        the rest by `error_ratio`.
+        A hierarchy's totals are among them, unless `totals` asks for only them or for none. With
+        no `sort`, alerting ones come first, and then the rest by `error_ratio`.
         """
         with service.store.read() as connection:
             state = observations.describe(connection, service.stream(stream).name)
@@ -269,6 +271,8 @@ def routes(service: Service) -> APIRouter:
                 return SeriesPage.of([], limit, offset, total=0)
             found = _ranked_series(connection, stream, state.grid, series)
         found = found.filter(has_words("name", search))
+        if totals is not None:
+            found = found.filter((pl.col("level") != BOTTOM).fill_null(False) == totals)
         if sort:
             key = pl.col("name").str.to_lowercase() if sort == "name" else sort
             found = found.sort(key, descending=descending, nulls_last=True, maintain_order=True)

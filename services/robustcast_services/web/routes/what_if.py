@@ -75,7 +75,7 @@ class Effect(Reply):
     total: Difference
     items: list[PeriodDifference]
     by_series: list[SeriesDifference]
-    """The 25 that differ most, where several were changed."""
+    """The 10 that differ most, where several were changed."""
     notes: list[str]
 
 

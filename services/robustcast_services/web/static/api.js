@@ -46,6 +46,9 @@ async function request(path, { seconds, read = "json", bearer = token.get(), ...
 
 export const get = (parts, query) => request(address(parts, query), { seconds: READ_SECONDS });
 
+/** As `get`, for an answer that the model has to work out. */
+export const work = (parts, query) => request(address(parts, query), { seconds: WORK_SECONDS });
+
 /** `bearer` is a token to try in place of the one that is kept. */
 export const post = (parts, body, bearer) =>
   request(address(parts), {

@@ -24,7 +24,16 @@ export function ticks(values) {
 export const percent = (share) => (share == null ? ABSENT : `${Math.round(share * 100)}%`);
 export const root = (value) => (value == null ? null : Math.sqrt(value));
 export const count = (n, one, many = `${one}s`) => `${whole.format(n)} ${n === 1 ? one : many}`;
-export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const words = (code) => capital(code.replaceAll("_", " "));
+
+/** A change as `show` writes it, with its sign unless it rounds to nothing. */
+export function signed(show, value) {
+  const text = show(value && Math.abs(value));
+  return /[1-9]/.test(text) ? (value > 0 ? "+" : "−") + text : text;
+}
+
+export const signedPercent = (share) => signed((size) => `${size.toFixed(1)}%`, 100 * share);
 
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
@@ -40,6 +49,14 @@ export function resolving(widths) {
   const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
   const fixed = new Intl.NumberFormat("en", { ...digits, signDisplay: "negative" });
   return (value) => (value == null ? ABSENT : fixed.format(value));
+}
+
+/** For rows of a forecast: digits follow the width of the band or, with none, the values' moves. */
+export function digits(rows) {
+  const widths = rows.map((row) => row.hi_80 - row.lo_80).filter((width) => width > 0);
+  const values = rows.map((row) => row.actual ?? row.forecast).filter((value) => value != null);
+  const moves = values.slice(1).map((value, i) => Math.abs(value - values[i]));
+  return resolving(widths.length ? widths : moves);
 }
 
 const zone = (time) => {
@@ -68,6 +85,14 @@ export const block = (stream, time) =>
 
 /** "7 days", or weeks or months, as the stream's blocks are. */
 export const blocks = (stream, n) => count(n, stream.block ?? "period");
+
+const UNITS = { hourly: "hour", daily: "day", weekly: "week", monthly: "month", yearly: "year" };
+
+/** "24 hours", or days or months, as the stream's periods are. */
+export function periods({ frequency }, n) {
+  const isDays = frequency === "hourly" && n > 48 && n % 24 === 0;
+  return isDays ? count(n / 24, "day") : count(n, UNITS[frequency] ?? "period");
+}
 
 /** The window of a stream's recent error. */
 export const recent = (stream) =>

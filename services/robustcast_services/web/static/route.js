@@ -31,5 +31,8 @@ export function go(target) {
   location.hash = target;
 }
 
+/** Sets parameters from a control. The one before it may have changed the address just now. */
+export const choose = (query) => go(changed(currentRoute(), query));
+
 /** Loads the page's data again. What is on screen stays, and only its differences are drawn. */
 export const refresh = () => dispatchEvent(new Event("refresh"));

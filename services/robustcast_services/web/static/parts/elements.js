@@ -63,6 +63,24 @@ export const showing = (value) => (input) => {
   if (input && input !== document.activeElement) input.value = value ?? "";
 };
 
+export const labelled = (text, control) => h("label.labelled", h("span", text), control);
+
+/** A list of `[value, text]` pairs, with `value` chosen. */
+export const select = (pairs, value, properties) =>
+  h(
+    "select",
+    { value: value ?? "", ...properties },
+    pairs.map(([own, text]) => h("option", { value: own }, text)),
+  );
+
+/** A share from 0 to 1 or, if `kind` is "signed", from -1 to 1. */
+export function bar(share, kind = "") {
+  const width = Math.min(1, Math.abs(share)) * (kind === "signed" ? 50 : 100);
+  const left = kind === "signed" ? 50 - (share < 0 ? width : 0) : 0;
+  const fill = h("i", { style: { left: `${left}%`, width: `${width}%` } });
+  return h(`span.bar.info.${kind}`, width > 0 && fill);
+}
+
 export const tile = (caption, value, window) =>
   h("div.tile", h("span", caption), h("strong", value), h("small", window));
 
@@ -96,9 +114,9 @@ export async function card(title, explanation, content, ...controls) {
   );
 }
 
-/** Links that set one parameter. The first option is its default. */
-export function choice(route, parameter, options) {
-  const chosen = route.query[parameter] ?? options[0][0];
+/** Links that set one parameter. The first option is its default, unless `usual` is. */
+export function choice(route, parameter, options, usual = options[0][0]) {
+  const chosen = route.query[parameter] ?? usual;
   const option = ([value, text]) => {
     const target = changed(route, { [parameter]: value, offset: null });
     return h("a", { href: target, "aria-current": String(value === chosen) }, text);

@@ -26,13 +26,23 @@ function header(route, [title, , classes = "", key]) {
  */
 export function table(wanted, rows, route) {
   const columns = wanted.filter(Boolean);
-  const cell = (row, [title, content, classes = ""]) =>
-    h(`td.${classes}`, { "data-title": title }, content(row));
+  const layout = columns.length > MOST_NARROW_COLUMNS ? "stacks" : "";
+  return h("div.scroll", h(`table.${layout}`, content(columns, rows, route)));
+}
+
+/** Many rows of figures in a box that scrolls. It stays a table on a phone. */
+export function longTable(label, wanted, rows) {
+  const region = { tabIndex: 0, role: "group", "aria-label": label };
+  return h("div.rows", region, h("table", content(wanted.filter(Boolean), rows)));
+}
+
+function content(columns, rows, route) {
+  const cell = (row, [title, show, classes = ""]) =>
+    h(`td.${classes}`, { "data-title": title }, show(row));
   const line = (cells) => h("tr", columns.map(cells));
   const head = line((column) => header(route, column));
   const body = rows.map((row) => line((column) => cell(row, column)));
-  const layout = columns.length > MOST_NARROW_COLUMNS ? "stacks" : "";
-  return h("div.scroll", h(`table.${layout}`, h("thead", head), h("tbody", body)));
+  return [h("thead", head), h("tbody", body)];
 }
 
 export const paging = (route) => ({ limit: PAGE_SIZE, offset: route.query.offset ?? 0 });

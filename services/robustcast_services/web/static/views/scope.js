@@ -6,43 +6,47 @@ import { h, link, name } from "../parts/elements.js";
 import { changed, currentRoute, go } from "../route.js";
 
 const LISTED_SERIES = 50;
-const POOLED = "Errors and shares are those of the single series, taken together.";
 
 export const keptScope = ({ query }) => ({ series: query.series, all: query.all });
 
 /**
- * Gives `{ series, text, figures, listed }`, where `series` is undefined for all together. A large
- * panel lists none. An address that names no scope is completed with the most troubled series.
+ * Gives `{ series, text, figures, listed, hasMembers }`, where `series` is undefined for all
+ * together. A large panel lists only its totals. An address that names no scope is completed with
+ * the most troubled series.
  */
 export async function scopeOf(route, stream) {
   const list = async (query) => (await get(["streams", stream.name, "series"], query)).items;
   const asked = route.query.series;
   const all = asked == null && route.query.all;
+  const totals = stream.series_count > LISTED_SERIES || null;
   const [listed, [figures]] = await Promise.all([
-    stream.series_count > LISTED_SERIES ? [] : list({ limit: LISTED_SERIES }),
+    totals && !stream.hierarchy.length ? [] : list({ totals, limit: 3 * LISTED_SERIES }),
     all ? [] : list({ series: asked, limit: 1 }),
   ]);
   if (asked != null && !figures) throw new ApiError(404, `There is no series “${asked}”.`);
   if (!figures) {
-    return { text: `all ${format.number(stream.series_count)} series`, figures: stream, listed };
+    const text = `all ${format.number(stream.series_count)} series`;
+    return { text, figures: stream, listed, hasMembers: true };
   }
   if (asked == null && stream.series_count > 1 && currentRoute().path === route.path) {
     route.query.series = figures.name;
     history.replaceState(null, "", changed(route, {}));
   }
-  return { series: figures.name, text: figures.name, figures, listed };
+  const hasMembers = (figures.level ?? "series") !== "series";
+  return { series: figures.name, text: figures.name, figures, listed, hasMembers };
 }
 
-export function scopeBar(route, stream, { series, listed }) {
+/** `pooled` says what the figures of all series together are. */
+export function scopeBar(route, stream, { series, listed }, pooled) {
   if (stream.series_count < 2) return null;
   const known = [...listed.map((row) => row.name), series].filter((each) => each != null);
   const names = [...new Set(known)].sort((a, b) => a.localeCompare(b));
   const onChange = ({ target: { selectedIndex } }) =>
-    go(changed(route, { series: names[selectedIndex - 1], all: selectedIndex ? null : 1 }));
+    go(changed(route, { series: names[selectedIndex - 1], all: selectedIndex ? null : 1, offset: null }));
   return h(
     "header.scope",
     series == null
-      ? h("div", h("h2", `All ${format.number(stream.series_count)} series`), h("p", POOLED))
+      ? h("div", h("h2", `All ${format.number(stream.series_count)} series`), pooled && h("p", pooled))
       : h("h2", name(series)),
     h(
       "div.controls",

@@ -38,7 +38,10 @@ export const ERROR_COLUMNS = [
 
 /** With the `route` of a stream's own list, it sorts; without, it names each row's stream. */
 export function seriesTable(rows, route) {
-  const title = (row) => link(["streams", row.stream.name], { series: row.name }, name(row.name));
+  const title = ({ stream, name: series, level }) => [
+    link(["streams", stream.name], { series }, name(series)),
+    level && !["series", "total"].includes(level) && h("small", `total by ${level}`),
+  ];
   const incidents = ({ open_incidents: open, alerting }) =>
     open ? badge(alerting ? "bad" : "warn", `${open} open`) : h("span.quiet", "None");
   const columns = [

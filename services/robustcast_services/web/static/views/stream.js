@@ -7,6 +7,9 @@ import { href } from "../route.js";
 import { incidentsCard } from "./incidents.js";
 import { invarianceTab } from "./invariance.js";
 import { modelsTab } from "./models.js";
+import { scorecardTab } from "./planning/scorecard.js";
+import { whatIfTab } from "./planning/whatif.js";
+import { whyTab } from "./planning/why.js";
 import { runsCard } from "./runs.js";
 import { keptScope } from "./scope.js";
 import { seriesTab } from "./series.js";
@@ -15,6 +18,9 @@ import { summaryTab } from "./summary.js";
 /** Each is given the route and the stream, and gives what goes below the tabs. */
 const TABS = {
   summary: summaryTab,
+  what_if: whatIfTab,
+  why: whyTab,
+  scorecard: scorecardTab,
   invariance: invarianceTab,
   series: seriesTab,
   incidents: incidentsCard,
@@ -38,7 +44,8 @@ export async function streamPage(route, stream) {
     return h("a", { href: target, "aria-current": current }, format.words(key));
   };
   const facts = [
-    `${stream.target}, ${format.count(stream.horizon, "step")} ahead`,
+    `${stream.target}, ${format.count(stream.horizon, "step")} ahead` +
+      (stream.gap ? ` after a gap of ${stream.gap}` : ""),
     shape(stream),
     stream.last_observed && `observed up to ${format.period(stream, stream.last_observed)}`,
     stream.timezone && `times in ${stream.timezone}`,

@@ -10,6 +10,7 @@ import { KINDS, incidentTone, unheardBanner } from "./incidents.js";
 import { INVARIANCE, span, spanChoice } from "./invariance.js";
 import { scopeBar, scopeOf } from "./scope.js";
 
+const POOLED = "Errors and shares are those of the single series, taken together.";
 const rootOf = (key) => (row) => format.root(row[key]);
 
 function incidentMarks(incidents, series) {
@@ -121,7 +122,7 @@ export async function summaryTab(route, stream) {
   return [
     unheardBanner([stream]),
     incidentBanner(stream, incidents.items, series),
-    scopeBar(route, stream, scope),
+    scopeBar(route, stream, scope, POOLED),
     tiles(stream, scope, blocks),
     forecast,
     await card(
