@@ -9,40 +9,59 @@ depend.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, inner_kernel, kernel
+from robustcast.core.sequential.cusum import ALTERNATIVES, CUSUM, accumulate
+from robustcast.core.sequential.running import grown, learning_rate
+from robustcast.core.sequential.whitening import (
+    AUTOCORRELATION,
+    autocorrelation,
+    learn_autocorrelation,
+    whiten,
+)
 
-# Chance confirms about once in 30,000 blocks.
-_DRIFT, _THRESHOLD, _CLIP = 0.75, 5.3, 3.0
+# The change looked for and the most that a block counts, both in standard deviations of a block's
+# score, and the threshold. Chance confirms about once in 30,000 blocks.
+_SIZE, _CLIP, _THRESHOLD = 1.5, 3.0, 7.95
 # A long memory is slow to learn a slope, but its recent means soon take over a level.
 _SLOPE_DECAY, _LEVEL_DECAY = 0.5 ** (1 / 20), 0.5 ** (1 / 3)
 _MEMORY, _LEAST_REFERENCE = 90, 20
 # The share of the errors' variance that a change must explain; half of it, once confirmed.
 _LEAST_SHARE = 0.08
 
-# Of a series' errors: how many blocks, their lag products, and their variance after whitening.
-_BLOCKS, _PRODUCT, _SQUARE, _VARIANCE, _LAST_ERROR, _NOISE_WIDTH = range(6)
-# Of each test: sums since the CUSUM left zero, which regress errors on the input, whitened and not.
+# Sums that regress errors on an input, whitened and not, and the variance of the first score.
 _ROWS, _SCORE, _POWER, _PLAIN_SCORE, _PLAIN_POWER, _DOUBT = range(6)
-_LAST_INPUT, _USUAL_SQUARE, _USUAL_POWER, _SUM, _CHANGE, _TEST_WIDTH = range(6, 12)
+_NOISE = np.dtype([("lag", AUTOCORRELATION), ("blocks", "f8"), ("variance", "f8")])
+_TEST = np.dtype(
+    [
+        ("cusum", CUSUM),
+        ("run", "f8", _DOUBT + 1),
+        *((name, "f8") for name in ("usual_square", "usual_power", "change")),
+    ]
+)
 
 
 @dataclass
 class Breaks:
-    noises: Floats
-    tests: Floats
-    """(series, variable, figure). Variable 0 is the level, whose input is always 1."""
+    noises: NDArray[np.void]
+    tests: NDArray[np.void]
+    """(series, variable). Variable 0 is the level, whose input is always 1."""
+    last: Floats
+    """(series, 1 + variable): the last error and inputs."""
 
     @classmethod
     def begin(cls, n_covariates: int) -> "Breaks":
-        return cls(np.zeros((0, _NOISE_WIDTH)), np.zeros((0, 1 + n_covariates, _TEST_WIDTH)))
+        tests = np.zeros((0, 1 + n_covariates), _TEST)
+        return cls(np.zeros(0, _NOISE), tests, np.zeros((0, 2 + n_covariates)))
 
     @property
     def changes(self) -> Floats:
         """(variable, series): the target's units per unit of input. Zero unless confirmed."""
-        return self.tests[..., _CHANGE].T
+        return np.array(self.tests["change"].T)
 
     def learn(self, errors: Floats, inputs: Floats, offsets: Integers) -> Floats:
         """Take one row for each period, and return the `changes` after each block.
@@ -50,130 +69,125 @@ class Breaks:
         `errors` is (row, series), NaN where there is nothing to judge, and `inputs` (variable,
         row, series). Blocks begin at the rows `offsets`.
         """
-        if added := errors.shape[1] - len(self.noises):
-            self.noises = np.pad(self.noises, ((0, added), (0, 0)))
-            self.tests = np.pad(self.tests, ((0, added), (0, 0), (0, 0)))
-        rows = np.ascontiguousarray(errors.T), np.ascontiguousarray(inputs.T)
-        return _learn(*rows, offsets, self.noises, self.tests)
+        self.noises = grown(self.noises, errors.shape[1:])
+        self.tests = grown(self.tests, (errors.shape[1], self.tests.shape[1]))
+        self.last = grown(self.last, (errors.shape[1], self.last.shape[1]))
+        rows = np.concatenate([errors[None], inputs], dtype=float).T
+        return _learn(np.ascontiguousarray(rows), offsets, self.noises, self.tests, self.last)
 
 
 @kernel
-def _learn(
-    errors: Floats, inputs: Floats, offsets: Integers, noises: Floats, tests: Floats
-) -> Floats:
+def _learn(rows: Floats, offsets: Integers, noises: Any, tests: Any, last: Floats) -> Floats:
+    """`rows` is (series, row, column): the error, and then the inputs."""
     changes = np.empty((len(offsets) - 1, tests.shape[1], len(tests)))
-    sums = np.empty((tests.shape[1], _DOUBT))
+    sums, white = np.empty((tests.shape[1], _DOUBT)), np.empty(last.shape[1])
+    ratios = np.zeros(ALTERNATIVES)
     for series in range(len(tests)):
         noise, own = noises[series], tests[series]
         for block in range(len(changes)):
             first, stop = offsets[block], offsets[block + 1]
-            rate = _summarise(
-                errors[series, first:stop], inputs[series, first:stop], noise, own, sums
-            )
+            rate = _summarise(rows[series, first:stop], noise, own, last[series], white, sums)
             if rate > 0:
                 # A block of many rows shows the level by itself, and an older estimate overshoots.
                 level_decay = _LEVEL_DECAY ** min(stop - first, 4)
                 for variable in range(len(own)):
                     decay = _SLOPE_DECAY if variable else level_decay
-                    _accumulate(own[variable], sums[variable], rate, decay)
-                _confirm(own, noise[_BLOCKS] > _LEAST_REFERENCE)
+                    _test(own[variable], sums[variable], rate, decay, ratios)
+                _confirm(own, noise.blocks > _LEAST_REFERENCE)
             for variable in range(len(own)):
-                changes[block, variable, series] = own[variable, _CHANGE]
+                changes[block, variable, series] = own[variable].change
     return changes
 
 
-@kernel
-def _summarise(errors: Floats, inputs: Floats, noise: Floats, tests: Floats, sums: Floats) -> float:
+@inner_kernel
+def _summarise(
+    rows: Floats, noise: Any, tests: Any, last: Floats, white: Floats, sums: Floats
+) -> float:
     """Set one block's `sums`, and return the weight that it has in references: 0 if it is empty."""
-    carry = min(max(noise[_PRODUCT] / (noise[_SQUARE] + 1e-300), 0), 0.95)
-    bound = _CLIP * noise[_VARIANCE] ** 0.5 if noise[_BLOCKS] >= 5 else np.inf
+    carry, rate = autocorrelation(noise.lag), learning_rate(noise.blocks + 1, _MEMORY)
+    bound = _CLIP * noise.variance**0.5 if noise.blocks >= 5 else np.inf
     sums.fill(0.0)
-    rows = product = square = variance = 0.0
-    for row in range(len(errors)):
-        error, last = errors[row], noise[_LAST_ERROR]
-        if error != error:
+    count = variance = 0.0
+    for row in rows:
+        if np.isnan(row[0]):
             continue
         for variable in range(len(tests)):
-            error -= tests[variable, _CHANGE] * inputs[row, variable]
-        fresh = error - carry * last
-        weight = bound / abs(fresh) if abs(fresh) > bound else 1.0
+            row[0] -= tests[variable].change * row[1 + variable]
+        whiten(row, last, carry, 1, white)
+        weight = bound / abs(white[0]) if abs(white[0]) > bound else 1.0
         for variable in range(len(tests)):
-            value, change = inputs[row, variable], tests[variable, _CHANGE]
-            moved = value - carry * tests[variable, _LAST_INPUT]
-            sums[variable, _SCORE] += weight * moved * (fresh + change * moved)
+            value, moved, change = row[1 + variable], white[1 + variable], tests[variable].change
+            sums[variable, _SCORE] += weight * moved * (white[0] + change * moved)
             sums[variable, _POWER] += weight * moved * moved
-            sums[variable, _PLAIN_SCORE] += weight * value * (error + change * value)
+            sums[variable, _PLAIN_SCORE] += weight * value * (row[0] + change * value)
             sums[variable, _PLAIN_POWER] += weight * value * value
-            tests[variable, _LAST_INPUT] = value
-        rows, variance = rows + 1, variance + (weight * fresh) ** 2
-        product += weight**2 * error * last
-        square += weight**2 * (error**2 + last**2) / 2
-        noise[_LAST_ERROR] = error
+        count, variance = count + 1, variance + (weight * white[0]) ** 2
+        learn_autocorrelation(noise.lag, row[0], weight**2 * rate / len(rows))
     if variance == 0:
         return 0.0
-    noise[_BLOCKS] += 1
-    # Weights rise with time, so that a young model's errors soon stop counting.
-    rate = 1 / min((noise[_BLOCKS] + 1) / 2, _MEMORY)
-    for figure, total in ((_PRODUCT, product), (_SQUARE, square), (_VARIANCE, variance)):
-        noise[figure] += rate * (total / rows - noise[figure])
+    noise.blocks += 1
+    noise.variance += rate * (variance / count - noise.variance)
     # A volatile day counts for less, as far as its own rows can show it to be one.
-    precision = (rows + 3) / (variance * (1 - 1 / rows) + 4 * noise[_VARIANCE])
+    precision = (count + 3) / (variance * (1 - 1 / count) + 4 * noise.variance)
     for variable in range(len(tests)):
         for figure in range(_DOUBT):
-            sums[variable, figure] = rows if figure == _ROWS else sums[variable, figure] * precision
+            sums[variable, figure] = (
+                count if figure == _ROWS else sums[variable, figure] * precision
+            )
     return float(rate)
 
 
-@kernel
-def _accumulate(test: Floats, sums: Floats, rate: float, decay: float) -> None:
-    score, power, before = sums[_SCORE], sums[_POWER], test[_SUM]
+@inner_kernel
+def _test(test: Any, sums: Floats, rate: float, decay: float, ratios: Floats) -> None:
+    """Add one block to a test's CUSUM, and to the regression over its run."""
+    score, power = sums[_SCORE], sums[_POWER]
     # Were the errors independent, the power would be the score's variance, and this would be 1.
-    excess = max(test[_USUAL_SQUARE] / (test[_USUAL_POWER] + 1e-300), 1)
+    excess = max(test.usual_square / (test.usual_power + 1e-300), 1)
     # The change may end as abruptly as it began, which one block can show.
-    if test[_CHANGE] * (test[_CHANGE] * power / 2 - score) > _THRESHOLD * excess:
-        test[_CHANGE] = 0.0
-    if not test[_CHANGE]:
+    if test.change * (test.change * power / 2 - score) > _THRESHOLD / _SIZE * excess:
+        test.change = 0.0
+    if not test.change:
         # A likelihood ratio: a block in which the input hardly moved says nothing either way.
-        usual = max(test[_USUAL_POWER], power / _CLIP**2, 1e-300)
-        step, drift = score / (excess * usual) ** 0.5, _DRIFT * power / usual
-        rise = before + min(step - drift, _CLIP - _DRIFT)
-        fall = before + max(step + drift, _DRIFT - _CLIP)
-        total = rise if rise > 0 else min(fall, 0)
-        test[_SUM] = min(max(total, -2 * _THRESHOLD), 2 * _THRESHOLD)
-        if before * total <= 0:
-            test[: _DOUBT + 1].fill(0.0)
-        if abs(total) < _THRESHOLD / 2:
+        usual = max(test.usual_power, power / _CLIP**2, 1e-300)
+        step, drift = score / (excess * usual) ** 0.5, _SIZE / 2 * power / usual
+        for side in range(2):
+            ratios[side] = _SIZE * min((-step if side else step) - drift, _CLIP - _SIZE / 2)
+        best = accumulate(test.cusum, ratios, 2 * _THRESHOLD)
+        if test.cusum.ages[best] <= 1:
+            test.run.fill(0.0)
+        if test.cusum.sums[best] < _THRESHOLD / 2:
             square = min(score**2, _CLIP**2 * excess * power)
-            test[_USUAL_SQUARE] += rate * (square - test[_USUAL_SQUARE])
-            test[_USUAL_POWER] += rate * (power - test[_USUAL_POWER])
+            test.usual_square += rate * (square - test.usual_square)
+            test.usual_power += rate * (power - test.usual_power)
     for figure in range(_DOUBT):
-        test[figure] = decay * test[figure] + sums[figure]
-    test[_DOUBT] = decay**2 * test[_DOUBT] + excess * power
+        test.run[figure] = decay * test.run[figure] + sums[figure]
+    test.run[_DOUBT] = decay**2 * test.run[_DOUBT] + excess * power
 
 
-@kernel
-def _confirm(tests: Floats, ready: bool) -> None:
+@inner_kernel
+def _confirm(tests: Any, ready: bool) -> None:
     """Set one series' changes. Inputs that move together all seem changed, so one is confirmed."""
-    best, strongest = -1, _LEAST_SHARE
-    for variable in range(len(tests)):
-        if ready and abs(tests[variable, _SUM]) > _THRESHOLD:
-            share = _estimate(tests[variable])[1]
-            if share > strongest:
-                best, strongest = variable, share
-    for variable in range(len(tests)):
-        test = tests[variable]
+    best, strongest = -1, 0.0
+    for variable, test in enumerate(tests):
+        if ready and max(test.cusum.sums[0], test.cusum.sums[1]) > _THRESHOLD:
+            share = _estimate(test)[1]
+            if share > _LEAST_SHARE and share * test.run[_ROWS] > strongest:
+                best, strongest = variable, share * test.run[_ROWS]
+    for variable, test in enumerate(tests):
         if best >= 0 or not ready:
-            test[_SUM] = 0.0
-        if test[_CHANGE] or variable == best:
+            test.cusum.sums.fill(0.0)
+            test.cusum.ages.fill(0)
+        if test.change or variable == best:
             change, share = _estimate(test)
-            test[_CHANGE] = change if share > _LEAST_SHARE / 2 else 0.0
+            test.change = change if share > _LEAST_SHARE / 2 else 0.0
 
 
-@kernel
-def _estimate(test: Floats) -> tuple[float, float]:
+@inner_kernel
+def _estimate(test: Any) -> tuple[float, float]:
     """The change of slope, shrunk by its uncertainty, and its share of the variance."""
-    change = test[_SCORE] / test[_POWER]
+    run = test.run
+    change = run[_SCORE] / run[_POWER]
     # Whitening sharpens the estimate, but it is the plain errors that have to fall.
-    change *= min(max(1.25 * test[_PLAIN_SCORE] / test[_PLAIN_POWER] / change, 0), 1)
-    trust = max(1 - 3 * test[_DOUBT] / test[_SCORE] ** 2, 0)
-    return change * trust, change**2 * test[_POWER] / test[_ROWS] * (trust > 0)
+    change *= min(max(1.25 * run[_PLAIN_SCORE] / run[_PLAIN_POWER] / change, 0), 1)
+    trust = max(1 - 3 * run[_DOUBT] / run[_SCORE] ** 2, 0)
+    return change * trust, change**2 * run[_POWER] / run[_ROWS] * (trust > 0)
