@@ -68,6 +68,8 @@ class ForecastLog:
     """Other people's forecasts, by name."""
     grid: Grid | None = None
     """What the periods mean, where the log was made from a frame."""
+    totals: tuple[str, ...] = ()
+    """The series that are sums of others. Figures of the whole stream leave them out."""
 
     @staticmethod
     def from_frame(

@@ -207,6 +207,7 @@ def published_log(
     watched = Distribution.side_by_side([part.watched for part in parts if part.watched])
     watched = reconciled(watched, observations.hierarchy, settings.bounds)
     bounds = np.array([watched.quantile(level).T for level in BOUNDS.values()])
+    log = replace(log, totals=tuple(observations.hierarchy.totals))
     return replace(log, forecast=watched.mean.T, unanchored=watched.unanchored.T, bounds=bounds)
 
 

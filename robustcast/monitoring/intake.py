@@ -148,7 +148,10 @@ class Intake:
         totals = by_look(_totals(log, np.where(fresh, errors, np.nan)))[..., wanted]
         present = by_look(np.vstack([arrived, forecast[None]]) & new, np.maximum)[..., wanted]
         excused = planned | late[:, None] & (keys >= marks[:, None])
-        batch = Looks(timing, keys, ticks, values, totals, present, excused, faults, repeats)
+        is_sum = np.isin(self.series, log.totals) if log.totals else np.zeros(count, bool)
+        batch = Looks(
+            timing, keys, ticks, values, totals, present, excused, faults, repeats, is_sum
+        )
         return Delivery(log, fresh, batch, revised)
 
     def _revise(

@@ -116,6 +116,8 @@ class Looks:
     """The `Fault` of the target and of each input."""
     repeats: NDArray[np.int16]
     """For how many looks each of those columns has repeated its value."""
+    is_sum: Flags
+    """(series,): it is a total of a hierarchy."""
 
 
 @dataclass

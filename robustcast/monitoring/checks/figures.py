@@ -39,7 +39,9 @@ class Figures:
     def update(self, looks: Looks, settings: MonitorSettings) -> Findings:
         blocks, starts, which = _blocks(looks)
         own = np.add.reduceat(looks.totals, starts, axis=-1)
-        totals = np.concatenate([own.sum(axis=1, keepdims=True), own], axis=1)
+        totals = np.concatenate(
+            [own.sum(axis=1, keepdims=True, where=~looks.is_sum[:, None]), own], axis=1
+        )
         places = self.totals.place(blocks, totals.shape[:2], 0)
         self.totals.values[..., places] += totals
         over = np.zeros(own.shape[1:], bool)

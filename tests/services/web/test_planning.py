@@ -91,7 +91,10 @@ def test_totals_add_up_and_nothing_counts_them_twice(ask):
     assert chart.filter(issue=4)["forecast"].sum() == pytest.approx(top["own"]["total"])
     line = frame(ask("/timeline", series=NORTH)).filter(time=day(DAYS - 1))
     assert line["actual"].item() == pytest.approx(sold.filter(region="North")["sold"].sum())
-    assert ask("/risk", series=NORTH)["items"]
+    risks = {name: ask("/risk", series=name)["items"][0]["risk"] for name in (*REGIONS, NORTH)}
+    assert ask("/risk")["items"][0]["risk"] == pytest.approx(
+        np.mean([risks[n] for n in REGIONS]), rel=1e-5
+    )
     levels = {row["name"]: row["level"] for row in ask("/series")["items"]}
     totals = {"total": "total", NORTH: "region", "South / total": "region"}
     assert levels == dict.fromkeys(REGIONS, "series") | totals

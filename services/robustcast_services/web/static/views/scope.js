@@ -3,7 +3,7 @@
 import { ApiError, get } from "../api.js";
 import * as format from "../format.js";
 import { h, link, name } from "../parts/elements.js";
-import { changed, currentRoute, go } from "../route.js";
+import { changed, choose, currentRoute } from "../route.js";
 
 const LISTED_SERIES = 50;
 
@@ -42,12 +42,11 @@ export function scopeBar(route, stream, { series, listed }, pooled) {
   const known = [...listed.map((row) => row.name), series].filter((each) => each != null);
   const names = [...new Set(known)].sort((a, b) => a.localeCompare(b));
   const onChange = ({ target: { selectedIndex } }) =>
-    go(changed(route, { series: names[selectedIndex - 1], all: selectedIndex ? null : 1, offset: null }));
+    choose({ series: names[selectedIndex - 1], all: selectedIndex ? null : 1, offset: null });
+  const all = `All ${format.number(stream.series_count)} series`;
   return h(
     "header.scope",
-    series == null
-      ? h("div", h("h2", `All ${format.number(stream.series_count)} series`), pooled && h("p", pooled))
-      : h("h2", name(series)),
+    series == null ? h("div", h("h2", all), pooled && h("p", pooled)) : h("h2", name(series)),
     h(
       "div.controls",
       stream.series_count > LISTED_SERIES &&

@@ -11,8 +11,8 @@ const OWN = "robustcast";
 const WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split(" ");
 const GLOSSARY =
   "Miss (WAPE) is the sum of the absolute errors, as a share of the actual total. Bias is how far " +
-  "the forecasts' total lay above it. MASE is the typical error over that of a naive forecast on " +
-  "earlier data. RMSE counts large errors most. Pinball also judges the 80% band. Lower is " +
+  "the forecasts' total lay above it. MASE is the typical error over that of a naive forecast " +
+  "on past data. RMSE counts large errors most. Pinball also judges the 80% band. Lower is " +
   "better. Seasonal naive repeats the last week, or the last year of slower data.";
 
 const perCent = (value) => (value == null ? format.ABSENT : `${value.toFixed(1)}%`);
