@@ -38,7 +38,17 @@ def assert_same_moments(left, right):
         assert first.namelist() == second.namelist()
         for name in set(first.namelist()) - {"state.json"}:
             ours, theirs = (np.load(io.BytesIO(each.read(name))) for each in (first, second))
-            np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-8)
+            assert_close(ours, theirs, name)
+
+
+def assert_close(ours, theirs, place):
+    """Records are compared field by field."""
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), place
+    if ours.dtype.names:
+        for field in ours.dtype.names:
+            assert_close(ours[field], theirs[field], f"{place} {field}")
+    else:
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-8, err_msg=place)
 
 
 def revised(frame, number, factor, column="sold"):

@@ -304,7 +304,9 @@ def test_a_file_written_anew_is_compared_only_where_it_changed(
 
     write(days(1, 1_000))
     pull(sqlite_store, stream, LATER)
-    monkeypatch.setattr(observations_segments, "read", lambda *a: compared.append(a) or read(*a))
+    monkeypatch.setattr(
+        observations_segments, "read", lambda *a, **k: compared.append(a) or read(*a, **k)
+    )
     for values in (days(1, 1_001) | {300: 1}, days(1, 1_001)):
         write(values)
         pull(sqlite_store, stream, LATER + timedelta(days=len(compared)))
