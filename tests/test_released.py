@@ -264,6 +264,17 @@ def test_any_version_of_the_release_can_be_compared_and_rolled_back_to(upgraded)
     assert_follows_the_data(forecast, EXPORTS[-1] + 1)
 
 
+def test_a_forecast_of_the_release_can_be_explained_as_far_as_it_can_be_made_again(upgraded):
+    report, _ = cycle(EXPORTS[-1] + 1)
+    change = json.loads(call("explain", "--json", "--series", "north"))["change"]
+    assert (change["before"]["point"], change["after"]["id"]) == (
+        "median",
+        report["forecast"]["id"],
+    )
+    assert change["total"]["unexplained"] != 0
+    assert "after an upgrade" in change["notes"][0]
+
+
 def test_an_acknowledged_incident_does_not_page_again(release, upgraded):
     [incident] = [each for each in release.seen["incidents"] if each["paged_at"]]
     assert (incident["status"], incident["kind"]) == ("acknowledged", "invariance_rejected")

@@ -219,6 +219,11 @@ class _Plan:
         if change.series:
             members = self._members(pl.Series(change.series), "The change")["__member__"]
             rows = rows.filter(pl.col(SERIES).is_in(members.implode()))
+            if rows.is_empty():
+                raise InputError(
+                    f"There is no forecast for {listed(map(quoted, change.series), 3)}. Choose a "
+                    "series with recent history."
+                )
         first, last = (
             usual if end is None else table.grid.period_of(end, table.columns.dayfirst)
             for end, usual in zip(

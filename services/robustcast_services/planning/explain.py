@@ -170,7 +170,10 @@ def _in_question(rows: pl.DataFrame, hierarchy: Hierarchy, series: str | None) -
 
 def _require(issue: Issue, rows: pl.DataFrame, series: str | None) -> None:
     if rows.is_empty():
-        raise InputError(f"Forecast {issue.id} has no series {quoted(series)}. Check the name.")
+        raise InputError(
+            f"Forecast {issue.id} has no series {quoted(series)}. Check its name, and that it had "
+            "recent history."
+        )
 
 
 def _reasons(causes: pl.DataFrame, before: Issue, after: Issue) -> dict[str, str]:

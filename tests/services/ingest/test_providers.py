@@ -308,6 +308,13 @@ def test_long_archives_stay_within_open_meteos_quota(server, make_stream, monkey
     assert sum(weight for _, weight in spent) > 1200
 
 
+def test_a_provider_can_supply_an_external_forecast(server, make_stream):
+    hourly = {"time": [f"2024-10-31T0{hour}:00" for hour in range(4)], "a": [1] * 4, "b": [2] * 4}
+    server.answer = lambda request: {"utc_offset_seconds": 0, "timezone": "UTC", "hourly": hourly}
+    stream = make_stream(meteo(server, variables={"y": "a", "theirs": "b"}), external="theirs")
+    assert collect(stream, NOW).frame["theirs"].to_list() == [2] * 4
+
+
 def test_a_spent_quota_is_given_a_minute_to_come_back(server, make_stream):
     server.answer = lambda request: (429, {"reason": "Minutely API request limit exceeded."}, {})
     with pytest.raises(SourceError, match="Minutely"):
