@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from robustcast._utils.arrays import Floats
+from robustcast.forecasting.candidates.anchor.robust import NAMES
 from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.combine.limits import Runs
 from robustcast.forecasting.data.filters import to_power
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.training.cohort import Cohort
 from robustcast.forecasting.training.ensemble import Replay
+from robustcast.forecasting.tuning import ROBUST
 from robustcast.tables.columns import Columns
+from robustcast.tables.io.raw import listed
 
 _FEW_BLOCKS = 20
 
@@ -28,6 +31,7 @@ def describe(cohorts: list[Cohort], columns: Columns, settings: ModelSettings) -
             "gamma_curve": [],
             "weights": {},
             "dropped": [],
+            "not_invariant": [],
             "breaks": [],
             "blocks_scored": 0,
         }
@@ -40,6 +44,7 @@ def describe(cohorts: list[Cohort], columns: Columns, settings: ModelSettings) -
         "gamma_curve": list(choices.gamma_curve),
         "weights": dict(zip(ensemble.combiner.names, weights.mean(axis=1).tolist(), strict=True)),
         "dropped": [columns.inputs[variable] for variable in choices.dropped],
+        "not_invariant": [columns.inputs[k] for k in ensemble.regression.robust.broken],
         "breaks": [found for cohort in cohorts for found in _breaks(cohort, columns)],
         "blocks_scored": choices.blocks_scored,
     }
@@ -81,6 +86,20 @@ def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:
         if covariate.known:
             absent = np.isnan(covariate.values[queries.targets]) & ~blind & made
             found[f"where {covariate.name!r} has no future value, a usual one stands in."] = absent
+    weights = replay.ensemble.combiner.latest(len(panel.series))
+    names, broken = replay.ensemble.combiner.names, replay.ensemble.regression.robust.broken
+    unusual = (replay.regression.novelty >= ROBUST.unusual) & made
+    text = "a known covariate lies outside its range in training, so the band is wider"
+    if NAMES[0] in names:
+        heeded = weights[names.index(NAMES[0])] >= 0.02
+        found[f"{text} and a fit at a high gamma has weight."] = unusual & heeded
+        found[f"{text}."] = unusual & ~heeded
+    if broken:
+        left_out = listed([repr(panel.covariates[variable].name) for variable in broken])
+        heeded = weights[names.index(NAMES[1])] >= 0.02
+        found[f"the effect of {left_out} has changed, so a fit without it has weight."] = (
+            made & heeded
+        )
     if runs := Runs.of(panel, queries):
         both = "The band holds both readings."
         doubted = (runs.blocks > 0) & ~runs.believed & made

@@ -268,7 +268,9 @@ class Forecaster:
     def _fitted(self, future: Any = None) -> tuple[Learner, Table]:
         table = self._history().latest()
         assert self._state is not None
-        return self._state.learner, table if future is None else read_future(future, table)
+        return self._state.learner, table if future is None else read_future(
+            future, table, new_series=True
+        )
 
 
 def _split(options: dict[str, Any]) -> tuple[Columns, ModelSettings]:

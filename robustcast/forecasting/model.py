@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.errors import InputError
-from robustcast._utils.tasks import run_each
+from robustcast._utils.tasks import one_blas_thread, run_each
 from robustcast.forecasting import output
+from robustcast.forecasting.candidates.pretrained import Pretrained
+from robustcast.forecasting.cold_start.blending import with_cold_starts
 from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
 from robustcast.forecasting.combine.reconcile import reconciled
 from robustcast.forecasting.data.observations import Observations
@@ -96,6 +98,17 @@ class Model:
         ]
         return output.shares_frame(forecasts, dict(zip(self.columns.inputs, shares, strict=True)))
 
+    def without_pretrained(self) -> "Model":
+        """For when that model cannot be loaded. Its weight goes to the other candidates."""
+        cohorts = []
+        for cohort in self.cohorts:
+            others = [
+                replace(c, model="") if isinstance(c, Pretrained) else c
+                for c in cohort.ensemble.others
+            ]
+            cohorts.append(replace(cohort, ensemble=replace(cohort.ensemble, others=others)))
+        return replace(self, cohorts=cohorts)
+
     def weights(self) -> pl.DataFrame:
         """The weight of each candidate in each series: `series`, `candidate` and `weight`."""
         return output.weights_frame(self.cohorts)
@@ -115,8 +128,11 @@ class Model:
         return published_log(made, observations, self.settings).cut(start, stop)
 
     def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
-        """The cohorts' forecasts of every step as one, reconciled, and without the gap."""
-        forecasts = Distribution.side_by_side(parts)
+        """The cohorts' forecasts of every step as one: with cold starts, reconciled, less the gap."""
+        with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            forecasts = with_cold_starts(
+                Distribution.side_by_side(parts), observations, self.settings
+            )
         forecasts = reconciled(forecasts, observations.hierarchy, self.settings.bounds)
         return forecasts.steps(forecasts.targets - forecasts.origins >= self.settings.gap)
 
@@ -140,7 +156,7 @@ class Model:
         def one(cohort: Cohort, rows: Observations) -> Result:
             return finish(cohort.forecast(rows, origin))
 
-        return self._run(observations, origin, origin + self.steps, one, origin)
+        return self._run(observations, origin, origin, one)
 
     def _run(
         self,
@@ -148,21 +164,20 @@ class Model:
         start: int,
         stop: int,
         work: Callable[[Cohort, Observations], Result],
-        known_until: int | None = None,
     ) -> list[Result]:
         """Give each cohort that has series here its rows, for origins from `start` to `stop`."""
-        first, known_until = self.reads_from(start), known_until or stop
+        first = self.reads_from(start)
         present = set(observations.series)
         cohorts = enrolled(
-            self.cohorts or self._untrained(observations, known_until),
+            self.cohorts or self._untrained(observations, stop),
             observations,
             first,
-            known_until,
+            stop,
         )
 
         def one(cohort: Cohort) -> Result:
             with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-                return work(cohort, observations.part(cohort.series, first, stop))
+                return work(cohort, observations.part(cohort.series, first, stop + self.steps))
 
         return run_each(
             one, [each for each in cohorts if not present.isdisjoint(each.series)] or cohorts[:1]

@@ -81,8 +81,12 @@ def notes(
     settings: ModelSettings,
 ) -> tuple[str, ...]:
     """From pairs of a text and a series. Every series that has no forecast is named."""
-    served = {*np.array(forecasts.series, object)[np.isfinite(forecasts.mean).any(axis=0)]}
-    absent = "there is no recent target and no row for the periods ahead, so there is no forecast."
+    names, made = np.array(forecasts.series, object), np.isfinite(forecasts.mean)
+    served = {*names[made.any(axis=0)]}
+    cold = {*names[(made & (forecasts.models == MODELS.index("cold-start"))).any(axis=0)]}
+    text = "there are few targets or none that are recent, so the forecast rests on other series and on covariates."
+    found = [(text, name) for name in cold] + [pair for pair in found if pair[1] not in cold]
+    absent = "there is no recent target, so there is no forecast. Rows for the periods ahead would get one, from other series and covariates."
     found = [(absent, name) for name in observations.series if name not in served] + found
     unknown = sorted(settings.named_series - {*observations.series})
     found += [("the settings name a series that the data lacks.", name) for name in unknown]
@@ -90,8 +94,8 @@ def notes(
     for text, name in found:
         concerned[text].append(name)
     return tuple(
-        f"{listed(sorted(names), _NAMES_SHOWN)}: {text}" if names[0] else text
-        for text, names in concerned.items()
+        f"{listed(sorted(whose), _NAMES_SHOWN)}: {text}" if whose[0] else text
+        for text, whose in concerned.items()
     )
 
 

@@ -20,7 +20,7 @@ class Schedule:
     epoch: dict[str, int] = _by_pace(64, 256, 128, 32, 16, 8, 8)
     """Powers of two, and under a year wherever calendar effects are learnt."""
     tree_epoch: int = 64
-    warm_up: dict[str, int] = _by_pace(32, 64, 84, 52, 40, 28, 20)
+    warm_up: dict[str, int] = _by_pace(32, 112, 84, 52, 40, 28, 20)
     warm_up_horizons: int = 3
     window: dict[str, int] = _by_pace(384, 1100, 1100, 520, 480, 200, 100)
     rows_per_block: int = 2500
@@ -47,7 +47,7 @@ class Kinds:
 @dataclass(frozen=True)
 class Effects:
     years: float = 5.2
-    threshold: float = 3.5
+    threshold: float = 3
     """In standard errors, for a date that no calendar names. One more for a single series' own."""
     declared_threshold: float = 2
     feast_threshold: float = 1
@@ -91,7 +91,7 @@ class FeatureLimits:
 class Regression:
     half_lives: tuple[float, ...] = (500, 30, 5)
     slow_half_lives: tuple[float, ...] = (200, 40, 10)
-    priors: tuple[float, ...] = (0.8, 0.8, 0.4)
+    priors: tuple[float, ...] = (0.4, 0.4, 0.2)
     own_ridge: float = 10
     medium_ridge: float = 30
     recent_ridge: float = 10
@@ -101,7 +101,7 @@ class Regression:
     """Rows times (columns + 100), for the blocks before the warm-up."""
     series_weights: tuple[float, float] = (0.2, 10)
     huber: float = 1.5
-    huber_intraday: float = 2.5
+    huber_intraday: float = 1.8
     """In root mean squares. Within a day, large errors come in runs with a cause to be learnt."""
     round_blocks: dict[str, int] = _by_pace(32, 32, 16, 8, 4, 4, 4)
     wide: int = 100
@@ -120,31 +120,40 @@ class Search:
 
 @dataclass(frozen=True)
 class Robust:
-    gamma: float = 30
+    gamma: float = 10
+    priors: tuple[float, ...] = (0.4, 0.4)
+    unusual: float = 0.25
+    """Standard deviations beyond its range in training, from which an input is unusual."""
+    blocks: int = 96
+    recent_blocks: int = 12
+    """ICP compares the last few blocks with the rest of those kept."""
 
 
 @dataclass(frozen=True)
 class Trees:
-    least_rows: int = 20_000
+    least_rows: int = 6_000
     most_rows: int = 30_000
-    prior: float = 1.5
+    prior: float = 3
     growth: Growth = field(default_factory=lambda: Growth(60, 6, 0.12, 50, 0.6, 0.25))
 
 
 @dataclass(frozen=True)
 class Smoothing:
     alphas: tuple[float, ...] = (0.03, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0)
-    families: dict[str, tuple] = field(  # type: ignore[type-arg]
-        default_factory=lambda: {
-            "theta": (((0, 1, 0), (0, 1, 0.5), (0, 1, 1)), 4, 4),
-            "damped trend": (((0, 1, 0), (0.05, 0.98, 1), (0.15, 0.9, 1), (0.4, 0.8, 1)), 2, 1),
-        }
+    trends: tuple[tuple[float, ...], ...] = (
+        *((0, 1, share) for share in (0, 0.5, 1)),
+        *((beta, damping, 1) for beta, damping in ((0.05, 0.98), (0.15, 0.9), (0.4, 0.8))),
     )
-    """Trends as (beta, damping, share of the first slope); the season's half-life, in seasons; and
-    how many periods further than the next the filters are also judged on."""
+    """Each is beta, the damping, and the share of the history's slope that it starts with."""
+    families: tuple[tuple[str, float, int], ...] = (
+        ("smoothing", 4, 6),
+        ("quick smoothing", 1.5, 0),
+    )
+    """Each is a name, the season's half-life in seasons, and how many periods further than the
+    next its filters are also judged on."""
     loss_half_life: float = 50
-    sharpness: float = 0.5
-    window: dict[str, int] = _by_pace(0, 0, 140, 300, 180, 80, 50)
+    sharpness: float = 1.2
+    window: dict[str, int] = _by_pace(0, 0, 140, 520, 180, 80, 50)
     refit_every: dict[str, int] = _by_pace(0, 0, 14, 8, 3, 1, 1)
 
 
@@ -152,7 +161,7 @@ class Smoothing:
 class Autoregression:
     window: dict[str, int] = _by_pace(42, 120, 450, 800, 0, 0, 0)
     most_rows: int = 3000
-    refit_every: dict[str, int] = _by_pace(16, 8, 64, 16, 0, 0, 0)
+    refit_every: dict[str, int] = _by_pace(16, 16, 64, 16, 0, 0, 0)
     ridge: float = 150
     """In residual variances."""
     huber: float = 2.5
@@ -177,6 +186,19 @@ class DayAhead:
 
 
 @dataclass(frozen=True)
+class Pretrained:
+    prior: float = 3
+    context: dict[str, int] = _by_pace(4096, 2048, 730, 1024, 512, 256, 128)
+    """In periods."""
+    scored_origins: int = 5
+    """In a warm-up."""
+    most_scored: int = 48
+    most_inputs: int = 12
+    least_history: int = 8
+    levels: tuple[float, ...] = tuple(k / 20 for k in range(1, 20))
+
+
+@dataclass(frozen=True)
 class Sparse:
     half_lives: dict[str, tuple[float, ...]] = _by_pace(
         *[(1, 7, 28)] * 2, (7, 28, 100), (3, 10, 26), (3, 8, 20), (2, 5, 12), (1, 3, 8)
@@ -191,7 +213,9 @@ class Sparse:
 @dataclass(frozen=True)
 class Combining:
     half_life: dict[str, float] = _by_pace(45, 45, 60, 26, 24, 24, 24)
-    softness: float = 0.25
+    young_share: float = 0.35
+    """The half-life is at most this share of the stream's age, as young models err differently."""
+    softness: float = 0.15
     """Between absolute loss, at 0, and squared loss, at 1."""
     wild: float = 4
     """A row counts for at most so many usual ones."""
@@ -207,10 +231,11 @@ class Calibrating:
     slow: float = 40
     fast: float = 4
     slot: float = 60
-    pooled: float = 200
+    pooled: float = 120
     """Half-lives: of each series' errors by step, lately and by slot; and of all that is pooled."""
     series_caution: float = 2
     ridge: float = 3
+    skew_ridge: float = 40
     independence: float = 0.6
     """The power of its number of rows that a block counts for."""
     novelty: float = 0.1
@@ -225,8 +250,37 @@ class Calibrating:
 
 
 @dataclass(frozen=True)
+class ColdStart:
+    young: dict[str, int] = _by_pace(4, 4, 14, 8, 6, 4, 3)
+    """A series passes to the ordinary forecast over so many blocks of its own."""
+    refit_every: dict[str, int] = _by_pace(128, 128, 64, 16, 8, 4, 2)
+    most_cells: int = 200_000
+    least_donors: int = 12
+    most_rows: int = 16_000
+    folds: int = 6
+    gammas: tuple[float, ...] = (0, 0.3, 1, 3, 10, 30, 100)
+    subset_gammas: tuple[float, ...] = (0.3, 1, 10)
+    most_droppable: int = 12
+    most_invariant_sets: int = 4
+    temperatures: tuple[float, float] = (0.02, 0.25)
+    """A fit whose log risk is so much above the best one's has 1/e of its weight: on other series,
+    and on later spans, which say less about the spans to come."""
+    plain_handicap: float = 1.5
+    """In temperatures. Roots keep forecasts of a positive target sound far from the data."""
+    drift: float = 2
+    ridge: float = 3
+    most_labels: int = 30
+    daily_waves: int = 6
+    launch_blocks: tuple[float, ...] = (1.5, 6, 24)
+    least_tree_rows: int = 600
+    growth: Growth = field(default_factory=lambda: Growth(60, 5, 0.12, 40, 0.5, 0.5))
+    damping: float = 0.6
+    novelty: float = 0.15
+
+
+@dataclass(frozen=True)
 class Reconciling:
-    own_share: float = 0.5
+    own_share: float = 0.7
     """Of a total's own forecast, beside the sum of its members'."""
 
 
@@ -240,3 +294,4 @@ SCHEDULE, KINDS, EFFECTS, DOUBTS, FEATURES = (
 REGRESSION, SEARCH, ROBUST, TREES = Regression(), Search(), Robust(), Trees()
 SMOOTHING, AUTOREGRESSION, DAY_AHEAD, SPARSE = Smoothing(), Autoregression(), DayAhead(), Sparse()
 COMBINING, CALIBRATING, RECONCILING = Combining(), Calibrating(), Reconciling()
+COLD_START, PRETRAINED = ColdStart(), Pretrained()

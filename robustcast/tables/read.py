@@ -47,23 +47,30 @@ def read_table(
     return assemble(raws, columns, grid, partial=partial, from_pattern=is_pattern(sources), now=now)
 
 
-def read_future(sources: Sources | Any, table: Table) -> Table:
+def read_future(sources: Sources | Any, table: Table, *, new_series: bool = False) -> Table:
     """`table` with future values of its known covariates, from files or a frame.
 
     Rows that name no series serve them all. Targets, and periods that have one, are left alone.
+    So are series that the table lacks, unless `new_series` is set.
     """
-    frame, raws = table.frame, future_raws(sources, table, "the future")
+    new_series = new_series and bool(table.columns.series)
+    if not new_series:
+        _require_columns_ahead(table)
+    frame, raws = table.frame, _raws(sources, table, "the future")
     last = pl.col(TIME).filter(pl.col(TARGET).is_not_null()).max().alias("__last__")
     ends = frame.group_by(SERIES).agg(last)
-    rows, notes = future_rows(raws, table, ends[SERIES])
-    rows = rows.join(ends, on=SERIES) if SERIES in rows.columns else rows.join(ends, how="cross")
+    rows, notes = future_rows(raws, table, ends[SERIES], new_series=new_series)
+    if SERIES in rows.columns:
+        rows = rows.join(ends, on=SERIES, how="left" if new_series else "inner")
+    else:
+        rows = rows.join(ends, how="cross")
     rows = rows.filter((pl.col(TIME) > pl.col("__last__")).fill_null(True)).drop("__last__")
     if rows.is_empty():
         raise InputError(
             f"{listed(raw.name for raw in raws)} has no row after the last target of any series of "
             f"the history, such as {quoted(frame[SERIES][0])}. Check its times and series names."
         )
-    given = [name for name in table.columns.known if name in rows.columns]
+    given = [name for name in table.columns.ahead if name in rows.columns]
     joined = table.latest().frame.join(
         rows, on=[SERIES, TIME], how="full", coalesce=True, suffix="__new__"
     )
@@ -76,19 +83,31 @@ def read_future(sources: Sources | Any, table: Table) -> Table:
 
 def future_raws(sources: Sources | Any, table: Table, title: str) -> list[Raw]:
     """Files or a frame of values of the table's known covariates. Messages call a frame `title`."""
+    _require_columns_ahead(table)
+    return _raws(sources, table, title)
+
+
+def _require_columns_ahead(table: Table) -> None:
+    if not _future_columns(table).known:
+        raise InputError("--future gives values of known covariates. Name them with --known.")
+
+
+def _raws(sources: Sources | Any, table: Table, title: str) -> list[Raw]:
     wanted = wanted_for(_future_columns(table))
     if hasattr(sources, "columns"):
         return [from_frame(title, sources, wanted)]
     return read_raws(sources, wanted)
 
 
-def future_rows(raws: list[Raw], table: Table, names: pl.Series) -> tuple[pl.DataFrame, list[str]]:
+def future_rows(
+    raws: list[Raw], table: Table, names: pl.Series, *, new_series: bool = False
+) -> tuple[pl.DataFrame, list[str]]:
     """Their rows, spelt as the table and the series' `names` are, and notes on the reading.
 
     Rows that serve every series come without SERIES.
     """
     columns = _future_columns(table)
-    if not any(raw.find(name) for raw in raws for name in columns.known):
+    if columns.known and not any(raw.find(name) for raw in raws for name in columns.known):
         raws[0].column(columns.known[0], "--known")
     future = assemble(raws, columns, table.grid, partial=True, as_spelt=True)
     rows = future.frame.drop(TARGET)
@@ -104,21 +123,19 @@ def future_rows(raws: list[Raw], table: Table, names: pl.Series) -> tuple[pl.Dat
                 f"{quoted(rows[name].drop_nulls()[0])}, but numbers in the history. Correct it, or "
                 "list it in --missing."
             )
-    if (rows[SERIES] == columns.target).all() or rows[SERIES].n_unique() == len(names) == 1:
+    is_only = rows[SERIES].n_unique() == len(names) == 1 and not new_series
+    if is_only or (rows[SERIES] == columns.target).all():
         rows = rows.drop(SERIES)
     return rows, [*future.notes, *alias_notes(aliases)]
 
 
 def _future_columns(table: Table) -> Columns:
-    known = [name for name in table.columns.known if name in table.frame.columns]
-    if not known:
-        raise InputError("--future gives values of known covariates. Name them with --known.")
+    known = [name for name in table.columns.ahead if name in table.frame.columns]
     return replace(
-        table.columns,
+        table.columns.only(()),
         # The series of a wide table or of several files are named as in the forecast.
         series=table.columns.series or ("series",),
         known=tuple(known),
-        past=(),
         categorical=tuple(name for name in known if table.frame.schema[name] == pl.String),
         wide=(),
         known_at=None,

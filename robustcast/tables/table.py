@@ -53,7 +53,7 @@ class Table:
         current = self.grid.period_of(instant)
         rows = self.frame.with_columns(pl.Series(PERIOD, self.periods()))
         rows = known_by(rows, self.columns, instant, current, delays or {})
-        if not (self.columns.known or self.columns.external):
+        if not self.columns.ahead:
             rows = rows.filter(pl.col(PERIOD) < current)
         return replace(self, frame=rows.drop(PERIOD)).latest()
 

@@ -58,7 +58,11 @@ class Candidate(Tagged):
 
 
 def refit_points(blocks: Blocks, every: int, *, first: bool) -> Integers:
-    """The ends of the blocks after which a costly fit is made again, as periods."""
-    due = (blocks.numbers + 1) % every == 0
+    """The ends of the blocks after which a costly fit is made again, as periods.
+
+    That is `every` so many blocks, and more often while the stream is young.
+    """
+    young = 2 ** np.log2(np.maximum(blocks.ages // 12, 1)).astype(np.int64)
+    due = (blocks.numbers + 1) % np.minimum(every, young) == 0
     due[0] |= first
     return np.asarray(blocks.ends[due])

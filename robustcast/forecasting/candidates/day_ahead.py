@@ -29,6 +29,12 @@ class DayAhead(Candidate):
         """Each time of day costs a fit of its own, so it is scored from the blocks' starts only."""
         rows = np.arange(len(queries))
         rows = rows[(rows >= len(blocks.weights)) | (rows % blocks.per_target == 0)]
+        # Nor may a score depend on covariates from after its block, which may not have come yet.
+        ends = queries.origins[rows] + min(queries.horizon, panel.rhythm.per_block) - 1
+        first, last = (
+            panel.rhythm.blocks(part + panel.start) for part in (queries.origins[rows], ends)
+        )
+        rows = rows[(first == last) | (rows >= len(queries) - queries.issued)]
         result = np.full((1, len(queries), len(panel.series)), np.nan)
         result[0, rows] = self.forecast(panel, queries[rows])
         return result

@@ -29,7 +29,7 @@ class Smoothing(Candidate):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(SMOOTHING.families)
+        return tuple(name for name, *_ in SMOOTHING.families)
 
     def learn(self, panel: Panel, blocks: Blocks) -> None:
         season, values = panel.rhythm.per_season, _ordinary(panel)
@@ -58,8 +58,10 @@ class Smoothing(Candidate):
         values, forecasts = np.ascontiguousarray(_ordinary(panel).T), []
         window = min(SMOOTHING.window[rhythm.pace], panel.reach - every)
         rows = origins, refits, np.append(firsts, len(order)), order, queries.steps
-        for trends, *tuning in SMOOTHING.families.values():
-            grid = np.array([(alpha, *trend) for alpha in SMOOTHING.alphas for trend in trends]).T
+        grid = np.array(
+            [(alpha, *trend) for alpha in SMOOTHING.alphas for trend in SMOOTHING.trends]
+        ).T
+        for _, *tuning in SMOOTHING.families:
             tuned = (
                 *map(float, tuning),
                 0.5 ** (1 / SMOOTHING.loss_half_life),

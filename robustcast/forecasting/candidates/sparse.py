@@ -19,6 +19,7 @@ from robustcast.forecasting.tuning import SPARSE
 
 @dataclass
 class DemandRates(Candidate):
+    prior = 0.5
     reads_inputs = False
 
     @property

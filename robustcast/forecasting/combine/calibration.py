@@ -12,12 +12,18 @@ from typing import Self
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast._utils.packing import Tagged
 from robustcast.forecasting.combine.distribution import LEVELS, expectation
 from robustcast.forecasting.combine.tracking import faded, tracked_ratios
 from robustcast.forecasting.data.adjusted import Panel
-from robustcast.forecasting.data.filters import carried, decayed_mean, filled, to_power
+from robustcast.forecasting.data.filters import (
+    carried,
+    decayed_mean,
+    filled,
+    to_power,
+    trailing_mean,
+)
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.training.timeline import Timeline, widened
 from robustcast.forecasting.tuning import CALIBRATING as TUNED
@@ -25,7 +31,7 @@ from robustcast.forecasting.tuning import CALIBRATING as TUNED
 # The trackers of each series' errors. One for each slot of the day or week follows.
 _ALL, _NEAR, _MIDDLE, _FAR, _LATELY, _SLOTS = range(6)
 _EDGES = np.sinh(np.linspace(-5, 5, 201))
-_TERMS = 16
+_TERMS = 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Blend:
     centre: Floats
     disagreement: Floats
     """The candidates' weighted mean distance from `centre`."""
+    input_effect: Floats
     novelty: Floats
     widening: Floats
     """As in `RegressionForecasts`."""
@@ -46,6 +53,7 @@ class Calibrated:
 
     centre: Floats
     size: Floats
+    """(below or above, row, series)"""
     errors: Floats
     """The training rows' errors over their sizes."""
 
@@ -53,11 +61,12 @@ class Calibrated:
 @dataclass
 class Calibration(Tagged):
     trackers: Floats = field(default_factory=lambda: np.zeros((2, 0, 0)))
-    moments: Floats = field(default_factory=lambda: np.zeros((_TERMS + 1, _TERMS + 1)))
+    moments: Floats = field(default_factory=lambda: np.zeros((2, _TERMS + 1, _TERMS + 1)))
     counts: Floats = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
     ratios: Timeline = field(default_factory=Timeline)
     """(entry, tracker, series), as `tracked_ratios` gives them."""
-    coefs: Timeline = field(default_factory=lambda: Timeline.of(np.zeros(_TERMS)))
+    coefs: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((2, _TERMS))))
+    """(entry, below or above, term)"""
     shapes: Timeline = field(
         default_factory=lambda: Timeline.of(_shapes(np.zeros((1, len(_EDGES) - 1)))[0])
     )
@@ -88,11 +97,13 @@ class Calibration(Tagged):
         base = naive * np.exp(own)
         apart = to_power(blend.centre + blend.disagreement, power) - centre
         apart = np.log(np.clip(apart / base, 0.05, 3) + 0.2)
-        terms += [own.clip(-2, 2), by_step, lately, lately * reach, logs[entries, _SLOTS + slots]]
-        terms += [
-            apart,
+        pushed = np.arcsinh(blend.input_effect / base / 2)
+        terms = [
+            logs[entries, _SLOTS + slots],
             np.minimum(blend.novelty, 2),
-            panel.calendar.planned[queries.targets].astype(float),
+            *terms,
+            *(own.clip(-2, 2), by_step, lately, lately * reach, apart, pushed, np.abs(pushed)),
+            panel.calendar.planned[queries.targets],
         ]
         design = np.empty((len(queries), _TERMS + 1, len(panel.series)))
         for position, term in enumerate(terms):
@@ -101,13 +112,11 @@ class Calibration(Tagged):
         weights = np.isfinite(errors) * blocks.weights[:, None]
         np.nan_to_num(design, copy=False, nan=0, posinf=0, neginf=0)
         if len(blocks):
-            self._regress(design[rows], weights, blocks)
+            self._regress(design[rows], weights, errors > 0, blocks)
         # Inputs outside their range widen the band before they have been seen to need it.
-        fitted = (self.coefs.at(origins)[:, None] @ design[:, :-1])[:, 0] + TUNED.novelty * design[
-            :, -3
-        ]
-        size = np.where(naive > 0, base * np.exp(fitted.clip(-2.5, 2.5)), 0)
-        errors /= size[rows]
+        fitted = self.coefs.at(origins) @ design[:, :-1] + TUNED.novelty * design[:, 1:2]
+        size = np.where(naive > 0, base, 0) * np.exp(fitted.clip(-2.5, 2.5)).swapaxes(0, 1)
+        errors /= np.where(errors > 0, size[1, rows], size[0, rows])
         if len(blocks):
             added = _histograms(errors, weights, blocks.offsets, _EDGES, float(TUNED.wild_block))
             counts = faded(added, self.counts, TUNED.pooled)
@@ -119,7 +128,10 @@ class Calibration(Tagged):
     ) -> tuple[Floats, Floats]:
         """For some of the rows: the (row, series) mean, and the (level, row, series) quantiles."""
         shapes = self.shapes.at(queries.origins[rows] + panel.start).T[..., None]
-        knots = panel.unscaled(calibrated.centre[rows] + calibrated.size[rows] * shapes)
+        below, above = calibrated.size[:, rows]
+        knots = panel.unscaled(
+            calibrated.centre[rows] + np.where(shapes > 0, above, below) * shapes
+        )
         return expectation(knots), knots
 
     def _track(
@@ -145,18 +157,24 @@ class Calibration(Tagged):
         )
         self.ratios = self.ratios.extended(blocks.ends, ratios)
 
-    def _regress(self, design: Floats, weights: Floats, blocks: Blocks) -> None:
-        """`design` is (row, term and then target, series)."""
-        products = (design * weights[:, None]) @ design.swapaxes(1, 2)
-        added = np.add.reduceat(products, blocks.offsets[:-1])
+    def _regress(self, design: Floats, weights: Floats, above: Flags, blocks: Blocks) -> None:
+        """`design` is (row, term and then target, series). Each side is shrunk toward the other."""
+        sides = (design * (weights * side)[:, None] for side in (~above, above))
+        added = np.stack([side @ design.swapaxes(1, 2) for side in sides], axis=1)
+        added = np.add.reduceat(added, blocks.offsets[:-1])
         # The rows of one block are far from independent.
-        added /= np.maximum(added[:, :1, :1], 1) ** (1 - TUNED.independence)
+        counts = np.add.reduceat(weights.sum(axis=1), blocks.offsets[:-1])
+        added /= np.maximum(counts, 1)[:, None, None, None] ** (1 - TUNED.independence)
         moments = faded(added, self.moments, TUNED.pooled)
-        gram = moments[:, :-1, :-1] + TUNED.ridge * np.eye(_TERMS)
-        prior = np.zeros(_TERMS)
-        prior[-4] = 1  # A slot's errors are as they have been.
-        coefs = np.linalg.solve(gram, moments[:, :-1, -1:] + TUNED.ridge * prior[:, None])
-        self.coefs = self.coefs.extended(blocks.ends, np.asarray(coefs[..., 0]))
+        both, apart = moments[:, 1] + moments[:, 0], moments[:, 1] - moments[:, 0]
+        gram = np.block(
+            [[both[:, :-1, :-1], apart[:, :-1, :-1]], [apart[:, :-1, :-1], both[:, :-1, :-1]]]
+        )
+        gram += np.diag(np.repeat([TUNED.ridge, TUNED.skew_ridge], _TERMS))
+        right = np.hstack([both[:, :-1, -1:], apart[:, :-1, -1:]])
+        right[:, 0] += TUNED.ridge  # A slot's errors are taken to be as they have been.
+        shared, skew = np.split(np.linalg.solve(gram, right)[..., 0], 2, axis=1)
+        self.coefs = self.coefs.extended(blocks.ends, np.stack([shared - skew, shared + skew], 1))
 
 
 def _slot_count(panel: Panel) -> int:
@@ -200,6 +218,8 @@ def _naive_errors(
     height = np.log(np.clip((np.abs(centre) + near) / (level + near), 0.2, 5))
     turbulence = np.log(np.clip(recent / near, 0.25, 4))
     noise = np.log(np.clip(near / level, 0.01, 1)) / 2 + 1
+    usual = filled(trailing_mean(values, cycle)[latest], centre)
+    lean = np.arcsinh((centre - usual) / (near * np.exp(growth)) / 2)
     terms = [
         np.ones(1),
         reach,
@@ -209,6 +229,8 @@ def _naive_errors(
         turbulence * reach,
         height,
         noise,
+        lean,
+        np.abs(lean),
     ]
     return near * np.exp(growth * reach), reach, terms
 

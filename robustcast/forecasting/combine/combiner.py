@@ -58,8 +58,9 @@ class Combiner:
         latest = widened(self.weights.values[-1], 1 + count).copy()
         weights = _learn(
             (members, panel.actual[queries.targets[blocks.rows]], blocks.weights, blocks.offsets),
+            0.5 ** (1 / np.clip(TUNED.young_share * blocks.ages, 2, half_life)),
             (self.products, self.sizes, self.priors, latest),
-            (0.5 ** (1 / half_life), worth, float(softness), *map(float, tuned)),
+            (worth, float(softness), *map(float, tuned)),
         )
         self.weights = self.weights.extended(blocks.ends, weights)
 
@@ -107,21 +108,22 @@ def _combine(
 @kernel
 def _learn(
     rows: tuple[Floats, Floats, Floats, Integers],
+    decays: Floats,
     state: tuple[Floats, Floats, Floats, Floats],
     tuned: tuple[float, ...],
 ) -> Floats:
     """The weights after each block. Series are the last axis, so each step serves many at once."""
     members, actual, row_weights, offsets = rows
     products, sizes, priors, latest = state
-    decay, worth, softness, wild, group_evidence, ridge, series_caution, group_caution = tuned
+    worth, softness, wild, group_evidence, ridge, series_caution, group_caution = tuned
     count, width = len(members), len(sizes)
     history = np.empty((len(offsets) - 1, count, 1 + width))
     gaps, shares, present = np.empty((count, width)), np.empty(width), np.empty((count, width))
     losses, evidence = np.empty((count, count, width)), np.empty((count, width))
     group, own = latest[:, :1].copy(), latest[:, 1:].copy()
     for block in range(len(history)):
-        products *= decay
-        sizes *= decay
+        products *= decays[block]
+        sizes *= decays[block]
         for row in range(offsets[block], offsets[block + 1]):
             shares[:] = 0.0
             for i in range(count):

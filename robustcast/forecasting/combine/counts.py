@@ -23,7 +23,7 @@ from robustcast.forecasting.tuning import SPARSE as TUNED
 
 @dataclass(frozen=True)
 class CalibratedCounts(Calibrated):
-    """`size` is the standard deviation."""
+    """`size` has one line: the standard deviation."""
 
     chance: Floats
     """Of a value above zero."""
@@ -93,7 +93,7 @@ class CountCalibration(Calibration):
         )
         chance = np.where(whole, np.minimum(chance, mean), chance)
         errors = (actual - mean[rows]) / np.where(size[rows] > 0, size[rows], np.nan)
-        return CalibratedCounts(mean, size, errors, chance, whole.astype(float))
+        return CalibratedCounts(mean, size[None], errors, chance, whole.astype(float))
 
     def quantiles(
         self, panel: Panel, queries: Queries, calibrated: Calibrated, rows: Integers | slice
@@ -108,7 +108,7 @@ class CountCalibration(Calibration):
         )
         # Whole numbers are a gamma from one half upward, rounded.
         start, lot = least / 2, mean / chance
-        variance = (calibrated.size[rows] ** 2 + mean**2) / chance - lot**2
+        variance = (calibrated.size[0, rows] ** 2 + mean**2) / chance - lot**2
         ninth = np.clip(variance / (lot - start) ** 2, 0.02, 3) / 9
         knots = np.zeros((len(LEVELS), *mean.shape)) + 0 * mean
         for knot, level in zip(knots, LEVELS, strict=True):

@@ -46,6 +46,12 @@ def expectation(knots: Floats) -> Floats:
     return np.asarray(middle + np.tensordot(_MEAN_WEIGHTS, knots - middle, 1))
 
 
+def before_rounding(knots: Floats, whole: Flags) -> Floats:
+    """Quantiles moved inward by up to a half, so that a rounded band covers no more than it says."""
+    gaps = knots - knots[len(knots) // 2]
+    return np.asarray(knots - whole * np.sign(gaps) * np.clip((np.abs(gaps) - 0.5) / 3, 0, 0.5))
+
+
 @dataclass(frozen=True)
 class Distribution:
     """The forecasts of some series. Arrays are (step, series), NaN where there is no forecast.
@@ -138,6 +144,7 @@ class Distribution:
                     knots[:, rows, series] = sums[
                         :, ranks.round().astype(int).clip(0, _PATHS - 1)
                     ].T
+            knots[:, rows] = before_rounding(knots[:, rows], self.whole[rows])
             knots[:, rows.start] = self.knots[:, rows.start]
             mean[rows], unanchored[rows] = (
                 np.nancumsum(part[rows], 0) for part in (mean, unanchored)
@@ -161,6 +168,17 @@ class Distribution:
         columns = [places[name] for name in names]
         cells: dict[str, Any] = {name: getattr(self, name)[..., columns] for name in _CELLS}
         return replace(self, series=names, **cells)
+
+    def including(self, series: Sequence[str]) -> "Distribution":
+        """With those of these series that it lacks, as yet without forecasts."""
+        if not (added := tuple(sorted({*series} - {*self.series}))):
+            return self
+        cells: dict[str, Any] = {}
+        for name in _CELLS:
+            like = getattr(self, name)
+            empty = np.nan if like.dtype.kind == "f" and name != "dependence" else 0
+            cells[name] = np.full((*like.shape[:-1], len(added)), empty, like.dtype)
+        return self.side_by_side([self, replace(self, series=added, **cells)])
 
     def with_mean(self, mean: Floats) -> Self:
         """Moved to another mean: by a factor where no quantile is negative, else by a shift."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.combine.distribution import Distribution
+from robustcast.forecasting.combine.distribution import MODELS, Distribution
 from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.forecasting.tuning import RECONCILING as TUNED
 
@@ -21,6 +21,7 @@ def reconciled(
     """`bounds` are those of the lowest series. A series with no forecast adds nothing."""
     if not hierarchy.totals:
         return forecasts
+    forecasts = forecasts.including(tuple(hierarchy.totals))
     places = {name: place for place, name in enumerate(forecasts.series)}
     parents = np.array(
         [places.get(hierarchy.parents.get(name, ""), -1) for name in forecasts.series]
@@ -53,12 +54,18 @@ def reconciled(
         mean[:, members] += (gaps / spread)[:, parents[members]] * variance[:, members]
     floors = np.where(forecasts.knots[0] >= 0, max(bounds[0], 0), bounds[0])
     mean[:, leaves] = np.clip(mean, floors, bounds[1])[:, leaves] * present[:, leaves]
-    counts = 1.0 * present
+    counts = 1.0 * present * np.isin(range(len(parents)), leaves)
     for members in tiers:
         totals = np.unique(parents[members])
         mean[:, totals], counts[:, totals] = (
             summed(part, members)[:, totals] for part in (mean, counts)
         )
-    moved = forecasts.with_mean(np.where(present & (counts > 0), mean, np.nan))
+    moved = forecasts.with_mean(np.where(counts > 0, mean, np.nan))
+    for members in tiers if (lacking := ~present & (counts > 0)).any() else ():
+        # A total with no forecast of its own has the band of members that all err together.
+        for values in (*moved.knots, moved.unanchored):
+            sums = summed(np.nan_to_num(values), members)
+            np.copyto(values, sums, where=lacking & np.isin(range(len(parents)), parents[members]))
+        np.copyto(moved.models, MODELS.index("cold-start"), where=lacking)
     moved.knots[..., leaves] = moved.knots[..., leaves].clip(*bounds)
     return replace(moved, hierarchy=hierarchy)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import Hierarchy, with_totals
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
@@ -52,6 +52,31 @@ class Observations:
         order = sorted(zip(self.periods[firsts].tolist(), names, strict=True))
         return tuple(name for _, name in order if name not in but)
 
+    def count(self, column: str | None, starts: Integers, stops: Integers) -> Integers:
+        """(span, series): the values of a column, or else the rows, from each start up to its stop."""
+        low, high = self._spans(self._keys_of(column), starts, stops)
+        return high - low
+
+    def targets_between(self, starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
+        """(span, series): the first and last period with a target; with none, the first is later."""
+        keys = self._keys_of(TARGET)
+        low, high = self._spans(keys, starts, stops)
+        periods = np.append(keys % 2**36 + self.first, 0)
+        return np.where(high > low, periods[low], 1), np.where(high > low, periods[high - 1], 0)
+
+    def _keys_of(self, column: str | None) -> Integers:
+        if column is None:
+            return self._keys
+        values = self.table.frame.get_column(column, default=None)
+        return self._keys[:0] if values is None else self._keys[values.is_not_null().to_numpy()]
+
+    def _spans(
+        self, keys: Integers, starts: Integers, stops: Integers
+    ) -> tuple[Integers, Integers]:
+        codes = np.arange(len(self.series))
+        low, high = (_key(codes, edges[:, None] - self.first) for edges in (starts, stops))
+        return np.searchsorted(keys, low), np.searchsorted(keys, high)
+
     def part(self, series: tuple[str, ...], start: int, stop: int) -> "Observations":
         """Only some series' rows in some periods. `first`, `start` and `end` stay the whole's."""
         kept, _ = self._locate(series, start, stop)
@@ -93,6 +118,11 @@ class Window:
         self, frame: pl.DataFrame, rows: Integers, cells: Integers, shape: tuple[int, int]
     ) -> None:
         self._frame, self._rows, self._cells, self._shape = frame, rows, cells, shape
+
+    def has_row(self) -> Flags:
+        flags = np.zeros(self._shape, bool)
+        flags.ravel()[self._cells] = True
+        return flags
 
     def column(self, name: str, delay: int = 0) -> tuple[Floats, tuple[str, ...] | None]:
         """A column as a (period, series) array, NaN where missing and `delay` periods later.

@@ -18,12 +18,14 @@ class Queries:
     targets: Integers
     origins: Integers
     horizon: int
+    issued: int = 0
+    """So many of the last rows are whole forecasts that someone will read."""
 
     @classmethod
     def from_origins(cls, origins: Integers, horizon: int) -> "Queries":
         """Every step from each origin."""
         targets = origins[:, None] + np.arange(horizon)
-        return cls(targets.ravel(), np.repeat(origins, horizon), horizon)
+        return cls(targets.ravel(), np.repeat(origins, horizon), horizon, targets.size)
 
     @classmethod
     def from_block_starts(cls, edges: Integers, horizon: int) -> "Queries":
@@ -37,7 +39,7 @@ class Queries:
 
     def __add__(self, other: "Queries") -> "Queries":
         targets, origins = np.r_[self.targets, other.targets], np.r_[self.origins, other.origins]
-        return Queries(targets, origins, self.horizon)
+        return Queries(targets, origins, self.horizon, other.issued)
 
     def __getitem__(self, rows: Integers | slice) -> "Queries":
         return Queries(self.targets[rows], self.origins[rows], self.horizon)
@@ -65,6 +67,8 @@ class Blocks:
     """(row,): the sample weight. On average, the rows of one period add up to 1."""
     per_target: int = 1
     """Each target has this many rows in a run. The first is forecast from its block's start."""
+    first: int = 0
+    """The number of the stream's first block."""
 
     @classmethod
     def none(cls) -> "Blocks":
@@ -78,9 +82,14 @@ class Blocks:
         """The training rows among the queries."""
         return slice(len(self.weights))
 
+    @property
+    def ages(self) -> Integers:
+        """How many blocks the stream has had by the end of each."""
+        return self.numbers + 1 - self.first
+
     def part(self, first: int, stop: int) -> tuple["Blocks", slice]:
         """Some of the blocks, and where their rows stand among all."""
         offsets, some = self.offsets[first : stop + 1], slice(first, stop)
         rows = slice(offsets[0], offsets[-1])
         parts = self.numbers[some], self.ends[some], offsets - offsets[0], self.weights[rows]
-        return Blocks(*parts, self.per_target), rows
+        return Blocks(*parts, self.per_target, self.first), rows

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ import polars as pl
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.combine.distribution import Distribution
+from robustcast.forecasting.combine.reconcile import reconciled
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.evaluation.baselines import with_actuals, with_baselines
@@ -25,11 +26,15 @@ from robustcast.tables.grid import DAY
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.table import KNOWN_AT, SERIES, Table
 
+if TYPE_CHECKING:
+    from robustcast.forecasting.evaluation.shifts import Shifted
+
 Progress = Callable[[float], None]
 """Called with the share of the work that is done, from 0 to 1."""
 Watcher = Callable[[Table, ForecastLog], None]
 
 MAX_FORECASTS = 50_000_000
+_NAIVE_NOTE = "The naive forecasts read the recent targets that were kept from ours."
 _LONGEST_WAIT = 1024
 """Periods. An origin whose newest published target is older than this gets no forecast."""
 
@@ -55,7 +60,25 @@ def backtest(
     origins = _origins(latest, horizon, start, horizon if step is None else step)
     run = _Run(table, horizon, settings, origins, watcher, progress or (lambda _: None), executor)
     revised = KNOWN_AT in table.frame.columns and table.frame[KNOWN_AT].count() > 0
-    parts = list(run.by_vintage() if revised else run.at_once(latest))
+    shifted = None
+    if unseen or freeze:
+        from robustcast.forecasting.evaluation import shifts
+
+        revised, shifted = (
+            False,
+            shifts.forecast_shifted(
+                latest,
+                origins,
+                horizon + settings.gap,
+                settings,
+                run.progress,
+                unseen=unseen,
+                freeze=freeze,
+            ),
+        )
+        parts = [run.of_shifted(shifted, latest)]
+    else:
+        parts = list(run.by_vintage() if revised else run.at_once(latest))
     frame = with_actuals(pl.concat(parts), latest, settings) if parts else pl.DataFrame()
     if frame.is_empty() or not frame["actual"].count():
         raise InputError(
@@ -63,7 +86,13 @@ def backtest(
             "there are no targets after it. Give another --start."
         )
     notes = (*table.notes, *_notes(frame, run, revised))
-    return summarise(frame, latest, settings, horizon, origins[0], run.explanation, notes)
+    result = summarise(frame, latest, settings, horizon, origins[0], run.explanation, notes)
+    if shifted is None:
+        return result
+    shift = shifts.risks(shifted, latest, result.scored, unseen=unseen)
+    return replace(
+        result, shift=shift, verdict=shifts.shift_verdict(shift), notes=(*notes, _NAIVE_NOTE)
+    )
 
 
 @dataclass
@@ -107,6 +136,12 @@ class _Run:
                 if forecasts:
                     frame = self._issued(forecasts, origin - end)
                     yield with_baselines(frame, observations, self.settings, origin - end)
+
+    def of_shifted(self, shifted: "Shifted", observations: Observations) -> pl.DataFrame:
+        self.explanation, hierarchy = shifted.explanation, observations.hierarchy
+        each = (reconciled(part, hierarchy, self.settings.bounds) for part in shifted.forecasts)
+        frame = pl.concat(self._issued(forecasts, 0) for forecasts in each)
+        return with_baselines(frame, observations, self.settings)
 
     def _learner(self, wait: int) -> Learner:
         return Learner(self.table.grid, self.table.columns, self.horizon + wait, self.settings)

@@ -87,7 +87,7 @@ class Cohort:
         window = range(max(start - epochs.window, epochs.first + 1), start)
         warm_up = range(max(start - epochs.warm_up, window.start), start)
         stop, back = stop or rhythm.edge(start), reach(rhythm, settings)
-        sampling = Sampling.affordable(rhythm, epochs.horizon, len(series))
+        sampling = Sampling.affordable(epochs, len(series))
         # A sample of a large cohort's series pins its few shared coefficients down as well as all.
         affordable = SCHEDULE.rebuild_cells // max(len(window) * rhythm.per_block, 1)
         thinning = -(-len(series) // max(SCHEDULE.least_sample, affordable))
@@ -125,8 +125,8 @@ class Cohort:
         """Learn some blocks, forecasting on the way from `origins`, which are periods in them."""
         rhythm, horizon = self.sampling.rhythm, self.sampling.horizon
         edges = rhythm.edges(np.arange(numbers.start, numbers.stop + 1))
-        stop = max(edges[-1], origins.max(initial=edges[0] - horizon) + horizon)
-        panel = self.panel(observations, edges[0] - horizon, stop)
+        # Some candidates read the known covariates of a row's whole horizon.
+        panel = self.panel(observations, edges[0] - horizon, edges[-1] + horizon)
         known = panel.one_offs_known[panel.one_offs_known > self.adjustments.start]
         if len(origins) and len(known) and known[0] <= origins[-1]:
             return self._in_stages(observations, numbers, origins, origins >= known[0], watch)
@@ -173,7 +173,7 @@ class Cohort:
 
     def log(self, observations: Observations, edges: Integers) -> Forecasts:
         """Each period between `edges` from its block's start, with what has been learnt."""
-        panel = self.panel(observations, edges[0], edges[-1])
+        panel = self.panel(observations, edges[0], edges[-1] + self.sampling.horizon)
         queries = Queries.from_block_starts(edges - panel.start, self.sampling.horizon)
         return _logged(self.ensemble.replay(panel, queries, Blocks.none()), slice(None), edges)
 
@@ -188,7 +188,7 @@ class CohortPlan:
 
 def plan_cohorts(observations: Observations, epochs: Epochs, stop: int) -> list[CohortPlan]:
     """The series with a recent target before `stop`, by kind. The largest kind is first."""
-    rhythm, settings, totals = epochs.rhythm, epochs.settings, observations.hierarchy.totals
+    rhythm, totals = epochs.rhythm, observations.hierarchy.totals
     start = stop - max(rhythm.per_year, KINDS.blocks * rhythm.per_block * rhythm.has_weekdays, 60)
     start = max(start, rhythm.edge(epochs.first))
     series = tuple(sorted(observations.active(start, stop)))
@@ -201,8 +201,8 @@ def plan_cohorts(observations: Observations, epochs: Epochs, stop: int) -> list[
         # Cores come in twos, and an odd cohort would keep all but one waiting.
         count = max(1, count - count % 2)
         for members in (tuple(names[k::count]) for k in range(count)):
-            about = rhythm, kind, epochs.horizon, len(members), observations.table.columns, settings
-            plans.append(CohortPlan(members, kind, of_totals, other_candidates(*about)))
+            others = other_candidates(epochs, kind, len(members), observations.table.columns)
+            plans.append(CohortPlan(members, kind, of_totals, others))
     return plans
 
 

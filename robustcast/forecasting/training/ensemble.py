@@ -21,27 +21,22 @@ from robustcast.forecasting.combine.calibration import Blend, Calibrated, Calibr
 from robustcast.forecasting.combine.combiner import Combiner
 from robustcast.forecasting.combine.counts import CountCalibration
 from robustcast.forecasting.combine.dependence import Dependence
-from robustcast.forecasting.combine.distribution import MODELS, Distribution
+from robustcast.forecasting.combine.distribution import MODELS, Distribution, before_rounding
 from robustcast.forecasting.combine.limits import Runs, is_whole, limited
 from robustcast.forecasting.data.adjusted import Kind, Panel
 from robustcast.forecasting.data.closures import flagged_closed, never_observed
 from robustcast.forecasting.data.filters import last_set, to_power
 from robustcast.forecasting.data.queries import Blocks, Queries
-from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.tuning import CALIBRATING, DAY_AHEAD, DOUBTS
+from robustcast.forecasting.training.schedule import Epochs, Sampling
+from robustcast.forecasting.tuning import CALIBRATING, DAY_AHEAD, DOUBTS, PRETRAINED
 from robustcast.tables.columns import Columns
 
 
 def other_candidates(
-    rhythm: Rhythm,
-    kind: Kind,
-    horizon: int,
-    n_series: int,
-    columns: Columns,
-    settings: ModelSettings,
+    epochs: Epochs, kind: Kind, n_series: int, columns: Columns
 ) -> list[Candidate]:
     """Those that compete with the regression in a new cohort."""
+    rhythm, horizon, settings = epochs.rhythm, epochs.horizon, epochs.settings
     chosen: list[Candidate] = []
     if kind is Kind.SPARSE:
         chosen.append(DemandRates())
@@ -54,7 +49,10 @@ def other_candidates(
         )
         chosen.append(Naive())
     chosen += [External(columns.external)] * bool(columns.external)
-    chosen += [Pretrained(settings.pretrained)] if settings.pretrained else []
+    if settings.pretrained:
+        stride = Sampling.affordable(epochs, n_series).stride
+        apart = max(epochs.warm_up * rhythm.per_block // PRETRAINED.scored_origins // stride, 1)
+        chosen.append(Pretrained(settings.pretrained, stride * apart))
     return chosen + [
         subclass_named(Candidate, name.rpartition(":")[2])() for name in settings.candidates
     ]
@@ -123,7 +121,7 @@ class Ensemble:
         if not np.array_equal(made.unanchored, made.members, equal_nan=True):
             members[: len(made.members)] = np.maximum(made.unanchored, floors)
             shift = self.combiner.combine(members, origins)[0] - centre
-        blend = Blend(centre, disagreement, made.novelty, made.widening)
+        blend = Blend(centre, disagreement, made.input_effect, made.novelty, made.widening)
         calibrated = self.calibration.replay(panel, queries, blocks, blend)
         if len(blocks):
             self.dependence.learn(queries, panel.start, blocks, calibrated.errors)
@@ -155,6 +153,9 @@ class Replay:
         if runs := Runs.of(panel, queries):
             mean, knots = runs.mixed(queries.origins, mean, knots)
             mean, knots = mean.clip(*ensemble.bounds), knots.clip(*ensemble.bounds)
+        whole = is_whole(panel, queries)
+        if panel.kind is not Kind.SPARSE:
+            knots = before_rounding(knots, whole)
         absent = np.isnan(mean) | self.retired(queries) | never_observed(panel, queries)
         mean[absent] = knots[:, absent] = np.nan
         models = panel.lacks_known(queries).astype(np.int8)
@@ -169,7 +170,7 @@ class Replay:
             queries.targets + panel.start,
             mean,
             knots,
-            is_whole(panel, queries),
+            whole,
             np.broadcast_to(dependence, (2, *mean.shape)),
             models,
             mean + self.unanchored_shift[rows] * factors,

@@ -73,12 +73,14 @@ class Sampling:
 
     rhythm: Rhythm
     horizon: int
+    first: int
     stride: int
     share: float
     """The share of periods that are scored at all. It is below 1 only within days."""
 
     @classmethod
-    def affordable(cls, rhythm: Rhythm, horizon: int, n_series: int) -> "Sampling":
+    def affordable(cls, epochs: Epochs, n_series: int) -> "Sampling":
+        rhythm, horizon = epochs.rhythm, epochs.horizon
         cells = SCHEDULE.rows_per_block / (n_series * rhythm.per_block)
         origins = 1 if rhythm.intraday else int(np.clip(cells, 1, SCHEDULE.most_origins))
         stride = -(-horizon // origins)
@@ -86,7 +88,7 @@ class Sampling:
         while stride > 1 and gcd(stride, rhythm.per_season) > 1:
             stride += 1
         share = max(cells / 2, SCHEDULE.least_targets / rhythm.per_block)
-        return cls(rhythm, horizon, stride, min(share, 1.0))
+        return cls(rhythm, horizon, epochs.first, stride, min(share, 1.0))
 
     @property
     def per_target(self) -> int:
@@ -118,7 +120,7 @@ class Sampling:
         positions = np.repeat(firsts.targets - start, count)
         queries = Queries(positions, np.maximum(positions - steps.ravel() + 1, 0), horizon)
         offsets = np.searchsorted(firsts.targets, edges) * count
-        return queries, Blocks(np.array(numbers), edges[1:], offsets, weights, count)
+        return queries, Blocks(np.array(numbers), edges[1:], offsets, weights, count, self.first)
 
     def pending(self, frontier: int) -> Integers:
         """The origins, as periods, that rows from `frontier` on can have, up to `frontier`."""

@@ -35,7 +35,7 @@ class LearningPass:
         count = observations.list_series(connection, view.stream.name).height
         history = learner.history_for_monitor(view.end, count)
         self._since = min(max(history, self._learnt_until), view.end)
-        self.table = view.load(connection, learner.reads_from(view.end, self._since), view.end)
+        self.table = view.load(connection, learner.reads_from(view.end, self._since))
         self.blocks = 0
         self.relearnt_blocks = 0
 

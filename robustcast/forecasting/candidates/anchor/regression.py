@@ -14,7 +14,8 @@ from robustcast.core.trees import Trees
 from robustcast.forecasting.candidates.anchor import trees
 from robustcast.forecasting.candidates.anchor.breaks import Breaks
 from robustcast.forecasting.candidates.anchor.chain import CHOSEN, UNANCHORED, Chain, apply
-from robustcast.forecasting.candidates.anchor.robust import RobustFits
+from robustcast.forecasting.candidates.anchor.named import NamedAnchors
+from robustcast.forecasting.candidates.anchor.robust import NAMES, RobustFits
 from robustcast.forecasting.candidates.anchor.search import Choices, Search
 from robustcast.forecasting.candidates.anchor.weights import TrainingRows
 from robustcast.forecasting.candidates.base import Candidate
@@ -26,7 +27,7 @@ from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.training.schedule import Sampling
 from robustcast.forecasting.training.timeline import Timeline, widened
 from robustcast.forecasting.tuning import REGRESSION as TUNED
-from robustcast.forecasting.tuning import TREES
+from robustcast.forecasting.tuning import ROBUST, TREES
 
 _CELLS_AT_ONCE = 12_000
 _ROWS_PER_FREEZE = 10_000
@@ -59,6 +60,7 @@ class Learning:
     chain: Chain
     search: Search
     breaks: Breaks
+    anchors: NamedAnchors
     reference: Floats
     """The coefficients whose errors set the rows' robust weights, through one round."""
     slow_every: int
@@ -95,11 +97,12 @@ class Regression(Candidate):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*self.memories, *self.robust.names, *("trees",) * self.has_trees)
+        return (*self.memories, *self._robust_names, *("trees",) * self.has_trees)
 
     @property
     def priors(self) -> tuple[float, ...]:
-        return (*TUNED.priors, *(0,) * len(self.robust.names), *(TREES.prior,) * self.has_trees)
+        robust = ROBUST.priors[: len(self._robust_names)]
+        return (*TUNED.priors, *robust, *(TREES.prior,) * self.has_trees)
 
     @classmethod
     def begin(
@@ -126,15 +129,16 @@ class Regression(Candidate):
         )
         # Among many covariates, one slope would always seem to have changed.
         breaks = Breaks.begin(n_inputs * (n_inputs <= FEW_COVARIATES))
+        search = Search.begin(n_inputs, settings, named_anchors=bool(panel.anchors))
         slow_every = TUNED.slow_every if min(width, len(window)) > TUNED.wide else 1
         regression = cls(
             settings,
             sampling,
             version,
             chain.names,
-            Learning(chain, Search.begin(n_inputs, settings), breaks, np.zeros(width), slow_every),
+            Learning(chain, search, breaks, NamedAnchors.begin(panel), np.zeros(width), slow_every),
             Timeline.of(np.zeros((len(chain.own) + 1, 3, 2, width))),
-            RobustFits.begin(panel),
+            RobustFits(),
             Timeline.of(1.0 if settings.gamma is None else settings.gamma),
             Timeline.of(breaks.changes),
             has_trees=trees.are_wanted(
@@ -213,6 +217,10 @@ class Regression(Candidate):
         return np.asarray(mixed * ~panel.lacks_known(queries))
 
     @property
+    def _robust_names(self) -> tuple[str, ...]:
+        return NAMES if len(self.robust.coefs.starts) else ()
+
+    @property
     def _lasting(self) -> int:
         """The memory that is a series' best long one: its own, if series have their own."""
         return int(self.coefs.values.shape[1] > 1)
@@ -237,7 +245,7 @@ class Regression(Candidate):
             rows = TrainingRows.of(features, queries, blocks, features.design(queries), copies)
             last = blocks.numbers == stop - 1
             self.coefs = Timeline(blocks.ends[-1:], self._roll(panel, rows, last, last)[-1:])
-            self._renew_reference()
+            self._end_round()
             first = stop
 
     def _learn(self, features: Features, rows: TrainingRows) -> None:
@@ -247,23 +255,25 @@ class Regression(Candidate):
         for first, stop in pairwise(np.unique([0, *np.flatnonzero(ends_round) + 1, len(blocks)])):
             part = rows.part(first, stop)
             search.score(part, panel.start)
-            self.robust.learn(part, self.version, self.learning.reference)
+            if len(features.known_columns) and len(plainest := self._plainest()):
+                self.robust.learn(part, plainest, self.learning.reference)
             slow = (part.blocks.numbers + 1) % self.learning.slow_every == 0
             coefs = self._roll(panel, part, np.ones_like(slow), slow)
             self.coefs = self.coefs.extended(part.blocks.ends, coefs)
             self.gammas = self.gammas.extended(part.blocks.ends[:1], np.array([search.gamma]))
+            self._test_for_breaks(panel, part)
             if ends_round[stop - 1]:
-                self._renew_reference()
+                self._end_round()
                 overlap = 1 + rows.queries.horizon / panel.rhythm.per_block / 2
                 search.choose(self.settings.risk_quantile, overlap)
                 self._next_round(features, blocks.ends[stop - 1])
-        self._test_for_breaks(panel, rows)
 
     def _roll(self, panel: Panel, rows: TrainingRows, refit: Flags, slow: Flags) -> Floats:
         assert self.learning is not None
         state, rhythm = self.learning, panel.rhythm
         huber = TUNED.huber_intraday if rhythm.intraday else TUNED.huber
         weights = rows.robust_weights(state.reference, huber * state.error, panel.kind)
+        state.anchors.learn(panel, rows, weights * rows.series_weights)
         closes = (rows.blocks.numbers + 1) % rhythm.blocks_per_group == 0
         steps, ridge = (
             Steps(rows.blocks.offsets, closes, refit, slow),
@@ -273,9 +283,13 @@ class Regression(Candidate):
             rows.design, weights, rows.series_weights, steps, state.search.gamma, ridge
         )
 
-    def _renew_reference(self) -> None:
+    def _end_round(self) -> None:
         assert self.learning is not None
         state = self.learning
+        explained = state.anchors.end_round(len(state.reference))
+        # Below 1, gamma would take out what the groups and the anchors both explain twice.
+        if explained is not None and state.search.gamma >= 1:
+            state.chain.add_anchored(explained)
         state.reference = coefs = self.coefs.values[-1, -1, 0, CHOSEN].copy()
         total = state.chain.pooled.moments(0, ROWS)
         error = mean_squared_error(total, coefs[:-1], coefs[-1]) if total.weight else 0.0
@@ -287,9 +301,10 @@ class Regression(Candidate):
     def _next_round(self, features: Features, start: int) -> None:
         assert self.learning is not None
         search, pooled = self.learning.search, self.learning.chain.pooled
-        moments = pooled.moments(0, ROWS), self.robust.with_named_anchors(pooled.moments(0, GROUPS))
+        moments = pooled.moments(0, ROWS), pooled.moments(0, GROUPS)
         search.next_round(start, *moments, self.version)
-        self.robust.refit(start, *moments, search.gamma, search.penalties(self.version), features)
+        ridge, broke = search.penalties(self.version), bool(self.changes.values[-1, 1:].any())
+        self.robust.refit(start, moments, search.gamma, ridge, features, after_break=broke)
 
     def _test_for_breaks(self, panel: Panel, rows: TrainingRows) -> None:
         assert self.learning is not None
@@ -309,9 +324,15 @@ class Regression(Candidate):
 
     def _movements(self, design: Design) -> Floats:
         """(variable, row, series): 1 for the level, then each covariate's plainest column."""
-        owned = self.version.variables == np.arange(self.changes.values.shape[1] - 1)[:, None]
-        plainest = design.columns[owned.argmax(axis=1)] * owned.any(axis=1)[:, None, None]
-        return np.concatenate([np.ones((1, *design.base.shape)), plainest])
+        plainest = self._plainest()
+        owned = self.version.variables[plainest] == np.arange(len(plainest))
+        moves = design.columns[plainest] * owned[:, None, None]
+        return np.concatenate([np.ones((1, *design.base.shape)), moves])
+
+    def _plainest(self) -> Integers:
+        """The first column of each covariate that is tested for breaks."""
+        variables = np.arange(self.changes.values.shape[1] - 1)
+        return np.asarray((self.version.variables == variables[:, None]).argmax(axis=1))
 
     def _adaptations(self, design: Design, origins: Integers) -> Floats:
         """(variable, row, series): what the breaks being followed add to the long memory."""
@@ -336,7 +357,8 @@ class Regression(Candidate):
             queries.origins + features.panel.start,
         )
         which, (members, unanchored) = self.coefs.serving(origins), np.split(out[:-5], 2)
-        blind, widening, *robust = self.robust.forecast(design, origins)
+        novelty = features.novelty(queries)
+        blind, widening, *robust = self.robust.forecast(design, origins, novelty)
         lacking, followed = (
             panel.lacks_known(queries),
             self._adaptations(design, origins).sum(axis=0),
@@ -366,7 +388,7 @@ class Regression(Candidate):
                 # Shorter memories have learnt some unknown part of it, so the long one stands in.
                 made[:3] = np.where(followed != 0, made[self._lasting] + followed, made[:3])
                 made[3 + len(robust) :] += followed
-        out[-3], out[-2] = np.where(lacking, widening, 1), features.novelty(queries)
+        out[-3], out[-2] = np.where(lacking, widening, 1), novelty
         out[-1] = design.scale
 
 

@@ -49,8 +49,9 @@ class Search:
     """(round, option, column)"""
 
     @classmethod
-    def begin(cls, n_covariates: int, settings: ModelSettings) -> "Search":
-        gammas = TUNED.gammas if settings.gamma is None else (settings.gamma,)
+    def begin(cls, n_covariates: int, settings: ModelSettings, *, named_anchors: bool) -> "Search":
+        gammas = tuple(gamma for gamma in TUNED.gammas if gamma >= named_anchors)
+        gammas = gammas if settings.gamma is None else (settings.gamma,)
         options = [gammas, TUNED.factors, TUNED.factors if n_covariates else (1.0,)]
         options += [(1.0, DROPPED)] * (n_covariates if n_covariates <= TUNED.most_droppable else 0)
         return cls(options, [0] * len(options), np.zeros((0, sum(map(len, options)))), Timeline())

@@ -78,7 +78,7 @@ def forecast(
     with output.progress("Forecasting") as progress, connected(scheduler) as executor:
         table = read_table(files, columns, now=datetime.now().astimezone()).latest()
         if future:
-            table = read_future(future, table)
+            table = read_future(future, table, new_series=True)
         learner, history = (
             Learner(table.grid, table.columns, horizon, settings),
             Observations(table),

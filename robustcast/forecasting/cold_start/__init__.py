@@ -1,0 +1,1 @@
+"""Forecasts for series with no target history, or with none that is recent."""

@@ -1,0 +1,287 @@
+"""A forecast from a series' covariates and attributes, and from what other series are doing.
+
+The other series, the donors, train a `StableFit`. What it has lately missed in them all is carried
+forward, and so is what it has missed in the series itself, if that has any targets. The bands are
+the errors made on donors that were held out, or on later spans of time.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.forecasting.cold_start.inputs import Inputs
+from robustcast.forecasting.cold_start.stable import Sample, Split, StableFit
+from robustcast.forecasting.combine.distribution import LEVELS, MODELS, Distribution
+from robustcast.forecasting.data.filters import decayed_mean, filled, profile
+from robustcast.forecasting.data.observations import Observations
+from robustcast.forecasting.data.panel import Covariate, cut_panel
+from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.features.design import reach
+from robustcast.forecasting.features.terms import fades
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.tuning import COLD_START as TUNED
+
+_SIZE_CLASSES = 5
+
+
+@dataclass(frozen=True)
+class Task:
+    """Which series to forecast, from which others. Times are periods."""
+
+    series: tuple[str, ...]
+    donors: tuple[str, ...]
+    cutoff: int
+    """The fit learns only targets from before it."""
+    origins: Integers
+    horizon: int
+    later: bool = False
+    """The shift to be met is one of time, as the series are among the donors. Otherwise it is one
+    to a series that the fit has not seen."""
+    hidden: tuple[str, ...] = ()
+    """Series whose targets are not to be read at all."""
+    frozen: bool = False
+    """No target from `cutoff` on is read."""
+
+
+@dataclass(frozen=True)
+class ColdForecast:
+    distribution: Distribution
+    by_gamma: dict[float, Floats]
+    """The (step, series) mean with each gamma alone, and all covariates."""
+    explanation: dict[str, Any]
+
+
+def window(rhythm: Rhythm, settings: ModelSettings) -> int:
+    """The periods before its cutoff that a fit learns from. A forecast's table reaches so far."""
+    return reach(rhythm, settings) - TUNED.refit_every[rhythm.pace] * (rhythm.per_block + 1)
+
+
+def forecast(
+    observations: Observations, task: Task, settings: ModelSettings
+) -> ColdForecast | None:
+    """None if the donors have too few targets."""
+    rhythm, columns = Rhythm(observations.table.grid), observations.table.columns
+    start = max(task.cutoff - window(rhythm, settings), observations.first)
+    affordable = max(TUNED.most_cells // max(task.cutoff - start, 1), TUNED.least_donors)
+    donors = task.donors[:: -(-len(task.donors) // affordable) or 1]
+    names = tuple(dict.fromkeys((*task.series, *donors)))
+    periods = range(start, int(task.origins[-1]) + task.horizon)
+    panel, cells = (
+        cut_panel(observations, names, periods, settings),
+        observations.window(names, periods.start, periods.stop),
+    )
+    cutoff, count = task.cutoff - panel.start, len(task.series)
+    target = np.where(panel.faults[0] == 0, panel.observed, np.nan)
+    target[cutoff if task.frozen else task.origins[-1] - panel.start :] = np.nan
+    target[:, np.isin(names, task.hidden)] = np.nan
+    is_donor = np.isin(names, donors) | task.later
+    training = (
+        np.isfinite(target) & panel.sound & is_donor & (np.arange(len(target)) < cutoff)[:, None]
+    )
+    if training.any(axis=1).sum() < 2 * TUNED.folds:
+        return None
+    attributes = dict.fromkeys((*columns.static, *columns.hierarchy))
+    static = [Covariate(name, True, *cells.column(name)) for name in attributes]
+    if task.later and len(names) > 1:
+        static.append(Covariate("series", True, np.arange(len(names))[None] * 1.0, names))
+    launches = _launches(target, cells.has_row(), rhythm)
+    inputs = Inputs(panel, static, launches, training, settings)
+    sample, (times, series) = _sample(inputs, target, training, rhythm, later=task.later)
+    fit = StableFit.of(sample, settings.gamma, trees=settings.method != "linear")
+
+    seen = np.nonzero(np.isfinite(target))
+    fitted = np.full(target.shape, np.nan)
+    fitted[seen] = fit.predict(inputs.rows(*seen).inputs)[0]
+    peers = _Peers(rhythm, panel.season_before, (target - fitted) / fit.unit(fitted), is_donor)
+    held, expected = fit.held_out
+    errors = (sample.target[held] - expected) / fit.unit(expected)
+    if not task.frozen:
+        errors = peers.calibrate(times[held], series[held], errors, task.horizon)
+
+    queries = Queries.from_origins(task.origins - panel.start, task.horizon)
+    rows = inputs.rows(np.repeat(queries.targets, count), np.tile(np.arange(count), len(queries)))
+    means = fit.predict(rows.inputs, every_gamma=True).reshape(-1, len(queries), count)
+    means += fit.unit(means[0]) * peers.carried(queries)[:, :count]
+    spread = 1 + TUNED.novelty * np.minimum(rows.novelty, 4).reshape(-1, count)
+    if task.later:
+        # Drift goes on, so errors grow beyond those of the held-out spans.
+        last, span = times.max(), np.ptp(times) + 1
+        spread *= np.sqrt(1 + TUNED.drift * np.maximum(queries.targets - last, 0)[:, None] / span)
+    knots = means[0] + fit.unit(means[0]) * spread * _error_quantiles(expected, errors, means[0])
+    if not task.later or len(names) > TUNED.most_labels:
+        own = _Own(rhythm, target[:, :count], fitted[:, :count], fit, series[held], errors)
+        means, knots = own.applied(queries, means, knots)
+    means, knots = (
+        part.clip(max(fit.floor, settings.bounds[0]), settings.bounds[1]) for part in (means, knots)
+    )
+    distribution = Distribution(
+        rhythm.grid,
+        task.series,
+        queries.origins + panel.start,
+        queries.targets + panel.start,
+        means[0],
+        knots,
+        np.full(means[0].shape, not (target % 1 > 0).any()),
+        np.full((2, *means[0].shape), _shared_error(series[held], errors, task.later)).clip(
+            [[[0]], [[0.5]]]
+        ),
+        np.full(means[0].shape, MODELS.index("cold-start"), np.int8),
+        means[1 + fit.gammas.index(1)],
+    )
+    known = [covariate.name for covariate in panel.covariates if covariate.known]
+    held_out = "later spans of time" if task.later or is_donor.sum() < 2 else "whole series"
+    explanation = {
+        "gamma": fit.gamma,
+        "why": f"It is the middle one of the fits that held up best on {held_out} that they had not seen.",
+        "dropped": [known[variable] for variable in fit.dropped()],
+    }
+    return ColdForecast(distribution, dict(zip(fit.gammas, means[1:], strict=True)), explanation)
+
+
+def _launches(target: Floats, has_row: Flags, rhythm: Rhythm) -> Integers:
+    """Each series' first target, or else its first row; -1 if that is as early as any series'."""
+    seen = np.isfinite(target)
+    firsts = np.where(seen.any(axis=0), seen.argmax(axis=0), has_row.argmax(axis=0))
+    return np.where(firsts > firsts.min() + TUNED.young[rhythm.pace] * rhythm.per_block, firsts, -1)
+
+
+def _sample(
+    inputs: Inputs, target: Floats, training: Flags, rhythm: Rhythm, *, later: bool
+) -> tuple[Sample, tuple[Integers, Integers]]:
+    """Rows in order of series and time, and the cell of each."""
+    series, times = np.nonzero(training.T)
+    weight = max(len(times) / TUNED.most_rows, 1)
+    kept = np.random.default_rng(0).random(len(times)) < 1 / weight
+    series, times, folds = series[kept], times[kept], TUNED.folds
+    codes = np.unique(series, return_inverse=True)[1]
+    splits: list[Split]
+    if later or not codes.any():
+        length = rhythm.per_season if rhythm.has_weekdays else rhythm.blocks_per_group
+        spans = np.unique(times, return_inverse=True)[1]
+        environments = spans = spans * folds // (spans.max() + 1)
+        # Forward and backward, so that each fit is judged as far from its rows as can be.
+        cuts = [spans < folds // 2, spans < folds - 2, spans >= folds // 2, spans >= 2]
+        splits = [(rows, ~rows) for rows in cuts]
+    else:
+        length = 4 * rhythm.per_season if rhythm.has_weekdays else 2 * rhythm.blocks_per_group
+        environments = codes
+        splits = [
+            (codes % folds != k, codes % folds == k) for k in range(min(folds, codes.max() + 1))
+        ]
+    temperature = TUNED.temperatures[later or not codes.any()]
+    groups = series * len(target) + times // length
+    sample = Sample(
+        inputs.rows(times, series),
+        target[times, series],
+        groups,
+        environments,
+        splits,
+        weight,
+        temperature,
+    )
+    return sample, (times, series)
+
+
+class _Peers:
+    """What the fit has lately missed in the other series, and how much of that lasts."""
+
+    def __init__(
+        self, rhythm: Rhythm, season_before: Integers, misses: Floats, is_donor: Flags
+    ) -> None:
+        limit = 4 * np.nanmean(np.abs(misses[:, is_donor]))
+        counted = np.isfinite(misses) & is_donor
+        own = np.where(counted, misses.clip(-limit, limit), 0)
+        self._others = (own.sum(1, keepdims=True) - own) / (counted.sum(1, keepdims=True) - counted)
+        self._others[~np.isfinite(self._others)] = np.nan
+        lives = np.array([0.05, 0.4, 2, 14]) * rhythm.per_block if rhythm.intraday else [0.5, 3, 14]
+        self._means = [decayed_mean(self._others, max(life, 0.5)) for life in lives]
+        self._earlier, self._coefs = season_before, np.zeros(0)
+
+    def calibrate(self, times: Integers, series: Integers, errors: Floats, horizon: int) -> Floats:
+        """Learn from held-out errors in some cells, each at a random step. Return what is left."""
+        ahead = np.random.default_rng(0).integers(horizon, size=len(self._others))
+        each = np.arange(len(ahead))
+        queries = Queries(each, np.maximum(each - ahead, 0), horizon)
+        terms = np.array([term[times, series] for term in self._terms(queries)])
+        gram = terms @ terms.T
+        ridge = (0.002 * np.trace(gram) + 1e-300) * np.eye(len(gram))
+        self._coefs = np.linalg.solve(gram + ridge, terms @ errors)
+        return np.asarray(errors - self._coefs @ terms)
+
+    def carried(self, queries: Queries) -> Floats:
+        if not len(self._coefs):
+            return np.zeros((len(queries), self._others.shape[1]))
+        return np.tensordot(self._coefs, self._terms(queries), 1)
+
+    def _terms(self, queries: Queries) -> list[Floats]:
+        any_day = np.zeros(self._others.shape, bool)
+        usual = profile(self._others, any_day, any_day, self._earlier, queries, 2, 6)
+        recent = [mean[queries.latest] * fade for mean in self._means for fade in fades(queries)]
+        return [filled(term, 0) for term in (usual, *recent)]
+
+
+@dataclass(frozen=True)
+class _Own:
+    """How far a series' own targets have run from the fit: as a factor, or if signed as a shift."""
+
+    rhythm: Rhythm
+    target: Floats
+    fitted: Floats
+    fit: StableFit
+    series: Integers
+    errors: Floats
+    """The held-out errors, and the series of each."""
+
+    def applied(self, queries: Queries, means: Floats, knots: Floats) -> tuple[Floats, Floats]:
+        between = _shared_error(self.series, self.errors, later=False)
+        signed, day = self.fit.floor < 0, self.rhythm.per_block
+        shifts, kept = np.zeros(means[0].shape), np.ones(means[0].shape)
+        noise = _within_noise(self.series, self.errors) * (1 if signed else 1 / self.fit.typical)
+        for origin in np.unique(queries.origins):
+            rows = queries.origins == origin
+            for series in np.flatnonzero(np.isfinite(self.target[:origin]).any(axis=0)):
+                times = np.flatnonzero(np.isfinite(self.target[:origin, series]))[-56 * day :]
+                actual, fitted = self.target[times, series], self.fitted[times, series]
+                sizes = np.ones(len(times)) if signed else fitted + 1e-3 * self.fit.typical
+                gaps, ages = (actual - fitted) / sizes, (times - times[-1]) / day
+                blocks = len(times) / day if day == 1 else (len(times) / day + 1) / 2
+                trust = blocks * between / (blocks * between + 1 - between + 1e-12)
+                level, centre = (np.average(part, weights=sizes) for part in (gaps, ages))
+                spread = ((ages - centre) ** 2).sum() / day
+                slope = (ages - centre) @ (gaps - level) / day / (spread + 1e-300)
+                # A launch's rise goes on for a while, if it stands out from the donors' noise.
+                doubt = 4 * max(noise**2, np.var(gaps - slope * ages) / day) / (spread + 1e-300)
+                slope *= max(0, 1 - doubt / (slope**2 + 1e-300)) * (spread > 0.4)
+                ahead = (queries.targets[rows] - times[-1]) / day
+                rise = TUNED.damping * (1 - TUNED.damping**ahead) / (1 - TUNED.damping)
+                # A gap far beyond what chance gives is the series' own, however alike the donors are.
+                trust = max(trust, 1 - 4 * noise**2 / blocks / (level**2 + 1e-300))
+                shifts[rows, series] = trust * level + slope * (rise - centre)
+                kept[rows, series] = (1 - between * trust) ** 0.5
+        factors = 1 if signed else np.maximum(1 + shifts, 0)
+        moved = means + shifts if signed else means * factors
+        return moved, moved[0] + (knots - means[0]) * kept * factors
+
+
+def _shared_error(series: Integers, errors: Floats, later: bool) -> float:
+    """The share of the errors' variance that lies between series."""
+    within = _within_noise(series, errors) ** 2 / (errors.var() + 1e-300)
+    return float(np.clip(1 - within, 0.3 * later, 0.999))
+
+
+def _within_noise(series: Integers, errors: Floats) -> float:
+    means = np.bincount(series, errors) / np.maximum(np.bincount(series), 1)
+    return float((errors - means[series]).std())
+
+
+def _error_quantiles(expected: Floats, errors: Floats, means: Floats) -> Floats:
+    """(level, ...) quantiles of the held-out errors at forecasts about as large as `means`."""
+    classes = np.array_split(
+        np.argsort(expected, kind="stable"), min(_SIZE_CLASSES, len(errors) // 300 + 1)
+    )
+    middles = np.array([expected[rows].mean() for rows in classes])
+    table = np.array([np.quantile(errors[rows], LEVELS) for rows in classes])
+    return np.array([np.interp(means, middles, line) for line in table.T])
