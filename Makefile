@@ -34,7 +34,8 @@ lowest: | $(BIN)/uv
 
 # Pins what pyproject.toml has gained. ARGS=--upgrade moves every pin to the newest release.
 constraints: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra boost --extra dask --extra postgres \
+		--group dev --universal \
 		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt $(ARGS)
 
 .venv/.runtime: pyproject.toml constraints.txt | $(BIN)/uv

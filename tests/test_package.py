@@ -50,6 +50,7 @@ def imported_distributions(*folders):
                 modules.add(node.module.partition(".")[0])
     modules -= {*sys.stdlib_module_names, *SHIPPED.values(), "benchmarks", "tests"}
     owners = packages_distributions()
+    owners["chronos"] = ["chronos-forecasting"]  # It is not installed beside the tests.
     return {distribution(owners.get(module, [module])[0]) for module in modules}
 
 
@@ -85,7 +86,7 @@ def test_dependencies_are_declared_used_and_pinned():
     # zoneinfo reads tzdata where the system has no zones.
     assert runtime - source == {"tzdata"}
     assert imported_distributions("tests") <= runtime | extras | dev
-    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = [pin for path in ROOT.glob("constraints*.txt") for pin in path.read_text().splitlines()]
     assert all(re.match(r"[\w.-]+==[\w.]+( ;|$)", pin) for pin in pins)
     assert runtime | extras | dev <= set(map(distribution, pins))
 

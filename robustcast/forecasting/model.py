@@ -128,7 +128,7 @@ class Model:
         return published_log(made, observations, self.settings).cut(start, stop)
 
     def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
-        """The cohorts' forecasts of every step as one: with cold starts, reconciled, less the gap."""
+        """The cohorts' forecasts as one: with cold starts, reconciled, and without the gap."""
         with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             forecasts = with_cold_starts(
                 Distribution.side_by_side(parts), observations, self.settings

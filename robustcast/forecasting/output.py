@@ -19,6 +19,11 @@ OUTPUT_NAMES = (
 )
 """A pattern for the columns of forecast tables and backtests."""
 _NAMES_SHOWN = 5
+_COLD = "with few or no recent targets, the forecast rests on other series and on covariates."
+_ABSENT = (
+    "there is no recent target, so there is no forecast. Rows for the periods ahead would get "
+    "one, from other series and covariates."
+)
 
 
 def forecast_frame(
@@ -84,10 +89,8 @@ def notes(
     names, made = np.array(forecasts.series, object), np.isfinite(forecasts.mean)
     served = {*names[made.any(axis=0)]}
     cold = {*names[(made & (forecasts.models == MODELS.index("cold-start"))).any(axis=0)]}
-    text = "there are few targets or none that are recent, so the forecast rests on other series and on covariates."
-    found = [(text, name) for name in cold] + [pair for pair in found if pair[1] not in cold]
-    absent = "there is no recent target, so there is no forecast. Rows for the periods ahead would get one, from other series and covariates."
-    found = [(absent, name) for name in observations.series if name not in served] + found
+    found = [(_COLD, name) for name in cold] + [pair for pair in found if pair[1] not in cold]
+    found = [(_ABSENT, name) for name in observations.series if name not in served] + found
     unknown = sorted(settings.named_series - {*observations.series})
     found += [("the settings name a series that the data lacks.", name) for name in unknown]
     concerned = defaultdict(list)

@@ -56,7 +56,7 @@ class Pretrained(Candidate):
         scored = np.unique(origins[training & (origins % self.every == 0)])
         calls = [(origin, False) for origin in scored.tolist() if origin not in self.pending]
         calls += [(origin, True) for origin in origins[starts].tolist()]
-        issued = {}
+        issued: dict[int, Floats] = {}
         for done, (origin, whole) in enumerate(calls if self.model else ()):
             series = np.arange(count) if whole else np.arange(min(count, TUNED.most_scored))
             made = _call(self.model, panel, origin - panel.start, queries.horizon, series.tolist())
@@ -83,7 +83,7 @@ def load(model: str) -> Any:
         from transformers.utils import logging
     except ImportError as error:
         raise InputError(
-            f"The pretrained model needs the extra `pretrained`, and {error.name} is not installed. "
+            f"The pretrained model needs the extra `pretrained`: {error.name} is not installed. "
             "In robustcast's folder, run: pip install '.[pretrained]'"
         ) from None
     logging.disable_progress_bar()
@@ -95,7 +95,7 @@ def load(model: str) -> Any:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The pretrained model {model!r} cannot be loaded: {reason.rstrip('.')}. Give a "
-            "Chronos-2 model's name on the Hugging Face hub, such as amazon/chronos-2, or its folder."
+            "Chronos-2 model's folder, or its name on Hugging Face, such as amazon/chronos-2."
         ) from None
 
 

@@ -76,7 +76,7 @@ def _weights(
     # All series are young together at first, and then none has anyone to learn from.
     young *= (~unseen & (ages >= 2)).sum(axis=1, keepdims=True) >= np.where(unseen, 0, 2)
     if late.any() or unseen.any():
-        # In the past, a row ahead is no sign that anyone knew of the series: its inputs must show it.
+        # At a past origin, only its inputs show that anyone knew of the series.
         expected = np.repeat(
             origins[:, None] >= (observations.end or 0), len(observations.series), 1
         )

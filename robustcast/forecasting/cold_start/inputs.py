@@ -52,9 +52,9 @@ class Inputs:
             newest = np.take_along_axis(
                 attribute.values, last_set(np.isfinite(attribute.values))[-1:], 0
             )
-            lines = _lines(newest, attribute.labels, training.any(axis=0, keepdims=True))
+            lines = _lines(newest, attribute.labels, np.asarray(training.any(axis=0))[None])
             self._columns += [(line, -1) for line in lines]
-        span = np.ptp(np.flatnonzero(training.any(axis=1))) + 1
+        span = int(np.ptp(np.flatnonzero(training.any(axis=1)))) + 1
         self._columns += [(line, -1) for line in _calendar(panel, span, settings)]
         ages = np.arange(len(training))[:, None] - launches
         if (training & (launches >= 0)).any():

@@ -86,7 +86,7 @@ def forecast(
     attributes = dict.fromkeys((*columns.static, *columns.hierarchy))
     static = [Covariate(name, True, *cells.column(name)) for name in attributes]
     if task.later and len(names) > 1:
-        static.append(Covariate("series", True, np.arange(len(names))[None] * 1.0, names))
+        static.append(Covariate("series", True, np.arange(len(names), dtype=float)[None], names))
     launches = _launches(target, cells.has_row(), rhythm)
     inputs = Inputs(panel, static, launches, training, settings)
     sample, (times, series) = _sample(inputs, target, training, rhythm, later=task.later)
@@ -117,6 +117,7 @@ def forecast(
     means, knots = (
         part.clip(max(fit.floor, settings.bounds[0]), settings.bounds[1]) for part in (means, knots)
     )
+    shared = max(_shared_error(series[held], errors, task.later), 0)
     distribution = Distribution(
         rhythm.grid,
         task.series,
@@ -125,17 +126,15 @@ def forecast(
         means[0],
         knots,
         np.full(means[0].shape, not (target % 1 > 0).any()),
-        np.full((2, *means[0].shape), _shared_error(series[held], errors, task.later)).clip(
-            [[[0]], [[0.5]]]
-        ),
+        np.array([np.full(means[0].shape, part) for part in (shared, max(shared, 0.5))]),
         np.full(means[0].shape, MODELS.index("cold-start"), np.int8),
         means[1 + fit.gammas.index(1)],
     )
     known = [covariate.name for covariate in panel.covariates if covariate.known]
-    held_out = "later spans of time" if task.later or is_donor.sum() < 2 else "whole series"
+    held_out = "spans of time" if task.later or is_donor.sum() < 2 else "series"
     explanation = {
         "gamma": fit.gamma,
-        "why": f"It is the middle one of the fits that held up best on {held_out} that they had not seen.",
+        "why": f"It is the median among the fits that did best on held-out {held_out}.",
         "dropped": [known[variable] for variable in fit.dropped()],
     }
     return ColdForecast(distribution, dict(zip(fit.gammas, means[1:], strict=True)), explanation)
@@ -257,7 +256,7 @@ class _Own:
                 slope *= max(0, 1 - doubt / (slope**2 + 1e-300)) * (spread > 0.4)
                 ahead = (queries.targets[rows] - times[-1]) / day
                 rise = TUNED.damping * (1 - TUNED.damping**ahead) / (1 - TUNED.damping)
-                # A gap far beyond what chance gives is the series' own, however alike the donors are.
+                # A gap far beyond chance is the series' own, however alike the donors are.
                 trust = max(trust, 1 - 4 * noise**2 / blocks / (level**2 + 1e-300))
                 shifts[rows, series] = trust * level + slope * (rise - centre)
                 kept[rows, series] = (1 - between * trust) ** 0.5

@@ -185,14 +185,15 @@ def _means(coefs: Floats, options: Sequence[Option], inputs: Floats, floor: floa
 
 
 def _risks(errors: Floats, cases: Integers) -> Floats:
-    """(option,): the log of the mean squared error, halfway between all cases and the worst fifth."""
+    """(option,): the log of the mean squared error, midway between all and the worst fifth."""
     order = np.argsort(cases, kind="stable")
     firsts = np.flatnonzero(np.diff(cases[order], prepend=-1))
     risks = (
         np.add.reduceat(errors[order] ** 2, firsts) / np.diff(firsts, append=len(cases))[:, None]
     )
     worst = np.sort(risks, axis=0)[-max(1, len(risks) // 5) :]
-    return np.asarray(np.log(risks.mean(axis=0) + 1e-300) + np.log(worst.mean(axis=0) + 1e-300)) / 2
+    both = np.array([risks.mean(axis=0), worst.mean(axis=0)])
+    return np.asarray(np.log(both + 1e-300).mean(axis=0))
 
 
 def _subsets(sample: Sample) -> list[tuple[int, ...]]:
@@ -201,7 +202,7 @@ def _subsets(sample: Sample) -> list[tuple[int, ...]]:
     variables = np.unique(owners[owners >= 0]).tolist()
     if not 1 < len(variables) <= TUNED.most_droppable:
         return []
-    subsets = [(variable,) for variable in variables]
+    subsets: list[tuple[int, ...]] = [(variable,) for variable in variables]
     groups = np.unique(sample.groups, return_inverse=True)[1]
     environments = np.zeros(groups.max() + 1, np.int64)
     environments[groups] = sample.environments

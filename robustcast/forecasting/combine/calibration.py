@@ -103,7 +103,7 @@ class Calibration(Tagged):
             np.minimum(blend.novelty, 2),
             *terms,
             *(own.clip(-2, 2), by_step, lately, lately * reach, apart, pushed, np.abs(pushed)),
-            panel.calendar.planned[queries.targets],
+            panel.calendar.planned[queries.targets].astype(float),
         ]
         design = np.empty((len(queries), _TERMS + 1, len(panel.series)))
         for position, term in enumerate(terms):

@@ -47,7 +47,7 @@ def expectation(knots: Floats) -> Floats:
 
 
 def before_rounding(knots: Floats, whole: Flags) -> Floats:
-    """Quantiles moved inward by up to a half, so that a rounded band covers no more than it says."""
+    """Quantiles moved inward by up to a half, so that rounding does not widen a band."""
     gaps = knots - knots[len(knots) // 2]
     return np.asarray(knots - whole * np.sign(gaps) * np.clip((np.abs(gaps) - 0.5) / 3, 0, 0.5))
 

@@ -53,12 +53,12 @@ class Observations:
         return tuple(name for _, name in order if name not in but)
 
     def count(self, column: str | None, starts: Integers, stops: Integers) -> Integers:
-        """(span, series): the values of a column, or else the rows, from each start up to its stop."""
+        """(span, series): how many values of a column, or else rows, lie from start up to stop."""
         low, high = self._spans(self._keys_of(column), starts, stops)
         return high - low
 
     def targets_between(self, starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
-        """(span, series): the first and last period with a target; with none, the first is later."""
+        """(span, series): the first and last period with a target. With none, first > last."""
         keys = self._keys_of(TARGET)
         low, high = self._spans(keys, starts, stops)
         periods = np.append(keys % 2**36 + self.first, 0)

@@ -93,7 +93,7 @@ def risks(
 ) -> dict[str, Any]:
     """The mean squared error of each period's forecast, by environment and gamma, ready for JSON.
 
-    An environment is a series if they are `unseen`, and otherwise a month or, for slow data, a year.
+    An environment is an `unseen` series, or else a month or, for slow data, a year.
     """
     keys, grid = ["series", "origin", "time"], observations.table.grid
     rows = shifted.by_gamma.join(scored.select(keys), keys, "semi")

@@ -36,7 +36,7 @@ class RobustFits:
     widening: Timeline = field(default_factory=Timeline)
     """The first fit's error over that of the fit with every covariate."""
     products: Floats = field(default_factory=lambda: np.zeros(0))
-    """(block, column, column): of 1, each covariate's plainest column and the rest of the target."""
+    """(block, column, column): of 1, each covariate's plainest column, and the residual."""
     broken: tuple[int, ...] = ()
     """The covariates that the invariant fit leaves out."""
 
@@ -44,7 +44,7 @@ class RobustFits:
         return replace(self, products=np.zeros(0))
 
     def learn(self, rows: TrainingRows, plainest: Integers, reference: Floats) -> None:
-        """`plainest` holds a column for each covariate. The `reference` fit stands for the others."""
+        """`plainest` holds a column for each covariate. The fit `reference` explains the rest."""
         design, others = rows.design, reference.copy()
         others[plainest] = 0
         data = np.array(
@@ -94,7 +94,7 @@ class RobustFits:
         self.widening = self.widening.extended(starts, np.sqrt(errors[:1] / errors[1]).clip(1, 100))
 
     def forecast(self, design: Design, origins: Integers, novelty: Floats) -> list[Floats]:
-        """(row, series) arrays: the first fit, the `widening`, and the other fits if there are any."""
+        """(row, series) arrays: the first fit, the `widening`, and any other fits."""
         if not len(self.coefs.starts):
             return [np.full(design.base.shape, np.nan), np.ones(design.base.shape)]
         blind, anchored, invariant = apply(
@@ -104,7 +104,7 @@ class RobustFits:
         return [blind, self.widening.at(origins)[:, None], anchored, invariant]
 
     def _broken(self) -> tuple[int, ...]:
-        """Those outside the largest set that has one effect in the recent blocks and before them."""
+        """The covariates outside the largest set whose effect is the same lately as before."""
         # Only now, as breaks are rare and ICP is slow to import.
         from robustcast.core.icp.from_moments import icp_from_moments
 
