@@ -53,6 +53,8 @@ class Effects:
     feast_threshold: float = 1
     closed: float = 0.05
     """Below this factor a period is a closure, and says nothing about other periods."""
+    stands_out: float = 6
+    """In median distances from comparable blocks."""
     intraday_surge: float = 1.3
 
 
@@ -85,6 +87,8 @@ class FeatureLimits:
     one_off_limit: float = 3
     least_limit: float = 6
     most_height: float = 50
+    event_size: float = 4
+    """An indicator's value, in noise: a declared event is expected to do so much."""
 
 
 @dataclass(frozen=True)

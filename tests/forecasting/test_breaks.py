@@ -59,7 +59,7 @@ def test_two_inputs_that_move_together_do_not_both_take_the_change():
 def shops(before, after):
     """Of 120 series, so that none has a fit of its own, one breaks on day 150."""
     random = np.random.default_rng(0)
-    x = autoregressive(random, 187, 0.3)
+    x = autoregressive(random, 184, 0.3)
     values = {f"s{n:03}": 50 + before * x + random.normal(size=len(x)) for n in range(120)}
     values["s007"][150:] += (after - before) * x[150:]
     return table({name: np.append(y[:-2], [np.nan] * 2) for name, y in values.items()}, x=x), x

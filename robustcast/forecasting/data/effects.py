@@ -9,6 +9,7 @@ target divided by these factors, so all of them share what was learnt.
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.data.holidays import DAY_OFF_ROLES, ROLES, Occasions, occasions
@@ -55,13 +56,14 @@ class CalendarEffects:
         hop, hops = 1, [2, 3]
         if rhythm.has_weekdays:
             hop, hops = rhythm.per_season // rhythm.per_block, [1, 2, 3, 4][: 4 if sparse else 2]
-        expected = _neighbours(values, hop * np.r_[hops, np.negative(hops)], not sparse)
         found = []
         with np.errstate(invalid="ignore", divide="ignore"):
             for place in dict.fromkeys(places):
                 series = np.flatnonzero(np.array(places) == place)
                 kinds = list(occasions(rhythm, blocks, place))
-                actual, usual = values[:, series], expected[:, series]
+                actual = values[:, series]
+                ordinary = np.where(_stands_out(actual, hop)[:, None], np.nan, actual)
+                usual = _neighbours(ordinary, hop * np.r_[hops, np.negative(hops)], not sparse)
                 usable = np.isfinite(actual + usual) & (sparse | (usual > 0))
                 weights = usable / (np.nansum(actual, axis=0) / usable.sum(axis=0) + 1e-300)
                 sums = (
@@ -119,6 +121,22 @@ def _by_block(rhythm: Rhythm, periods: Integers, target: Floats) -> tuple[Intege
     sums = np.add.reduceat(np.nan_to_num(target), firsts)
     enough = counts >= np.maximum(0.8 * np.median(counts, axis=0), 1)
     return blocks, np.where(enough, sums / np.maximum(counts, 1), np.nan)
+
+
+def _stands_out(values: Floats, hop: int) -> Flags:
+    """(block,): where the series together are far from the median of six comparable blocks.
+
+    Such a block is no yardstick for others: the days before Christmas would all seem high.
+    """
+    shares = pl.DataFrame({"share": _mean(values / _mean(values, 0), 1)}).fill_nan(None)
+    around = pl.concat_list(pl.col("share").shift(hop * k) for k in (-3, -2, -1, 1, 2, 3))
+    gap = (pl.col("share") / around.list.median() - 1).abs().fill_nan(None)
+    far = gap > pl.max_horizontal(EFFECTS.stands_out * gap.median(), 0.1)
+    return np.asarray(shares.select(far.fill_null(False)).to_series())
+
+
+def _mean(values: Floats, axis: int) -> Floats:
+    return np.asarray(np.nansum(values, axis=axis) / np.isfinite(values).sum(axis=axis))
 
 
 def _spread(kind: Occasions, effect: Effect, n_series: int) -> tuple[Floats, Flags]:
