@@ -1,138 +1,129 @@
-"""The monitor beside river's ADWIN and Page–Hinkley and a repeated Chow test.
+"""The monitor's delays, causes and false pages, on the default forecaster's logs.
 
-python -m benchmarks.monitor [peers] [varied] [panel] [hourly_panel] [recovery] [real] [speed]
-
-Every detector reads the forward errors of the default forecaster.
+python -m benchmarks.monitor [hourly] [slower] [counts] [panel] [peers] [real] [speed] [ablation]
 """
 
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
+from unittest.mock import patch
 
 import numpy as np
-import polars as pl
 from river import drift
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from benchmarks.monitor_oracle import oracle_delays
-from benchmarks.monitor_streams import REAL, START, World, forward_scores
+from benchmarks.monitor_streams import REAL, START, Logged, Market, logged
 from robustcast._utils.arrays import Floats
 from robustcast._utils.packing import pack
+from robustcast.forecasting.log import ForecastLog
+from robustcast.monitoring import tuning
 from robustcast.monitoring.detector import InvarianceDetector
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
-from robustcast.tables.grid import DAY
-from robustcast.tables.table import TIME, Table
+from robustcast.tables.grid import Grid
 
-WARM_UP, BREAK, AFTER, CAUGHT = 60, 240, 30, 14
-FIRST_SEED = 1000
-WORLDS = {
-    "around zero, independent inputs": World(level=0, noise=2.4, input_memory=0),
-    "AR(1) 0.95, t3": World(noise_memory=0.95, freedom=3),
-    "lasting volatility, yearly season": World(volatility_memory=0.9, season=1.5),
-    "little noise, slow inputs": World(noise=0.5, input_memory=0.98),
-    "15-minute rows": World("15m", noise_memory=0.95, input_memory=0.97),
+WARM_UP, AFTER, QUIET = 30, 30, 730
+HOURLY = {
+    "hourly, bursty": Market("1h", 1.7),
+    "hourly, normal, with a season": Market("1h", 1.7, bursty=False, drift=2),
 }
-DAILY = World("1d", noise=0.5, noise_memory=0.5, input_memory=0.5)
-# Each stream, the block of its break, and the length of a quiet run.
-SINGLE_ROWS = {
-    "daily": (DAILY, BREAK, 730),
-    "daily: slow inputs, lasting volatility": (
-        replace(DAILY, input_memory=0.95, noise_memory=0.8, volatility_memory=0.9, season=1.5),
-        BREAK,
-        730,
-    ),
-    "daily: weekends, inputs far from zero": (replace(DAILY, weekend=3, input_level=5), BREAK, 730),
-    "weekly": (replace(DAILY, step="1w", noise_memory=0.3, input_memory=0.7), 156, 520),
-    "monthly: a peak in December": (replace(DAILY, step="1mo", noise_memory=0.3, peak=4), 96, 360),
+SLOWER = {
+    "daily, bursty": Market("1d", 0.5),
+    "daily, normal, with a season": Market("1d", 0.5, bursty=False, drift=1, centre=2),
+    "weekly": Market("1w", 0.5, centre=1),
+    "monthly, with a trend": Market("1mo", 0.5, bursty=False, drift=0.3),
 }
-# A marginal break is twice the noise for each standard deviation of x0, and a clear one six times.
-RISES = {"marginal": 1.0, "clear": 3.0}
+COUNTS = Market("1d", 1, counts=True)
+# The block of the change.
+ONSETS = {"15m": 180, "1h": 180, "1d": 240, "1w": 156, "1mo": 96}
+CAUSES = {
+    "halved": ("level", ()),
+    "slope": ("slope", ("x0",)),
+    "peaks": ("pattern", ("daily pattern",)),
+}
 
 
 @dataclass
 class Run:
-    table: Table
-    horizon: int
+    """One stream through the monitor. Delays are in blocks, to the end of the row that paged."""
+
+    data: Logged
+    rows: int = 1
+    onset: int = 0
 
     @classmethod
-    def of(cls, world: World, seed: int, change: str, blocks: int = 0, at: int = BREAK) -> "Run":
-        table = world.table(FIRST_SEED + seed, blocks or at + AFTER, change, at)
-        return cls(table, world.pace.horizon)
-
-    def __post_init__(self) -> None:
-        self.scores = forward_scores(self.table, self.horizon)
-        self.monitor = Monitor(self.table.grid, target=self.table.columns.target)
+    def of(cls, market: Market, change: str, seed: int, onset: int = 0) -> "Run":
+        onset = onset or ONSETS[market.step]
+        quiet = {"1w": 520, "1mo": 360}.get(market.step, QUIET)
+        blocks = quiet if change == "none" else onset + AFTER
+        return cls(market.log(seed, blocks, change, onset), market.rows, onset)
 
     @cached_property
-    def incidents(self) -> list[Incident]:
-        reports = (self.monitor.update(batch) for batch in self.scores)
-        return list({one.key: one for report in reports for one in report.incidents}.values())
+    def incidents(self) -> tuple[Incident, ...]:
+        return Monitor(self.data.grid).update(self.data.log).incidents
 
-    def pages(self, since: int = WARM_UP) -> list[Incident]:
-        return [one for one in self.incidents if one.pages and self.block(one) >= since]
+    @property
+    def blocks(self) -> float:
+        return (self.data.log.stop - self.data.grid.period_of(START)) / self.rows
 
-    def block(self, incident: Incident) -> int:
-        grid = self.table.grid
-        periods = grid.period_of(incident.opened) - grid.period_of(START)
-        return periods // self.monitor.relation.rows_per_block
+    def raised(self, incident: Incident) -> float:
+        return (
+            self.data.grid.period_of(incident.raised) - self.data.grid.period_of(START)
+        ) / self.rows
 
-    def as_sent(self, page: Incident) -> Incident:
-        """A page on single rows as it was first raised, before any review."""
-        known = replace(self.table, frame=self.table.frame.filter(pl.col(TIME) <= page.opened))
-        return next(one for one in Run(known, self.horizon).incidents if one.key == page.key)
+    def pages(self, since: float = WARM_UP) -> list[Incident]:
+        return [one for one in self.incidents if one.pages and self.raised(one) > since]
 
-    def alarms(self) -> list[int]:
-        return [self.block(page) for page in self.pages()]
+    def delay(self) -> float:
+        return min(
+            (self.raised(page) - self.onset for page in self.pages(self.onset)), default=np.inf
+        )
 
-    def by_day(self, name: str) -> Floats:
-        """One hourly series' values as (..., day, hour). The first day has no forecast."""
-        values = np.concatenate([getattr(batch, name)[..., 0, :] for batch in self.scores], -1)
-        days = values.reshape(*values.shape[:-1], -1, 24)
-        return np.concatenate([np.zeros_like(days[..., :1, :]), np.nan_to_num(days)], axis=-2)
-
-    def errors(self) -> Floats:
-        """Scaled to unit variance, which suits river's default settings."""
-        errors = self.by_day("actual") - self.by_day("forecast")
-        return errors / errors[WARM_UP // 2 : WARM_UP].std()
+    def first_page(self) -> Incident | None:
+        """As it was sent, before any review."""
+        for page in self.pages(self.onset):
+            known = self.data.log.cut(self.data.log.start, self.data.grid.period_of(page.raised))
+            sent = Monitor(self.data.grid).update(known).incidents
+            return next(one for one in sent if one.key == page.key)
+        return None
 
 
-def river_alarms(detector: drift.ADWIN | drift.PageHinkley, values: Floats) -> list[int]:
-    days = set()
-    for number, row in enumerate(values[WARM_UP // 2 :].tolist(), WARM_UP // 2):
-        for value in row:
-            detector.update(value)
-            if detector.drift_detected:
-                days.add(number)
-    return sorted(days)
+def runs(market: Market, change: str, count: int, first: int = 0) -> list[Run]:
+    return [Run.of(market, change, seed) for seed in range(first, first + count)]
 
 
-def chow_alarms(run: Run) -> list[int]:
-    """Each day against the 60 before it, at 1%."""
-    errors = run.errors()
-    design = np.dstack([np.ones_like(errors), *run.by_day("inputs")])
-
-    def rss(first: int, end: int) -> float:
-        rows = design[first:end].reshape(-1, design.shape[-1])
-        return float(np.linalg.lstsq(rows, errors[first:end].ravel())[1][0])
-
-    freedom = 60 * 24 - design.shape[-1]
-    bar = 1 + stats.f.isf(0.01, 24, freedom) * 24 / freedom
-    return [d for d in range(61, len(errors)) if rss(d - 60, d + 1) > bar * rss(d - 60, d)]
+def false_rate(quiet: list[Run]) -> float:
+    return (
+        1000 * sum(len(run.pages()) for run in quiet) / sum(run.blocks - WARM_UP for run in quiet)
+    )
 
 
-DETECTORS: dict[str, Callable[[Run], list[int]]] = {
-    "robustcast": Run.alarms,
-    "Chow, daily at 1%": chow_alarms,
-    "ADWIN on squared errors": lambda run: river_alarms(drift.ADWIN(), run.errors() ** 2),
-    "Page–Hinkley on daily MSE": lambda run: river_alarms(
-        drift.PageHinkley(), (run.errors() ** 2).mean(axis=1, keepdims=True)
-    ),
-}
+def median(broken: list[Run]) -> float:
+    return float(np.median([run.delay() for run in broken]))
+
+
+def within(broken: list[Run], blocks: float) -> float:
+    return float(np.mean([run.delay() <= blocks for run in broken]))
+
+
+def named(broken: list[Run], change: str) -> Counter[str]:
+    """How many first pages name the true cause, another one, or none."""
+    kind, found = change.split()[0], Counter[str]()
+    for page in filter(None, map(Run.first_page, broken)):
+        cause = page.details.cause, page.variables
+        found[
+            "none"
+            if not cause[0]
+            else "right"
+            if cause == CAUSES.get(kind, (kind, ()))
+            else "wrong"
+        ] += 1
+    return found
 
 
 def show(*cells: object) -> None:
@@ -145,194 +136,255 @@ def header(*cells: str) -> None:
     show(*["---"] * len(cells))
 
 
-def false_rate(alarms: list[list[int]], days: int) -> str:
-    count = sum(alarm >= WARM_UP for run in alarms for alarm in run)
-    return f"{1000 * count / (len(alarms) * (days - WARM_UP)):.2f}"
+def breaks(markets: dict[str, Market], changes: dict[str, int], count: int) -> None:
+    """`changes` gives the blocks within which each should page."""
+    header("stream", "change", "median delay", "paged in time", "cause: right, wrong, none")
+    for name, market in markets.items():
+        for change, limit in changes.items():
+            broken = runs(market, change, count)
+            causes, delay = named(broken, change), median(broken)
+            told = (
+                f"{delay * 24:.0f} h"
+                if market.rows > 1
+                else f"{delay:g}".replace("inf", f"over {AFTER}")
+            )
+            counts = ", ".join(str(causes[key]) for key in ("right", "wrong", "none"))
+            show(name, change, told, f"{within(broken, limit):.0%} in {limit}", counts)
 
 
-def delays(alarms: list[list[int]], at: int = BREAK) -> Floats:
-    return np.array([min((a - at for a in run if a >= at), default=np.inf) for run in alarms])
+def harmless(markets: dict[str, Market], count: int, quiet: int) -> None:
+    header("stream", "false pages per 1,000 blocks", "pages after a shift", "after a bad day")
+    for name, market in markets.items():
+        shifted, bad = (runs(market, change, count) for change in ("shift", "bad day"))
+        rate = false_rate(runs(market, "none", quiet))
+        show(name, f"{rate:.2f}", f"{within(shifted, AFTER):.0%}", f"{within(bad, 5):.0%}")
 
 
-def caught(alarms: list[list[int]]) -> str:
-    return in_time(delays(alarms))
+def hourly() -> None:
+    breaks(HOURLY, {"slope 6": 1, "slope 2": 14, "peaks": 4, "level": 4}, 50)
+    breaks({"15 minutes": Market("15m", 1.7)}, {"slope 6": 1, "slope 2": 14}, 20)
+    harmless(HOURLY, 60, 30)
 
 
-def in_time(found: Floats) -> str:
-    return f"{np.mean(found < CAUGHT):.0%} ({np.median(found):g})".replace("inf", f"over {AFTER}")
+def slower() -> None:
+    breaks(SLOWER, {"slope 4": 14, "slope 2": 14, "level": 14, "noise": 14}, 50)
+    harmless(SLOWER, 100, 50)
 
 
-def oracle(world: World, change: str, run: Run) -> str:
-    """At the budget that this run's monitor has."""
-    budget = run.monitor.settings.run_length(run.table.grid.seconds / DAY)
-    return in_time(oracle_delays(world, change, budget, AFTER))
-
-
-def fired(alarms: list[list[int]], at: int = BREAK) -> str:
-    return f"{np.mean(delays(alarms, at) < AFTER):.0%}"
-
-
-def named(runs: list[Run]) -> str:
-    firsts = [[page.variables[:1] for page in run.pages(BREAK)][:1] for run in runs]
-    return f"{np.mean([first == [('x0',)] for first in firsts]):.0%}"
-
-
-def peers() -> None:
-    quiet = [Run.of(World(), seed, "none", 730) for seed in range(40)]
-    broken = [Run.of(World(), seed, "slope") for seed in range(100)]
-    shifted = [Run.of(World(), seed, "shift") for seed in range(100)]
-    header("detector", "false alarms per 1,000 days", "slope 1 to 2", "fires on the shift")
-    for name, alarms in DETECTORS.items():
-        found = [[alarms(run) for run in runs] for runs in (quiet, broken, shifted)]
-        show(name, false_rate(found[0], 730), caught(found[1]), fired(found[2]))
-    print(f"\nThe right variable was named first in {named(broken)} of runs.")
-
-
-def varied(count: int = 16) -> None:
-    pages = DETECTORS["robustcast"]
-    header("stream", "false pages per 1,000 days", "slope 1 to 2", "named", "page on the shift")
-    for name, world in WORLDS.items():
-        quiet = [pages(Run.of(world, seed, "none", 730)) for seed in range(count // 2)]
-        broken = [Run.of(world, seed, "slope") for seed in range(count)]
-        shifted = [pages(Run.of(world, seed, "shift")) for seed in range(count)]
-        found = caught([pages(run) for run in broken])
-        show(name, false_rate(quiet, 730), found, named(broken), fired(shifted))
-    header("break", "caught in 14 days (median delay)", "pages per break")
-    for change in ("slope lost", "slope ramp", "level", "noise"):
-        runs = [Run.of(World(), seed, change, BREAK + 90) for seed in range(count)]
-        each = np.mean([len(run.pages(BREAK)) for run in runs])
-        show(change, caught([pages(run) for run in runs]), f"{each:.2f}")
-    single_rows(2 * count)
-
-
-def single_rows(count: int) -> None:
-    breaks = [(f"{size} slope", "slope", rise) for size, rise in RISES.items()]
-    breaks += [("level", "level", 1), ("noise", "noise", 1)]
-    rows = []
-    header(
-        "stream",
-        "break",
-        "caught in 14 blocks (median delay)",
-        "oracle",
-        "cause in the page",
-        "cause after review",
-    )
-    for name, (world, at, length) in SINGLE_ROWS.items():
-        for label, change, rise in breaks:
-            broken = replace(world, rise=rise)
-            runs = [Run.of(broken, seed, change, at=at) for seed in range(count)]
-            firsts = [page for run in runs for page in run.pages(at)[:1]]
-            found = in_time(delays([run.alarms() for run in runs], at))
-            sent = [run.as_sent(page) for run in runs for page in run.pages(at)[:1]]
-            causes = blamed(sent, change), blamed(firsts, change)
-            bound = "" if change == "noise" else oracle(broken, change, runs[0])
-            show(name, label, found, bound, *causes)
-        quiet = [Run.of(world, seed, "none", length).alarms() for seed in range(count)]
-        shifted = [Run.of(world, seed, "shift", at=at).alarms() for seed in range(count)]
-        rows.append((name, false_rate(quiet, length), fired(shifted, at)))
-    header("stream", "false pages per 1,000 blocks", "page in the 30 blocks after a shift")
-    for row in rows:
-        show(*row)
-
-
-def blamed(pages: list[Incident], change: str) -> str:
-    """How many pages give the true cause: x0 first, or no variable for the level or the noise."""
-    kind = "risk_high" if change == "noise" else "invariance_rejected"
-    cause = (kind, ("x0",) if change == "slope" else ())
-    return f"{sum((page.kind, page.variables[:1]) == cause for page in pages)} of {len(pages)}"
+def counts() -> None:
+    breaks({"daily counts": COUNTS}, {"halved": 28}, 150)
+    print(f"\nFalse pages per 1,000 days: {false_rate(runs(COUNTS, 'none', 50)):.2f}")
 
 
 def panel() -> None:
-    header("1,000 series", "false pages", "blocks", "five broken series", "oracle", "named")
-    for name, onset in (("daily", 700), ("weekly", 260), ("monthly: a peak in December", 120)):
-        for number, (size, rise) in enumerate(RISES.items()):
-            world = replace(SINGLE_ROWS[name][0], rise=rise)
-            among_many(f"{name}, {size}", world, onset, range(3 * number, 3 * number + 3))
+    header("series", "false pages", "days", "median delay of the 2 broken series")
+    for name, count, seeds in (
+        ("daily", 10, 20),
+        ("daily", 100, 10),
+        ("daily", 1000, 6),
+        ("hourly", 30, 5),
+    ):
+        market = replace((SLOWER | HOURLY)[f"{name}, bursty"], series=count, broken=2)
+        false, delays, onset = 0, [], 700
+        for run in (Run.of(market, "slope 4", seed, onset) for seed in range(seeds)):
+            false += sum(run.raised(page) <= onset for page in run.pages())
+            for series in ("s0", "s1"):
+                own = (
+                    run.raised(page) - onset for page in run.pages(onset) if series in page.series
+                )
+                delays.append(min(own, default=np.inf))
+        show(
+            f"{count:,} {name}", false, f"{seeds * (onset - WARM_UP):,}", f"{np.median(delays):.1f}"
+        )
 
 
-def hourly_panel() -> None:
-    header("1,000 series", "false pages", "blocks", "five broken series", "oracle", "named")
-    among_many("hourly", World(), 700, range(2))
+def by_day(run: Run, values: Floats) -> Floats:
+    """One hourly series' values as (..., day, hour), from the stream's first day."""
+    absent = run.data.log.start - run.data.grid.period_of(START)
+    whole = np.pad(np.nan_to_num(values[..., 0, :]), [*[(0, 0)] * (values.ndim - 2), (absent, 0)])
+    return whole.reshape(*whole.shape[:-1], -1, 24)
 
 
-def among_many(name: str, world: World, onset: int, seeds: range) -> None:
-    world = replace(world, series=1000, broken=5)
-    false, found, firsts = 0, [], []
-    for seed in seeds:
-        run = Run.of(world, seed, "slope", at=onset)
-        false += sum(block < onset for block in run.alarms())
-        for series in range(world.broken):
-            own = [page for page in run.pages(onset) if f"s{series}" in page.series][:1]
-            found.append(run.block(own[0]) - onset if own else np.inf)
-            firsts += own
-    bound = oracle(world, "slope", run) if world.pace.rows == 1 else ""
-    watched = len(seeds) * (onset - WARM_UP)
-    show(name, false, watched, in_time(np.array(found)), bound, blamed(firsts, "slope"))
+def errors_of(run: Run) -> Floats:
+    """Scaled to unit variance, which suits river's default settings."""
+    errors = by_day(run, run.data.log.actual - run.data.log.forecast)
+    return errors / errors[WARM_UP : 2 * WARM_UP].std()
 
 
-def recovery() -> None:
-    """The forecast's MSE after a break, over that of the same stream without one."""
-    spans = [(0, 3), (3, 7), (7, 14), (14, 28), (28, 56), (56, 90)]
-    header("break", *(f"days {first + 1}–{end}" for first, end in spans))
+def river_alarms(detector: drift.ADWIN | drift.PageHinkley, values: Floats) -> Iterator[float]:
+    for day, row in enumerate(values[WARM_UP:].tolist(), WARM_UP):
+        if [detector.update(value) or detector.drift_detected for value in row].count(True):
+            yield day + 1
 
-    def risks(change: str) -> Floats:
-        runs = (Run.of(World(), seed, change, BREAK + 90) for seed in range(20))
-        errors = np.array([run.by_day("actual") - run.by_day("forecast") for run in runs])
-        return np.array([(errors[:, BREAK + a : BREAK + b] ** 2).mean() for a, b in spans])
 
-    unbroken = risks("none")
-    for change in ("slope", "level", "shift"):
-        show(change, *(f"{ratio:.2f}" for ratio in risks(change) / unbroken))
+def chow_alarms(run: Run) -> Iterator[float]:
+    """Each day against the 60 before it, at 1%."""
+    errors = errors_of(run)
+    design = np.dstack([np.ones_like(errors), *by_day(run, run.data.log.inputs)])
+
+    def rss(first: int, end: int) -> float:
+        rows = design[first:end].reshape(-1, design.shape[-1])
+        return float(np.linalg.lstsq(rows, errors[first:end].ravel())[1][0])
+
+    freedom = 60 * 24 - design.shape[-1]
+    bar = 1 + stats.f.isf(0.01, 24, freedom) * 24 / freedom
+    return (d + 1 for d in range(61, len(errors)) if rss(d - 60, d + 1) > bar * rss(d - 60, d))
+
+
+DETECTORS: dict[str, Callable[[Run], Iterator[float]]] = {
+    "robustcast": lambda run: map(run.raised, run.pages()),
+    "Chow, daily at 1%": chow_alarms,
+    "ADWIN on squared errors": lambda run: river_alarms(drift.ADWIN(), errors_of(run) ** 2),
+    "Page–Hinkley on daily MSE": lambda run: river_alarms(
+        drift.PageHinkley(), (errors_of(run) ** 2).mean(axis=1, keepdims=True)
+    ),
+}
+
+
+def peers() -> None:
+    market, onset = HOURLY["hourly, bursty"], ONSETS["1h"]
+    sets = runs(market, "none", 30), runs(market, "slope 2", 50), runs(market, "shift", 60)
+    header(
+        "detector", "false alarms per 1,000 days", "slope 2, within 14 days", "fires on the shift"
+    )
+    for name, alarms in DETECTORS.items():
+        quiet, *changed = ([list(alarms(run)) for run in each] for each in sets)
+        fired = (
+            np.mean([any(onset < day <= onset + limit for day in days) for days in found])
+            for found, limit in zip(changed, (14, AFTER), strict=True)
+        )
+        rate = 1000 * sum(map(len, quiet)) / (len(quiet) * (QUIET - WARM_UP))
+        show(name, f"{rate:.2f}", *(f"{share:.0%}" for share in fired))
+
+
+def real_runs() -> dict[str, Run]:
+    return {name: Run(logged(name, *how)) for name, how in REAL.items()}
+
+
+def years(run: Run) -> float:
+    return (run.data.log.stop - run.data.log.start) * run.data.grid.seconds / (365.25 * 86_400)
 
 
 def real() -> None:
     header("stream", "pages a year (worst)", "alerts a year (worst)", "recorded")
     events = {
         "bike": [("2011-08-27", "2011-08-28"), ("2012-10-29", "2012-10-30")],
-        "metro": [("2016-07-01", "2016-07-31")],
-        "FRED": [("2020-03-01", "2020-06-01")],
-        "ansett": [("1989-08-01", "1989-12-31")],
+        "FRED": [("2020-03-01", "2020-07-01")],
+        "ansett": [("1989-08-01", "1989-09-30")],
     }
-    for name, (load, horizon) in REAL.items():
-        run = Run(load(), horizon)
-        years = (run.scores[-1].edges[-1] - run.scores[0].edges[0]) * run.table.grid.seconds
-        years /= 365.25 * 86_400
+    for name, run in real_runs().items():
         rates = []
         for group in ([one for one in run.incidents if one.pages], run.incidents):
             worst = max(Counter(one.opened.year for one in group).values(), default=0)
-            rates.append(f"{len(group) / years:.1f} ({worst})")
+            rates.append(f"{len(group) / years(run):.1f} ({worst})")
         spans = next((spans for key, spans in events.items() if name.startswith(key)), [])
         recorded = [
-            f"{one.kind} {one.opened.date()}" + f" ({len(one.series)} series)" * (name == "ansett")
+            f"{one.kind} {one.opened.date()} {one.variables if one.pages else ''}"
             for one in run.incidents
             if any(first <= str(one.opened.date()) <= last for first, last in spans)
         ]
         show(name, *rates, ", ".join(recorded))
 
 
-def seconds(work: Callable[..., object], *arguments: object) -> float:
+def seconds(work: Callable[[], object]) -> float:
     start = time.process_time()
-    work(*arguments)
+    work()
     return time.process_time() - start
 
 
 def speed() -> None:
-    Run.of(World(), 0, "slope").pages()
-    one = Run.of(World(), 0, "slope", 730)
+    Run.of(HOURLY["hourly, bursty"], "slope 2", 0).pages()
+    one = Run.of(HOURLY["hourly, bursty"], "none", 0)
     header("work", "CPU seconds")
     for name, alarms in DETECTORS.items():
-        show(f"two hourly years: {name}", f"{seconds(alarms, one):.3f}")
-    detector, errors = InvarianceDetector(), one.errors().ravel().tolist()
+        show(f"two hourly years: {name}", f"{seconds(lambda find=alarms: list(find(one))):.3f}")
+    detector, errors = InvarianceDetector(), errors_of(one).ravel().tolist()
     alone = seconds(lambda: [detector.update(error) for error in errors])
     show("two hourly years: InvarianceDetector, value by value", f"{alone:.3f}")
-    many = Run.of(replace(DAILY, series=5000), 0, "none", 1095)
-    cost = seconds(many.pages)
-    size = len(pack(many.monitor)) / 1e6
-    show(f"5,000 series, 1,095 days, 3 inputs (state: {size:.0f} MB)", f"{cost:.1f}")
+    noise, *inputs = np.random.default_rng(0).normal(size=(4, 5000, 365))
+    names, forecast = tuple(map(str, range(5000))), 30 + np.sum(inputs, axis=0)
+    log = ForecastLog(
+        names, ("a", "b", "c"), np.arange(366), forecast + noise, forecast, np.array(inputs)
+    )
+    monitor = Monitor(Grid("day"))
+    cost = seconds(lambda: monitor.update(log))
+    show(
+        f"5,000 series, 365 days, 3 inputs (state: {len(pack(monitor)) / 1e6:.0f} MB)",
+        f"{cost:.1f}",
+    )
+
+
+def _many(market: Market, change: str, count: int) -> list[Run]:
+    """The ablation has seeds of its own."""
+    return runs(market, change, count, first=5000)
+
+
+_HOURS, _DAYS = HOURLY["hourly, bursty"], SLOWER["daily, normal, with a season"]
+_PANEL = replace(SLOWER["daily, bursty"], series=300, broken=300)
+MEASURES: dict[str, Callable[[], float]] = {
+    "false pages per 1,000 hourly days": lambda: false_rate(_many(_HOURS, "none", 12)),
+    "false pages per 1,000 days": lambda: false_rate(
+        _many(_DAYS, "none", 30) + _many(SLOWER["daily, bursty"], "none", 30)
+    ),
+    "false pages per 1,000 days of 300 series": lambda: false_rate(_many(_PANEL, "none", 4)),
+    "pages a year, summed over the real streams": lambda: sum(
+        sum(one.pages for one in run.incidents) / years(run) for run in real_runs().values()
+    ),
+    "hours to page on slope 6": lambda: 24 * median(_many(_HOURS, "slope 6", 20)),
+    "hours to page on slope 2": lambda: 24 * median(_many(_HOURS, "slope 2", 20)),
+    "days to page on a slight change of 300 series": lambda: median(
+        _many(replace(_PANEL, noise=2.5), "slope 2", 4)
+    ),
+    "pages for each clear daily break": lambda: np.mean(
+        [len(run.pages(run.onset)) for run in _many(_DAYS, "slope 4", 40)]
+    ),
+    "% of halved counts caught": lambda: 100 * within(_many(COUNTS, "halved", 60), 28),
+    "% of hourly bad days that page": lambda: 100 * within(_many(_HOURS, "bad day", 24), 5),
+    "% of daily shifts that page": lambda: 100 * within(_many(_DAYS, "shift", 60), AFTER),
+    "wrong causes in 120 daily breaks": lambda: sum(
+        named(_many(_DAYS, change, 40), change)["wrong"] for change in ("slope 4", "level", "noise")
+    ),
+}
+_RULES = ("RELATION_DAILY", "RELATION_HOURLY", "RISK_DAILY", "RISK_HOURLY")
+# Each heuristic: the records that hold it, and the values that switch it off.
+HEURISTICS: dict[str, tuple[tuple[str, ...], dict[str, float]]] = {
+    "caps on a block's evidence": (_RULES, {"level_cap": 9, "pattern_cap": 9, "slope_cap": 9}),
+    "tempering for dependence": (_RULES, {"dependence": 0}),
+    "following volatility": (_RULES, {"volatility": 0}),
+    "a higher threshold while young": (_RULES, {"padding": 0}),
+    "a higher threshold after alarms": (_RULES, {"inflation": 0}),
+    "a panel's measured tail": (_RULES, {"tail_margin": 0}),
+    "the pooled test": (_RULES, {"pooled_scale": 1e9}),
+    "the law for counts": (_RULES, {"count_mean": 0}),
+    "paging within a day": (_RULES, {"surge_variance": 1e9}),
+    "relearning after an alarm": (_RULES, {"relearning": 1e9}),
+    "the forecast as a regressor": (_RULES, {"ridge": 1e9}),
+    "noise that grows with the forecast": (("SCREENING",), {"steepest_spread": 0}),
+    "a least size of change": (("DIAGNOSIS",), {"least_change": 0}),
+    "a least rise in risk": (("DIAGNOSIS",), {"least_rise": 0}),
+    "no page for a foreseen change": (("DIAGNOSIS",), {"least_surprise": -np.inf}),
+    "a higher bar after a shift": (("DIAGNOSIS",), {"shifted_change": 0.2, "shifted_rise": 2}),
+    "naming only a sure cause": (("DIAGNOSIS",), {"certainty": 0}),
+}
+
+
+def ablation() -> None:
+    """For each heuristic, the measures that move by a tenth or more without it."""
+    usual = {name: measure() for name, measure in MEASURES.items()}
+    header("without", "measure: with it, and without")
+    for name, (records, values) in HEURISTICS.items():
+        with ExitStack() as stack:
+            for record in records:
+                old = getattr(tuning, record)
+                new = replace(old, **values) if is_dataclass(old) else old._replace(**values)
+                stack.enter_context(patch.object(tuning, record, new))
+            found = {name: measure() for name, measure in MEASURES.items()}
+        moved = (key for key in usual if not np.isclose(found[key], usual[key], rtol=0.1))
+        show(name, "; ".join(f"{key}: {usual[key]:.3g}, {found[key]:.3g}" for key in moved))
 
 
 if __name__ == "__main__":
-    benchmarks = (peers, varied, panel, hourly_panel, recovery, real, speed)
+    benchmarks = (hourly, slower, counts, panel, peers, real, speed, ablation)
     parts = {part.__name__: part for part in benchmarks}
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:

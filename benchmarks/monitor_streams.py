@@ -1,120 +1,107 @@
-"""Simulated and real streams for the monitor's benchmark, and their scores from the forecaster."""
+"""Simulated and real streams for the monitor's benchmark, and their logs from the forecaster.
 
+The monitor's constants were tuned on the generators in tests/monitoring, and never on these.
+"""
+
+import hashlib
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
+import robustcast
 from robustcast._utils.arrays import Floats
+from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
-from robustcast.forecasting.log import ForecastLog
+from robustcast.forecasting.log import ForecastLog, join
 from robustcast.tables.columns import Columns
+from robustcast.tables.grid import Grid
 from robustcast.tables.read import read_table
 from robustcast.tables.table import Table
 from robustcast.tables.tidy import tidy
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
-START = datetime(2021, 1, 1)
-SLOPES = np.array([1.0, 0.5, -0.5])
-LEVEL_RISE = 3.0
-"""What a change of level adds, in units of the noise."""
-
-
-class Pace(NamedTuple):
-    rows: int
-    """In a block."""
-    year: float
-    """In blocks."""
-    cycle: float
-    """The target's own, in rows. One of a single row is none."""
-    horizon: int
-
-
+START = datetime(2019, 4, 1)
+# Rows in a block, blocks in a year, and the horizon.
 _PACES = {
-    "15m": Pace(96, 365, 96, 96),
-    "1h": Pace(24, 365, 24, 24),
-    "1d": Pace(1, 365, 1, 7),
-    "1w": Pace(1, 52.18, 52.18, 4),
-    "1mo": Pace(1, 12, 12, 3),
+    "15m": (96, 365, 96),
+    "1h": (24, 365, 24),
+    "1d": (1, 365, 7),
+    "1w": (1, 52, 4),
+    "1mo": (1, 12, 3),
 }
 
 
 @dataclass(frozen=True)
-class World:
-    """y = level + a cycle + x0 + x1 / 2 - x2 / 2 + noise. Each x has unit variance."""
+class Market:
+    """y = 30 + a cycle + x0 - x1 + x2 / 2 + noise, where each x has unit variance.
 
-    step: str = "1h"
+    x0 mixes a quick and a slow process with the cycle, x1 goes with x0, and x2 is skewed. The noise
+    is ARMA(1, 1), with Laplace shocks under GARCH if `bursty`, and otherwise normal ones.
+    """
+
+    step: str
+    noise: float
+    """Its standard deviation."""
+    bursty: bool = True
+    centre: float = 0.0
+    """The mean of x0. A change of its slope then moves the level too."""
+    drift: float = 0.0
+    """The yearly trend, and the amplitude of a yearly season that no input explains."""
+    counts: bool = False
+    """y is instead Poisson, with a mean of 2 that varies by weekday."""
     series: int = 1
     broken: int = 1
-    level: float = 20.0
-    noise: float = 1.67
-    noise_memory: float = 0.8
-    freedom: float = 4.0
-    volatility: float = 0.4
-    volatility_memory: float = 0.0
-    input_memory: float = 0.9
-    season: float = 0.0
-    """The amplitude of a yearly cycle in x0."""
-    rise: float = 1.0
-    """What a break adds to the slope of x0."""
-    input_level: float = 0.0
-    """The mean of each x. A change of slope then moves the level too."""
-    peak: float = 0.0
-    """What the last twelfth of each year adds."""
-    weekend: float = 0.0
-    """What the last two of every seven rows add."""
 
     @property
-    def pace(self) -> Pace:
-        return _PACES[self.step]
+    def rows(self) -> int:
+        return _PACES[self.step][0]
 
-    def draw(self, seed: int, blocks: int, change: str, at: int) -> tuple[Floats, Floats]:
-        """The inputs, and all that the true model from before the change leaves unexplained.
-
-        `change` befalls the `broken` series in block `at`; a `shift` moves every input.
-        """
-        rng, rows = np.random.default_rng(seed), self.pace.rows
-        steps = np.arange(blocks * rows) / rows
-        shape, after = (self.series, len(steps)), steps >= at
-        inputs = _autoregressive(rng.normal(size=(3, *shape)), self.input_memory)
-        inputs[0] += self.season * np.sin(2 * np.pi * (steps / self.pace.year + rng.random()))
-        swings = _autoregressive(rng.normal(size=(self.series, blocks)), self.volatility_memory)
-        shocks = rng.standard_t(self.freedom, shape) * np.sqrt(1 - 2 / self.freedom)
-        shocks *= np.exp(self.volatility * swings).repeat(rows, axis=1)
-        noise = self.noise * _autoregressive(shocks, self.noise_memory)
-        inputs += self.input_level
-        if change == "shift":
-            inputs += 2 * after * inputs.std(axis=-1, keepdims=True)
-        hit = slice(self.broken)
+    def table(self, seed: int, blocks: int, change: str, at: int) -> Table:
+        """`change` befalls the `broken` series from block `at` on. A `shift` moves every input."""
+        rng, (rows, year, _) = np.random.default_rng([2019, seed]), _PACES[self.step]
+        time, shape = np.arange(blocks * rows) / rows, (self.series, blocks * rows)
+        after = (time >= at) & (np.arange(self.series) < self.broken)[:, None]
+        turn = time % 1 if rows > 1 else time / (7 if year == 365 else year) % 1
+        cycle = np.cos(2 * np.pi * turn) + 0.6 * np.sin(4 * np.pi * turn)
+        # Memories are given for an hour, or for a period if that is longer.
+        pace = min(24 / rows, 1)
+        quick, slow, memory = (0.8, 0.97, 0.85) if rows > 1 else (0.2, 0.85, 0.6)
+        a, b, c, d = (_wander(rng, shape, each**pace) for each in (quick, slow, quick, slow))
+        x0 = 0.72 * a + 0.62 * b + 0.38 * cycle
+        inputs = np.array([x0, 0.4 * x0 + 0.92 * c, (d + 0.3 * (d**2 - 1)) / 1.09])
+        inputs += 2 * (time >= at) * (change == "shift")
+        inputs[0] += self.centre
+        noise = self._noise(rng, shape, memory**pace)
+        peaks = (
+            5 * self.noise * np.isin(np.floor(time % 1 * 24 + 1e-6), (7, 18)) * (change == "peaks")
+        )
+        bad_day = (time >= at + seed % 24 / 24) & (time < at + 1 + seed % 24 / 24)
         changes = {
-            "slope": self.rise * inputs[0, hit],
-            "slope lost": -inputs[0, hit],
-            "slope ramp": inputs[0, hit] * np.minimum((steps - at) / 10, 1),
-            "level": LEVEL_RISE * self.noise,
-            "noise": 2 * noise[hit],
+            "slope 2": inputs[0],
+            "slope 4": 3 * inputs[0],
+            "slope 6": 5 * inputs[0],
+            "level": 4 * self.noise,
+            "noise": 2 * noise,
+            "peaks": -peaks,
+            "bad day": bad_day * (3 * noise if seed % 2 else rng.choice([-6, 6]) * self.noise),
         }
-        noise[hit] += after * changes.get(change, 0)
-        return inputs, noise
-
-    def table(self, seed: int, blocks: int, change: str = "none", at: int = 0) -> Table:
-        inputs, noise = self.draw(seed, blocks, change, at)
-        periods = np.arange(noise.shape[1])
-        cycle = 2 * np.sin(2 * np.pi * periods / self.pace.cycle)
-        cycle += self.peak * (periods / self.pace.rows / self.pace.year % 1 >= 11 / 12 - 1e-9)
-        cycle += self.weekend * (periods % 7 >= 5)
-        target = self.level + cycle + np.tensordot(SLOPES, inputs, 1) + noise
-        end = START + timedelta(days=366 * blocks / self.pace.year)
-        times = pl.datetime_range(START, end, self.step, eager=True)[: len(periods)]
+        target = 30 + 2 * cycle + peaks + inputs[0] - inputs[1] + inputs[2] / 2 + noise
+        target += self.drift * (time / year + np.sin(2 * np.pi * time / year))
+        target += after * changes.get(change, 0)
+        if self.counts:
+            target = rng.poisson((2 + 0.5 * cycle) * np.where(after & (change == "halved"), 0.5, 1))
+        end = START + timedelta(days=367 * blocks / year)
+        times = pl.datetime_range(START, end, self.step, eager=True)[: len(time)]
         frame = pl.DataFrame(
             {
-                "site": pl.Series([f"s{row}" for row in range(self.series)]).gather(
-                    np.arange(self.series).repeat(len(periods))
-                ),
+                "site": np.repeat([f"s{row}" for row in range(self.series)], len(time)),
                 "time": pl.concat([times] * self.series),
                 "y": target.ravel(),
                 **{f"x{column}": values.ravel() for column, values in enumerate(inputs)},
@@ -122,13 +109,49 @@ class World:
         )
         return tidy(frame, Columns(("time",), "y", ("site",), known=("x0", "x1", "x2")))
 
+    def log(self, seed: int, blocks: int, change: str, at: int) -> "Logged":
+        name = repr((self, seed, blocks, change, at))
+        return logged(name, lambda: self.table(seed, blocks, change, at), _PACES[self.step][2])
 
-def _autoregressive(shocks: Floats, correlation: float) -> Floats:
-    return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], shocks)
+    def _noise(self, rng: np.random.Generator, shape: tuple[int, int], memory: float) -> Floats:
+        shocks = rng.laplace(0, 0.5**0.5, shape) if self.bursty else rng.normal(size=shape)
+        variance = np.ones(shape[0])
+        for row in shocks.T if self.bursty else ():
+            row *= np.sqrt(variance)
+            variance = 0.05 + 0.08 * row**2 + 0.87 * variance
+        spread = np.sqrt(1 + (memory - 0.15) ** 2 / (1 - memory**2))
+        return self.noise * lfilter([1, -0.15], [1, -memory], shocks) / spread
 
 
-def forward_scores(table: Table, horizon: int) -> list[ForecastLog]:
-    return list(Learner(table.grid, table.columns, horizon).advance(table))
+def _wander(rng: np.random.Generator, shape: tuple[int, int], memory: float) -> Floats:
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=shape))
+
+
+@dataclass(frozen=True)
+class Logged:
+    grid: Grid
+    log: ForecastLog
+
+
+@cache
+def _folder() -> Path:
+    """For logs made by this code. The forecaster takes far longer than the monitor."""
+    package = Path(robustcast.__file__).parent
+    sources = [Path(__file__), *sorted((package / "forecasting").rglob("*.py"))]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir(), f"robustcast-logs-{digest}")
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def logged(name: str, load: Callable[[], Table], horizon: int) -> Logged:
+    """The default forecaster's log of a table's whole history."""
+    path = _folder() / hashlib.sha256(name.encode()).hexdigest()
+    if not path.exists():
+        table = load()
+        learner, first = Learner(table.grid, table.columns, horizon), int(table.periods().min())
+        path.write_bytes(pack(Logged(table.grid, join(list(learner.advance(table, since=first))))))
+    return unpack(Logged, path.read_bytes())
 
 
 def _fred(target: str) -> Table:
