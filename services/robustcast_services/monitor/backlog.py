@@ -58,7 +58,8 @@ def consume(
     if outcome is None:
         return 0
     rhythm = outcome.monitor.timing.rhythm
-    if outcome.end_period > (stop := rhythm.edge(rhythm.block(data.last_period) + 1)):
+    stop = rhythm.edge(rhythm.block(data.last_period) + 1)
+    if outcome.end_period > stop or (before and before.end_period > stop):
         outcome.withdraw(stop)
 
     place = Standing(

@@ -116,7 +116,8 @@ class Outcome:
     def withdraw(self, stop: int) -> None:
         """Forget the blocks from period `stop` on, whose targets have all been retracted."""
         self.incidents |= {incident.key: incident for incident in self.monitor.truncate(stop)}
-        self.withdrawn_from, self.end_period = self.monitor.grid.starts(stop).item(), stop
+        self.withdrawn_from = self.monitor.grid.starts(stop).item()
+        self.end_period = min(self.end_period, stop)
         self.history_end = self.history_end and min(self.history_end, stop)
 
     def _rows(self, log: ForecastLog) -> pl.DataFrame:

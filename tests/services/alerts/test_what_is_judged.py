@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import robustcast as rc
+from robustcast._utils import packing
 from robustcast_services.cycle import Cycle
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.ingestor.retract import retract
@@ -88,6 +89,26 @@ def test_retracted_days_leave_the_figures_and_their_page_is_resolved(sqlite_stor
     assert send(shops, world)["blocks"] == 10
     assert ["corrected or withdrawn" in each.message for each in pages(shops)] == [True]
     assert blocks(shops)["risk"].tail(10).max() < 100
+
+
+def test_an_outdated_monitor_that_was_thrown_far_ahead_is_replaced(
+    sqlite_store, tmp_path, monkeypatch
+):
+    shops, world = Shops(sqlite_store, tmp_path), broken(sales(125), "000", 112)
+    shops.run(export(world, 100))
+    before = blocks(shops)
+    with sqlite_store.write() as connection:
+        connection.execute(
+            risk.stream_risk.insert().values(stream="shops", time=day(300), row_count=1)
+        )
+        connection.execute(
+            risk.monitors.update().values(end_period=risk.monitors.c.end_period + 201)
+        )
+    monkeypatch.setattr(packing, "FORMAT", packing.FORMAT + 1)
+    shops.run(export(world, 120))
+    assert blocks(shops).head(before.height).equals(before)
+    assert blocks(shops)["time"].tail(21).to_list() == [day(number) for number in range(99, 120)]
+    assert [each.variables for each in pages(shops)] == [["price"]]
 
 
 def test_a_pinned_version_is_what_is_judged(sqlite_store, tmp_path):
