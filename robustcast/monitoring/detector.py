@@ -6,7 +6,8 @@ import numpy as np
 from river import base
 
 from robustcast._utils.errors import InputError
-from robustcast.core.sequential.change import ALARM, SLOPES, ChangeTest
+from robustcast.core.sequential.change import ALARM, ChangeTest
+from robustcast.core.sequential.channel import SLOPES
 from robustcast.core.sequential.reference import RegressionRows
 from robustcast.monitoring import tuning
 from robustcast.monitoring.checks.relation import rule_for

@@ -121,12 +121,15 @@ class Intake:
         faults = np.where(planned & (log.actual == 0), 0, faults)
         errors = np.where(faults[0], np.nan, log.actual - log.forecast)
         cells = np.where(forecast & arrived[0], _columns(log, errors), np.nan)
+        categorical = [name in self.labels for name in log.variables]
         if timing.periods > 1:
+            # Codes have no mean, so one of the hour's categories stands for it.
+            codes = by_look(cells[INPUTS:][categorical], np.fmax)
             cells = by_look(np.nan_to_num(cells)) / by_look(1.0 - np.isnan(cells))
+            cells[INPUTS:][categorical] = codes
         values, faults = cells.astype(np.float32), by_look(faults, np.maximum)
         planned, wanted = by_look(planned, np.maximum), by_look(new, np.maximum).any(axis=0)
         values[SPREAD, faults.any(axis=0)] = np.nan
-        categorical = [name in self.labels for name in log.variables]
         held = np.array([name in covered[1] for name in self.series])
         complete = held[:, None] & (keys >= covered[0].start) & (keys < covered[0].stop)
         revised = self._revise(keys, values, by_look(judged, np.maximum), categorical, complete)

@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass
 
-from robustcast.core.sequential.change import Rule
+from robustcast.core.sequential.rule import Rule
 
 RELATION_DAILY = Rule(
     small=1.6,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from robustcast.monitoring.diagnosis import causes
+from robustcast.monitoring.diagnosis import hypotheses
 from robustcast.monitoring.report import Cause, State
 from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import Grid
@@ -148,14 +148,21 @@ def test_a_break_that_was_soon_mended_keeps_its_cause():
 def test_a_regressions_marginal_likelihood_is_a_mixture_of_normal_laws():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(7, 3)) * [2, 3, 1]
-    (found,), (fit,) = causes._regress((rows.T @ rows)[None], np.array([7.0]), [1, 2], causes._CALM)
+    (found,), (fit,) = hypotheses.regress(
+        (rows.T @ rows)[None], np.array([7.0]), [1, 2], hypotheses.CALM
+    )
     errors, columns = rows[:, 0], rows[:, 1:]
     laws = [
-        stats.multivariate_normal(cov=columns @ columns.T + s**2 * np.eye(7)) for s in causes._NOISE
+        stats.multivariate_normal(cov=columns @ columns.T + s**2 * np.eye(7))
+        for s in hypotheses.NOISE
     ]
-    logs = causes._CALM + [law.logpdf(errors) for law in laws]
-    covariance = np.linalg.inv(columns.T @ columns / causes._NOISE[logs.argmax()] ** 2 + np.eye(2))
-    assert fit == pytest.approx(covariance @ columns.T @ errors / causes._NOISE[logs.argmax()] ** 2)
+    logs = hypotheses.CALM + [law.logpdf(errors) for law in laws]
+    covariance = np.linalg.inv(
+        columns.T @ columns / hypotheses.NOISE[logs.argmax()] ** 2 + np.eye(2)
+    )
+    assert fit == pytest.approx(
+        covariance @ columns.T @ errors / hypotheses.NOISE[logs.argmax()] ** 2
+    )
     moment = fit[0] ** 2 + covariance[0, 0]
     expected = (
         np.logaddexp.reduce(logs) + 7 / 2 * np.log(2 * np.pi) + np.log(2 * moment / (1 + moment))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.core.sequential.change import NEW_PATTERN, PATTERN
+from robustcast.core.sequential.channel import NEW_PATTERN, PATTERN
 from robustcast.core.sequential.running import rolling_mean, rolling_quantiles
 from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring import tuning

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Integers
-from robustcast.core.sequential.change import ALARM, ChangeTest, Evidence, Rule
+from robustcast.core.sequential.change import ALARM, ChangeTest, Evidence
 from robustcast.core.sequential.reference import RegressionRows
+from robustcast.core.sequential.rule import Rule
 from robustcast.monitoring import tuning
 from robustcast.monitoring.checks.base import Family, Findings
 from robustcast.monitoring.looks import RISK, SPREAD, Looks, Timing, Window

@@ -9,7 +9,7 @@ from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.moments import GroupedMoments
 from robustcast.core.sequential.running import mean
 from robustcast.core.sequential.whitening import whitened
-from robustcast.monitoring.diagnosis.causes import Frozen
+from robustcast.monitoring.diagnosis.frozen import Frozen
 from robustcast.monitoring.incidents import messages
 from robustcast.monitoring.looks import ERROR, INPUTS, SPREAD, Timing
 from robustcast.monitoring.report import Invariance

@@ -11,7 +11,8 @@ from robustcast._utils.arrays import Integers
 from robustcast.core.sequential.running import mean
 from robustcast.monitoring import tuning
 from robustcast.monitoring.checks.base import Family, Findings
-from robustcast.monitoring.diagnosis.causes import Suspect, Verdict, diagnose
+from robustcast.monitoring.diagnosis.causes import Verdict, diagnose
+from robustcast.monitoring.diagnosis.hypotheses import Suspect
 from robustcast.monitoring.diagnosis.invariance import find_invariance
 from robustcast.monitoring.incidents import messages
 from robustcast.monitoring.looks import ACTUAL, ERROR, RISK, Looks, Timing, Window
@@ -96,8 +97,12 @@ class Scene:
         named: tuple[str, ...] = (
             (self._name(leader),) if cause in (Cause.SLOPE, Cause.PATTERN) else ()
         )
-        before, slope = verdict.slopes
-        sized = cause is Cause.SLOPE and named[0] not in self.categorical and np.isfinite(before)
+        before, slope = (
+            verdict.frozen.slope(leader.variable, verdict.first)
+            if cause is Cause.SLOPE
+            else (np.nan, 0)
+        )
+        sized = np.isfinite(before) and named[0] not in self.categorical
         details = replace(
             incident.details,
             cause=cause,
@@ -172,7 +177,9 @@ class Scene:
         labels = dict.fromkeys(range(length), "") | {
             place: _label(time, cycle, length) for place, time in zip(places, times, strict=True)
         }
-        return messages.pattern(verdict.profile, list(labels.values()), hourly=length >= 24)
+        return messages.pattern(
+            verdict.frozen.profile(verdict.first), list(labels.values()), hourly=length >= 24
+        )
 
 
 def _label(time: datetime, cycle: str, length: int) -> str:

@@ -118,6 +118,8 @@ class Cases:
     ) -> Iterator[Incident]:
         family, alarms, timing = found.family, found.alarms[:, rows, scene.look], scene.timing
         age = 0 if found.ages is None else np.median(found.ages[:, rows, scene.look][alarms > 0])
+        if family is Family.MODEL and alarms.max() != ALARM:
+            age = min(age, 0.7 * timing.per_block)
         onset, verdict = scene.back(int(age)), None
         if family is Family.MODEL:
             verdict = scene.verdict(rows, onset, scene.key)

@@ -37,11 +37,13 @@ const LEVELS = [
   },
 ];
 
-/** From its onset, an incident marks its variables, or the level if it names none. */
-function names({ since, closed, variables }, variable, time) {
+/** From its onset, an incident marks its variables, or the level if that is its cause. */
+function names({ since, closed, variables, details }, variable, time) {
   const end = closed ? format.seconds(closed) : Infinity;
   const during = format.seconds(since) <= format.seconds(time) && format.seconds(time) < end;
-  return during && (variables.length ? variables.includes(variable) : variable == null);
+  // Incidents of the first release have no cause, and meant the level if they named nothing.
+  const ofLevel = !variables.length && details.cause !== null && details.cause !== "noise";
+  return during && (ofLevel ? variable == null : variables.includes(variable));
 }
 
 async function evidenceMap(route, stream) {
