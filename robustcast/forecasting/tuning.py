@@ -119,7 +119,7 @@ class Search:
     ridges: tuple[float, ...] = (3.0, 10.0, 1.0, 30.0, 3.0)
     """By `Group`, in observations."""
     most_droppable: int = 8
-    margin: float = 0.005
+    margin: float = 0.02
 
 
 @dataclass(frozen=True)

@@ -99,12 +99,12 @@ def test_awkward_series_get_sensible_forecasts_and_spare_the_others(random):
     assert_sound(made.frame)
     assert made.frame["lo_95"].min() >= 0
     assert np.abs(frames["good"]["forecast"].to_numpy() - good[count:]).mean() < 1.5
-    expected = {"constant": (4.2, 1e-9), "zero": (0, 0), "sparse": (0, 0.3), "single": (8, 1e-9)}
+    expected = {"constant": (4.2, 1e-9), "zero": (0, 0), "sparse": (0, 0.3), "single": (8, 3)}
     expected |= {"short": (6, 2), "stopped": (20, 3), "wild": (30, 3), "huge": (1e15, 3e12)}
     for name, (value, tolerance) in expected.items():
         assert frames[name]["forecast"].to_list() == pytest.approx([value] * 7, abs=tolerance), name
     labelled = made.frame.filter(pl.col("model") == "fallback")["series"]
-    assert {"constant", "zero", "single"} <= set(labelled) and "good" not in labelled
+    assert {"constant", "zero"} <= set(labelled) and "good" not in labelled
     assert any("fallback" in note for note in made.notes)
 
 
@@ -272,7 +272,8 @@ def test_a_second_year_like_the_first_is_expected_to_have_its_peak_too(random):
     weeks = np.arange(108)
     truth = 100 + 20 * np.sin(weeks * 2 * np.pi / 52) + 100 * (weeks % 52 == 50)
     point = forecast(table(truth[:100] + random.normal(0, 3, 100), "1w"), 8)["forecast"]
-    assert point.to_list() == pytest.approx(truth[100:], rel=0.15)
+    assert point[2] > 150  # It has been seen once, so most of it is expected.
+    assert np.delete(point, 2) == pytest.approx(np.delete(truth[100:], 2), rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,9 @@ from robustcast.forecasting.tuning import COLD_START as TUNED
 from robustcast.forecasting.tuning import DOUBTS
 from robustcast.tables.table import TARGET
 
+UNSEEN, YOUNG, LATE = range(3)
+"""The needs for a cold start: a series has no target, few targets, or no recent target."""
+
 
 def with_cold_starts(
     forecasts: Distribution, observations: Observations, settings: ModelSettings
@@ -22,8 +25,8 @@ def with_cold_starts(
     """`forecasts` has every step from each of its origins."""
     origins = np.unique(forecasts.origins)
     horizon = len(forecasts.origins) // len(origins)
-    young, late = _weights(observations, origins, horizon, settings)
-    if not (young.any() or late.any()):
+    needs = _weights(observations, origins, horizon, settings)
+    if not needs.any():
         return forecasts
     from robustcast.forecasting.cold_start.model import Task, forecast
 
@@ -31,12 +34,13 @@ def with_cold_starts(
     for position, origin in enumerate(origins.tolist()):
         groups[cutoff_for(observations, origin)].append(position)
     for cutoff, positions in groups.items():
-        for later, weights in ((False, young[positions]), (True, late[positions])):
+        for need, weights in enumerate(needs[:, positions]):
+            later, young = need == LATE, need == YOUNG
             needy, donors = weights.any(axis=0), donors_at(observations, cutoff, settings)
             if not needy.any() or not (donors or later):
                 continue
             used = np.array(positions)[weights.any(axis=1)]
-            task = Task(tuple(names[needy]), donors, cutoff, origins[used], horizon, later)
+            task = Task(tuple(names[needy]), donors, cutoff, origins[used], horizon, later, young)
             if made := forecast(observations, task, settings):
                 rows = (used[:, None] * horizon + np.arange(horizon)).ravel()
                 shares = np.repeat(weights[weights.any(axis=1)][:, needy], horizon, axis=0)
@@ -63,13 +67,13 @@ def donors_at(observations: Observations, cutoff: int, settings: ModelSettings) 
 
 def _weights(
     observations: Observations, origins: Integers, horizon: int, settings: ModelSettings
-) -> tuple[Floats, Floats]:
-    """The cold start's (origin, series) weight: for want of history, and for want of recent."""
+) -> Floats:
+    """The cold start's (need, origin, series) weight."""
     rhythm, known = Rhythm(observations.table.grid), observations.table.columns.known
     firsts, lasts = observations.targets_between(origins - reach(rhythm, settings), origins)
     unseen, day = firsts > lasts, rhythm.per_block
     ages = (origins[:, None] - firsts) / day / TUNED.young[rhythm.pace]
-    young = np.where(unseen, 1, np.clip(1 - ages**2, 0, 1))
+    young = np.where(unseen, 1, np.clip(1 - ages, 0, 1))
     retired = DOUBTS.retired[rhythm.pace] * day
     silence = np.where(unseen, 0, origins[:, None] - 1 - lasts) / retired
     late = np.where(silence > 1, 1, np.clip((4 * silence - 1) / 3, 0, 1) * bool(known))
@@ -87,7 +91,7 @@ def _weights(
     is_series = np.array(
         [name not in observations.hierarchy.totals for name in observations.series]
     )
-    return young * is_series, late * is_series
+    return np.array([young * unseen, young * ~unseen, late]) * is_series
 
 
 def _mixed(

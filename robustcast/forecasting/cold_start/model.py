@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.forecasting.cold_start.corrections import Own, Peers, shared_error
 from robustcast.forecasting.cold_start.inputs import Inputs
 from robustcast.forecasting.cold_start.stable import Sample, Split, StableFit
 from robustcast.forecasting.combine.distribution import LEVELS, MODELS, Distribution
-from robustcast.forecasting.data.filters import decayed_mean, filled, profile
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.panel import Covariate, cut_panel
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features.design import reach
-from robustcast.forecasting.features.terms import fades
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import COLD_START as TUNED
 
@@ -40,6 +39,8 @@ class Task:
     later: bool = False
     """The shift to be met is one of time, as the series are among the donors. Otherwise it is one
     to a series that the fit has not seen."""
+    young: bool = False
+    """The series have a few targets, which give their size. The donors then give only the shape."""
     hidden: tuple[str, ...] = ()
     """Series whose targets are not to be read at all."""
     frozen: bool = False
@@ -83,6 +84,10 @@ def forecast(
     )
     if training.any(axis=1).sum() < 2 * TUNED.folds:
         return None
+    whole, sizes = not (target % 1 > 0).any(), np.ones(len(names))
+    if task.later or task.young:
+        sizes = _sizes(target, training)
+    target /= sizes
     attributes = dict.fromkeys((*columns.static, *columns.hierarchy))
     static = [Covariate(name, True, *cells.column(name)) for name in attributes]
     if task.later and len(names) > 1:
@@ -95,7 +100,7 @@ def forecast(
     seen = np.nonzero(np.isfinite(target))
     fitted = np.full(target.shape, np.nan)
     fitted[seen] = fit.predict(inputs.rows(*seen).inputs)[0]
-    peers = _Peers(rhythm, panel.season_before, (target - fitted) / fit.unit(fitted), is_donor)
+    peers = Peers(rhythm, panel.season_before, (target - fitted) / fit.unit(fitted), is_donor)
     held, expected = fit.held_out
     errors = (sample.target[held] - expected) / fit.unit(expected)
     if not task.frozen:
@@ -112,12 +117,14 @@ def forecast(
         spread *= np.sqrt(1 + TUNED.drift * np.maximum(queries.targets - last, 0)[:, None] / span)
     knots = means[0] + fit.unit(means[0]) * spread * _error_quantiles(expected, errors, means[0])
     if not task.later or len(names) > TUNED.most_labels:
-        own = _Own(rhythm, target[:, :count], fitted[:, :count], fit, series[held], errors)
+        apart = float(np.log(sizes[is_donor]).var()) * task.young
+        own = Own(rhythm, target[:, :count], fitted[:, :count], fit, series[held], errors, apart)
         means, knots = own.applied(queries, means, knots)
     means, knots = (
-        part.clip(max(fit.floor, settings.bounds[0]), settings.bounds[1]) for part in (means, knots)
+        (part * sizes[:count]).clip(max(fit.floor, settings.bounds[0]), settings.bounds[1])
+        for part in (means, knots)
     )
-    shared = max(_shared_error(series[held], errors, task.later), 0)
+    shared = max(shared_error(series[held], errors, task.later), 0)
     distribution = Distribution(
         rhythm.grid,
         task.series,
@@ -125,7 +132,7 @@ def forecast(
         queries.targets + panel.start,
         means[0],
         knots,
-        np.full(means[0].shape, not (target % 1 > 0).any()),
+        np.full(means[0].shape, whole),
         np.array([np.full(means[0].shape, part) for part in (shared, max(shared, 0.5))]),
         np.full(means[0].shape, MODELS.index("cold-start"), np.int8),
         means[1 + fit.gammas.index(1)],
@@ -138,6 +145,14 @@ def forecast(
         "dropped": [known[variable] for variable in fit.dropped()],
     }
     return ColdForecast(distribution, dict(zip(fit.gammas, means[1:], strict=True)), explanation)
+
+
+def _sizes(target: Floats, training: Flags) -> Floats:
+    """(series,): its mean over a typical series', or 1 where that is unknown or has no meaning."""
+    means = np.where(training, target, 0).sum(axis=0) / np.maximum(training.sum(axis=0), 1)
+    if target[training].min() < 0 or not means.any():
+        return np.ones(len(means))
+    return np.where(means > 0, means / np.exp(np.log(means[means > 0]).mean()), 1)
 
 
 def _launches(target: Floats, has_row: Flags, rhythm: Rhythm) -> Integers:
@@ -182,98 +197,6 @@ def _sample(
         temperature,
     )
     return sample, (times, series)
-
-
-class _Peers:
-    """What the fit has lately missed in the other series, and how much of that lasts."""
-
-    def __init__(
-        self, rhythm: Rhythm, season_before: Integers, misses: Floats, is_donor: Flags
-    ) -> None:
-        limit = 4 * np.nanmean(np.abs(misses[:, is_donor]))
-        counted = np.isfinite(misses) & is_donor
-        own = np.where(counted, misses.clip(-limit, limit), 0)
-        self._others = (own.sum(1, keepdims=True) - own) / (counted.sum(1, keepdims=True) - counted)
-        self._others[~np.isfinite(self._others)] = np.nan
-        lives = np.array([0.05, 0.4, 2, 14]) * rhythm.per_block if rhythm.intraday else [0.5, 3, 14]
-        self._means = [decayed_mean(self._others, max(life, 0.5)) for life in lives]
-        self._earlier, self._coefs = season_before, np.zeros(0)
-
-    def calibrate(self, times: Integers, series: Integers, errors: Floats, horizon: int) -> Floats:
-        """Learn from held-out errors in some cells, each at a random step. Return what is left."""
-        ahead = np.random.default_rng(0).integers(horizon, size=len(self._others))
-        each = np.arange(len(ahead))
-        queries = Queries(each, np.maximum(each - ahead, 0), horizon)
-        terms = np.array([term[times, series] for term in self._terms(queries)])
-        gram = terms @ terms.T
-        ridge = (0.002 * np.trace(gram) + 1e-300) * np.eye(len(gram))
-        self._coefs = np.linalg.solve(gram + ridge, terms @ errors)
-        return np.asarray(errors - self._coefs @ terms)
-
-    def carried(self, queries: Queries) -> Floats:
-        if not len(self._coefs):
-            return np.zeros((len(queries), self._others.shape[1]))
-        return np.tensordot(self._coefs, self._terms(queries), 1)
-
-    def _terms(self, queries: Queries) -> list[Floats]:
-        any_day = np.zeros(self._others.shape, bool)
-        usual = profile(self._others, any_day, any_day, self._earlier, queries, 2, 6)
-        recent = [mean[queries.latest] * fade for mean in self._means for fade in fades(queries)]
-        return [filled(term, 0) for term in (usual, *recent)]
-
-
-@dataclass(frozen=True)
-class _Own:
-    """How far a series' own targets have run from the fit: as a factor, or if signed as a shift."""
-
-    rhythm: Rhythm
-    target: Floats
-    fitted: Floats
-    fit: StableFit
-    series: Integers
-    errors: Floats
-    """The held-out errors, and the series of each."""
-
-    def applied(self, queries: Queries, means: Floats, knots: Floats) -> tuple[Floats, Floats]:
-        between = _shared_error(self.series, self.errors, later=False)
-        signed, day = self.fit.floor < 0, self.rhythm.per_block
-        shifts, kept = np.zeros(means[0].shape), np.ones(means[0].shape)
-        noise = _within_noise(self.series, self.errors) * (1 if signed else 1 / self.fit.typical)
-        for origin in np.unique(queries.origins):
-            rows = queries.origins == origin
-            for series in np.flatnonzero(np.isfinite(self.target[:origin]).any(axis=0)):
-                times = np.flatnonzero(np.isfinite(self.target[:origin, series]))[-56 * day :]
-                actual, fitted = self.target[times, series], self.fitted[times, series]
-                sizes = np.ones(len(times)) if signed else fitted + 1e-3 * self.fit.typical
-                gaps, ages = (actual - fitted) / sizes, (times - times[-1]) / day
-                blocks = len(times) / day if day == 1 else (len(times) / day + 1) / 2
-                trust = blocks * between / (blocks * between + 1 - between + 1e-12)
-                level, centre = (np.average(part, weights=sizes) for part in (gaps, ages))
-                spread = ((ages - centre) ** 2).sum() / day
-                slope = (ages - centre) @ (gaps - level) / day / (spread + 1e-300)
-                # A launch's rise goes on for a while, if it stands out from the donors' noise.
-                doubt = 4 * max(noise**2, np.var(gaps - slope * ages) / day) / (spread + 1e-300)
-                slope *= max(0, 1 - doubt / (slope**2 + 1e-300)) * (spread > 0.4)
-                ahead = (queries.targets[rows] - times[-1]) / day
-                rise = TUNED.damping * (1 - TUNED.damping**ahead) / (1 - TUNED.damping)
-                # A gap far beyond chance is the series' own, however alike the donors are.
-                trust = max(trust, 1 - 4 * noise**2 / blocks / (level**2 + 1e-300))
-                shifts[rows, series] = trust * level + slope * (rise - centre)
-                kept[rows, series] = (1 - between * trust) ** 0.5
-        factors = 1 if signed else np.maximum(1 + shifts, 0)
-        moved = means + shifts if signed else means * factors
-        return moved, moved[0] + (knots - means[0]) * kept * factors
-
-
-def _shared_error(series: Integers, errors: Floats, later: bool) -> float:
-    """The share of the errors' variance that lies between series."""
-    within = _within_noise(series, errors) ** 2 / (errors.var() + 1e-300)
-    return float(np.clip(1 - within, 0.3 * later, 0.999))
-
-
-def _within_noise(series: Integers, errors: Floats) -> float:
-    means = np.bincount(series, errors) / np.maximum(np.bincount(series), 1)
-    return float((errors - means[series]).std())
 
 
 def _error_quantiles(expected: Floats, errors: Floats, means: Floats) -> Floats:
