@@ -4,6 +4,7 @@ import re
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Self, get_args, get_type_hints
 
 from pydantic import (
@@ -48,6 +49,20 @@ class StreamConfig(Settings):
         if not (name.strip(". ") and name.isprintable()) or len(name) > 100 or set(name) & {*"/\\"}:
             raise ValueError("a stream's name takes 1 to 100 characters and no slash")
         return name
+
+    @field_validator("model")
+    @classmethod
+    def _import_candidates(cls, model: ModelSettings) -> ModelSettings:
+        """Only the configuration may name code to import. A stored model may not."""
+        for name in model.candidates:
+            try:
+                resolve_name(name)
+            except (ImportError, AttributeError, ValueError) as error:
+                raise ValueError(
+                    f"the candidate {name!r} cannot be imported: {error}. Give it as "
+                    "module:Class, with the module installed or on PYTHONPATH"
+                ) from None
+        return model
 
     @field_validator("columns", mode="before")
     @classmethod

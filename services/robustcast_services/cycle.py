@@ -5,7 +5,7 @@ Every job can be repeated without harm, so one that was cut short is simply run 
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 from typing import Any
@@ -32,6 +32,8 @@ Clock = Callable[[], datetime]
 
 # Tomorrow's date, in any zone, is still a fair way to ask for tomorrow's forecast.
 _FURTHEST_AHEAD = timedelta(days=2)
+
+_PRETRAINED = "pretrained model"
 
 _log = logging.getLogger(__name__)
 
@@ -115,10 +117,10 @@ class Cycle:
         if job == Job.INGEST:
             return self._ingest(now)
         if job == Job.REFIT:
-            return refit(
-                self.store, self.stream, now, self.as_of, self.progress, self.config.scheduler
-            )
+            stream = self._usable_stream(now)
+            return refit(self.store, stream, now, self.as_of, self.progress, self.config.scheduler)
         if job == Job.FORECAST:
+            self._usable_stream(now)
             refitted = self.details.get(Job.REFIT, {})
             fitted = None if refitted.get("refused") or not self.as_of else refitted.get("version")
             details = publish(self.store, self.stream, slot, now, self.as_of, fitted)
@@ -128,6 +130,20 @@ class Cycle:
         watched = watch(self.store, self.config, self.stream, now, self.as_of)
         size.note(self.store, now)
         return {"blocks": watched.blocks, "opened": watched.opened, "resolved": watched.resolved}
+
+    def _usable_stream(self, now: datetime) -> StreamConfig:
+        """Without its pretrained model while that cannot be loaded, which is an incident."""
+        stream, reason = self.stream, None
+        if stream.model.pretrained:
+            from robustcast.forecasting.candidates.pretrained import why_unusable
+
+            reason = why_unusable(stream.model.pretrained)
+        if reason is None:
+            job_succeeded(self.store, self.config, stream.name, _PRETRAINED, now)
+            return stream
+        reason = f"The other candidates carry on. {reason}"
+        job_failed(self.store, self.config, stream.name, _PRETRAINED, reason, now)
+        return stream.model_copy(update={"model": replace(stream.model, pretrained=None)})
 
     def _ingest(self, now: datetime) -> dict[str, Any]:
         result = ingest(self.store, self.stream, self.as_of or now, now)

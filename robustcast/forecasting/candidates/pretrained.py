@@ -5,7 +5,6 @@ and each of those forecasts is kept until its last step has been scored. It abst
 training rows. A forecast that is issued costs one more call.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from threading import Lock
@@ -15,13 +14,11 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast._utils.errors import InputError
+from robustcast._utils.progress import tell
 from robustcast.forecasting.candidates.base import Candidate
 from robustcast.forecasting.data.adjusted import Kind, Panel
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.tuning import PRETRAINED as TUNED
-
-listeners: list[Callable[[float], None]] = []
-"""Each is told the share of the present batch of calls that is done, for a progress bar."""
 
 _one_call_at_a_time = Lock()
 
@@ -61,8 +58,7 @@ class Pretrained(Candidate):
             series = np.arange(count) if whole else np.arange(min(count, TUNED.most_scored))
             made = _call(self.model, panel, origin - panel.start, queries.horizon, series.tolist())
             (issued if whole else self.pending)[origin] = made
-            for listener in listeners:
-                listener((done + 1) / len(calls))
+            tell("Pretrained model", (done + 1) / len(calls))
         for rows, forecasts in ((training, self.pending), (wanted, issued)):
             for origin, made in forecasts.items():
                 some = rows & (origins == origin)
@@ -97,6 +93,14 @@ def load(model: str) -> Any:
             f"The pretrained model {model!r} cannot be loaded: {reason.rstrip('.')}. Give a "
             "Chronos-2 model's folder, or its name on Hugging Face, such as amazon/chronos-2."
         ) from None
+
+
+def why_unusable(model: str) -> str | None:
+    try:
+        load(model)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _call(model: str, panel: Panel, origin: int, horizon: int, series: list[int]) -> Floats:

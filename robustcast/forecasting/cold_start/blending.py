@@ -91,7 +91,7 @@ def _weights(
     is_series = np.array(
         [name not in observations.hierarchy.totals for name in observations.series]
     )
-    return np.array([young * unseen, young * ~unseen, late]) * is_series
+    return np.array([need * is_series for need in (young * unseen, young * ~unseen, late)])
 
 
 def _mixed(

@@ -61,7 +61,9 @@ def forecast_shifted(
             )
             hidden = fold if unseen else ()
             others = tuple(name for name in donors if name not in hidden)
-            task = Task(fold, others, cutoff, some, horizon, not unseen, hidden, freeze)
+            task = Task(
+                fold, others, cutoff, some, horizon, not unseen, hidden=hidden, frozen=freeze
+            )
             with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
                 made = forecast(observations, task, settings) if others else None
             runs[-1] += [made] if made else []

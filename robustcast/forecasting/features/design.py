@@ -160,7 +160,7 @@ class Features:
             yield Term(shape[targets] * height, Group.LINEAR)
         for wave in (*fades(queries)[1:], *calendar.waves(targets)):
             yield Term(wave, Group.CALENDAR)
-        events = [days[targets] * FEATURES.event_size for days in calendar.events]
+        events = [days[targets].astype(float) * FEATURES.event_size for days in calendar.events]
         for position, days in enumerate(events + calendar.special_days(targets)):
             yield Term(days, Group.LINEAR, quick=position < len(events))
             yield Term(days * size, Group.LINEAR)

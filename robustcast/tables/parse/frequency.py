@@ -192,9 +192,11 @@ def _calendar_grid(wall: Integers, gaps: Integers) -> Grid | None:
         and np.median(gaps) == 7
     ):
         step = 7
-    if _is_irregular(gaps, step):
-        return None
     weekdays = (days - _MONDAY) % 7
+    if _is_irregular(gaps, step):
+        # Such as a market on Mondays, Wednesdays and Fridays.
+        keeps_weekdays = step == 1 and len(np.unique(weekdays)) <= 3 and np.median(gaps) < 7
+        return Grid("day", label_seconds=label) if keeps_weekdays else None
     if step == 1 and weekdays.max() < 5 and len(days) >= 8:
         return Grid("weekday", label_seconds=label)
     return Grid("day", step, _commonest_first(days % step)[0], label_seconds=label)

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from robustcast._utils.progress import listening
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -94,4 +96,10 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task(description, total=None)
-        yield lambda share: bar.update(task, total=1, completed=share)
+        inner = bar.add_task("", total=1, visible=False)
+
+        def show(step: str, share: float) -> None:
+            bar.update(inner, description=step, completed=share, visible=share < 1)
+
+        with listening(show):
+            yield lambda share: bar.update(task, total=1, completed=share)

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 
 def load_model(connection: Connection, view: View, version: ModelVersion) -> tuple["Model", bool]:
     """The model, and whether it had to be fitted again. Its caller should then store it."""
+    from robustcast.forecasting.candidates.pretrained import why_unusable
     from robustcast.forecasting.learner import Learner
     from robustcast.forecasting.model import Model
 
     check_inputs(version, view.stream.columns.covariates)
     state = models.state(connection, version)
     try:
-        return unpack(Model, state), False
+        model = unpack(Model, state)
     except OutdatedStateError:
         columns = view.stream.columns
         columns = replace(
@@ -46,6 +47,9 @@ def load_model(connection: Connection, view: View, version: ModelVersion) -> tup
         )
         table = replace(view.load(connection, learner.reads_from(cutoff), cutoff), columns=columns)
         return learner.fit(table, cutoff).model(), True
+    if model.settings.pretrained and why_unusable(model.settings.pretrained):
+        model = model.without_pretrained()  # The cycle opens an incident for it.
+    return model, False
 
 
 def check_inputs(version: ModelVersion, present: tuple[str, ...]) -> None:

@@ -46,8 +46,9 @@ def print_choices(choices: dict[str, Any]) -> None:
     if len(curve := choices["gamma_curve"]) > 1:
         print_rows(list(curve[0]), [list(point.values()) for point in curve])
     weights = sorted(choices["weights"].items(), key=lambda member: -member[1])
-    console.print()
-    print_rows(("candidate", "weight"), [pair for pair in weights if pair[1] >= 0.005])
+    if weights:
+        console.print()
+        print_rows(("candidate", "weight"), [pair for pair in weights if pair[1] >= 0.005])
     if choices["dropped"]:
         console.print(f"Left out: {cell(listed(choices['dropped'], 12))}.")
     if choices["breaks"]:
@@ -79,6 +80,8 @@ def print_backtest(name: str, result: Backtest, explain: bool, splits: tuple[str
     )
     _print_scorecard(result.scorecard())
     console.print(f"{result.verdict}\n", style="bold")
+    if result.shift:
+        _print_shift(result.shift)
     for split in _splits(result, splits):
         _print_scorecard(result.scorecard(split))
         console.print()
@@ -138,6 +141,14 @@ def _print_scorecard(card: pl.DataFrame) -> None:
     print_rows((*keys, *scorecard.TITLES.values()), rows)
     if card.height > _MOST_ROWS:
         console.print(f"… and {card.height - _MOST_ROWS:,} more; --json has them all.", style="dim")
+
+
+def _print_shift(shift: dict[str, Any]) -> None:
+    kind, curve = shift["environment"], shift["gamma_curve"]
+    rows = [("as chosen", shift["mean"], shift["worst"])]
+    rows += [(f"gamma = {point['gamma']:g}", point["mean"], point["worst"]) for point in curve]
+    print_rows(("mean squared error", "on average", f"in the worst {kind}"), rows)
+    console.print()
 
 
 def _print_figures(frame: pl.DataFrame, key: str, titles: dict[str, str]) -> None:
