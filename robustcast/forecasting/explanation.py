@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.candidates.anchor.robust import NAMES
@@ -68,6 +69,23 @@ def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
     halfway = to_power(forecasts.mean / factors, power) - effects.sum(axis=0) / 2
     shares = effects * np.abs(halfway) ** (1 / power - 1) / power * factors
     return np.asarray(np.nan_to_num(shares * (forecasts.mean != 0)))
+
+
+def applied_weights(replay: Replay, forecasts: Distribution, gap: int) -> pl.DataFrame:
+    """`series`, `candidate` and its mean `weight` over the periods delivered, where above zero."""
+    combiner, names = replay.ensemble.combiner, replay.panel.series
+    # If all with weight abstain, the priors decide.
+    held = combiner.latest(len(names)) + 1e-12 * combiner.priors[:, None]
+    weights = held[:, None] * (replay.served & np.isfinite(forecasts.mean))[:, gap:]
+    summed = np.nansum(weights / weights.sum(axis=0), axis=1)
+    candidates, series = np.nonzero(summed)
+    return pl.DataFrame(
+        {
+            "series": pl.Series(names, dtype=pl.String).gather(series),
+            "candidate": pl.Series(combiner.names).gather(candidates),
+            "weight": (summed / summed.sum(axis=0))[candidates, series],
+        }
+    )
 
 
 def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from robustcast._utils.arrays import Floats
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
 from robustcast.forecasting import output
@@ -17,7 +18,7 @@ from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
 from robustcast.forecasting.combine.reconcile import reconciled
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.explanation import caveats, describe, input_shares
+from robustcast.forecasting.explanation import applied_weights, caveats, describe, input_shares
 from robustcast.forecasting.features.design import reach
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.settings import MAX_CELLS, ModelSettings
@@ -86,17 +87,31 @@ class Model:
 
     def shares(self, table: Table | Observations, origin: int | None = None) -> pl.DataFrame:
         """Each mean as a sum, in the user's units: `history`, and each covariate's share."""
+        return self.make_up(table, origin)[0]
+
+    def make_up(
+        self, table: Table | Observations, origin: int | None = None
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """`shares`, and `weights` as they count in this forecast: nothing where one abstains."""
         observations, origin = self._checked(table, origin)
-        parts = self._each(
-            observations, origin, lambda made: (d := made.distribution(), input_shares(made, d))
-        )
-        forecasts = self.published(observations, [part for part, _ in parts])
-        places = {name: k for k, name in enumerate(n for part, _ in parts for n in part.series)}
-        shares = np.concatenate([shares for _, shares in parts], axis=2)[:, self.settings.gap :]
+
+        def finish(replay: Replay) -> tuple[Distribution, Floats, pl.DataFrame]:
+            made = replay.distribution()
+            return (
+                made,
+                input_shares(replay, made),
+                applied_weights(replay, made, self.settings.gap),
+            )
+
+        parts, shared, weights = zip(*self._each(observations, origin, finish), strict=True)
+        forecasts = self.published(observations, parts)
+        places = {name: k for k, name in enumerate(n for part in parts for n in part.series)}
+        shares = np.concatenate(shared, axis=2)[:, self.settings.gap :]
         shares = np.pad(shares, ((0, 0), (0, 0), (0, 1)))[
             ..., [places.get(n, -1) for n in forecasts.series]
         ]
-        return output.shares_frame(forecasts, dict(zip(self.columns.inputs, shares, strict=True)))
+        named = dict(zip(self.columns.inputs, shares, strict=True))
+        return output.shares_frame(forecasts, named), pl.concat(weights)
 
     def without_pretrained(self) -> "Model":
         """For when that model cannot be loaded. Its weight goes to the other candidates."""

@@ -171,11 +171,12 @@ def test_a_narrowed_model_forecasts_as_the_whole_one(monkeypatch):
         replace(data, frame=data.frame.filter(pl.col(SERIES).is_in(names))),
         narrowed(model, names),
     )
-    assert stands_alone(model, names)
+    assert stands_alone(model, some, data.periods().min() + count, names)
     assert sorted(few.series) == names
     for made in (
         lambda m, d: m.forecast(d).frame,
         lambda m, d: m.shares(d),
         lambda m, d: m.weights(),
+        lambda m, d: m.make_up(d)[1].sort("series", "candidate"),
     ):
         assert_frame_equal(made(few, some), made(model, data).filter(pl.col("series").is_in(names)))

@@ -65,10 +65,24 @@ def donors_at(observations: Observations, cutoff: int, settings: ModelSettings) 
     return tuple(sorted(name for name in names if name not in observations.hierarchy.totals))
 
 
-def _weights(
-    observations: Observations, origins: Integers, horizon: int, settings: ModelSettings
+def established(observations: Observations, origin: int, settings: ModelSettings) -> set[str]:
+    """The series that get no cold start at this origin, whatever other series there are."""
+    young, late, _ = _needs(observations, np.array([origin]), settings)
+    return {*np.array(observations.series, object)[(young + late)[0] == 0]}
+
+
+def cold_start_weights(
+    observations: Observations, origin: int, horizon: int, settings: ModelSettings
 ) -> Floats:
-    """The cold start's (need, origin, series) weight."""
+    """(series,): how much of each one's forecast is the cold start's."""
+    needs = _weights(observations, np.array([origin]), horizon, settings)[:, 0]
+    return np.asarray(1 - (1 - needs).prod(axis=0))
+
+
+def _needs(
+    observations: Observations, origins: Integers, settings: ModelSettings
+) -> tuple[Floats, Floats, Floats]:
+    """(origin, series): how young and how late its targets make it, and its age or NaN."""
     rhythm, known = Rhythm(observations.table.grid), observations.table.columns.known
     firsts, lasts = observations.targets_between(origins - reach(rhythm, settings), origins)
     unseen, day = firsts > lasts, rhythm.per_block
@@ -77,14 +91,23 @@ def _weights(
     retired = DOUBTS.retired[rhythm.pace] * day
     silence = np.where(unseen, 0, origins[:, None] - 1 - lasts) / retired
     late = np.where(silence > 1, 1, np.clip((4 * silence - 1) / 3, 0, 1) * bool(known))
+    return young, late, np.where(unseen, np.nan, ages)
+
+
+def _weights(
+    observations: Observations, origins: Integers, horizon: int, settings: ModelSettings
+) -> Floats:
+    """The cold start's (need, origin, series) weight."""
+    young, late, ages = _needs(observations, origins, settings)
+    unseen, day = np.isnan(ages), Rhythm(observations.table.grid).per_block
     # All series are young together at first, and then none has anyone to learn from.
-    young *= (~unseen & (ages >= 2)).sum(axis=1, keepdims=True) >= np.where(unseen, 0, 2)
+    young *= (ages >= 2).sum(axis=1, keepdims=True) >= np.where(unseen, 0, 2)
     if late.any() or unseen.any():
         # At a past origin, only its inputs show that anyone knew of the series.
         expected = np.repeat(
             origins[:, None] >= (observations.end or 0), len(observations.series), 1
         )
-        for name in known:
+        for name in observations.table.columns.known:
             expected |= observations.count(name, origins - day, origins) > 0
         expected &= observations.count(None, origins, origins + horizon) > 0
         young, late = young * (expected | ~unseen), late * expected

@@ -5,22 +5,21 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from robustcast._utils.arrays import Integers
 from robustcast.forecasting.candidates.anchor.regression import Regression
 from robustcast.forecasting.candidates.autoregression import Autoregression
+from robustcast.forecasting.cold_start.blending import established
 from robustcast.forecasting.combine.calibration import Calibration
 from robustcast.forecasting.combine.combiner import Combiner
 from robustcast.forecasting.combine.counts import CountCalibration
 from robustcast.forecasting.data.effects import Effect
-from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.features.design import FeatureVersion
 from robustcast.forecasting.model import Model
 from robustcast.forecasting.training.cohort import Cohort
 from robustcast.forecasting.training.timeline import Timeline
-from robustcast.forecasting.tuning import DOUBTS
-from robustcast.tables.table import SERIES, TARGET, TIME, Table
+from robustcast.tables.table import Table
 
 _BY_SERIES: dict[tuple[type, str], int] = {
     (FeatureVersion, "scales"): 0,
@@ -34,20 +33,20 @@ _BY_SERIES: dict[tuple[type, str], int] = {
 """The fields whose last axis is the cohort's series, after so many entries that all share."""
 
 
-def stands_alone(model: Model, series: Collection[str]) -> bool:
-    """Whether the forecasts of these series read no other series' data."""
+def may_stand_alone(model: Model, series: Collection[str]) -> bool:
+    """What the model can tell of `stands_alone` before any data is loaded."""
     joined = model.columns.hierarchy or model.settings.pretrained or model.settings.candidates
     return not joined and {*series} <= {*model.series}
 
 
-def active_series(table: Table, origin: int) -> pl.Series:
-    """Those whose targets before the origin are recent enough to forecast from."""
-    rhythm = Rhythm(table.grid)
-    ends = table.grid.times([origin - 1 - DOUBTS.retired[rhythm.pace] * rhythm.per_block, origin])
-    is_recent = (
-        pl.col(TIME).is_between(ends[0], ends[1], closed="left") & pl.col(TARGET).is_not_null()
+def stands_alone(model: Model, table: Table, origin: int, series: Collection[str]) -> bool:
+    """Whether the forecasts of these series read no other's data. The table needs only their rows.
+
+    One that is young, late or unseen does not, since its cold start learns from the others.
+    """
+    return may_stand_alone(model, series) and (
+        {*series} <= established(Observations(table), origin, model.settings)
     )
-    return table.frame.filter(is_recent)[SERIES].unique()
 
 
 def narrowed(model: Model, series: Collection[str]) -> Model:

@@ -12,7 +12,7 @@ from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.model import Forecast, Model
-from robustcast.forecasting.planning.narrowing import active_series
+from robustcast.forecasting.tuning import DOUBTS
 from robustcast.tables.io.raw import fold, listed, quoted
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import future_raws, future_rows
@@ -134,6 +134,16 @@ def _check_labels(model: Model, table: Table, rows: pl.DataFrame) -> None:
             )
 
 
+def _active_series(table: Table, origin: int) -> pl.Series:
+    """Those whose targets before the origin are recent enough to forecast from."""
+    rhythm = Rhythm(table.grid)
+    ends = table.grid.times([origin - 1 - DOUBTS.retired[rhythm.pace] * rhythm.per_block, origin])
+    is_recent = (
+        pl.col(TIME).is_between(ends[0], ends[1], closed="left") & pl.col(TARGET).is_not_null()
+    )
+    return table.frame.filter(is_recent)[SERIES].unique()
+
+
 class _Plan:
     """The periods ahead, with a row for each of them and each series that will be forecast."""
 
@@ -149,7 +159,7 @@ class _Plan:
         is_past = pl.col(TIME) < self._times[0]
         self._past, ahead = frame.filter(is_past), frame.filter(~is_past)
         # Rows ahead would bring a retired series back.
-        names = pl.concat([active_series(table, origin), ahead[SERIES].unique()]).unique()
+        names = pl.concat([_active_series(table, origin), ahead[SERIES].unique()]).unique()
         cells = names.to_frame().join(self._times.to_frame(), how="cross")
         self._rows = cells.join(ahead, [SERIES, TIME], "left").sort(SERIES, TIME)
 

@@ -117,7 +117,7 @@ class Ensemble:
         if len(blocks):
             self.combiner.learn(panel, queries, blocks, members)
         centre, disagreement = self.combiner.combine(members, origins)
-        shift = np.zeros_like(centre)
+        shift, served = np.zeros_like(centre), ~np.isnan(members)
         if not np.array_equal(made.unanchored, made.members, equal_nan=True):
             members[: len(made.members)] = np.maximum(made.unanchored, floors)
             shift = self.combiner.combine(members, origins)[0] - centre
@@ -125,7 +125,7 @@ class Ensemble:
         calibrated = self.calibration.replay(panel, queries, blocks, blend)
         if len(blocks):
             self.dependence.learn(queries, panel.start, blocks, calibrated.errors)
-        return Replay(self, panel, queries, made, calibrated, shift)
+        return Replay(self, panel, queries, made, calibrated, shift, served)
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,8 @@ class Replay:
     regression: RegressionForecasts
     calibrated: Calibrated
     unanchored_shift: Floats
+    served: Flags
+    """(candidate, row, series): where it did not abstain."""
 
     def distribution(self, rows: Integers | slice = slice(None)) -> Distribution:
         panel, queries, ensemble = self.panel, self.queries[rows], self.ensemble

@@ -69,7 +69,7 @@ def _bases(
     points: Sequence[tuple[ModelVersion, int, Mark]],
     series: Collection[str] | None,
 ) -> list[Basis]:
-    from robustcast.forecasting.planning.narrowing import active_series, narrowed, stands_alone
+    from robustcast.forecasting.planning.narrowing import may_stand_alone, narrowed, stands_alone
 
     loaded = {version.version: _model(connection, view, version) for version, _, _ in points}
     whole = [(loaded[version.version][0], origin) for version, origin, _ in points]
@@ -81,11 +81,9 @@ def _bases(
         return [observations.load_at(connection, view.stream, m, since, until, only) for m in marks]
 
     found = None
-    if series and all(stands_alone(model, series) for model, _ in whole):
+    if series and all(may_stand_alone(model, series) for model, _ in whole):
         found = tables(series)
-        # One with no recent target is forecast from the series that resemble it.
-        active = (active_series(t, origin) for t, (_, origin) in zip(found, whole, strict=True))
-        if all(len(each) == len(series) for each in active):
+        if all(stands_alone(m, t, o, series) for (m, o), t in zip(whole, found, strict=True)):
             loaded = {key: (narrowed(model, series), flag) for key, (model, flag) in loaded.items()}
         else:
             found = None

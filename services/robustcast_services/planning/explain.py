@@ -17,11 +17,11 @@ from robustcast_services.store.database import Store
 from robustcast_services.store.forecasts import Issue
 
 if TYPE_CHECKING:
-    from robustcast.forecasting.model import Model
+    from robustcast.forecasting.planning.methods import Ingredients
     from robustcast.forecasting.planning.movement import Movement
 
 _MOVEMENTS: "Memo[Movement]" = Memo(2)
-_SHARES: "Memo[tuple[Model, pl.DataFrame]]" = Memo(2)
+_INGREDIENTS: "Memo[Ingredients]" = Memo(2)
 _MOST_SERIES = 10
 _NOT_AS_ISSUED = (
     "The stored data and model no longer give exactly what was issued, as happens after an upgrade "
@@ -61,7 +61,11 @@ class MakeUp:
     items: Rows
     """The same by `time`."""
     weights: Rows
-    """`candidate`, `meaning` and `weight`, averaged over the series in question."""
+    """`candidate`, `meaning` and `weight`, averaged over the periods and series in question."""
+    not_invariant: list[str]
+    """The covariates whose effect has changed lately."""
+    safeguards: list[str]
+    """In words: the robust fit, the invariant fit and the cold start, where they step in."""
     notes: list[str]
 
 
@@ -124,7 +128,7 @@ def change(
 
 def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None) -> MakeUp:
     """Of a series, of a total as the sum of its members, or of the sum of all."""
-    from robustcast.forecasting.planning.methods import described_weights
+    from robustcast.forecasting.planning.methods import Ingredients
 
     with store.read() as connection:
         hierarchy = forecasts.hierarchy(connection, issue)
@@ -132,16 +136,16 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
         _require(issue, issued, series)
     only = None if hierarchy.totals else series
 
-    def work_out() -> tuple["Model", pl.DataFrame]:
+    def work_out() -> Ingredients:
         with store.read() as connection:
             [basis] = issued_bases(connection, stream, [issue], None if only is None else [only])
-        return basis.model, basis.model.shares(basis.table, basis.origin)
+        return Ingredients.of(basis.model, basis.table, basis.origin)
 
-    model, rows = _SHARES.get((_key(issue), only), work_out)
-    rows = _in_question(rows, hierarchy, None)
+    made = _INGREDIENTS.get((_key(issue), only), work_out)
+    rows = _in_question(made.shares, hierarchy, None)
     if series is not None:
         rows = rows.filter(pl.col("series").is_in(hierarchy.members(series)))
-    shares = {name: pl.col(f"share_{name}") for name in model.columns.inputs}
+    shares = {name: pl.col(f"share_{name}") for name in made.model.columns.inputs}
     sums = rows.group_by("time").agg(pl.selectors.float().sum()).sort("time")
 
     def described(frame: pl.DataFrame, *keys: str) -> Rows:
@@ -151,9 +155,15 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
 
     [total] = described(sums.drop("time").sum())
     differs = not math.isclose(total["forecast"], issued["mean"].sum(), rel_tol=1e-6, abs_tol=1e-9)
-    weights = described_weights(model, rows["series"].unique())
+    names = rows["series"].unique()
     return MakeUp(
-        issue, total, described(sums, "time"), weights.to_dicts(), [_NOT_AS_ISSUED] * differs
+        issue,
+        total,
+        described(sums, "time"),
+        made.methods(names).to_dicts(),
+        made.not_invariant(names),
+        made.safeguards(names),
+        [_NOT_AS_ISSUED] * differs,
     )
 
 

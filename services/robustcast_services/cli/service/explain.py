@@ -154,3 +154,5 @@ def _print_make_up(make_up: "MakeUp") -> None:
         ),
         "The methods that it blends",
     )
+    for sentence in make_up.safeguards:
+        console.print(f"\n{cell(sentence)}")

@@ -80,6 +80,11 @@ class MakeUp(Reply):
     total: Shares
     items: list[PeriodShares]
     weights: list[Weight]
+    """As they count in this forecast, so a method that abstains has none."""
+    not_invariant: list[str]
+    """The covariates whose effect has changed lately."""
+    safeguards: list[str]
+    """In words: the robust fit, the invariant fit and the cold start, where they step in."""
     notes: list[str]
 
 

@@ -109,14 +109,16 @@ function shares(stream, { issue, total, items, notes }) {
   ];
 }
 
-const methods = ({ weights }) =>
+const methods = ({ weights, safeguards }) => [
+  safeguards.length > 0 && h("p.prose.lead", safeguards.join("\n")),
   table(
     [
       ["Method", (row) => [format.capital(row.meaning), h("small", row.candidate)], "wraps"],
       ["Weight", (row) => [format.percent(row.weight), bar(row.weight)], "figure"],
     ],
     weights.filter((row) => row.weight >= LEAST_WEIGHT),
-  );
+  ),
+];
 
 function issueChoice(route, stream, issues, chosen) {
   const text = (issue) => `#${issue.id}, from ${format.period(stream, issue.origin)}`;
