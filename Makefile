@@ -10,10 +10,13 @@ demo: install
 
 install: .venv/.runtime
 
-# The demo compiles the forecaster's kernels once, so that each worker need not.
+# Every core has a worker, so more threads would only wait for each other.
+# The modules and, through the demo, the kernels are compiled once, so that no process need do it.
 test: export OMP_NUM_THREADS = 1
 test: export OPENBLAS_NUM_THREADS = 1
+test: export POLARS_MAX_THREADS = 1
 test: .venv/.dev
+	$(BIN)/python -m compileall -q robustcast services migrations
 	$(BIN)/robustcast demo > /dev/null
 	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
 
