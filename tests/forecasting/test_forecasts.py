@@ -6,7 +6,9 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import poisson
 
+from robustcast.forecasting.forecaster import Forecaster
 from robustcast.forecasting.settings import Span
 from robustcast.forecasting.tuning import TREES
 from tests.forecasting.streams import (
@@ -292,3 +294,15 @@ def test_a_declared_event_is_followed_while_it_lasts_and_forgotten_after(random)
     errors = hindcasts(table(y, "1h"), 24, 24 * 60, events=sale)
     assert rmse(errors[48:72]) < 4
     assert rmse(errors[72:]) < 1.6
+
+
+def test_quantiles_of_whole_sums_are_odd_as_often_as_even():
+    counts = np.random.default_rng(0).poisson(np.linspace(2, 4, 20), (200, 20))
+    days = pl.date_range(date(2024, 1, 1), date(2024, 7, 18), eager=True)
+    wide = pl.DataFrame(counts).with_columns(day=days)
+    model = Forecaster(time="day", target="sold", wide="*", horizon=14).fit(wide)
+    sums = model.distribution().cumulative()
+    for level in (0.1, 0.95):
+        assert 0.35 < np.mean(sums.quantile(level)[1:] % 2) < 0.65
+    exact = poisson.ppf(0.95, 14 * np.linspace(2, 4, 20))
+    assert sums.quantile(0.95)[-1].mean() == pytest.approx(exact.mean(), rel=0.08)

@@ -130,6 +130,9 @@ class Distribution:
         knots, missing = np.empty_like(self.knots), np.isnan(self.mean)
         ranks = np.array(self.levels) * _PATHS - 0.5
         mean, unanchored = self.mean.copy(), self.unanchored.copy()
+        # Whole sums are spread over their unit, as `before_rounding` expects. Otherwise each
+        # would be moved to a half, and rounded to an even number.
+        spread = (np.arange(_PATHS) + 0.5) / _PATHS - 0.5
         for rows in self._each_origin():
             half = np.random.default_rng(0).normal(size=(rows.stop - rows.start + 1, _PATHS // 2))
             kinds, kind = np.unique(self.dependence[:, rows.start], axis=1, return_inverse=True)
@@ -140,6 +143,7 @@ class Distribution:
                 for series in np.flatnonzero(kind == position):
                     own = np.ascontiguousarray(np.nan_to_num(self.knots[:, rows, series].T))
                     sums = _values(own, self.whole[rows, series].copy(), *segments).cumsum(axis=0)
+                    sums += self.whole[rows, series, None] * spread
                     sums.sort(axis=1)
                     knots[:, rows, series] = sums[
                         :, ranks.round().astype(int).clip(0, _PATHS - 1)
