@@ -286,6 +286,8 @@ class ColdStart:
 class Reconciling:
     own_share: float = 0.7
     """Of a total's own forecast, beside the sum of its members'."""
+    most_cold: float = 0.05
+    """That share falls to none as cold starts grow to so much of the total."""
 
 
 SCHEDULE, KINDS, EFFECTS, DOUBTS, FEATURES = (

@@ -306,3 +306,19 @@ def test_quantiles_of_whole_sums_are_odd_as_often_as_even():
         assert 0.35 < np.mean(sums.quantile(level)[1:] % 2) < 0.65
     exact = poisson.ppf(0.95, 14 * np.linspace(2, 4, 20))
     assert sums.quantile(0.95)[-1].mean() == pytest.approx(exact.mean(), rel=0.08)
+
+
+def test_a_new_member_adds_to_its_totals_and_takes_nothing_from_the_others():
+    days = pl.date_range(date(2024, 1, 1), date(2024, 4, 9), eager=True)
+    sold = np.random.default_rng(0).normal(100, 5, (3, len(days)))
+    old = pl.concat(
+        pl.DataFrame({"day": days, "shop": shop, "area": area, "sold": values})
+        for shop, area, values in zip("abc", "NNS", sold, strict=True)
+    )
+    new = pl.DataFrame({"day": [date(2024, 4, 10)], "shop": "new", "area": "S"})
+    model = Forecaster(time="day", target="sold", series="shop", hierarchy="area", horizon=1)
+    forecasts = model.fit(pl.concat([old, new], how="diagonal")).predict()
+    expected = {"N / total": 200, "S / total": 200, "total": 400} | dict.fromkeys(
+        [*"abc", "new"], 100
+    )
+    assert dict(forecasts.select("series", "forecast").rows()) == pytest.approx(expected, rel=0.05)

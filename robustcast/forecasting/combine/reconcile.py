@@ -45,9 +45,14 @@ def reconciled(
         np.add.at(sums, parents[members], values.T[members])
         return sums.T
 
+    size = np.abs(mean)
+    cold = size * (forecasts.models == MODELS.index("cold-start"))
     for members in tiers:
         totals = np.unique(parents[members])
-        own = TUNED.own_share * present[:, totals]
+        cold[:, totals], size[:, totals] = (summed(a, members)[:, totals] for a in (cold, size))
+        # A total's history lacks its new members, so it would make room for them in the others.
+        trust = np.maximum(1 - cold / (TUNED.most_cold * size + 1e-300), 0)
+        own = TUNED.own_share * (present * trust)[:, totals]
         mean[:, totals] = own * mean[:, totals] + (1 - own) * summed(mean, members)[:, totals]
     for members in reversed(tiers):
         gaps, spread = mean - summed(mean, members), summed(variance, members) + 1e-300
