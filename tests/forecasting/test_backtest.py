@@ -156,6 +156,14 @@ def test_vintages_that_change_nothing_give_the_plain_backtest():
     assert_same(revised.forecasts, plain.forecasts)
 
 
+def test_covariates_with_vintages_are_not_said_to_flatter():
+    plans = SALES.drop(COLUMNS["target"]).with_columns(out=day(0))
+    dated = pl.concat([SALES.drop(COLUMNS["known"]), plans], how="diagonal")
+    notes = by_day(known_at="out").backtest(dated, start=day(95)).notes
+    assert any("published by then" in note for note in notes)
+    assert not any("flatter" in note for note in notes)
+
+
 def test_each_origin_sees_only_the_gdp_vintage_of_its_day(shared):
     path = shared / "data/fred/api/fred_observations_GDP_all_vintages.json"
     vintages = pl.DataFrame(json.loads(path.read_text())["observations"]).select(

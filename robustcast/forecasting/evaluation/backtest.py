@@ -198,9 +198,10 @@ def _origins(observations: Observations, horizon: int, start: str | date, step: 
 
 def _notes(frame: pl.DataFrame, run: _Run, revised: bool) -> Iterator[str]:
     table = run.table
-    if table.columns.known:
+    dated = table.frame.drop_nulls(KNOWN_AT) if revised else table.frame.clear()
+    if recorded := [name for name in table.columns.known if not dated[name].count()]:
         yield (
-            f"The forecasts were given the recorded values of {listed(table.columns.known, 8)}. "
+            f"The forecasts were given the recorded values of {listed(recorded, 8)}. "
             "Where those would really have been forecasts, as weather is, they flatter this "
             "result: expect larger errors live, or move them to --past and compare."
         )

@@ -137,5 +137,5 @@ def shift_verdict(shift: dict[str, Any]) -> str:
     )
     return (
         f"Choosing for the shift {finding} here: against gamma = 1 with every covariate, the mean "
-        f"squared error is {worst:+.0%} in the worst {kind} and {mean:+.0%} on average."
+        f"squared error is {worst:+z.0%} in the worst {kind} and {mean:+z.0%} on average."
     )
