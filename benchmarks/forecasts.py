@@ -2,16 +2,16 @@
 
     PEER_PYTHON=... python -m benchmarks.forecasts [PART...]
 
-The parts are bike, air, metro, daily, tourism, ansett, fred, shifts and panel.
+The parts are bike, air, metro, daily, tourism, ansett, fred, shifts, vintages and panel.
 
-Everything runs on one thread, except `panel`, where both sides have every core.
+Times are CPU seconds on one thread. `panel` also gives wall times, with every core for both sides.
 """
 
 import os
 import sys
 import time
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -21,12 +21,13 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.forecast_peers import peer_setups, run_peer
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.evaluation.backtest import backtest
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.columns import Columns
 from robustcast.tables.read import read_table
-from robustcast.tables.table import SERIES, TARGET, TIME
+from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
 from robustcast.tables.tidy import tidy
 from robustcast_services.config import Config
 from robustcast_services.ingestor.ingest import collect
@@ -86,13 +87,17 @@ REAL = {
 
 
 def errors(forecasts, table, column="forecast"):
-    """The MAE, and the 0.95 quantile of the mean squared error of a series from one origin."""
+    """The MAE, and the 0.95 quantile of the mean squared error of a series from one origin.
+
+    Where there is a median beside the mean, absolute errors are the median's.
+    """
+    middle = "median" if column == "forecast" and "median" in forecasts.columns else column
     actual = table.frame.select(series=SERIES, time=TIME, truth=TARGET).drop_nulls()
     joined = forecasts.join(actual, on=["series", "time"]).with_columns(
-        error=pl.col(column) - pl.col("truth")
+        error=pl.col(column) - pl.col("truth"), distance=(pl.col(middle) - pl.col("truth")).abs()
     )
     risk = joined.group_by("series", "origin").agg(pl.col("error").pow(2).mean())["error"]
-    return f"{joined['error'].abs().mean():.4g} / {np.quantile(risk, 0.95):,.0f}"
+    return f"{joined['distance'].mean():.4g} / {np.quantile(risk, 0.95):,.0f}"
 
 
 def timed(work):
@@ -100,10 +105,16 @@ def timed(work):
     return work(), time.process_time() - cpu, time.perf_counter() - wall
 
 
-def real(name):
-    files, columns, first_year, horizon, start, step = REAL[name]
+def load(name):
+    files, columns, first_year, *_ = REAL[name]
     table = read_table(str(DATA / files), columns)
-    table = replace(table, frame=table.frame.filter(pl.col(TIME).dt.year() >= first_year))
+    return replace(table, frame=table.frame.filter(pl.col(TIME).dt.year() >= first_year))
+
+
+def real(name):
+    table, (horizon, start, step) = load(name), REAL[name][3:]
+    # Kernels are compiled once for good, which is not the work being timed.
+    backtest(table, horizon, ModelSettings(), table.frame[TIME].max() - timedelta(1), step)
     result, cpu, _ = timed(lambda: backtest(table, horizon, ModelSettings(), start, step))
     coverage = ", ".join(f"{share:.1%}" for share in result.coverage.values())
     print(f"{name}: robustcast {errors(result.forecasts, table)}, {cpu:.1f} s, covers {coverage}")
@@ -112,7 +123,28 @@ def real(name):
     origins = np.unique(table.grid.periods(result.forecasts["origin"]))
     for peer, job in peer_setups(table).items():
         forecasts, cost = run_peer(table, horizon, origins, **job)
-        print(f"  {peer}: {errors(forecasts, table)}, {cost['cpu']:.1f} s", flush=True)
+        took = f"{cost['cpu']:.1f} s, {cost['cpu'] / cpu:.1f} times ours"
+        print(f"  {peer}: {errors(forecasts, table)}, {took}", flush=True)
+
+
+def vintages(start="2012-10-01"):
+    """Hourly bike rentals with simulated publication times, against the same without."""
+    table, day = load("bike"), pl.col(TIME).dt.truncate("1d")
+    dated = table.frame.with_columns((day + timedelta(1)).alias(KNOWN_AT))
+    targets = dated.with_columns(pl.when(False).then(name) for name in BIKE)
+    plans = table.frame.with_columns(pl.when(False).then(TARGET), day.alias(KNOWN_AT))
+    guesses = plans.with_columns(pl.col("temp") + 0.02 * (pl.col(TIME).dt.day() % 3 - 0.9))
+    cases = {
+        "no vintages": [table.frame],
+        "each value published once": [targets, plans],
+        "each day's weather forecast replaced by its record": [dated, guesses],
+    }
+    backtest(table, 24, ModelSettings(), "2012-12-30", 24)
+    seconds = []
+    for name, parts in cases.items():
+        rows = replace(table, frame=pl.concat(parts).sort(SERIES, TIME, maintain_order=True))
+        seconds.append(timed(partial(backtest, rows, 24, ModelSettings(), start, 24))[1])
+        print(f"{name}: {seconds[-1]:.1f} s, {seconds[-1] / seconds[0]:.1f} times", flush=True)
 
 
 def autoregression_errors(levels, count, logs):
@@ -198,10 +230,11 @@ def sales(count, days):
 
 def panel(count=5000, days=1095, horizon=14):
     def fit_and_forecast(table, origin):
-        learner = Learner(table.grid, table.columns, horizon)
-        list(learner.replay(table, origin))
-        return learner.model().forecast(table, origin).frame
+        observations = Observations(table)
+        learner = Learner(table.grid, table.columns, horizon).fit(observations, origin)
+        return learner.model().forecast(observations, origin).frame
 
+    # The smaller panel also loads the kernels.
     for size in (count // 10, count):
         table = sales(size, days + horizon)
         origin = int(table.periods().min()) + days
@@ -214,7 +247,8 @@ def panel(count=5000, days=1095, horizon=14):
     for trees in ({}, setups["mlforecast"]["trees"]):
         job = setups["mlforecast"] | {"trees": trees}
         forecasts, cost = run_peer(table, horizon, [origin], os.cpu_count(), **job)
-        print(f"  mlforecast {trees}: {errors(forecasts, table)}, {cost['wall']:.1f} s", flush=True)
+        took = f"{cost['wall']:.1f} s ({cost['cpu']:.1f} s CPU)"
+        print(f"  mlforecast {trees}: {errors(forecasts, table)}, {took}", flush=True)
     # AutoETS fits each series alone, so a sample tells its time and its error.
     sample = replace(table, frame=table.frame.head(count // 50 * (days + horizon)))
     theirs, cost = run_peer(sample, horizon, [origin], **setups["AutoETS"])
@@ -223,11 +257,10 @@ def panel(count=5000, days=1095, horizon=14):
 
 
 if __name__ == "__main__":
-    # Kernels are compiled once for good, which is not the work being timed.
-    backtest(sales(2, 60), 2, ModelSettings(), "2021-02-20", 2)
-    for part in sys.argv[1:] or [*REAL, "fred", "shifts", "panel"]:
+    others = {"fred": fred, "shifts": shifts, "vintages": vintages}
+    for part in sys.argv[1:] or [*REAL, *others, "panel"]:
         if part == "panel":
             panel()
             continue
         with threadpool_limits(1):
-            real(part) if part in REAL else {"fred": fred, "shifts": shifts}[part]()
+            real(part) if part in REAL else others[part]()

@@ -4,6 +4,7 @@
 
 Ten simulated 5-minute series with a day's horizon push their rows before every cycle, on a
 simulated clock. Growth is counted from the end of the second hour, when thinning has begun.
+Then the store and the saved model of a small file are weighed.
 """
 
 import argparse
@@ -16,6 +17,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
+import robustcast as rc
+from benchmarks.service import BIKE, KNOWN, robustcast
 from robustcast_services.config import parse_config
 from robustcast_services.cycle import Cycle
 from robustcast_services.ingestor.ingest import push
@@ -72,11 +75,27 @@ def measure(folder, cycles):
         print(f"{name}: {size / cycles / 1e3:.2f} kB a cycle, {yearly / 1e9:.2f} GB a year")
 
 
+def small_file(folder):
+    """The daily bike file: after its first cycle, and after a cycle on each of its last days."""
+    file = BIKE.with_name("day.csv")
+    model = rc.Forecaster(time="dteday", target="cnt", known=KNOWN.split(","), horizon=14)
+    model.fit(file).save(folder / "model")
+    robustcast(f"init {file} --time dteday --target cnt --known {KNOWN} --horizon 14", folder)
+    sizes = {"file": file.stat().st_size, "saved model": (folder / "model").stat().st_size}
+    for day in range(22, 32):
+        robustcast(f"run --as-of 2012-12-{day}", folder)
+        if day in (22, 31):
+            sizes[f"store after cycle {day - 21}"] = (folder / "robustcast.db").stat().st_size
+    print("; ".join(f"{name}: {size / 1e6:.2f} MB" for name, size in sizes.items()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, default=24)
     with TemporaryDirectory() as folder:
         measure(Path(folder), 12 * parser.parse_args().hours)
+    with TemporaryDirectory() as folder:
+        small_file(Path(folder))
 
 
 if __name__ == "__main__":

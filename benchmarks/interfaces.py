@@ -1,13 +1,15 @@
 """Start-up beside mlforecast's, and shapes of data that nothing was tuned on.
 
-    PEER_PYTHON=... python -m benchmarks.interfaces
+    PEER_PYTHON=... python -m benchmarks.interfaces [start-up] [history] [shapes]
+    FIRST_RELEASE=CHECKOUT python -m benchmarks.interfaces release
 
 Times are CPU seconds. Those of commands include starting Python and every import.
 """
 
+import os
 import statistics
+import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import process_time
 
 import numpy as np
@@ -15,7 +17,7 @@ import polars as pl
 
 import robustcast as rc
 from benchmarks.forecast_peers import peer_python
-from benchmarks.service import BIKE, cost, robustcast
+from benchmarks.service import BIKE, ROBUSTCAST, cost, robustcast, run_trials
 
 PEER = Path(__file__).resolve().parent / "peers" / "first_forecast.py"
 
@@ -36,7 +38,11 @@ def first_forecast(folder):
     ):
         line = f"forecast {file} --target cnt {options} --out ours.csv"
         peer = [peer_python(), PEER, file, kind, "theirs.csv"]
-        rounds = [(robustcast(line, folder)[0], cost(peer, folder)[0]) for _ in range(5)]
+        # LightGBM's idle threads spin, which would count against it.
+        rounds = [
+            (robustcast(line, folder)[0], cost(peer, folder, OMP_THREAD_LIMIT="1")[0])
+            for _ in range(3)
+        ]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         print(f"{file.name}: {ours:.2f} s, mlforecast {theirs:.2f} s, ratio {ours / theirs:.2f}")
 
@@ -53,21 +59,55 @@ def simulated(series, periods, minutes, covariates):
     return pl.DataFrame(keys | named | {"y": y + random.normal(size=len(y))}), list(named)
 
 
-def shape(name, folder):
+def in_python(name):
+    """A fit and a forecast. The quicker of two, as the first also loads the kernels."""
+    *size, horizon = SHAPES[name]
+    (frame, known), seconds = simulated(*size), []
+    for _ in range(2):
+        start = process_time()
+        model = rc.Forecaster(time="t", target="y", series="s", known=known, horizon=horizon)
+        model.fit(frame).predict()
+        seconds.append(process_time() - start)
+    return min(seconds)
+
+
+def written(name, folder):
+    """The shape's rows, and the options that read them from a file in the folder."""
     *size, horizon = SHAPES[name]
     frame, known = simulated(*size)
-    start = process_time()
-    rc.Forecaster(time="t", target="y", series="s", known=known, horizon=horizon).fit(
-        frame
-    ).predict()
-    python = process_time() - start
     frame.write_parquet(folder / "data.parquet")
     options = f"data.parquet --time t --target y --series s --horizon {horizon}"
-    options += f" --known {','.join(known)}" if known else ""
+    return frame, options + (f" --known {','.join(known)}" if known else "")
+
+
+def history(folder):
+    short, long = in_python("daily, 4 years"), in_python("daily, 40 years")
+    print(f"40 daily years: {long:.2f} s; 4 years: {short:.2f} s; ratio {long / short:.2f}")
+
+
+def release(folder):
+    """The `forecast` command beside that of 0.1.0. Each runs twice, the first time to compile."""
+    checkout, name = Path(os.environ["FIRST_RELEASE"]), "15 minutes, 20 series, a year"
+    command = [ROBUSTCAST, "forecast", *written(name, folder)[1].split(), "--out", "out.csv"]
+    ours, theirs = (
+        min(cost(command, folder, PYTHONPATH=path)[0] for _ in range(2))
+        for path in ("", os.pathsep.join(map(str, (checkout, checkout / "services"))))
+    )
+    print(f"{name}: {ours:.1f} s; 0.1.0: {theirs:.1f} s; ratio {ours / theirs:.2f}")
+
+
+def shapes(folder):
+    for number, name in enumerate(SHAPES):
+        (folder / str(number)).mkdir()
+        shape(name, folder / str(number))
+
+
+def shape(name, folder):
+    python, (frame, options) = in_python(name), written(name, folder)
     command = robustcast(f"forecast {options} --out out.csv", folder)[0]
     robustcast(f"init {options}", folder)
     first, memory, _ = robustcast(
-        f"run --as-of {frame['t'][-1 - 1440 // size[2]].isoformat()}", folder
+        f"run --as-of {frame['t'][-1 - 1440 // SHAPES[name][2]].isoformat()}", folder
     )
     later = robustcast(f"run --as-of {frame['t'][-1].isoformat()}", folder)[0]
     print(f"{name}: Python {python:.1f}, forecast {command:.1f}, first run {first:.1f} ", end="")
@@ -75,9 +115,6 @@ def shape(name, folder):
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        first_forecast(Path(scratch))
-    rc.Forecaster(time="t", target="y", horizon=2).fit(simulated(1, 50, 1440, 0)[0])
-    for title in SHAPES:
-        with TemporaryDirectory() as scratch:
-            shape(title, Path(scratch))
+    trials = {"start-up": first_forecast, "history": history, "shapes": shapes, "release": release}
+    for part in sys.argv[1:] or list(trials)[:-1]:
+        run_trials(trials, part)

@@ -21,6 +21,11 @@ import polars as pl
 ROBUSTCAST = str(Path(sys.executable).with_name("robustcast"))
 BIKE = Path(__file__).resolve().parents[2] / "shared/data/bike/hour.csv"
 KNOWN = "temp,atemp,hum,windspeed,weathersit,workingday,holiday"
+IN_PYTHON = """
+import robustcast as rc
+model = rc.Forecaster(time="day", target="sold", series="shop", known="price", horizon=14)
+model.fit("sales.parquet").predict()
+"""
 
 
 def cost(command, folder, **environment):
@@ -89,6 +94,10 @@ def panel(folder, series, days):
     columns = "--time day --target sold --series shop --known price"
     robustcast(f"init sales.parquet {columns} --horizon 14", folder)
     first = cycle(f"{series:,} series, first cycle", folder)
+    python = cost([sys.executable, "-c", IN_PYTHON], folder)[0]
+    print(
+        f"The same fit in Python: {python:.1f} s. The cycle takes {first / python:.2f} times that."
+    )
     export(days + 1)
     print(f"That is {cycle('One more day', folder) / first:.2f} of the first cycle.")
     cycle("Nothing new", folder)
