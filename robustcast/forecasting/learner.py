@@ -184,7 +184,10 @@ class Learner:
             if numbers.stop == ends and not (watch or extra):
                 numbers = range(0)  # The next epoch owes nothing to this one.
             for span in spans(numbers, self.cohorts, extra) if self.cohorts else ():
-                within, pending = _split(pending, rhythm.edge(span.stop))
+                # An origin at the very end would otherwise cost a panel of its own.
+                within, pending = _split(
+                    pending, rhythm.edge(span.stop) + (span.stop == last < ends)
+                )
                 made = self._span(observations, span, within, watch, executor)
                 if span.stop == ends:
                     # So that the learner is whole, and can be saved, whenever it yields.

@@ -17,6 +17,7 @@ from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.evaluation.baselines import with_actuals, with_baselines
 from robustcast.forecasting.evaluation.summary import Backtest, summarise
+from robustcast.forecasting.evaluation.vintages import shared_vintages
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.output import forecast_frame
@@ -122,8 +123,9 @@ class _Run:
     def by_vintage(self) -> Iterator[pl.DataFrame]:
         """Each origin sees its own table, and the learner goes back to the first revised value."""
         states: dict[int, CheckpointedLearner] = {}
-        for done, origin in enumerate(self.origins.tolist()):
-            self.progress(done / len(self.origins))
+        for run in shared_vintages(self.table, self.origins, self.horizon, self.settings):
+            self.progress(int(np.searchsorted(self.origins, run[0])) / len(self.origins))
+            origin = int(run[-1])
             known = self.table.as_of(self.table.grid.starts(origin).item(), self.settings.delays)
             observations = Observations(known)
             if (end := observations.end) is None or origin - end > _LONGEST_WAIT:
@@ -132,7 +134,7 @@ class _Run:
             wait = origin - end and 1 << (origin - end - 1).bit_length()
             state = states.get(wait) or CheckpointedLearner(self._learner(wait))
             states[wait] = state = state.ready_for(known)
-            for _, forecasts in self._replay(state.learner, observations, end, np.array([end])):
+            for _, forecasts in self._replay(state.learner, observations, end, run - origin + end):
                 if forecasts:
                     frame = self._issued(forecasts, origin - end)
                     yield with_baselines(frame, observations, self.settings, origin - end)
