@@ -47,9 +47,10 @@ def pack(state: object) -> bytes:
         def encode(value: Any) -> Any:
             if isinstance(value, np.ndarray):
                 entry = ZipInfo(f"{len(archive.filelist)}.npy")
-                # Large arrays are dense floats, which take long to deflate and hardly shrink.
+                # Large arrays of dense floats take long to deflate, and hardly shrink.
                 small = value.nbytes <= _LARGEST_DEFLATED
-                entry.compress_type = ZIP_DEFLATED if small else ZIP_STORED
+                shrinks = small or np.count_nonzero(value) < value.size / 2
+                entry.compress_type = ZIP_DEFLATED if shrinks else ZIP_STORED
                 with archive.open(entry, "w", force_zip64=not small) as member:
                     np.save(member, value, allow_pickle=False)
                 return {_ARRAY: entry.filename}

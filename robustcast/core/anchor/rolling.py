@@ -26,7 +26,7 @@ class RollingAnchor:
     decays: Floats
     active: Flags
     """(memory, column): the coefficients that a memory may move. It keeps only their scatter.
-    The first memory has them all."""
+    The first memory has them all, and keeps only the lower triangle."""
     weights: Floats
     means: Floats
     scatters: Floats
@@ -50,8 +50,15 @@ class RollingAnchor:
         )
 
     def moments(self, memory: int, part: int) -> Moments:
-        weight = float(self.weights[memory, part])
-        return Moments(round(weight), weight, self.means[memory, part], self.scatters[memory, part])
+        weight, scatter = float(self.weights[memory, part]), self.scatters[memory, part]
+        if memory == 0:
+            scatter = scatter + np.tril(scatter, -1).T
+        return Moments(round(weight), weight, self.means[memory, part], scatter)
+
+    def add_between(self, scatter: Floats) -> None:
+        """Count more of the rows' scatter as lying between groups, in every memory."""
+        self.scatters[0, GROUPS] += np.tril(scatter)
+        self.scatters[1:, GROUPS] += scatter * self.active[1:, :, None]
 
     def drop_open_groups(self) -> None:
         """Let the rows of the open groups belong to no group."""
@@ -170,7 +177,7 @@ def _roll(
     for gamma in gammas:
         anchored |= gamma != 1
     for block in range(len(refit)):
-        for part in (ROWS, GROUPS):
+        for part in range(2):
             # Rows wait until a fit needs them, since one large product is quicker than many small.
             if block == len(refit) - 1 or (refit[block] and (part == ROWS or anchored)):
                 waiting = offsets[part, merged[part] : block + 2], boosts[:, merged[part] :]
@@ -181,12 +188,14 @@ def _roll(
         for memory in range(len(weights) if refit[block] else 0):
             for variant in range(len(gammas)):
                 if memory == 0 and not refit_first[block]:
-                    fits[block, 0, variant] = held[variant]
+                    for column in range(held.shape[1]):
+                        fits[block, 0, variant, column] = held[variant, column]
                     continue
                 _solve(
                     weights[memory, ROWS],
                     means[memory, ROWS],
                     scatters[memory],
+                    memory == 0,
                     gammas[variant],
                     penalties[memory, variant],
                     boosts[memory, block + 1],
@@ -194,7 +203,8 @@ def _roll(
                     fits[block, memory, variant],
                 )
                 for later in range(variant, len(held) if memory == 0 else 0):
-                    held[later] = fits[block, 0, variant]
+                    for column in range(held.shape[1]):
+                        held[later, column] = fits[block, 0, variant, column]
     return fits
 
 
@@ -238,7 +248,7 @@ def _merge(
             for column in range(width):
                 if active[memory, column]:
                     line, lever = scatters[memory, part, column], before * share * gap[column]
-                    for other in range(width):
+                    for other in range(width if memory else column + 1):
                         line[other] += boost * added[position, other] + lever * gap[other]
                 position += active[source, column]
 
@@ -275,6 +285,7 @@ def _solve(
     weight: float,
     mean: Floats,
     scatters: Floats,
+    triangular: bool,
     gamma: float,
     penalty: Floats,
     boost: float,
@@ -305,6 +316,12 @@ def _solve(
             gram[i, j] = anchored[free[j]] + lever * mean[free[j]]
         gram[i, i] += boost * penalty[free[i]]
         gram[size, i] = np.dot(anchored, residual) + lever * bias
+    for part in range(1 + (gamma != 1) if triangular else 0):
+        # The upper triangle's share of the right-hand side.
+        mirrored = np.dot(residual, scatters[part])
+        for i in range(size):
+            above = mirrored[free[i]] - scatters[part, free[i], free[i]] * residual[free[i]]
+            gram[size, i] += above * (gamma - 1 if part == GROUPS else 1.0)
     lower = np.linalg.cholesky(gram)
     step = lower[size]
     for i in range(size - 1, -1, -1):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.core.anchor.rolling import GROUPS, RollingAnchor, Steps
+from robustcast.core.anchor.rolling import RollingAnchor, Steps
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features.design import Design, FeatureVersion
 from robustcast.forecasting.settings import ModelSettings
@@ -48,7 +48,7 @@ class Chain:
         """Count more of the rows' scatter as explained by anchors, in every fit and memory."""
         for state in (self.pooled, *self.own):
             share = 1 if state is self.pooled else 1 / len(self.own)
-            state.scatters[:, GROUPS] += share * scatter * state.active[..., None]
+            state.add_between(share * scatter)
 
     def roll(
         self,
