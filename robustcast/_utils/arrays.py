@@ -14,7 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compile with numba at the first call, and keep the machine code on disk."""
+    """Compile with numba at the first call, and keep the machine code on disk.
+
+    Write plain loops. An array expression or a reduction takes a fraction of a second to compile,
+    and assigning one array to a slice of another takes seconds.
+    """
     from robustcast._utils.compiling import compiled
 
     return cast(Function, compiled(function))

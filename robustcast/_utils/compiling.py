@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
@@ -46,7 +47,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
             try:
-                return super().load_overload(signature, context)
+                # Numba would first import all that it needs to compile, which takes longer.
+                rtsys.initialize(context)
+                return self._load_overload(signature, context)
             except (AttributeError, ImportError):
                 # The index names a class that an upgrade has renamed or moved.
                 self.flush()

@@ -56,9 +56,14 @@ def _binned(inputs: Floats, cuts: Floats) -> NDArray[np.uint8]:
     bins = np.zeros(inputs.shape, np.uint8)
     for column in range(len(inputs)):
         values, own = inputs[column], bins[column]
-        for cut in cuts[column]:
-            for row in range(len(values)):
-                own[row] += values[row] > cut
+        edges = cuts[column]
+        for row in range(len(values)):
+            # A binary search without branches, for which `_BINS` is a power of two.
+            position, step = np.uint64(0), np.uint64(_BINS // 2)
+            while step:
+                position += step * np.uint64(values[row] > edges[position + step - np.uint64(1)])
+                step >>= np.uint64(1)
+            own[row] = position
     return bins
 
 
@@ -78,19 +83,17 @@ def _grow(
     splits, edges, values = np.full(size, -1), np.zeros(size, np.int64), np.zeros(size)
     sums = np.zeros((2**depth - 1, len(columns), _BINS), np.complex128)
     # A complex number adds a weight and a weighted residual in one instruction.
-    pairs = weights[rows] + 1j * weights[rows] * residuals[rows]
+    pairs, parts = np.empty(len(rows), np.complex128), np.empty(len(rows), np.complex128)
+    for position, row in enumerate(rows):
+        pairs[position] = complex(weights[row], weights[row] * residuals[row])
     nodes, counted = np.zeros(len(residuals), np.int64), np.ones(size, np.bool_)
-    places, chosen, parts = (
-        np.empty(len(rows), np.uint32),
-        np.empty(len(rows), np.uint32),
-        pairs.copy(),
-    )
+    places, chosen = np.empty(len(rows), np.uint32), np.empty(len(rows), np.uint32)
     for level in range(depth):
         first, count = 2**level - 1, 0
         for position, row in enumerate(rows):
-            if nodes[row] >= first and counted[nodes[row]]:
-                places[count] = nodes[row] * len(columns) * _BINS
-                chosen[count], parts[count], count = row, pairs[position], count + 1
+            places[count] = nodes[row] * len(columns) * _BINS
+            chosen[count], parts[count] = row, pairs[position]
+            count += (nodes[row] >= first) & counted[nodes[row]]
         flat = sums.reshape(-1)
         for position, column in enumerate(columns):
             own, shift = bins[column], np.uint32(position * _BINS)
@@ -100,8 +103,14 @@ def _grow(
             if node and splits[(node - 1) // 2] < 0:
                 continue
             if not counted[node]:
-                sums[node] = sums[(node - 1) // 2] - sums[node + 1 if node % 2 else node - 1]
-            total, best = sums[node, 0].sum(), 1e-9
+                parent, sibling = (node - 1) // 2, node + 1 if node % 2 else node - 1
+                for position in range(len(columns)):
+                    for edge in range(_BINS):
+                        whole, part = sums[parent, position, edge], sums[sibling, position, edge]
+                        sums[node, position, edge] = whole - part
+            total, best = 0j, 1e-9
+            for edge in range(_BINS):
+                total += sums[node, 0, edge]
             for position, column in enumerate(columns):
                 left = 0j
                 for edge in range(_BINS - 1):
@@ -125,5 +134,6 @@ def _grow(
             node = nodes[row]
             if node >= first and splits[node] >= 0:
                 nodes[row] = 2 * node + 1 + (bins[splits[node], row] > edges[node])
-    residuals -= values[nodes]
+    for row, node in enumerate(nodes):
+        residuals[row] -= values[node]
     return splits, edges, values

@@ -126,10 +126,13 @@ def _moments(
     size = len(lags) + 2
     grams, scales = np.zeros((len(values), size, size)), np.zeros(len(values))
     rows, changes = np.empty((len(periods), size)), np.empty((2, len(periods)))
+    sums, gaps = np.empty(values.shape[1]), np.empty(values.shape[1], np.int64)
     for series in range(len(values)):
-        own, count = values[series], 0
-        sums = np.cumsum(np.where(np.isnan(own), 0.0, own))
-        gaps = np.cumsum(np.isnan(own))
+        own, count, total, missing = values[series], 0, 0.0, 0
+        for t, value in enumerate(own):
+            total, missing = total + (value if value == value else 0.0), missing + (value != value)
+            sums[t], gaps[t] = total, missing
+        plain = seasonal = height = 0.0
         for t in periods:
             if not seen[series, t] or gaps[t] != gaps[t - lags[-1] - 1]:
                 continue
@@ -138,17 +141,18 @@ def _moments(
                 row[column] = own[t - lag] - centre
             row[-1], changes[0, count] = own[t] - centre, abs(own[t] - own[t - 1])
             changes[1, count] = abs(own[t] - own[t - 1] - own[t - cycle] + own[t - cycle - 1])
-            count += 1
-        sizes = changes[int(changes[1, :count].sum() < changes[0, :count].sum()), :count]
-        if count < 2 or not sizes.sum() > 1e-9 * np.abs(rows[:count, -1]).sum():
+            plain, seasonal = plain + changes[0, count], seasonal + changes[1, count]
+            height, count = height + abs(row[-1]), count + 1
+        sizes, total = changes[int(seasonal < plain)], seasonal if seasonal < plain else plain
+        if count < 2 or not total > 1e-9 * height:
             continue
-        scale = scales[series] = sizes.mean()
+        scale = scales[series] = total / count
         for position in range(count):
             root = min(1.0, huber * scale / (sizes[position] + 1e-300)) ** 0.5 / scale
             rows[position, -2] = scale
             for column in range(size):
                 rows[position, column] *= root
-        grams[series] = rows[:count].T @ rows[:count]
+        np.dot(rows[:count].T, rows[:count], grams[series])
     return grams, scales
 
 
@@ -164,6 +168,7 @@ def _recurse(
     origins, entries, firsts, order, steps = rows
     width, back = values.shape[1], lags[-1]
     result, path = np.full((len(order), width), np.nan), np.empty((back + steps.max(), width))
+    total, rest, low, high = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
     coefs, loaded = np.empty((fits.shape[1], width)), -1
     for position, origin in enumerate(origins):
         entry, wanted = entries[position], order[firsts[position] : firsts[position + 1]]
@@ -171,15 +176,23 @@ def _recurse(
             continue
         for series in range(width if entry != loaded else 0):
             has_own = series + 1 < fits.shape[2] and fits[entry, 0, series + 1] != 0
-            coefs[:, series] = fits[entry, :, series + 1 if has_own else 0]
-        loaded, path[:back] = entry, values[origin - back : origin]
-        total, rest = path[back - cycle : back].sum(axis=0), 1 - coefs[:-1].sum(axis=0)
-        low, high = path[0].copy(), path[0].copy()
+            rest[series] = 1.0
+            for column in range(len(coefs)):
+                coefs[column, series] = fits[entry, column, series + 1 if has_own else 0]
+                rest[series] -= coefs[column, series] if column < len(lags) else 0.0
+        loaded, furthest = entry, 0
+        for row in wanted:
+            furthest = max(furthest, steps[row])
+        for series in range(width):
+            low[series] = high[series] = values[origin - back, series]
+            total[series] = 0.0
         for period in range(back):
             for series in range(width):
+                path[period, series] = values[origin - back + period, series]
+                total[series] += path[period, series] if period >= back - cycle else 0.0
                 low[series] = min(low[series], path[period, series])
                 high[series] = max(high[series], path[period, series])
-        for period in range(back, back + steps[wanted].max()):
+        for period in range(back, back + furthest):
             for series in range(width):
                 path[period, series] = coefs[-1, series] + rest[series] * total[series] / cycle
             for column, lag in enumerate(lags):
@@ -192,5 +205,6 @@ def _recurse(
                     path[period, series] = np.nan
                 total[series] += path[period, series] - path[period - cycle, series]
         for row in wanted:
-            result[row] = path[back + steps[row] - 1]
+            for series in range(width):
+                result[row, series] = path[back + steps[row] - 1, series]
     return result

@@ -8,6 +8,7 @@ and over the last day. So 08:00 has its own coefficients, and can depend on any 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.forecasting.candidates.base import Candidate
@@ -144,19 +145,21 @@ def _ridge(
     columns = [(own - last) / unit, TUNED.weekday_size * parts[0][both]]
     for part in parts[1:]:
         seen = part[rows, :-1]
-        if np.isfinite(seen).any() and (spread := np.nanstd(seen)) > 0:
-            centres = np.r_[np.full(seen.shape[1], np.nanmean(seen)), 0]
+        seen = seen[np.isfinite(seen)]
+        if len(seen) and (spread := seen.std()) > 0:
+            centres = np.append(np.full(part.shape[1] - 1, seen.mean()), 0)
             columns.append(TUNED.input_size * np.clip((part[both] - centres) / spread, -6, 6))
     design = np.hstack(columns)
     # With a covariate that has no value to come, it would do worse than it has been seen to.
     lacking = np.isnan(design[count:]).mean(axis=1) > 0.2
-    design, target = np.nan_to_num(design), (ahead - last[:count]) / unit
+    design, target = filled(design, 0), (ahead - last[:count]) / unit
     # Days that follow wild ones, or were wild themselves, count for less.
     weights = weights / (0.5 + 0.5 * change[rows] / unit)
     for passes in range(2):
         weighted = design[:count] * weights[:, None] ** 0.5
         gram = weighted.T @ weighted + TUNED.ridge * np.eye(design.shape[1])
-        coefs = np.linalg.solve(gram, weighted.T @ (target * weights[:, None] ** 0.5))
+        right = weighted.T @ (target * weights[:, None] ** 0.5)
+        coefs = lapack.dposv(gram.T, right, overwrite_a=True)[1]
         if not passes:
             surprise = np.sqrt(np.mean((target - design[:count] @ coefs) ** 2, axis=1)) + 1e-9
             weights = weights * np.minimum(np.median(surprise) / surprise, 1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Floats, Integers, kernel, summing_kernel
 from robustcast.forecasting.candidates.base import Candidate, refit_points
 from robustcast.forecasting.data.adjusted import Panel
 from robustcast.forecasting.data.queries import Blocks, Queries
@@ -94,7 +94,7 @@ def _shared_season(values: Floats, season: int) -> Floats:
     return np.asarray(shape * max(0, 1 - 2 * noise / (np.mean(shape**2) + 1e-300)))
 
 
-@kernel
+@summing_kernel
 def _smooth(
     values: Floats,
     rows: tuple[Integers, Integers, Integers, Integers, Integers],
@@ -109,13 +109,13 @@ def _smooth(
     season, size = shared.shape[1], grid.shape[1]
     alphas, betas, dampings = grid[0], grid[1], grid[2]
     result = np.full((len(values), len(order)), np.nan)
-    reach = np.ones((steps.max() + 1, size)) * dampings
-    for step in range(2, len(reach)):
-        reach[step] = dampings * (1 + reach[step - 1])
-    level, slope, loss, weights = np.empty((4, size))
-    lag = int(ahead)
+    reach, far, lag = np.zeros((steps.max() + 1, size)), np.empty(size), int(ahead)
+    for g in range(size):
+        far[g] = dampings[g] * (1 + lag * dampings[g] ** (lag / 2))
+        for step in range(1, len(reach)):
+            reach[step, g] = dampings[g] * (1 + reach[step - 1, g])
+    level, slope, loss, weights = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     before, indices = np.empty((lag + 1, size)), np.zeros(season)
-    far = dampings * (1 + lag * dampings ** (lag / 2))
     for series in range(len(values)):
         own, fitted, fitted_with = values[series], -1, -1
         done = seen = 0
@@ -129,12 +129,16 @@ def _smooth(
             refit = origin if refit - start < 2 * season + 8 else refit
             if origin - start < 2:
                 continue
-            if refit != fitted or (shared[position] != shared[fitted_with]).any():
+            stale = refit != fitted
+            for slot in range(season):
+                stale |= shared[position, slot] != shared[fitted_with, slot]
+            if stale:
                 drift = _decompose(own, start, refit, half_life, shared[position], indices)
-                level[:], loss[:] = own[start] - indices[start % season], 0.0
-                slope[:] = drift * grid[3]
+                for g in range(size):
+                    level[g], loss[g] = own[start] - indices[start % season], 0.0
+                    slope[g] = drift * grid[3, g]
                 fitted, fitted_with, done, seen, count = refit, position, start + 1, 1, 0.0
-                before[:] = level
+                before.fill(level[0])
             for period in range(done, origin):
                 value, earlier = own[period] - indices[period % season], before[period % (lag + 1)]
                 if value != value:
@@ -150,16 +154,18 @@ def _smooth(
                     move = max(alphas[g], least) * (value - expected)
                     level[g], slope[g] = expected + move, dampings[g] * slope[g] + betas[g] * move
                     earlier[g] = level[g] + far[g] * slope[g]
-            done, best = origin, loss.min() + 1e-300
+            done, best, weight = origin, np.inf, 0.0
+            for g in range(size):
+                best = min(best, loss[g] + 1e-300)
             for g in range(size):
                 excess = sharpness * count * (1 - best / (loss[g] + 1e-300))
                 weights[g] = np.exp(-excess) if excess < 8 else 0.0
-            weights /= weights.sum()
+                weight += weights[g]
             for row in order[firsts[position] : firsts[position + 1]]:
-                total, sums = indices[(origin + steps[row] - 1) % season], reach[steps[row]]
+                total, sums = 0.0, reach[steps[row]]
                 for g in range(size):
                     total += weights[g] * (level[g] + sums[g] * slope[g])
-                result[series, row] = total
+                result[series, row] = total / weight + indices[(origin + steps[row] - 1) % season]
     return result
 
 
@@ -169,14 +175,18 @@ def _decompose(
 ) -> float:
     """Set the seasonal `indices` by period modulo the season, and return the slope of the rest."""
     season, length = len(indices), stop - start
-    own = values[start:stop].copy()
-    for t in range(1, length):
-        if np.isnan(own[t]):
+    own, sums = np.empty(length), np.zeros(length + 1)
+    for t in range(length):
+        own[t] = values[start + t]
+        if t and np.isnan(own[t]):
             own[t] = own[t - season] if t >= season else own[t - 1]
-    indices[:] = shared * own[-season:].mean()
+        sums[t + 1] = sums[t] + own[t]
+    level = own[-season:].sum() / min(season, length)
+    for slot in range(season):
+        indices[slot] = shared[slot] * level
     if season > 1 and length >= 2 * season - 1:
-        sums, gaps, weights = np.zeros(length + 1), np.empty(length), np.empty(length)
-        sums[1:], weight, fade = np.cumsum(own), 1.0, 0.5 ** (1 / season / half_life)
+        gaps, weights = np.empty(length), np.empty(length)
+        weight, fade = 1.0, 0.5 ** (1 / season / half_life)
         for t in range(length - 1, -1, -1):
             left = min(max(t - season // 2, 0), length - season - 1)
             right = left + 1 - season % 2
@@ -199,18 +209,23 @@ def _decompose(
                 share = weights[t] * (1 if abs(gap) <= limit else (limit / gap) ** 2)
                 moves[slot], totals[slot] = moves[slot] + share * gap, totals[slot] + share
                 squares[slot], slot = squares[slot] + share**2, slot + 1 if slot + 1 < season else 0
-            shape += moves / totals
+            for slot in range(season):
+                shape[slot] += moves[slot] / totals[slot]
+            slot = start % season
             for t in range(length):
-                gap, slot = abs(gaps[t] - shape[(start + t) % season]), 0
+                gap, slot = abs(gaps[t] - shape[slot]), slot + 1 if slot + 1 < season else 0
                 size, spread = (
                     size + weights[t] * min(gap, limit),
                     spread + weights[t] * min(gap, limit) ** 2,
                 )
             limit = 2.5 * size / weights.sum()
-        shape -= shape.mean()
-        share = (squares / totals**2).mean()
+        middle, share, strength = shape.sum() / season, 0.0, 0.0
+        for slot in range(season):
+            share += squares[slot] / totals[slot] ** 2 / season
+            strength += (shape[slot] - middle) ** 2 / season
         noise = spread / weights.sum() * share / max(1 - share, 0.05)
-        indices += shape * max(0.0, 1 - noise / ((shape**2).mean() + 1e-300))
+        for slot in range(season):
+            indices[slot] += (shape[slot] - middle) * max(0.0, 1 - noise / (strength + 1e-300))
     covariance = variance = 0.0
     for t in range(length):
         covariance += (t - (length - 1) / 2) * (own[t] - indices[(start + t) % season])

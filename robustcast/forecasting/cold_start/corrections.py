@@ -9,7 +9,6 @@ from robustcast.forecasting.cold_start.stable import StableFit
 from robustcast.forecasting.data.filters import decayed_mean, filled, profile
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.features.terms import fades
 from robustcast.forecasting.tuning import COLD_START as TUNED
 
 
@@ -47,7 +46,7 @@ class Peers:
     def _terms(self, queries: Queries) -> list[Floats]:
         any_day = np.zeros(self._others.shape, bool)
         usual = profile(self._others, any_day, any_day, self._earlier, queries, 2, 6)
-        recent = [mean[queries.latest] * fade for mean in self._means for fade in fades(queries)]
+        recent = [mean[queries.latest] * fade for mean in self._means for fade in queries.fades]
         return [filled(term, 0) for term in (usual, *recent)]
 
 

@@ -159,9 +159,7 @@ class Calibration(Tagged):
 
     def _regress(self, design: Floats, weights: Floats, above: Flags, blocks: Blocks) -> None:
         """`design` is (row, term and then target, series). Each side is shrunk toward the other."""
-        sides = (design * (weights * side)[:, None] for side in (~above, above))
-        added = np.stack([side @ design.swapaxes(1, 2) for side in sides], axis=1)
-        added = np.add.reduceat(added, blocks.offsets[:-1])
+        added = _products(design, weights, above, blocks.offsets)
         # The rows of one block are far from independent.
         counts = np.add.reduceat(weights.sum(axis=1), blocks.offsets[:-1])
         added /= np.maximum(counts, 1)[:, None, None, None] ** (1 - TUNED.independence)
@@ -247,6 +245,28 @@ def _shapes(counts: Floats) -> Floats:
 
 
 @kernel
+def _products(design: Floats, weights: Floats, above: Flags, offsets: Integers) -> Floats:
+    """(block, below or above, term, term): weighted sums of products of the terms."""
+    _, size, width = design.shape
+    products = np.zeros((len(offsets) - 1, 2, size, size))
+    for block in range(len(products)):
+        first, stop = offsets[block], offsets[block + 1]
+        cells, counts = np.empty((2, (stop - first) * width, size)), np.zeros(2, np.int64)
+        for row in range(first, stop):
+            for series in range(width):
+                if weights[row, series] > 0:
+                    side, root = int(above[row, series]), np.sqrt(weights[row, series])
+                    for term in range(size):
+                        cells[side, counts[side], term] = root * design[row, term, series]
+                    counts[side] += 1
+        for side in range(2):
+            if counts[side]:
+                kept = cells[side, : counts[side]]
+                np.dot(kept.T, kept, products[block, side])
+    return products
+
+
+@kernel
 def _histograms(
     errors: Floats, weights: Floats, offsets: Integers, edges: Floats, wild: float
 ) -> Floats:
@@ -262,11 +282,13 @@ def _histograms(
                     counts[block, int(place)] += weight * (1 - place % 1)
                     counts[block, int(place) + 1] += weight * (place % 1)
         # A block that is wild throughout has already raised the sizes, and must not count twice.
-        total = counts[block].sum()
-        wildness = (
-            (counts[block] * np.abs(edges[1:] + edges[:-1])).sum() / 2 / (wild * total + 1e-300)
-        )
-        counts[block] /= max(total, 1.0) ** 0.5 * max(wildness, 1.0) ** 2
+        total = size = 0.0
+        for position in range(last + 1):
+            total += counts[block, position]
+            size += counts[block, position] * abs(edges[position] + edges[position + 1]) / 2
+        divisor = max(total, 1.0) ** 0.5 * max(size / (wild * total + 1e-300), 1.0) ** 2
+        for position in range(last + 1):
+            counts[block, position] /= divisor
     return counts
 
 

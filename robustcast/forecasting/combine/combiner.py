@@ -55,11 +55,11 @@ class Combiner:
             TUNED.series_caution,
             TUNED.group_caution,
         )
-        latest = widened(self.weights.values[-1], 1 + count).copy()
+        latest = widened(self.weights.values[-1], 1 + count)
         weights = _learn(
             (members, panel.actual[queries.targets[blocks.rows]], blocks.weights, blocks.offsets),
             0.5 ** (1 / np.clip(TUNED.young_share * blocks.ages, 2, half_life)),
-            (self.products, self.sizes, self.priors, latest),
+            (self.products, self.sizes, self.priors, latest[:, :1].copy(), latest[:, 1:].copy()),
             (worth, float(softness), *map(float, tuned)),
         )
         self.weights = self.weights.extended(blocks.ends, weights)
@@ -109,23 +109,29 @@ def _combine(
 def _learn(
     rows: tuple[Floats, Floats, Floats, Integers],
     decays: Floats,
-    state: tuple[Floats, Floats, Floats, Floats],
+    state: tuple[Floats, Floats, Floats, Floats, Floats],
     tuned: tuple[float, ...],
 ) -> Floats:
     """The weights after each block. Series are the last axis, so each step serves many at once."""
     members, actual, row_weights, offsets = rows
-    products, sizes, priors, latest = state
+    products, sizes, priors, group, own = state
     worth, softness, wild, group_evidence, ridge, series_caution, group_caution = tuned
     count, width = len(members), len(sizes)
     history = np.empty((len(offsets) - 1, count, 1 + width))
     gaps, shares, present = np.empty((count, width)), np.empty(width), np.empty((count, width))
     losses, evidence = np.empty((count, count, width)), np.empty((count, width))
-    group, own = latest[:, :1].copy(), latest[:, 1:].copy()
+    cautions, centres, lent = np.empty((count, width)), np.empty((count, width)), np.empty(width)
+    pooled, caution, prior = np.empty((count, count, 1)), np.empty((count, 1)), np.empty((count, 1))
+    totals = np.empty(count)
     for block in range(len(history)):
-        products *= decays[block]
-        sizes *= decays[block]
+        for s in range(width):
+            sizes[s] *= decays[block]
+        for i in range(count + 1):
+            for j in range(count):
+                for s in range(width):
+                    products[i, j, s] *= decays[block]
         for row in range(offsets[block], offsets[block + 1]):
-            shares[:] = 0.0
+            shares.fill(0.0)
             for i in range(count):
                 for s in range(width):
                     error = members[i, row, s] - actual[row, s]
@@ -147,27 +153,39 @@ def _learn(
                     for s in range(width):
                         products[i, j, s] += shares[s] * gaps[i, s] * gaps[j, s]
         _losses(products, priors, losses)
-        pooled, total = np.zeros((count, count, 1)), np.zeros((count, 1))
+        seen = 0.0
         for i in range(count):
+            totals[i] = 0.0
             for s in range(width):
                 evidence[i, s] = worth * products[count, i, s] * (losses[0, 0, s] > 0)
-                total[i, 0] += evidence[i, s]
-        if total[0, 0] > 0:
+                totals[i] += evidence[i, s]
+            seen += priors[i] * (totals[i] > 0)
+        if totals[0] > 0:
             for i in range(count):
                 for j in range(count):
-                    pooled[i, j, 0] = np.dot(losses[i, j], evidence[0]) / total[0, 0]
-            prior = (priors * (total[:, 0] > 0)).reshape(count, 1)
-            _descend(pooled, ridge + group_caution / (total + 1e-9), prior / prior.sum(), group)
-            lent = group_evidence / (group_evidence + evidence[0])
+                    pooled[i, j, 0] = np.dot(losses[i, j], evidence[0]) / totals[0]
+                caution[i, 0] = ridge + group_caution / (totals[i] + 1e-9)
+                prior[i, 0] = priors[i] * (totals[i] > 0) / seen
+            _descend(pooled, caution, prior, group)
+            for s in range(width):
+                lent[s], shares[s] = group_evidence / (group_evidence + evidence[0, s]), 0.0
             for i in range(count):
                 for j in range(count):
                     for s in range(width):
                         losses[i, j, s] += lent[s] * (pooled[i, j, 0] - losses[i, j, s])
-            unset = own.sum(axis=0) == 0
-            own += group * unset
-            _descend(losses, ridge + series_caution / (evidence + 1e-9), group + 0 * own, own)
-            own *= evidence[0] > 0
-        history[block, :, :1], history[block, :, 1:] = group, own
+                for s in range(width):
+                    shares[s] += own[i, s]
+            for i in range(count):
+                for s in range(width):
+                    own[i, s] = own[i, s] if shares[s] else group[i, 0]
+                    cautions[i, s] = ridge + series_caution / (evidence[i, s] + 1e-9)
+                    centres[i, s] = group[i, 0]
+            _descend(losses, cautions, centres, own)
+        for i in range(count):
+            history[block, i, 0] = group[i, 0]
+            for s in range(width):
+                own[i, s] *= evidence[0, s] > 0 or totals[0] == 0
+                history[block, i, 1 + s] = own[i, s]
     return history
 
 
@@ -206,7 +224,10 @@ def _descend(losses: Floats, caution: Floats, prior: Floats, weights: Floats) ->
         for j in range(count):
             for s in range(width):
                 slopes[i, s] += losses[i, j, s] * weights[j, s]
-    ridges = caution * least
+    ridges = np.empty((count, width))
+    for i in range(count):
+        for s in range(width):
+            ridges[i, s] = caution[i, s] * least[s]
     for _ in range(2):
         for i in range(count):
             for j in range(i):

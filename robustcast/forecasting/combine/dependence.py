@@ -88,5 +88,7 @@ def _products(
                     sums[block, 3] += 1
                 path[1, series], path[2, series] = error, path[2, series] + error
                 path[3, series] += 1
-        sums[block] /= max(sums[block, 3], 1.0) ** 0.5
+        root = max(sums[block, 3], 1.0) ** 0.5
+        for position in range(4):
+            sums[block, position] /= root
     return sums

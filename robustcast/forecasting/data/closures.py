@@ -14,7 +14,7 @@ _MOST_LABELS = 12
 def surprises(panel: RawPanel) -> Flags:
     """(period, series): zeros where there have been none, and single deep collapses."""
     longest = DOUBTS.longest_closure * panel.rhythm.per_block
-    share = 0 if panel.rhythm.intraday else DOUBTS.collapse
+    share = 0.0 if panel.rhythm.intraday else DOUBTS.collapse
     return _surprises(panel.observed, panel.season_before, longest, share, DOUBTS.least_count)
 
 

@@ -63,7 +63,8 @@ class CalendarEffects:
                 kinds = list(occasions(rhythm, blocks, place))
                 actual = values[:, series]
                 ordinary = np.where(_stands_out(actual, hop)[:, None], np.nan, actual)
-                usual = _neighbours(ordinary, hop * np.r_[hops, np.negative(hops)], not sparse)
+                offsets = hop * np.r_[hops, np.negative(hops)]
+                usual = _neighbours(np.ascontiguousarray(ordinary), offsets, not sparse)
                 usable = np.isfinite(actual + usual) & (sparse | (usual > 0))
                 weights = usable / (np.nansum(actual, axis=0) / usable.sum(axis=0) + 1e-300)
                 sums = (

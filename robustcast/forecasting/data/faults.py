@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
@@ -108,6 +109,14 @@ class _Search:
     def repeat_count(self) -> NDArray[np.int32]:
         return _running_count(self.repeats)
 
+    @cached_property
+    def zero_count(self) -> NDArray[np.int32]:
+        return _running_count(self.size == 0)
+
+    @cached_property
+    def _padded(self) -> Floats:
+        return np.pad(self.values, ((0, 0), (self.reference, self.hold)), constant_values=np.nan)
+
     def codes(self) -> _Findings:
         """Codes such as -9999 that lie far outside everything else."""
         for series, onsets, past, ahead in self._events(is_code(self.values), 1, varied=False):
@@ -124,14 +133,21 @@ class _Search:
 
     def zeros(self) -> _Findings:
         """Zeros that lie far below everything else."""
-        for series, onsets, past, ahead in self._events((self.size == 0) & ~self.repeats):
-            rare = (past == 0).mean(axis=1) < 0.05
+        for series, onsets, past, ahead in self._events(self._rare_zeros()):
             past[(past == 0) | is_code(past)] = np.nan
             low, high, _ = _extent(past)
             # A target may well be zero for a day: shops close.
-            far = rare & (high > low) & (low > (6 if self.target else 4) * (high - low))
+            far = (high > low) & (low > (6 if self.target else 4) * (high - low))
             wrong = _leading(ahead == 0) & far[:, None]
             yield series, onsets, wrong, wrong
+
+    def _rare_zeros(self) -> Flags:
+        """The starts of runs of zeros whose reference has few."""
+        begins = (self.size == 0) & ~self.repeats
+        if begins.any():
+            zeros = self._count_before(self.zero_count, *np.nonzero(begins))
+            begins[begins] = zeros / self.reference < 0.05
+        return np.asarray(begins)
 
     def stuck_runs(self) -> _Findings:
         """Runs of one value, far longer than the series' own repeats could explain."""
@@ -160,13 +176,15 @@ class _Search:
         """The starts of the runs that could be long enough."""
         begins = np.zeros_like(self.repeats)
         begins[:, :-2] = ~self.repeats[:, :-2] & self.repeats[:, 1:-1] & self.repeats[:, 2:]
+        if not begins.any():
+            return begins
         series, onsets = np.argwhere(begins).T
         repeats = self._count_before(self.repeat_count, series, onsets, skip=1)
         present = self._count_before(self.present_count, series, onsets)
         needed = _improbable_length((repeats + 1) / (present + 2)).astype(int)
         ends = np.minimum(onsets + needed, self.values.shape[1])
         long = self.repeat_count[series, ends] - self.repeat_count[series, onsets] >= needed - 1
-        zeros = self._count_before(_running_count(self.size == 0), series, onsets)
+        zeros = self._count_before(self.zero_count, series, onsets)
         begins[series, onsets] = long | ((self.size[series, onsets] == 0) & (zeros == 0))
         return begins
 
@@ -205,6 +223,8 @@ class _Search:
     ) -> Iterator[tuple[Integers, Integers, Floats, Floats]]:
         """The series and column of each beginning, the values before it, and those from it on."""
         length = length or self.hold
+        if not begins.any():
+            return
         series, onsets = np.nonzero(begins)
         if varied:
             # In a binary, mostly-zero or step-like column, nothing is absurd.
@@ -217,9 +237,7 @@ class _Search:
         step = max(_CELLS_AT_ONCE // len(offsets), 1)
         for start in range(0, len(series), step):
             rows, firsts = series[start : start + step], onsets[start : start + step]
-            columns = firsts[:, None] + offsets
-            inside = columns.clip(0, self.values.shape[1] - 1)
-            window = np.where(columns == inside, self.values[rows[:, None], inside], np.nan)
+            window = sliding_window_view(self._padded, len(offsets), axis=1)[rows, firsts]
             yield rows, firsts, window[:, : self.reference], window[:, self.reference :]
 
 

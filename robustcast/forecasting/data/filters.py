@@ -8,6 +8,7 @@ from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.data.queries import Queries
 
 HALF_LIVES_KEPT = 4
+_CELLS_IN_CACHE = 512
 
 
 def memory(half_life: float) -> int:
@@ -75,9 +76,8 @@ def profile(
     `earlier` leads from a period to the comparable one before it: the same hour a day earlier,
     say. Of the `hops` latest, those count whose kind is the one wanted at the target.
     """
-    values, decay = np.ascontiguousarray(values), 0.5 ** (1 / half_life)
-    rows = queries.targets, queries.origins
-    return _profile(values, kinds, wanted, earlier, *rows, shift, decay, hops)
+    arrays = values, kinds, wanted, earlier, queries.targets, queries.origins
+    return _profile(*map(np.ascontiguousarray, arrays), shift, 0.5 ** (1 / half_life), hops)
 
 
 @kernel
@@ -125,42 +125,71 @@ def _profile(
     decay: float,
     hops: int,
 ) -> Floats:
-    width = values.shape[1]
-    means, weights, previous = np.zeros((len(targets), width)), np.empty(width), 0
+    width, straight = values.shape[1], _straight_runs(earlier)
+    firsts = np.empty(len(targets), np.int64)
     for row, target in enumerate(targets):
         first = earlier[target] + shift if earlier[target] else 0
         while first > 0 and first >= origins[row]:
             first = earlier[first]
+        firsts[row] = max(first, 0)
+    cells, cell_kinds, cells_wanted = values.reshape(-1), kinds.reshape(-1), wanted.reshape(-1)
+    means, weights = np.zeros(len(targets) * width), np.empty(max(width, _CELLS_IN_CACHE))
+    row = 0
+    while row < len(targets):
+        target, first, count = targets[row], firsts[row], 1
         # A target's origins often see the same comparable periods.
-        repeated, previous = row > 0 and target == targets[row - 1] and first == previous, first
-        if repeated:
-            for series in range(width):
-                means[row, series] = means[row - 1, series]
+        if row and target == targets[row - 1] and first == firsts[row - 1]:
+            for cell in range(row * width, (row + 1) * width):
+                means[cell] = means[cell - width]
+            row += 1
             continue
-        if width < 4:
-            for series in range(width):
-                period, share, total, weight = np.uint64(max(first, 0)), 1.0, 0.0, 0.0
-                for _ in range(hops):
-                    if period == 0:
-                        break
-                    value = values[period, series]
-                    if value == value and kinds[period, series] == wanted[target, series]:
-                        total, weight = total + share * value, weight + share
-                    period, share = np.uint64(earlier[period]), share * decay
-                means[row, series] = total / weight
+        # Rows that read consecutive periods at every hop are summed as one long line of cells.
+        most, period = min(len(weights) // width, len(targets) - row), first
+        if most > 1 and targets[row + 1] == target + 1:
+            for _ in range(hops):
+                most, period = min(most, straight[period]) if period else most, earlier[period]
+        while (
+            count < most
+            and targets[row + count] == target + count
+            and firsts[row + count] == (first + count if first else 0)
+        ):
+            count += 1
+        size, share = np.uint64(count * width), 1.0
+        out, own = np.uint64(row * width), np.uint64(target * width)
+        row += count
+        if size == 1:
+            total = weight = 0.0
+            for _ in range(hops):
+                if first == 0:
+                    break
+                at = np.uint64(first)
+                if cells[at] == cells[at] and cell_kinds[at] == cells_wanted[own]:
+                    total, weight = total + share * cells[at], weight + share
+                first, share = earlier[at], share * decay
+            means[out] = total / weight
             continue
-        # The same sums, in the order in which the processor can take many series at once.
-        weights[:], share = 0.0, 1.0
+        for cell in range(size):
+            weights[cell] = 0.0
         for _ in range(hops):
-            if first <= 0:
+            if first == 0:
                 break
-            earlier_values, earlier_kinds = values[first], kinds[first]
-            for series in range(width):
-                value = earlier_values[series]
-                counts = (value == value) & (earlier_kinds[series] == wanted[target, series])
-                means[row, series] += share * value if counts else 0.0
-                weights[series] += share if counts else 0.0
+            at = np.uint64(first * width)
+            for cell in range(size):
+                value = cells[at + cell]
+                counts = (value == value) & (cell_kinds[at + cell] == cells_wanted[own + cell])
+                means[out + cell] += share * value if counts else 0.0
+                weights[cell] += share if counts else 0.0
             first, share = earlier[first], share * decay
-        for series in range(width):
-            means[row, series] /= weights[series]
-    return means
+        for cell in range(size):
+            means[out + cell] /= weights[cell]
+    return means.reshape(len(targets), width)
+
+
+@kernel
+def _straight_runs(earlier: Integers) -> Integers:
+    """How many periods, from each on, lead to consecutive periods or all to none."""
+    lengths = np.ones(len(earlier), np.int64)
+    for period in range(len(earlier) - 2, -1, -1):
+        if earlier[period + 1] == earlier[period] + (earlier[period] > 0):
+            lengths[period] += lengths[period + 1]
+    return lengths

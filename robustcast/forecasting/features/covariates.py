@@ -10,7 +10,7 @@ from robustcast.forecasting.data.filters import carried, decayed_mean, trailing_
 from robustcast.forecasting.data.panel import Covariate
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.features.seasons import Seasons
-from robustcast.forecasting.features.terms import Group, Term, fades
+from robustcast.forecasting.features.terms import Group, Term
 
 _MOST_LABELS = 12
 _NEWCOMER_BLOCKS = 64
@@ -144,7 +144,7 @@ class Known:
                 continue
             yield Term(departure * size, Group.CURVED, variable)
             # What the covariate did to the last values will not last as their other causes do.
-            for fade in fades(queries)[1 : 2 + self.numeric] or fades(queries):
+            for fade in queries.fades[1 : 2 + self.numeric] or queries.fades:
                 yield Term(departures[latest] * fade, main, variable)
             if self.numeric:
                 change = line[targets] - line[latest]
@@ -188,5 +188,5 @@ class Past:
     def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
         for position, signal in enumerate(self.signals):
             known, quick = signal[queries.latest], self.rich and not position
-            for fade in fades(queries) if self.rich else fades(queries)[:1]:
+            for fade in queries.fades if self.rich else queries.fades[:1]:
                 yield Term(known * fade, Group.PAST, self.variable, quick)

@@ -16,11 +16,12 @@ from robustcast.forecasting.features import history
 from robustcast.forecasting.features.covariates import FEW_COVARIATES, Encoding, Known, Past
 from robustcast.forecasting.features.history import History
 from robustcast.forecasting.features.seasons import Seasons
-from robustcast.forecasting.features.terms import Group, Term, fades
+from robustcast.forecasting.features.terms import Group, Term
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import FEATURES
 
 _TARGET_LIMIT = 1e4
+_CELLS_IN_CACHE = 16_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,15 @@ class Design:
     @cached_property
     def of_series(self) -> Floats:
         """`columns` as (series, column, row)."""
-        return np.ascontiguousarray(self.columns.transpose(2, 0, 1))
+        if self.columns.shape[2] == 1:
+            return self.columns.transpose(2, 0, 1)
+        by_series = np.empty((self.columns.shape[2], *self.columns.shape[:2]))
+        # A few columns at a time stay in the cache while each series is picked out.
+        size = _CELLS_IN_CACHE // max(self.base.size, 1) + 1
+        for first in range(0, len(self.columns), size):
+            some = slice(first, first + size)
+            by_series[:, some] = self.columns[some].transpose(2, 0, 1)
+        return by_series
 
     def take(self, rows: slice | Integers, series: slice = slice(None)) -> "Design":
         cells = rows, series
@@ -158,7 +167,7 @@ class Features:
             yield from (Term(part, Group.HISTORY, quick=True) for part in (height, inverse))
         for shape in self._month_shapes:
             yield Term(shape[targets] * height, Group.LINEAR)
-        for wave in (*fades(queries)[1:], *calendar.waves(targets)):
+        for wave in (*queries.fades[1:], *calendar.waves(targets)):
             yield Term(wave, Group.CALENDAR)
         events = [days[targets].astype(float) * FEATURES.event_size for days in calendar.events]
         for position, days in enumerate(events + calendar.special_days(targets)):

@@ -11,7 +11,7 @@ from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features.last_year import LastYear
 from robustcast.forecasting.features.seasons import DAYS_READ, SEASONS_READ, Seasons
-from robustcast.forecasting.features.terms import Group, Term, fades
+from robustcast.forecasting.features.terms import Group, Term
 from robustcast.forecasting.tuning import FEATURES
 
 
@@ -81,7 +81,7 @@ class History:
         """How far above its level the series is expected to be, as a bounded fraction."""
         level, fade = (
             self.means[-1][queries.latest],
-            fades(queries)[min(1, len(fades(queries)) - 1)],
+            queries.fades[min(1, len(queries.fades) - 1)],
         )
         expected = baselines[0] + (baselines[2] - baselines[0]) * fade
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -94,7 +94,7 @@ class History:
         for baseline in baselines:
             gap = baseline - base
             yield Term(gap, Group.HISTORY, quick=True)
-            yield from (Term(gap * fade, Group.HISTORY) for fade in fades(queries)[1:])
+            yield from (Term(gap * fade, Group.HISTORY) for fade in queries.fades[1:])
         more = (
             self._yearly_terms(queries, baselines[0])
             if self.last_year is None
@@ -152,7 +152,7 @@ class History:
             yield seasons.by_day(self.departures, queries, 3, 7)
         # A departure grows with the usual value, and does not outlast an undeclared holiday.
         for position in (2, 4):
-            yield from ((baselines[position] - usual) * size * fade for fade in fades(queries)[:2])
+            yield from ((baselines[position] - usual) * size * fade for fade in queries.fades[:2])
         for position in (3, 4):
             yield (baselines[position] - usual) * last_year.idleness[queries.latest]
         yield from last_year.terms(queries)

@@ -3,17 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.data.queries import Queries
-
-
-def fades(queries: Queries) -> list[Floats]:
-    """(row, 1) decays with the step, the first constant, for what was known at the origin."""
-    count = min(queries.horizon - 1, 2 if queries.horizon <= 48 else 3)
-    spans = [queries.horizon ** (0.7 - 0.5 * k / max(count - 1, 1)) for k in range(count)]
-    return [np.exp((1 - queries.steps[:, None]) / span) for span in (np.inf, *spans)]
 
 
 class Group(IntEnum):

@@ -25,7 +25,10 @@ def grow(
     design, cells = rows.design, rows.weights > 0
     if cells.sum() < 100:
         return None
-    inputs, target = design.columns[:-1, cells], (design.columns[-1] - fitted)[cells]
+    inputs, target = (
+        design.columns[:-1].reshape(-1, cells.size).compress(cells.ravel(), axis=1),
+        (design.columns[-1] - fitted)[cells],
+    )
     if panel.kind is not Kind.SPARSE:
         # Leaves are means, which a few wild errors would set.
         target = np.clip(target, *np.quantile(target, [0.005, 0.995]))
