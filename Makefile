@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint lowest install constraints
+.PHONY: demo test lint lowest install constraints docs
 
 demo: install
 	$(BIN)/robustcast demo
@@ -25,6 +25,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the generated tables, and reruns the guides on the real data in ../shared.
+docs: .venv/.dev
+	$(BIN)/python -m docs.refresh_tables
+	$(BIN)/python -m docs.refresh_guides
 
 # Imports every module, and runs the demo, with the oldest releases that pyproject.toml allows.
 lowest: | $(BIN)/uv

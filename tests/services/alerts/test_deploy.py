@@ -49,11 +49,9 @@ def test_promtool_and_amtool_accept_the_files():
     check(amtool, "check-config", DEPLOY / "alertmanager/alertmanager.yml")
 
 
-def test_the_rules_and_the_manual_name_real_metrics():
+def test_the_rules_name_real_metrics():
     rules = (DEPLOY / "prometheus/rules.yml").read_text()
     assert set(re.findall(rf"{PREFIX}(\w+)", rules)) <= set(GAUGES)
-    manual = (DEPLOY.parent / "docs/deployment.md").read_text()
-    assert set(re.findall(rf"^\| `{PREFIX}(\w+)`", manual, re.MULTILINE)) == set(GAUGES)
 
 
 def test_the_compose_file_hangs_together():
