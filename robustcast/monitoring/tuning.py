@@ -91,7 +91,7 @@ class Diagnosis:
     ridge: float = 3.0
     """That of the forecast's weight. It is high, since a forecast that adapts distorts a change."""
     surge_doubt: float = 0.01
-    surge_log_odds: float = 6.5
+    surge_log_odds: float = 8.0
     """What a slope needs to page within a day: the most that other causes may hold of the
     probability, and its log odds against no change."""
     least_change: float = 0.2
@@ -117,6 +117,8 @@ class Paging:
     wide_share: float = 0.2
     most_separate: int = 15
     """From this share of a panel, or beyond this many series, they are one incident."""
+    most_early: int = 2
+    """After so many incidents a surge waits for its alarm, which shows how wide the event is."""
     crowd: int = 50
     """Among more series than this, one that stops pages nobody."""
     lasting_fault: int = 3

@@ -68,13 +68,12 @@ class Stream:
 
     def first_page(self, block):
         """The first page from a block on, as it was sent: before any review."""
-        monitor, log = self.monitor(), self.log()
-        monitor.update(cut(log, 0, block))
-        reports = (
-            monitor.update(cut(log, one, one + 1)) for one in range(block, len(self.edges) - 1)
-        )
-        found = (one for report in reports for one in report.incidents)
-        return next((one for one in found if one.pages and self.block(one.opened) >= block), None)
+        for page in self.pages():
+            if self.block(page.opened) >= block:
+                known = self.log().cut(0, self.grid.period_of(page.raised))
+                sent = self.monitor().update(known).incidents
+                return next(one for one in sent if one.key == page.key)
+        return None
 
     def block(self, time: datetime):
         return self.grid.period_of(time) // self.rows

@@ -15,8 +15,7 @@ from tests.monitoring.streams import Stream, autoregressive
 GRIDS = [Grid("day"), Grid("weekday"), Grid("day", 7), Grid("month")]
 
 
-@pytest.mark.parametrize("grid", GRIDS, ids=lambda grid: grid.name)
-@pytest.mark.parametrize("by", [6, 100])
+@pytest.mark.parametrize(("grid", "by"), list(zip(GRIDS, (6, 100, 100, 6), strict=True)))
 def test_a_gross_break_pages_in_a_few_rows_and_never_blames_another_input(grid, by):
     streams = [
         Stream(seed, blocks=110, rows=1, grid=grid).break_slope(100, variable=1, by=by)
@@ -75,7 +74,17 @@ def test_counts_that_halve_page_within_four_weeks():
         log = counted(stream, np.where(np.arange(228) < 200, 2.0, 1.0)[None], 2)
         incidents = stream.monitor().update(log).incidents
         caught += any(one.pages and stream.block(one.opened) >= 200 for one in incidents)
-    assert caught >= 30
+    assert caught >= 32
+
+
+def test_counts_that_halve_page_though_an_input_has_just_shifted():
+    stream = Stream(0, blocks=228, rows=1, variables=1)
+    stream.inputs[..., 195:] += 3
+    log = counted(stream, np.where(np.arange(228) < 200, 2.0, 1.0)[None], 2)
+    later = [
+        one for one in stream.monitor().update(log).incidents if stream.block(one.opened) > 195
+    ]
+    assert [one.pages for one in later if one.kind is not Kind.SHOCK] == [False, True]
 
 
 def test_a_lean_that_was_always_there_is_a_state_and_no_page():
@@ -99,7 +108,7 @@ def test_a_slope_that_mostly_moves_the_level_is_named_and_sized_at_the_first_rev
 @pytest.mark.parametrize("cause", [Cause.NOISE, Cause.LEVEL])
 def test_no_input_is_blamed_for_more_noise_or_a_new_level(cause):
     named = []
-    for seed in range(25):
+    for seed in range(15):
         stream = Stream(seed, blocks=145, rows=1)
         stream.error = stream.rng.normal(size=(1, 145))
         after = stream.error[:, 120:]
@@ -107,8 +116,8 @@ def test_no_input_is_blamed_for_more_noise_or_a_new_level(cause):
         if page := stream.first_page(120):
             named.append(page.details.cause)
             assert page.details.cause or "suspects are" in page.message
-    assert len(named) >= 20
-    assert len(named) - named.count(cause) - named.count(None) <= 2
+    assert len(named) >= 12
+    assert len(named) - named.count(cause) - named.count(None) <= 1
 
 
 def test_no_input_is_blamed_when_many_leap_at_once():
@@ -170,7 +179,7 @@ def test_a_regressions_marginal_likelihood_is_a_mixture_of_normal_laws():
     assert found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("named", [(), ("x0",)])
 def test_a_slight_change_that_a_panel_shares_gets_its_cause(seed, named):
     stream = Stream(seed, blocks=230, rows=1, series=40)

@@ -114,10 +114,10 @@ def advance(
     of_pattern = LEVEL < channel < SLOPES
     scale = seen.scale * (rule.pattern_size if of_pattern else 1.0)
     for one in range(ALTERNATIVES):
-        if one & 1 and (rule.rises_only or channel == NEW_PATTERN):
+        if (one & 1 and (rule.rises_only or channel == NEW_PATTERN)) or (one & 2 and seen.expected):
             ratios[one] = 0.0
         elif seen.expected:
-            size = cusum.signed_size(one, rule.count_small, rule.count_large)
+            size = cusum.signed_size(one, rule.count_size, 0.0)
             effect = min(max(size * signature, -2.0), 2.0)
             ratios[one] = tempering * cusum.count_ratio(
                 seen.value, seen.expected, seen.spread, effect

@@ -41,10 +41,9 @@ class Rule(NamedTuple):
     """The forecast's weight is halved if it adds this share of the error's variance."""
     count_mean: float = 8
     """Whole numbers with a lower mean are tested as counts."""
-    count_small: float = 0.7
-    count_large: float = 1.6
-    """The two sizes of change for counts, as logarithms of a factor."""
-    count_relief: float = 1.1
+    count_size: float = 0.55
+    """The one size of change for counts, as the logarithm of a factor."""
+    count_relief: float = 2.0
     """How much lower the threshold is for the level of counts, whose rows say little."""
     least_pool: float = 4
     """The fewest series that are also tested together."""

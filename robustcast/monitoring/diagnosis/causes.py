@@ -13,7 +13,7 @@ from robustcast.core.sequential.running import mean
 from robustcast.monitoring import tuning
 from robustcast.monitoring.diagnosis.frozen import Frozen
 from robustcast.monitoring.diagnosis.hypotheses import CALM, NOISE, Suspect, hypotheses_for, regress
-from robustcast.monitoring.looks import ERROR, RISK, Timing
+from robustcast.monitoring.looks import ACTUAL, ERROR, RISK, Timing
 from robustcast.monitoring.report import Cause
 
 _MOST_ONSETS = 40
@@ -28,7 +28,7 @@ class Verdict:
     onset: int
     """Its likeliest first look."""
     size: float
-    """The root mean square of the fitted change, over that of the forecast's usual error."""
+    """The root mean square of the fitted change, over the `_yardstick`."""
     missed: Floats
     """The share of the fitted change that the forecast missed, up to each look after a block."""
     frozen: Frozen
@@ -105,11 +105,20 @@ def diagnose(
         suspects={suspect: float(np.exp(totals[suspect] - whole)) for suspect in ranked},
         log_odds=totals[ranked[0]] - float(_calm(grams[:1, 0, 0], counts[:1])[0]),
         onset=int(keys[first]),
-        size=float(np.sqrt(mean((change * unit) ** 2) / mean(values[RISK][:, :stop]))),
+        size=float(np.sqrt(mean((change * unit) ** 2)) / _yardstick(values[..., :stop])),
         missed=missed[min(timing.per_block, len(missed)) - 1 :],
         frozen=frozen,
         first=first,
     )
+
+
+def _yardstick(values: NDArray[np.float32]) -> Floats:
+    """The forecast's usual error, or half the level of a series that is never negative, if less.
+
+    Sparse counts can halve, and still move by less than their usual error.
+    """
+    level = np.inf if (values[ACTUAL] < 0).any() else mean(values[ACTUAL])
+    return np.asarray(np.minimum(np.sqrt(mean(values[RISK])), level / 2))
 
 
 def _weights(filtered: Floats, per_block: int) -> Floats:

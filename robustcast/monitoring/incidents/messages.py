@@ -182,7 +182,7 @@ def _sets(icp: Invariance | None) -> str:
     if icp.rejected:
         return "No set of inputs gives the same relation before and since."
     if not icp.causes:
-        return "It is too early to say which sets of inputs still hold."
+        return ""
     listed = ", ".join("{" + ", ".join(accepted) + "}" for accepted in icp.accepted_sets)
     return f"Sets of inputs not rejected so far: {listed}."
 

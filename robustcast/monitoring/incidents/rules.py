@@ -97,9 +97,11 @@ class Cases:
             # Under a model incident a bad day is no news.
             if case.family is family or (case.family is Family.MODEL and family is Family.SHOCK):
                 alarms[case.members] = 0
+        recent = [case for case in cases if now - case.opened <= rules.same_event]
+        if family is Family.MODEL and len(recent) >= rules.most_early:
+            alarms[alarms != ALARM] = 0
         if not (rows := np.flatnonzero(alarms)).size:
             return
-        recent = [case for case in cases if now - case.opened <= rules.same_event]
         together = len(rows) + sum(len(case.members) for case in recent)
         if found.evidence is not None:
             together = max(together, (found.evidence[:, :-1, scene.look] >= 0.5).any(axis=0).sum())
