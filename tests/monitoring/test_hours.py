@@ -84,9 +84,9 @@ def test_row_by_row_through_restarts_gives_the_result_of_one_log(rows):
     stream = Stream(0, blocks=52, rows=rows, series=2).break_slope(50, by=5)
     log, monitor, start = stream.log(), stream.monitor(), 50 * rows
     whole, reports = stream.monitor().update(log), [monitor.update(log.cut(0, start))]
-    for first in range(start, log.stop, 7):
+    for first in range(start, log.stop, rows // 6 + 1):
         monitor = unpack(rc.Monitor, pack(monitor))
-        reports.append(monitor.update(log.cut(first, first + 7)))
+        reports.append(monitor.update(log.cut(first, first + rows // 6 + 1)))
     incidents = {one.key: one for report in reports for one in report.incidents}
     assert tuple(incidents.values()) == whole.incidents
     assert whole.incidents[-1].raised
@@ -106,7 +106,11 @@ def frame_of(hours, zone=None):
 
 @pytest.mark.parametrize(
     ("value", "hours", "words"),
-    [(pl.lit(47.0), 8, "stuck"), (pl.col("sales") * 1000, 1, "hundredfold")],
+    [
+        (pl.lit(47.0), 8, "stuck"),
+        (pl.col("sales") * 1000, 1, "hundredfold"),
+        (pl.lit(-9999.0), 1, "placeholder"),
+    ],
 )
 def test_a_fault_in_a_plain_frame_pages_within_hours(value, hours, words):
     frame = frame_of(24 * 41)

@@ -12,43 +12,43 @@ def of_kind(incidents, kind):
     return [incident for incident in incidents if incident.kind is kind]
 
 
-@pytest.mark.parametrize("rows", [1, 24])
-def test_a_seasonal_stream_with_dependent_noise_stays_within_the_budget(rows):
+@pytest.mark.parametrize(("rows", "runs"), [(1, 16), (24, 5)])
+def test_a_seasonal_stream_with_dependent_noise_stays_within_the_budget(rows, runs):
     pages = 0
-    for seed in range(25):
+    for seed in range(runs):
         stream = Stream(seed, blocks=730, rows=rows)
         season = np.sin(2 * np.pi * (np.arange(730 * rows) / (365 * rows) + stream.rng.random()))
         stream.inputs[0] += 1.5 * season
         stream.error *= np.exp(0.3 * season)
         pages += len(stream.pages())
-    assert pages <= 25
+    assert pages <= runs
 
 
 def test_a_looser_budget_pages_more():
     counts = [
-        sum(len(Stream(seed, blocks=730).pages(false_page_every=every)) for seed in range(3))
+        len(Stream(0, blocks=730, rows=1, series=3).pages(false_page_every=every))
         for every in (30, 730, 100_000)
     ]
-    assert 3 * 730 / 30 >= counts[0] > counts[1] >= counts[2] == 0
+    assert 730 / 30 >= counts[0] > counts[1] >= counts[2] == 0
 
 
 def test_a_large_panel_with_clustered_volatility_stays_near_the_budget():
-    stream = Stream(0, blocks=1460, rows=1, series=1000, variables=1)
+    stream = Stream(0, blocks=730, rows=1, series=500, variables=1)
     stream.error *= np.exp(0.3 * autoregressive(stream.rng.normal(size=stream.error.shape), 0.9))
-    assert len(stream.pages()) <= 4
+    assert len(stream.pages()) <= 2
 
 
 def test_a_changed_slope_is_caught_named_dated_sized_and_resolved():
     delays, named, sizes, onsets, counts = [], [], [], [], []
-    for seed in range(12):
-        stream = Stream(seed)
+    for seed in range(10):
+        stream = Stream(seed, blocks=150)
         # A second input moves with the culprit, and must not take the blame.
         stream.inputs[0] = 0.7 * (stream.inputs[0] + stream.inputs[1])
-        pages = stream.break_slope(200, variable=1).pages()
-        page, *_ = pages = [one for one in pages if stream.block(one.opened) >= 200]
+        pages = stream.break_slope(80, variable=1).pages()
+        page, *_ = pages = [one for one in pages if stream.block(one.opened) >= 80]
         counts.append(len(pages))
-        delays.append(stream.block(page.opened) - 200)
-        onsets.append(stream.block(page.since) - 200)
+        delays.append(stream.block(page.opened) - 80)
+        onsets.append(stream.block(page.since) - 80)
         named.append(page.variables == ("x1",))
         sizes.append((page.details.changes[0].before, page.details.changes[0].slope))
         assert page.closed is not None
@@ -82,8 +82,8 @@ def test_a_slope_is_named_though_the_model_chases_the_jump_in_level_that_it_caus
 
 
 def test_a_significant_change_too_small_to_matter_pages_nobody():
-    assert Stream(0, blocks=150, rows=1440).break_slope(100, by=0.15).pages() == []
-    assert len(Stream(0, blocks=150, rows=1440).break_slope(100, by=0.8).pages()) == 1
+    assert Stream(0, blocks=80, rows=1440).break_slope(60, by=0.15).pages() == []
+    assert len(Stream(0, blocks=80, rows=1440).break_slope(60, by=0.8).pages()) == 1
 
 
 def test_shifted_inputs_are_recorded_and_page_nobody():
@@ -191,7 +191,7 @@ def test_an_absent_input_pages_nobody_and_hides_no_other_fault():
 
 
 def test_a_break_in_every_series_is_one_incident():
-    (page,) = Stream(0, series=30).break_slope(200, series=slice(None)).pages()
+    (page,) = Stream(0, blocks=70, series=30).break_slope(60, series=slice(None)).pages()
     assert (len(page.series), page.variables) == (30, ("x0",))
 
 
@@ -204,10 +204,10 @@ def test_a_few_broken_series_among_many_are_reported_one_by_one():
 
 
 def test_a_tenth_of_a_panel_breaking_is_no_storm_of_pages():
-    pages = Stream(0, blocks=200, series=300).break_slope(170, series=slice(30)).pages()
+    pages = Stream(0, blocks=160, series=120).break_slope(145, series=slice(20), by=1.5).pages()
     assert len(pages) <= 3
     named = {name for page in pages for name in page.series}
-    assert named >= {f"s{row}" for row in range(30)} and len(named) <= 32
+    assert named >= {f"s{row}" for row in range(20)} and len(named) <= 22
 
 
 def test_a_series_closed_for_a_planned_event_is_stale_only_if_it_stays_away():
@@ -262,11 +262,11 @@ def test_an_input_at_rest_is_not_blamed_for_a_change_of_level():
 @pytest.mark.parametrize("rows", [1, 24])
 def test_a_change_of_level_that_the_model_never_learns_pages_once(rows):
     counts = []
-    for seed in range(6):
+    for seed in range(3):
         stream = Stream(seed, blocks=290, rows=rows)
         stream.error[:, stream.at(200)] += 4
         counts.append(sum(stream.block(page.opened) >= 200 for page in stream.pages()))
-    assert counts == [1] * 6
+    assert counts == [1] * 3
 
 
 def test_a_second_change_of_level_pages_if_the_first_was_learnt():

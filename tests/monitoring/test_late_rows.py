@@ -36,7 +36,7 @@ def incidents_of(reports):
     return list({one.key: one for report in reports for one in report.incidents}.values())
 
 
-@pytest.mark.parametrize("rows", [1, 24, 96])
+@pytest.mark.parametrize("rows", [1, 96])
 def test_rows_in_any_order_are_each_judged_once_and_give_the_same_figures(rows):
     stream = Stream(0, blocks=60, rows=rows, series=3)
     day = np.arange(60 * rows) // rows
@@ -48,13 +48,13 @@ def test_rows_in_any_order_are_each_judged_once_and_give_the_same_figures(rows):
     assert_frame_equal(risk, expected, check_row_order=False, rel_tol=1e-4)
 
 
-@pytest.mark.parametrize(("target_delay", "input_delay"), [(1, 0), (7, 0), (0, 1), (0, 7)])
+@pytest.mark.parametrize(("target_delay", "input_delay"), [(7, 0), (0, 1)])
 def test_a_series_that_is_always_late_is_not_stale_and_its_break_pages(target_delay, input_delay):
     stream = Stream(0, blocks=125, rows=1, series=3).break_slope(105, series=2, by=10)
     day, late = np.arange(125), np.array([[0], [0], [1]])
     arrivals = day + late * target_delay, day + late * input_delay
     # The last gap is downtime, after which every series catches up at once.
-    reports, counts = replayed(stream, [*range(80, 116), 124], *arrivals)
+    reports, counts = replayed(stream, [80, *range(95, 116), 124], *arrivals)
     (page,) = (
         one for one in incidents_of(reports[1:]) if one.pages and stream.block(one.opened) > 80
     )

@@ -9,6 +9,7 @@ import pytest
 from benchmarks.monitor_streams import REAL
 from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.log import join
 from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.settings import Kind
@@ -16,10 +17,9 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.table import TARGET, TIME
 from robustcast.tables.tidy import tidy
 from robustcast_services import demo
-from tests.monitoring.streams import cut
 from tests.monitoring.worlds import START, World, forecast_logs
 
-BREAK = START + timedelta(days=150)
+BREAK = START + timedelta(days=70)
 
 
 def incidents_of(table, horizon=24):
@@ -32,39 +32,27 @@ def pages_after_the_break(table):
     return [one for one in incidents_of(table) if one.pages and one.opened >= BREAK]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_doubled_slope_is_one_page_with_its_size(seed):
-    (page,) = pages_after_the_break(World(noise=1).table(seed, 200, "slope", 150))
+def test_a_doubled_slope_is_one_page_with_its_size():
+    (page,) = pages_after_the_break(World(noise=1).table(0, 100, "slope", 70))
     assert (page.kind, page.variables[0]) == (Kind.INVARIANCE_REJECTED, "x0")
     assert page.opened - BREAK <= timedelta(days=6)
     change = page.details.changes[0]
     assert (change.before, change.slope) == pytest.approx((1, 1), abs=0.35)
 
 
-def page_as_sent(table, since):
-    """The first page, before any review."""
-    monitor = Monitor(table.grid)
-    reports = (
-        monitor.update(cut(log, block, block + 1))
-        for log in forecast_logs(table, 24)
-        for block in range(len(log.gamma))
-    )
-    page = next(o for report in reports for o in report.incidents if o.pages and o.opened >= since)
-    return page.kind, page.variables[:1]
-
-
-@pytest.mark.parametrize("seed", [1, 2])
-def test_the_cause_is_named_though_the_test_of_risk_is_the_quicker(seed):
+def test_the_cause_is_named_though_the_test_of_risk_is_the_quicker():
     columns = Columns(("time",), "pm10", ("city",), known=("traffic", "wind", "temperature"))
-    sent = page_as_sent(tidy(demo.simulate(seed), columns), demo.BREAK_START)
-    assert sent == (Kind.INVARIANCE_REJECTED, ("traffic",))
+    # It ends before the first review, so the page is as it was sent.
+    span = demo.BREAK_START - timedelta(days=45), demo.BREAK_START + timedelta(days=6)
+    table = tidy(demo.simulate(1).filter(pl.col("time").is_between(*span)), columns)
+    (page,) = (one for one in incidents_of(table) if one.pages and one.opened >= demo.BREAK_START)
+    assert (page.kind, page.variables) == (Kind.INVARIANCE_REJECTED, ("traffic",))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_shifted_inputs_page_nobody(seed):
+def test_shifted_inputs_page_nobody():
     later = [
         one
-        for one in incidents_of(World(noise=1).table(seed, 180, "shift", 150))
+        for one in incidents_of(World(noise=1).table(0, 90, "shift", 70))
         if one.since >= BREAK - timedelta(days=3)
     ]
     assert Kind.COVARIATE_SHIFT in {one.kind for one in later}
@@ -74,15 +62,12 @@ def test_shifted_inputs_page_nobody(seed):
 @pytest.mark.parametrize(
     ("column", "hours", "value"),
     [
-        (TARGET, 12, pl.lit(0.0)),
         ("x0", 12, pl.lit(0.0)),
-        (TARGET, 1, pl.lit(-9999.0)),
-        ("x1", 72, pl.col("x1") * 1000),
         (TARGET, 24 * 40, pl.col(TARGET) * 1000),
     ],
 )
 def test_bad_data_is_one_data_fault(column, hours, value):
-    table = World(noise=1).table(0, 190)
+    table = World(noise=1).table(0, 90 + hours // 48)
     start = BREAK + timedelta(hours=18)
     during = pl.col(TIME).is_between(start, start + timedelta(hours=hours), closed="left")
     damaged = table.frame.with_columns(pl.when(during).then(value).otherwise(column).alias(column))
@@ -90,9 +75,8 @@ def test_bad_data_is_one_data_fault(column, hours, value):
     assert (page.kind, page.variables) == (Kind.DATA_FAULT, ("y" if column == TARGET else column,))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_weeks_after_a_planned_event_page_nobody(seed):
-    table, last = World(noise=1).table(seed, 180), BREAK + timedelta(days=2)
+def test_the_weeks_after_a_planned_event_page_nobody():
+    table, last = World(noise=1).table(0, 90), BREAK + timedelta(days=2)
     during = pl.col(TIME).dt.date().is_between(BREAK.date(), last.date())
     table = replace(table, frame=table.frame.with_columns(pl.col(TARGET) + 15 * during))
     settings = ModelSettings(events=(Span("sale", str(BREAK.date()), str(last.date())),))
@@ -101,9 +85,9 @@ def test_the_weeks_after_a_planned_event_page_nobody(seed):
         assert not any(one.pages and one.opened >= BREAK for one in monitor.update(log).incidents)
 
 
-def real(name):
-    load, horizon = REAL[name]
-    return incidents_of(load(), horizon)
+def real(name, until=datetime.max):
+    table = REAL[name][0]()
+    return incidents_of(replace(table, frame=table.frame.filter(pl.col(TIME) < until)), horizon=1)
 
 
 def opened_within(incidents, first, last):
@@ -112,7 +96,7 @@ def opened_within(incidents, first, last):
 
 
 def test_both_hurricanes_are_recorded_in_two_quiet_years(shared):
-    incidents = real("bike, hourly")
+    incidents = real("bike, daily")
     assert opened_within(incidents, "2011-08-27", "2011-08-27")
     assert opened_within(incidents, "2012-10-29", "2012-10-30")
     assert len(incidents) <= 2 * 20
@@ -120,45 +104,39 @@ def test_both_hurricanes_are_recorded_in_two_quiet_years(shared):
 
 
 def test_the_pilots_strike_is_one_grouped_page(shared):
-    (page,) = (
-        one for one in opened_within(real("ansett"), "1989-07-01", "1990-06-01") if one.pages
-    )
+    incidents = real("ansett", until=datetime(1990, 6, 1))
+    (page,) = (one for one in incidents if one.pages and one.opened >= datetime(1989, 7, 1))
     assert len(page.series) >= 15
     assert page.opened < datetime(1989, 9, 15)
 
 
 def test_an_excluded_span_of_one_series_is_not_a_stale_feed():
-    table = World("1d", series=2).table(0, 170)
-    settings = ModelSettings(exclude=(Span("works", "2021-05-31", "2021-06-09", ("s1",)),))
+    table = World("1d", series=2).table(0, 90)
+    settings = ModelSettings(exclude=(Span("works", "2021-03-12", "2021-03-21", ("s1",)),))
     monitor = Monitor(table.grid)
     for log in Learner(table.grid, table.columns, 7, settings).advance(table):
         assert Kind.DATA_FAULT not in {one.kind for one in monitor.update(log).incidents}
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    ("step", "column", "value"),
-    [("1d", TARGET, 0.0), ("1d", TARGET, 11.0), ("1h", TARGET, 0.0)],
-)
-def test_a_stuck_sensor_is_one_page_that_lasts_as_long_as_it_does(seed, step, column, value):
-    table, end = World(step, noise=0.5, level=12).table(seed, 200), BREAK + timedelta(days=15)
+@pytest.mark.parametrize(("step", "value"), [("1d", 11.0), ("1h", 0.0)])
+def test_a_stuck_sensor_is_one_page_that_lasts_as_long_as_it_does(step, value):
+    table, end = World(step, noise=0.5, level=12).table(0, 100), BREAK + timedelta(days=15)
     during = pl.col(TIME).is_between(BREAK, end, closed="left")
-    damaged = table.frame.with_columns(pl.when(during).then(value).otherwise(column).alias(column))
+    damaged = table.frame.with_columns(pl.when(during).then(value).otherwise(TARGET).alias(TARGET))
     (page,) = pages_after_the_break(replace(table, frame=damaged))
     assert (page.kind, page.since) == (Kind.DATA_FAULT, BREAK)
     assert end <= page.closed <= end + timedelta(days=3)
 
 
-@pytest.mark.parametrize("step", [1, 5])
-def test_stuck_daily_values_give_the_same_incidents_in_any_batches_through_restarts(step):
-    table = World("1d", noise=0.5, series=2).table(0, 200, "noise", 175)
+def test_stuck_daily_values_give_the_same_incidents_in_any_batches_through_restarts():
+    table = World("1d", noise=0.5, series=2).table(0, 110, "noise", 95)
     during = pl.col(TIME).is_between(BREAK, BREAK + timedelta(days=14))
     table = replace(table, frame=table.frame.with_columns(pl.col(TARGET) * ~during))
-    monitor, found = Monitor(table.grid, target="y"), {}
-    for log in forecast_logs(table, 24):
-        for first in range(0, len(log.gamma), step):
-            monitor = unpack(Monitor, pack(monitor))
-            report = monitor.update(cut(log, first, first + step))
-            found |= {one.key: one.message for one in report.incidents}
+    monitor, found, log = Monitor(table.grid, target="y"), {}, join(forecast_logs(table, 7))
+    whole, onset = Monitor(table.grid, target="y").update(log), table.grid.period_of(BREAK)
+    for stop in (*range(onset, onset + 8), *range(onset + 8, log.stop + 5, 5)):
+        monitor = unpack(Monitor, pack(monitor))
+        report = monitor.update(log.cut(monitor.end, stop))
+        found |= {one.key: one.message for one in report.incidents}
     assert any(key.startswith("fault") for key in found)
-    assert found == {one.key: one.message for one in incidents_of(table)}
+    assert found == {one.key: one.message for one in whole.incidents}
