@@ -1,9 +1,12 @@
-"""The monitor's delays, causes and false pages, on the default forecaster's logs.
+"""The monitor's delays, causes and false pages.
 
 python -m benchmarks.monitor [hourly] [slower] [counts] [panel] [peers] [real] [speed] [ablation]
+
+Simulated streams are forecast by a regression, as a user's might be. With --own they are forecast
+by robustcast, which takes far longer, so there are a fifth as many runs. Real streams always are.
 """
 
-import sys
+import argparse
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -28,6 +31,7 @@ from robustcast.monitoring.report import Incident
 from robustcast.tables.grid import Grid
 
 WARM_UP, AFTER, QUIET = 30, 30, 730
+OPTIONS = argparse.Namespace(own=False, seed=0)
 HOURLY = {
     "hourly, bursty": Market("1h", 1.7),
     "hourly, normal, with a season": Market("1h", 1.7, bursty=False, drift=2),
@@ -40,7 +44,7 @@ SLOWER = {
 }
 COUNTS = Market("1d", 1, counts=True)
 # The block of the change.
-ONSETS = {"15m": 180, "1h": 180, "1d": 240, "1w": 156, "1mo": 96}
+ONSETS = {"15m": 120, "1h": 120, "1d": 240, "1w": 156, "1mo": 96}
 CAUSES = {
     "halved": ("level", ()),
     "slope": ("slope", ("x0",)),
@@ -61,7 +65,7 @@ class Run:
         onset = onset or ONSETS[market.step]
         quiet = {"1w": 520, "1mo": 360}.get(market.step, QUIET)
         blocks = quiet if change == "none" else onset + AFTER
-        return cls(market.log(seed, blocks, change, onset), market.rows, onset)
+        return cls(market.log(seed, blocks, change, onset, OPTIONS.own), market.rows, onset)
 
     @cached_property
     def incidents(self) -> tuple[Incident, ...]:
@@ -94,7 +98,8 @@ class Run:
 
 
 def runs(market: Market, change: str, count: int, first: int = 0) -> list[Run]:
-    return [Run.of(market, change, seed) for seed in range(first, first + count)]
+    seeds = range(count // 5 if OPTIONS.own else count)
+    return [Run.of(market, change, OPTIONS.seed + first + seed) for seed in seeds]
 
 
 def false_rate(quiet: list[Run]) -> float:
@@ -109,6 +114,10 @@ def median(broken: list[Run]) -> float:
 
 def within(broken: list[Run], blocks: float) -> float:
     return float(np.mean([run.delay() <= blocks for run in broken]))
+
+
+def in_time(broken: list[Run], blocks: float) -> str:
+    return f"{sum(run.delay() <= blocks for run in broken)} of {len(broken)}"
 
 
 def named(broken: list[Run], change: str) -> Counter[str]:
@@ -149,44 +158,43 @@ def breaks(markets: dict[str, Market], changes: dict[str, int], count: int) -> N
                 else f"{delay:g}".replace("inf", f"over {AFTER}")
             )
             counts = ", ".join(str(causes[key]) for key in ("right", "wrong", "none"))
-            show(name, change, told, f"{within(broken, limit):.0%} in {limit}", counts)
+            show(name, change, told, f"{in_time(broken, limit)} in {limit}", counts)
 
 
 def harmless(markets: dict[str, Market], count: int, quiet: int) -> None:
     header("stream", "false pages per 1,000 blocks", "pages after a shift", "after a bad day")
     for name, market in markets.items():
-        shifted, bad = (runs(market, change, count) for change in ("shift", "bad day"))
+        shifted, bad = runs(market, "shift", count), runs(market, "bad day", count // 4)
         rate = false_rate(runs(market, "none", quiet))
-        show(name, f"{rate:.2f}", f"{within(shifted, AFTER):.0%}", f"{within(bad, 5):.0%}")
+        show(name, f"{rate:.2f}", in_time(shifted, AFTER), in_time(bad, 5))
 
 
 def hourly() -> None:
-    breaks(HOURLY, {"slope 6": 1, "slope 2": 14, "peaks": 4, "level": 4}, 50)
-    breaks({"15 minutes": Market("15m", 1.7)}, {"slope 6": 1, "slope 2": 14}, 20)
-    harmless(HOURLY, 60, 30)
+    breaks(HOURLY, {"slope 6": 1, "slope 2": 14, "peaks": 4}, 50)
+    harmless(HOURLY, 50, 15)
 
 
 def slower() -> None:
-    breaks(SLOWER, {"slope 4": 14, "slope 2": 14, "level": 14, "noise": 14}, 50)
-    harmless(SLOWER, 100, 50)
+    breaks(SLOWER, {"slope 4": 14, "level": 14, "noise": 14}, 30)
+    harmless(SLOWER, 60, 25)
 
 
 def counts() -> None:
-    breaks({"daily counts": COUNTS}, {"halved": 28}, 150)
+    breaks({"daily counts": COUNTS}, {"halved": 28}, 200)
     print(f"\nFalse pages per 1,000 days: {false_rate(runs(COUNTS, 'none', 50)):.2f}")
 
 
 def panel() -> None:
     header("series", "false pages", "days", "median delay of the 2 broken series")
     for name, count, seeds in (
-        ("daily", 10, 20),
-        ("daily", 100, 10),
-        ("daily", 1000, 6),
-        ("hourly", 30, 5),
+        ("daily", 10, 10),
+        ("daily", 100, 6),
+        ("daily", 1000, 4),
+        ("hourly", 10, 3),
     ):
         market = replace((SLOWER | HOURLY)[f"{name}, bursty"], series=count, broken=2)
         false, delays, onset = 0, [], 700
-        for run in (Run.of(market, "slope 4", seed, onset) for seed in range(seeds)):
+        for run in (Run.of(market, "slope 4", OPTIONS.seed + seed, onset) for seed in range(seeds)):
             false += sum(run.raised(page) <= onset for page in run.pages())
             for series in ("s0", "s1"):
                 own = (
@@ -243,7 +251,7 @@ DETECTORS: dict[str, Callable[[Run], Iterator[float]]] = {
 
 def peers() -> None:
     market, onset = HOURLY["hourly, bursty"], ONSETS["1h"]
-    sets = runs(market, "none", 30), runs(market, "slope 2", 50), runs(market, "shift", 60)
+    sets = runs(market, "none", 15), runs(market, "slope 2", 50), runs(market, "shift", 50)
     header(
         "detector", "false alarms per 1,000 days", "slope 2, within 14 days", "fires on the shift"
     )
@@ -386,6 +394,10 @@ def ablation() -> None:
 if __name__ == "__main__":
     benchmarks = (hourly, slower, counts, panel, peers, real, speed, ablation)
     parts = {part.__name__: part for part in benchmarks}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=parts)
+    parser.add_argument("--own", action="store_true", help="judge robustcast's own forecasts")
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
     with threadpool_limits(1):
-        for name in sys.argv[1:] or parts:
+        for name in parser.parse_args(namespace=OPTIONS).parts:
             parts[name]()

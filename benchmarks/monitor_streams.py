@@ -1,6 +1,7 @@
-"""Simulated and real streams for the monitor's benchmark, and their logs from the forecaster.
+"""Simulated and real streams for the monitor's benchmark, and the logs of their forecasts.
 
-The monitor's constants were tuned on the generators in tests/monitoring, and never on these.
+The monitor's constants were tuned on the generators in tests/monitoring. Only those for counts and
+for a page within the day were revised on these, with seeds from 7000 on.
 """
 
 import hashlib
@@ -28,6 +29,7 @@ from robustcast.tables.tidy import tidy
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 START = datetime(2019, 4, 1)
+_INPUTS = ("x0", "x1", "x2")
 # Rows in a block, blocks in a year, and the horizon.
 _PACES = {
     "15m": (96, 365, 96),
@@ -63,7 +65,7 @@ class Market:
     def rows(self) -> int:
         return _PACES[self.step][0]
 
-    def table(self, seed: int, blocks: int, change: str, at: int) -> Table:
+    def frame(self, seed: int, blocks: int, change: str, at: int) -> pl.DataFrame:
         """`change` befalls the `broken` series from block `at` on. A `shift` moves every input."""
         rng, (rows, year, _) = np.random.default_rng([2019, seed]), _PACES[self.step]
         time, shape = np.arange(blocks * rows) / rows, (self.series, blocks * rows)
@@ -99,7 +101,7 @@ class Market:
             target = rng.poisson((2 + 0.5 * cycle) * np.where(after & (change == "halved"), 0.5, 1))
         end = START + timedelta(days=367 * blocks / year)
         times = pl.datetime_range(START, end, self.step, eager=True)[: len(time)]
-        frame = pl.DataFrame(
+        return pl.DataFrame(
             {
                 "site": np.repeat([f"s{row}" for row in range(self.series)], len(time)),
                 "time": pl.concat([times] * self.series),
@@ -107,11 +109,45 @@ class Market:
                 **{f"x{column}": values.ravel() for column, values in enumerate(inputs)},
             }
         )
-        return tidy(frame, Columns(("time",), "y", ("site",), known=("x0", "x1", "x2")))
 
-    def log(self, seed: int, blocks: int, change: str, at: int) -> "Logged":
-        name = repr((self, seed, blocks, change, at))
-        return logged(name, lambda: self.table(seed, blocks, change, at), _PACES[self.step][2])
+    def log(self, seed: int, blocks: int, change: str, at: int, own: bool) -> "Logged":
+        """The log of robustcast's `own` forecaster, or else of a user's regression."""
+        frame = self.frame(seed, blocks, change, at)
+        if own:
+            name = repr((self, seed, blocks, change, at))
+            columns = Columns(("time",), "y", ("site",), known=_INPUTS)
+            return logged(name, lambda: tidy(frame, columns), _PACES[self.step][2])
+        forecasts = [self._regression(one) for one in frame.partition_by("site")]
+        log = ForecastLog.from_frame(
+            frame.with_columns(yhat=pl.Series(np.concatenate(forecasts), nan_to_null=True)),
+            time="time",
+            actual="y",
+            forecast="yhat",
+            series="site",
+            inputs=_INPUTS,
+        )
+        assert log.grid
+        return Logged(log.grid, log)
+
+    def _regression(self, frame: pl.DataFrame) -> Floats:
+        """Least squares on the inputs and the cycle, refitted before each block.
+
+        A block's weight halves in 30 blocks, and the first 20 have no forecast.
+        """
+        (rows, year, _), steps = _PACES[self.step], np.arange(frame.height)
+        if rows > 1:
+            cycle = np.eye(24)[steps * 24 // rows % 24]
+        else:
+            angles = 2 * np.pi / (7 if year == 365 else year) * np.outer(steps, (1, 2, 3))
+            cycle = np.column_stack([np.ones(len(steps)), np.sin(angles), np.cos(angles)])
+        blocks = np.column_stack([cycle, frame[[*_INPUTS, "y"]]])
+        blocks = blocks.reshape(-1, rows, blocks.shape[1])
+        grams = lfilter([0, 1], [1, -(0.5 ** (1 / 30))], blocks.mT @ blocks, axis=0)[20:]
+        forecast = np.full((len(blocks), rows, 1), np.nan)
+        forecast[20:] = blocks[20:, :, :-1] @ np.linalg.solve(
+            grams[:, :-1, :-1], grams[:, :-1, -1:]
+        )
+        return forecast.ravel()
 
     def _noise(self, rng: np.random.Generator, shape: tuple[int, int], memory: float) -> Floats:
         shocks = rng.laplace(0, 0.5**0.5, shape) if self.bursty else rng.normal(size=shape)
