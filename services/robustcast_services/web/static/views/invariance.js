@@ -79,6 +79,8 @@ async function evidenceMap(route, stream) {
       timezone: stream.timezone,
       label: (time) => format.block(stream, time),
     }),
+    rows.some((row) => row.cells.size < times.length) &&
+      note(`A gap marks a ${stream.block} that was not tested, such as a holiday.`),
     page.next != null && note(`The ${MOST_VARIABLES} variables with the most evidence.`),
   ];
 }

@@ -84,9 +84,10 @@ export function seriesTab(route, stream) {
   const order = route.query.sort
     ? ""
     : "Alerting series come first, then the worst against a bad day. ";
+  const totals = stream.hierarchy.length ? " The hierarchy's totals are listed too." : "";
   return card(
     "Series",
-    order + ERROR_NOTE,
+    order + ERROR_NOTE + totals,
     ranking(route, stream),
     route.query.sort && h("a", { href: changed(route, unsorted) }, "Most troubled first"),
     searchBox(route),

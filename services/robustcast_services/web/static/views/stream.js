@@ -44,8 +44,8 @@ export async function streamPage(route, stream) {
     return h("a", { href: target, "aria-current": current }, format.words(key));
   };
   const facts = [
-    `${stream.target}, ${format.count(stream.horizon, "step")} ahead` +
-      (stream.gap ? ` after a gap of ${stream.gap}` : ""),
+    `${stream.target}, ${format.periods(stream, stream.horizon)} ahead` +
+      (stream.gap ? ` after a gap of ${format.periods(stream, stream.gap)}` : ""),
     shape(stream),
     stream.last_observed && `observed up to ${format.period(stream, stream.last_observed)}`,
     stream.timezone && `times in ${stream.timezone}`,
