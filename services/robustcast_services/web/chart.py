@@ -63,14 +63,15 @@ def points(
         ),
     ]
     if series is None:
-        members = _members(connection, stream.name, chosen)
+        means = forecasts.means(connection, chosen) if chosen else None
+        members = _members(connection, stream.name, means)
         begun = members[observations.FIRST].sort().search_sorted(pl.Series(span), side="right")
         expected = shown.with_columns(count=begun.cast(pl.Int64))
         actual = _totals(actual, members)
         actual, *layers = (_whole(sums, expected) for sums in (actual, *layers))
-        if chosen:
+        if means is not None:
             totals = list(forecasts.hierarchy(connection, chosen).totals)
-            means = forecasts.means(connection, chosen).filter(~pl.col("series").is_in(totals))
+            means = means.filter(~pl.col("series").is_in(totals))
             layers.append(means.group_by("time").agg(forecast=pl.sum("mean")))
     else:
         actual = actual.drop("series")
@@ -82,13 +83,12 @@ def points(
     return shown.join(actual, "time", "left").join(made, "time", "left").sort("time")
 
 
-def _members(connection: Connection, stream: str, chosen: Issue | None) -> pl.DataFrame:
+def _members(connection: Connection, stream: str, chosen: pl.DataFrame | None) -> pl.DataFrame:
     """The observed series that a total counts: not those that the chosen forecast has retired."""
     members = observations.list_series(connection, stream).drop_nulls(observations.FIRST)
     if chosen is None:
         return members
-    query = select(forecasts.forecasts.c.series).filter_by(issue_id=chosen.id).distinct()
-    return members.filter(members[SERIES].is_in(list(connection.scalars(query))))
+    return members.filter(members[SERIES].is_in(chosen["series"].unique().implode()))
 
 
 def _totals(rows: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:

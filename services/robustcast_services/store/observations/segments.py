@@ -33,6 +33,7 @@ _MAX_CELLS = 1 << 21
 _SMALL = 0.25
 _MERGE_AFTER = 16
 _SPARSE = 8
+_DECODED_AT_ONCE = 16
 
 
 def key() -> pl.Expr:
@@ -158,8 +159,11 @@ def read(
         query = query.where(
             segments.c.last_series >= numbers[0], segments.c.first_series <= numbers[1]
         )
-    found = connection.execute(query)
-    return [(source, pl.read_parquet(parquet).filter(wanted)) for source, parquet in found]
+    found: list[tuple[str, pl.DataFrame]] = []
+    for rows in connection.execute(query).partitions(_DECODED_AT_ONCE):
+        frames = pl.collect_all(pl.scan_parquet(row.parquet).filter(wanted) for row in rows)
+        found += zip((row.source for row in rows), frames, strict=True)
+    return found
 
 
 def each(connection: Connection, stream: str) -> Iterator[tuple[str, pl.DataFrame]]:
