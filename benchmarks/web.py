@@ -15,16 +15,17 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from itertools import count
 from multiprocessing.synchronize import Event
 from pathlib import Path
-from statistics import median
 from threading import Thread
 
 import httpx
 import numpy as np
 import polars as pl
+import psutil
 import uvicorn
 from fastapi import Response
 from playwright.sync_api import sync_playwright
@@ -62,11 +63,11 @@ WORK = {
     "A what-if on every series": "what-if?covariate=price&value=1{n}",
     "The split of every series' change": "forecasts/{issue}/change?round={n}",
 }
-OPEN = """path => new Promise((resolve) => {
-    const [main, start] = [document.querySelector("main"), performance.now()];
+OPEN = """path => new Promise((resolve, reject) => {
+    const main = document.querySelector("main");
     const isDone = () => main.ariaBusy === "false" && !main.querySelector(".working");
     const failed = () => main.querySelector(".failure, .error");
-    const look = () => isDone() && resolve(failed() ? null : performance.now() - start);
+    const look = () => isDone() && (failed() ? reject(failed().innerText) : resolve());
     new MutationObserver(look).observe(main, { attributes: true, childList: true, subtree: true });
     location.hash = `#/${path}`;
 })"""
@@ -154,31 +155,49 @@ def compare(address: str, condition: str, seconds: int) -> None:
         print(f"| {condition} | {name} | {read:,.0f} | {empty:,.0f} | {read / empty:.2f} |")
 
 
+def cpu_seconds() -> float:
+    """Of the server and the browser together. Other work on the machine changes it little."""
+    return sum(sum(child.cpu_times()[:4]) for child in psutil.Process().children(recursive=True))
+
+
+def timed(work: Callable[..., object], *arguments: str) -> tuple[float, float]:
+    """Wall and CPU seconds."""
+    cpu, start = cpu_seconds(), time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start, cpu_seconds() - cpu
+
+
+def print_medians(name: str, rounds: Sequence[tuple[float, float]]) -> None:
+    wall, cpu = np.median(rounds, axis=0)
+    print(f"| {name} | {wall:.2f} | {cpu:.2f} |", flush=True)
+
+
 def time_views(address: str) -> None:
     """From the change of address until the view is drawn, in headless Chromium."""
-    print("| view | median, ms |\n|---|---|")
+    print("| view | wall, s | CPU, s |\n|---|---|---|")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"{address}/#/runs")
         page.wait_for_selector("main[aria-busy=false]", timeout=120_000)
         rounds = [
-            [page.evaluate(OPEN, path.format(n=n)) for path in VIEWS.values()]
+            [timed(page.evaluate, OPEN, path.format(n=n)) for path in VIEWS.values()]
             for n in range(ROUNDS)
         ]
     for name, times in zip(VIEWS, zip(*rounds, strict=True), strict=True):
-        print(f"| {name} | {median(times):.0f} |", flush=True)
+        print_medians(name, times)
 
 
 def time_the_model(address: str) -> None:
-    print("\n| request | median, ms |\n|---|---|")
+    print("\n| request | wall, s | CPU, s |\n|---|---|---|")
     with httpx.Client(
         base_url=f"{address}/api/streams/panel", timeout=300, trust_env=False
     ) as client:
         issue = client.get("forecast?limit=1").json()["issue"]["id"]
         for name, path in WORK.items():
-            replies = [client.get(path.format(n=n, issue=issue)) for n in range(3)]
-            taken = median(reply.raise_for_status().elapsed for reply in replies)
-            print(f"| {name} | {1000 * taken.total_seconds():.0f} |", flush=True)
+            paths = (path.format(n=n, issue=issue) for n in range(3))
+            print_medians(
+                name, [timed(lambda p: client.get(p).raise_for_status(), p) for p in paths]
+            )
 
 
 def time_the_api(address: str, refitting: Event, seconds: int) -> None:
