@@ -18,7 +18,7 @@ test: export POLARS_MAX_THREADS = 1
 test: .venv/.dev
 	$(BIN)/python -m compileall -q robustcast services migrations
 	$(BIN)/robustcast demo > /dev/null
-	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

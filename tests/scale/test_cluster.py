@@ -46,7 +46,7 @@ def cluster(running):
 def _small_cohorts_and_a_file(monkeypatch, tmp_path):
     monkeypatch.setitem(vars(SCHEDULE), "cohort_size", 3)
     monkeypatch.chdir(tmp_path)
-    SALES.write_parquet("sales.parquet")
+    shops(6, 200).write_parquet("sales.parquet")
 
 
 def command(line, status=0):

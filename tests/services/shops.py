@@ -53,7 +53,7 @@ class Shops:
     """Its clock advances a minute at each reading."""
 
     def __init__(self, store, folder, **settings):
-        self.store, self.folder, self._minutes = store, folder, count()
+        self.store, self.folder, self.minutes = store, folder, count()
         self.configure(**settings)
 
     def configure(self, **settings):
@@ -62,7 +62,7 @@ class Shops:
         self.stream = self.config.streams["shops"]
 
     def now(self):
-        return datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=next(self._minutes))
+        return datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=next(self.minutes))
 
     def run(self, frame=None, as_of=None, **options):
         if frame is not None:

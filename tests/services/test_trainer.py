@@ -1,6 +1,8 @@
 import io
 import random
+import shutil
 from datetime import timedelta
+from itertools import count
 from zipfile import ZipFile
 
 import numpy as np
@@ -27,6 +29,21 @@ def new_shops(tmp_path_factory):
         return Shops(Store(sqlite_url(folder / "robustcast.db")), folder, **settings)
 
     return make
+
+
+@pytest.fixture
+def shops(new_shops, tmp_path_factory):
+    """After a first cycle on 100 days, which is run once and then copied."""
+    kept = tmp_path_factory.getbasetemp() / "shops after 100 days"
+    if not kept.exists():
+        first = new_shops()
+        with first.store:
+            first.run(export(SALES, 100))
+        first.folder.rename(kept)
+    folder = shutil.copytree(kept, tmp_path_factory.mktemp("shops"), dirs_exist_ok=True)
+    copied = Shops(Store(sqlite_url(folder / "robustcast.db")), folder)
+    copied.minutes = count(100)
+    return copied
 
 
 def assert_same(left, right):
@@ -154,9 +171,8 @@ def test_as_of_does_not_use_a_live_model_that_learnt_a_later_revision(new_shops)
     assert_same(shops.run(as_of=100), before)
 
 
-def test_replaying_the_day_before_a_correction_leaves_the_corrected_forecast_in_force(new_shops):
-    shops = new_shops()
-    tuesday = shops.run(export(SALES, 100))
+def test_replaying_the_day_before_a_correction_leaves_the_corrected_forecast_in_force(shops):
+    tuesday = shops.forecast()
     that_evening = (shops.now().replace(tzinfo=None) - day(0)) / timedelta(days=1)
     wednesday = shops.run(export(revised(SALES, 99, 1.5), 100))
     assert_same(shops.run(as_of=that_evening), tuesday)
@@ -164,15 +180,11 @@ def test_replaying_the_day_before_a_correction_leaves_the_corrected_forecast_in_
     assert shops.live().model.version == 2
 
 
-def test_as_of_moves_on_from_a_plain_run_when_the_data_do(new_shops):
-    shops = new_shops()
-    shops.run(export(SALES, 100))
+def test_as_of_moves_on_from_a_plain_run_when_the_data_do(shops):
     assert shops.run(export(SALES, 110), as_of=105).equals(shops.forecast())
 
 
-def test_a_time_in_the_future_is_refused_before_it_sets_the_stream_s_clock(new_shops):
-    shops = new_shops()
-    shops.run(export(SALES, 100))
+def test_a_time_in_the_future_is_refused_before_it_sets_the_stream_s_clock(shops):
     with pytest.raises(InputError, match="in the future"):
         shops.run(as_of=40_000)
     corrected = shops.run(export(revised(SALES, 99, 1.5), 100))
@@ -201,18 +213,16 @@ def test_the_origin_is_the_present_only_if_the_data_reach_near_it(new_shops, as_
     assert new_shops().run(export(SALES, 100), as_of=as_of)["time"].min() == day(origin)
 
 
-def test_changed_settings_start_the_learning_afresh(new_shops):
-    shops, settings = new_shops(), {"model": {"gamma": 7}, "horizon": 2}
-    shops.run(export(SALES, 100))
+def test_changed_settings_start_the_learning_afresh(shops, new_shops):
+    settings = {"model": {"gamma": 7}, "horizon": 2}
     shops.configure(**settings)
     assert_same(shops.run(), new_shops(**settings).run(export(SALES, 100)))
     assert shops.live().model.gamma == 7
 
 
-def test_rollback_reproduces_the_old_forecast_and_holds_until_released(new_shops):
-    shops = new_shops()
+def test_rollback_reproduces_the_old_forecast_and_holds_until_released(shops):
     store = shops.store
-    old = shops.run(export(SALES, 100))
+    old = shops.forecast()
     shops.configure(model={"gamma": 50})
     assert not shops.run().equals(old)
     roll_back(store, shops.stream, None, shops.now())
@@ -227,9 +237,7 @@ def test_rollback_reproduces_the_old_forecast_and_holds_until_released(new_shops
     assert log[2:] == [(1, "pinned"), (3, "held"), (1, "released"), (3, "promoted")]
 
 
-def test_a_version_that_reads_a_dropped_column_cannot_be_pinned(new_shops):
-    shops = new_shops()
-    shops.run(export(SALES, 100))
+def test_a_version_that_reads_a_dropped_column_cannot_be_pinned(shops):
     shops.configure(columns=COLUMNS | {"past": []})
     shops.run()
     with pytest.raises(InputError, match="reads 'visits'"):

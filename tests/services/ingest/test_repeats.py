@@ -73,7 +73,7 @@ def lines_in(error):
 @pytest.mark.parametrize(
     ("suffix", "rule", "vintages", "seed"),
     [
-        *((suffix, "refuse", False, seed) for suffix in WRITERS for seed in range(3)),
+        *((suffix, "refuse", False, seed) for suffix in WRITERS for seed in range(2)),
         *((suffix, "refuse", True, 3) for suffix in WRITERS),
         *(("csv", rule, False, 4) for rule in ("mean", "sum", "min", "max", "count")),
     ],

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import quote
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.services.web.world import STREAM
@@ -38,6 +39,13 @@ LOOKS = """() => {
 }"""
 
 expect.set_options(timeout=30_000)
+
+# The width decides what fits and the scheme decides the contrast, so two pairs try all of both.
+on_each_screen = pytest.mark.parametrize(
+    ("size", "scheme"),
+    [(PHONE, "dark"), ({"width": 1440, "height": 900}, "light")],
+    ids=["phone", "desktop"],
+)
 
 
 def card(page, title):

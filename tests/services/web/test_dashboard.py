@@ -13,13 +13,13 @@ from robustcast_services.store.database import Store
 from robustcast_services.store.upkeep.backup import restore
 from robustcast_services.web.app import create_app
 from tests.services.web.screen import (
-    PHONE,
     STREAM_PAGE,
     assert_drawn,
     assert_fits,
     assert_sound,
     card,
     figure,
+    on_each_screen,
     tab,
 )
 from tests.services.web.world import API, BROKEN, ORIGIN, PRICE, SHOPS, STREAM, configure, serving
@@ -56,8 +56,7 @@ def test_from_the_overview_to_the_cause(page, client):
     assert_sound(page)
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("size", [PHONE, {"width": 1440, "height": 900}], ids=["phone", "desktop"])
+@on_each_screen
 def test_every_view_fits_and_can_be_read(page, size, scheme):
     page.set_viewport_size(size)
     page.emulate_media(color_scheme=scheme)

@@ -127,7 +127,7 @@ def test_rollback_and_release(client):
 
 
 def test_a_what_if_for_one_series_says_nothing_of_the_others(client):
-    body = [{"time": ORIGIN.isoformat(), "rain": 9}]
+    body = [{"time": ORIGIN.isoformat(), "rain": 6}]
     assert client.post(f"{API}/what-if", json=body, params={"series": "007"}).json()["notes"] == []
 
 

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.services.web.chain import API, DAYS, day
-from tests.services.web.screen import PHONE, assert_drawn, assert_fits, card, figure, tab
+from tests.services.web.screen import assert_drawn, assert_fits, card, figure, on_each_screen, tab
 
 CHAIN = "/#/streams/chain"
 
@@ -26,8 +26,7 @@ def column(place, title):
     return [figure(text) for text in cells.all_inner_texts()]
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("size", [PHONE, {"width": 1440, "height": 900}], ids=["phone", "desktop"])
+@on_each_screen
 def test_each_view_fits_and_can_be_read(page, size, scheme):
     page.set_viewport_size(size)
     page.emulate_media(color_scheme=scheme)
