@@ -129,6 +129,11 @@ class Calibration(Tagged):
         """For some of the rows: the (row, series) mean, and the (level, row, series) quantiles."""
         shapes = self.shapes.at(queries.origins[rows] + panel.start).T[..., None]
         below, above = calibrated.size[:, rows]
+        # Errors that lean one way for a while do not go on doing so. The median leaves the centre
+        # only as far as skew would take it, were the centre the mean.
+        middle, skew = shapes[len(LEVELS) // 2], (below - above) / (below + above + 1e-300)
+        furthest = TUNED.skew_shift * skew
+        shapes = shapes - (middle - middle.clip(np.minimum(furthest, 0), np.maximum(furthest, 0)))
         knots = panel.unscaled(
             calibrated.centre[rows] + np.where(shapes > 0, above, below) * shapes
         )
@@ -239,9 +244,7 @@ def _shapes(counts: Floats) -> Floats:
         -(TUNED.tails + 1) / 2
     )
     prior = density * np.diff(_EDGES)
-    shapes = _quantiles(counts + TUNED.shape_caution * prior / prior.sum(), _EDGES, LEVELS)
-    # Errors that lean one way for a while do not go on doing so: the median stays put.
-    return np.asarray(shapes - shapes[:, len(LEVELS) // 2, None])
+    return _quantiles(counts + TUNED.shape_caution * prior / prior.sum(), _EDGES, LEVELS)
 
 
 @kernel

@@ -1,0 +1,119 @@
+"""Every candidate keeps one contract, and the forecaster chooses well among its options."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+
+import robustcast as rc
+from robustcast._utils.packing import pack, unpack
+from robustcast.forecasting.data.observations import Observations
+from robustcast.forecasting.learner import Learner
+from robustcast.tables.table import TARGET
+from robustcast.tables.tidy import tidy
+from tests.forecasting.streams import autoregressive, learnt, table, times
+
+BLOCKS, CUT = 20, 7
+
+
+@cache
+def trained(every, sparse):
+    """A cohort with some blocks still to learn, and its data."""
+    random, (count, season) = np.random.default_rng(0), {"1d": (320, 7), "1h": (2760, 24)}[every]
+    x = autoregressive(random, count, 0.7)
+    rate = 30 + 8 * np.sin(np.arange(count) * 2 * np.pi / season) + 2 * x
+    frames = [
+        pl.DataFrame({"t": times(count, every), "s": name, "x": x, "other": rate}).with_columns(
+            y=random.poisson(rate / 40 if sparse else rate).astype(float)
+        )
+        for name in "abc"
+    ]
+    data = tidy(pl.concat(frames), rc.Columns(("t",), "y", ("s",), ("x",), external=("other",)))
+    until = data.periods().max() + 1 - (BLOCKS + 2) * (24 if every == "1h" else 1)
+    learner = Learner(data.grid, data.columns, 5, rc.ModelSettings(method="boost")).fit(data, until)
+    return learner.cohorts[0], learner.frontier, data
+
+
+def replayed(candidate, cohort, data, numbers):
+    sampling = cohort.sampling
+    start, stop = sampling.rhythm.edge(numbers.start), sampling.rhythm.edge(numbers.stop)
+    panel = cohort.panel(Observations(data), start - sampling.horizon, stop + sampling.horizon)
+    queries, blocks = sampling.rows(numbers, panel.start)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return candidate.replay(panel, queries, blocks), queries.origins + panel.start
+
+
+CASES = [
+    *(("1d", False, name) for name in ("Regression", "Smoothing", "Autoregression", "Naive")),
+    *(("1h", False, name) for name in ("Regression", "Autoregression", "DayAhead", "External")),
+    *(("1d", True, name) for name in ("Regression", "DemandRates")),
+]
+
+
+@pytest.mark.parametrize(("every", "sparse", "name"), CASES)
+def test_a_candidate_has_no_look_ahead_and_minds_no_cut_or_restart(every, sparse, name):
+    cohort, frontier, data = trained(every, sparse)
+    every_one = cohort.ensemble.regression, *cohort.ensemble.others
+    (candidate,) = (each for each in every_one if type(each).__name__ == name)
+    rhythm = cohort.sampling.rhythm
+    numbers = range(rhythm.block(frontier), rhythm.block(frontier) + BLOCKS)
+    whole, origins = replayed(deepcopy(candidate), cohort, data, numbers)
+    assert np.isfinite(whole).any(axis=0).mean() > 0.4
+
+    first = replayed(resumed := deepcopy(candidate), cohort, data, numbers[:CUT])[0]
+    rest = replayed(unpack(rc.Candidate, pack(resumed)), cohort, data, numbers[CUT:])[0]
+    np.testing.assert_allclose(np.concatenate([first, rest], 1), whole, rtol=1e-5, atol=1e-6)
+
+    cutoff = rhythm.edge(numbers[CUT])
+    wreck = pl.when(pl.Series(data.periods() >= cutoff)).then(2 * pl.col(TARGET) + 1)
+    wrecked = replace(data, frame=data.frame.with_columns(wreck.otherwise(TARGET).alias(TARGET)))
+    other, before = replayed(deepcopy(candidate), cohort, wrecked, numbers)[0], origins <= cutoff
+    np.testing.assert_allclose(other[:, before], whole[:, before], rtol=1e-5, atol=1e-6)
+    assert name == "External" or not np.allclose(other, whole, equal_nan=True)
+
+
+def test_the_contract_covers_every_candidate_that_runs_without_torch():
+    own = {kind for kind in rc.Candidate.__subclasses__() if kind.__module__[:11] == "robustcast."}
+    assert {kind.__name__ for kind in own} == {name for *_, name in CASES} | {"Pretrained"}
+
+
+@dataclass
+class LongCycle(rc.Candidate):
+    def forecast(self, panel, queries):
+        return panel.values[np.maximum(queries.targets - 230, 0)]
+
+
+def test_a_series_gets_the_candidate_that_has_clearly_won_on_it(tmp_path):
+    random = np.random.default_rng(0)
+    cycle, noise = np.tile(random.normal(100, 10, 230), 3), random.normal(50, 5, 690)
+    data = table({"cycle": cycle[:600], "noise": noise[:600]})
+    model = rc.Forecaster(time="t", target="y", series="s", horizon=5, candidates=[LongCycle])
+    model.fit(data).save(tmp_path / "model")
+    weights = dict(model.weights().filter(candidate="LongCycle").drop("candidate").rows())
+    assert weights["cycle"] > 0.9 and weights["noise"] < 0.3
+    frame = rc.Forecaster.load(tmp_path / "model").predict().filter(series="cycle")
+    assert frame["forecast"].to_list() == pytest.approx(cycle[600:605], abs=1.5)
+
+
+def test_growing_shifts_make_it_choose_a_high_gamma():
+    """A hidden cause biases least squares, which costs more as the days shift x further."""
+    random, days = np.random.default_rng(0), 200
+    strength = np.where(np.arange(days) < 150, 0.3, 2)
+    hidden = random.normal(size=24 * days)
+    x = np.repeat(strength * random.normal(size=days), 24) + hidden
+    data = table(x + 3 * hidden + 0.3 * random.normal(size=len(x)), "1h", x=x)
+    choices = learnt(data, 24, risk_quantile=0.95).model().explain()
+    assert choices["gamma"] > 1 and "clearly lower" in choices["why"]
+
+
+def test_a_covariate_whose_effect_has_flipped_is_dropped():
+    random, count = np.random.default_rng(0), 400
+    steady, fickle = random.normal(size=(2, count))
+    sign = np.where(np.arange(count) < count - 90, 1, -1)
+    y = 100 + 3 * steady + 4 * sign * fickle + random.normal(size=count)
+    assert learnt(table(y, steady=steady, fickle=fickle), 3).model().explain()["dropped"] == [
+        "fickle"
+    ]

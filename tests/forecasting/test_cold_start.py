@@ -1,0 +1,118 @@
+"""Series with no history or no recent target, and backtests under a shift."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import robustcast as rc
+from tests.forecasting.streams import forecast, table, times
+
+SITES = {"time": "t", "target": "y", "series": "site", "known": "x", "horizon": 5}
+
+
+def sites(count=8, days=165, shift=0.0, seed=0):
+    """A hidden cause moves x and y. Each site shifts x, and the last by `shift` more."""
+    random, frames = np.random.default_rng(seed), []
+    for site in range(count):
+        hidden, kind = random.normal(size=days), ("town", "country")[site % 2]
+        x = (
+            0.6 * random.normal()
+            + shift * (site == count - 1)
+            + hidden
+            + 0.3 * random.normal(size=days)
+        )
+        y = 50 + 20 * (kind == "town") + 2 * x + 3 * hidden + 0.3 * random.normal(size=days)
+        frames.append(
+            pl.DataFrame({"t": times(days), "site": f"s{site:02}", "kind": kind, "x": x, "y": y})
+        )
+    return pl.concat(frames)
+
+
+def hide(frame, site, known_days, days=160):
+    """Without the last targets, and with only a few of one site's."""
+    day = pl.int_range(pl.len()).over("site")
+    frame = frame.filter((pl.col("site") != site) | (day >= days - known_days))
+    return frame.with_columns(pl.when(pl.col("t") < times(days + 1)[-1]).then("y"))
+
+
+def test_a_new_series_is_forecast_from_its_attributes_and_passes_to_its_own_history():
+    truth = sites()
+    actual = truth.filter(site="s00")["y"].to_numpy()[160:]
+    for known_days, kind in ((0, "cold-start"), (2, "cold-start"), (30, "full")):
+        model = rc.Forecaster(**SITES, static="kind").fit(hide(truth, "s00", known_days))
+        frame = model.predict().filter(series="s00")
+        assert frame["forecast"].to_list() == pytest.approx(actual, abs=4), known_days
+        assert (frame["model"][0] == "cold-start") == (kind == "cold-start")
+        assert any("s00" in note for note in model.notes) == (kind == "cold-start")
+
+
+def test_a_new_series_may_appear_in_the_future_table_alone():
+    truth = sites()
+    model = rc.Forecaster(**SITES, static="kind")
+    model.fit(hide(truth, "s01", 0).drop_nulls("y"))
+    frame = model.predict(hide(truth, "s01", 0).filter(pl.col("y").is_null()).drop("y"))
+    actual = truth.filter(site="s01")["y"].to_numpy()[160:]
+    assert frame.filter(series="s01")["forecast"].to_list() == pytest.approx(actual, abs=4)
+
+
+def test_a_young_series_takes_the_others_week_at_its_own_size():
+    random, week = np.random.default_rng(0), np.tile([1, 1, 1, 1, 1, 2, 2], 31)
+    values = {f"s{n}": 10.0**n * week[:210] * random.normal(1, 0.03, 210) for n in range(7)}
+    values["young"] = np.where(np.arange(210) >= 208, 40 * week[:210], np.nan)
+    frame = forecast(table(values), 7).filter(series="young")
+    assert frame["forecast"].to_list() == pytest.approx(40 * week[210:], rel=0.2)
+
+
+def test_a_target_that_has_stopped_follows_its_covariates():
+    truth = sites()
+    stopped = (pl.col("site") == "s00") & (pl.col("t") >= times(91)[-1])
+    data = hide(truth, "", 0).with_columns(pl.when(~stopped).then("y"))
+    frame = rc.Forecaster(**SITES).fit(data).predict().filter(series="s00")
+    actual = truth.filter(site="s00")["y"].to_numpy()[160:]
+    assert frame["forecast"].to_list() == pytest.approx(actual, abs=4)
+
+
+def test_holding_out_series_chooses_a_gamma_that_protects_the_worst_one(tmp_path):
+    model = rc.Forecaster(**SITES, static="kind")
+    result = model.backtest(sites(12, shift=3), start="2021-06-01", unseen=True)
+    shift = result.shift
+    assert shift["worst"] < 0.8 * shift["unanchored"]["worst"] and "helped" in result.verdict
+    risks = result.forecasts.group_by("series").agg(
+        (pl.col("forecast") - pl.col("actual")).pow(2).mean()
+    )
+    assert shift["worst"] == pytest.approx(risks["forecast"].max())
+    assert shift["mean"] == pytest.approx(risks["forecast"].mean())
+    rc.write_report({"y": result}, tmp_path / "report.html")
+    assert "Mean and worst risk against gamma" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("mode", ["unseen", "freeze"])
+def test_a_backtest_under_a_shift_never_reads_what_it_hides(mode):
+    truth = sites(4)
+    hidden = pl.col("site") == "s00" if mode == "unseen" else pl.col("t") >= times(141)[-1]
+    wrecked = truth.with_columns(pl.col("y") * pl.when(hidden).then(3).otherwise(1))
+    one, other = (
+        rc.Forecaster(**SITES)
+        .backtest(data, start=times(141)[-1], **{mode: True})
+        .forecasts.filter(series="s00")
+        for data in (truth, wrecked)
+    )
+    assert one["forecast"].to_list() == pytest.approx(other["forecast"].to_list())
+    assert not one["actual"].equals(other["actual"])
+
+
+def test_a_named_anchor_takes_the_bias_out_of_an_effect():
+    """The anchor changes from row to row, so no block of time can stand in for it."""
+    random = np.random.default_rng(0)
+    hidden, push = random.normal(size=(2, 12 * 120))
+    x = push + hidden
+    y = 2 * x + 3 * hidden + 0.3 * random.normal(size=len(x))
+    frame = pl.DataFrame({"t": times(len(x), "2h"), "x": x, "y": y, "push": push})
+    ahead = pl.DataFrame({"t": times(len(x) + 2, "2h")[-2:], "x": [1.0, -1.0]})
+
+    def effect(**options):
+        model = rc.Forecaster(time="t", target="y", known="x", horizon=2, gamma=100, **options)
+        return -model.fit(frame).predict(ahead)["forecast"].diff()[1] / 2
+
+    assert effect(anchor="push") == pytest.approx(2, abs=0.4)
+    assert effect() > 3
