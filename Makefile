@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint lowest install constraints docs
+.PHONY: demo test test-pretrained lint lowest install constraints docs
 
 demo: install
 	$(BIN)/robustcast demo
@@ -19,6 +19,19 @@ test: .venv/.dev
 	$(BIN)/python -m compileall -q robustcast services migrations
 	$(BIN)/robustcast demo > /dev/null
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+# Tests the extra `pretrained` on a tiny model. pip may have a smaller build of torch than uv finds.
+test-pretrained: .venv-pretrained/.ready
+	OMP_NUM_THREADS=1 .venv-pretrained/bin/python -m pytest --noconftest tests/pretrained
+
+.venv-pretrained/.ready: pyproject.toml constraints.txt constraints-pretrained.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-pretrained
+	$(BIN)/python -m pip --python .venv-pretrained/bin/python install --quiet --no-compile --no-deps \
+		--disable-pip-version-check --constraint constraints-pretrained.txt torch
+	$(BIN)/uv pip install --quiet --python .venv-pretrained/bin/python --no-compile-bytecode \
+		--constraint constraints.txt --constraint constraints-pretrained.txt \
+		--editable '.[pretrained]' pytest
+	touch $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check

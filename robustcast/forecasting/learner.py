@@ -14,7 +14,7 @@ from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
 from robustcast.forecasting.combine.distribution import Distribution
-from robustcast.forecasting.data.effects import CalendarEffects
+from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features.design import reach

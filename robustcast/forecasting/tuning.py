@@ -240,8 +240,6 @@ class Calibrating:
     series_caution: float = 2
     ridge: float = 3
     skew_ridge: float = 40
-    skew_shift: float = 1.35
-    """The median's distance from the mean, in mean errors, for each unit of skew."""
     independence: float = 0.6
     """The power of its number of rows that a block counts for."""
     novelty: float = 0.1

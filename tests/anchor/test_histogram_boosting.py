@@ -24,5 +24,7 @@ def test_many_trees_predict_as_well_as_scikit_learns():
     ours = boost(inputs[:, :4000], target[:4000], np.ones(4000), Growth(60, 5, 0.12, 20, 0.8, 1))
     theirs = HistGradientBoostingRegressor(max_iter=60, max_depth=5, learning_rate=0.12)
     theirs.fit(inputs.T[:4000], target[:4000])
-    errors = [np.mean((each.predict(inputs.T[4000:]) - target[4000:]) ** 2) for each in (ours, theirs)]
+    errors = [
+        np.mean((each.predict(inputs.T[4000:]) - target[4000:]) ** 2) for each in (ours, theirs)
+    ]
     assert errors[0] < 1.1 * errors[1]

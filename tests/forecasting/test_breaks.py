@@ -111,7 +111,7 @@ def test_the_model_names_the_break_and_keeps_it_through_restarts():
     found = max(model.explain()["breaks"], key=lambda one: abs(one["change"]))
     assert (found["series"], found["variable"]) == ("s007", "x")
     assert found["change"] == pytest.approx(3 * x.std(), rel=0.25)
-    shares = dict(model.shares(data).filter(step=2).select("series", "share_x").rows())
+    shares = dict(model.shares(data).group_by("series").agg(pl.col("share_x").abs().sum()).rows())
     assert shares["s007"] / shares["s008"] > 1.4
     restarted = in_pieces(replace(data, frame=data.frame.drop_nulls()), 2, [152, 158, 170])
     assert_same(restarted.model().forecast(data).frame, model.forecast(data).frame)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from dateutil.easter import easter
 
-from robustcast.forecasting.data.holidays import holidays_of
+from robustcast.forecasting.data.calendar.holidays import holidays_of
 from tests.forecasting.streams import forecast, learnt, table, times
 
 

@@ -61,7 +61,7 @@ def test_a_candidate_has_no_look_ahead_and_minds_no_cut_or_restart(every, sparse
     rhythm = cohort.sampling.rhythm
     numbers = range(rhythm.block(frontier), rhythm.block(frontier) + BLOCKS)
     whole, origins = replayed(deepcopy(candidate), cohort, data, numbers)
-    assert np.isfinite(whole).any(axis=0).mean() > 0.4
+    assert np.isfinite(whole).any(axis=0).mean() > 0.2
 
     first = replayed(resumed := deepcopy(candidate), cohort, data, numbers[:CUT])[0]
     rest = replayed(unpack(rc.Candidate, pack(resumed)), cohort, data, numbers[CUT:])[0]

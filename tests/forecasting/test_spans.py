@@ -3,7 +3,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from robustcast.forecasting.data.spans import covered
+from robustcast.forecasting.data.calendar.spans import covered
 from robustcast.forecasting.settings import Span
 from tests.forecasting.streams import learnt, table
 

@@ -4,6 +4,7 @@ import pytest
 
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.candidates import pretrained
+from robustcast_services.store import models
 from robustcast_services.store.monitoring import incidents
 from tests.services.shops import Shops, export, sales
 
@@ -23,7 +24,7 @@ class Yesterday(rc.Candidate):
 
 def open_incidents(store):
     with store.read() as connection:
-        return incidents.still_open(connection, "shops")
+        return incidents.unresolved(connection, "shops")
 
 
 def test_a_pretrained_model_that_cannot_be_loaded_opens_an_incident_and_stops_nothing(
@@ -43,6 +44,7 @@ def test_the_configuration_imports_the_users_candidate(sqlite_store, tmp_path, m
     monkeypatch.syspath_prepend(tmp_path)
     shops = Shops(sqlite_store, tmp_path, model={"candidates": ["own_models:Yesterday"]})
     shops.run(export(SALES, 60))
-    assert b"Yesterday" in shops.learner_json()
+    with sqlite_store.read() as connection:
+        assert "Yesterday" in models.explanation(connection, shops.live().model)["weights"]
     with pytest.raises(InputError, match="'own_models:Today' cannot be imported"):
         shops.configure(model={"candidates": ["own_models:Today"]})

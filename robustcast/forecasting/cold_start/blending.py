@@ -49,11 +49,12 @@ def with_cold_starts(
 
 
 def cutoff_for(observations: Observations, origin: int) -> int:
-    """Fits are made now and then, and at every origin while the stream is young."""
+    """Fits are made now and then, and more often while the stream is young."""
     rhythm = Rhythm(observations.table.grid)
-    block, every = rhythm.block(origin), TUNED.refit_every[rhythm.pace]
-    is_young = block - rhythm.block(observations.start or origin) < 4 * every
-    return rhythm.edge(block if is_young else block // every * every)
+    block = rhythm.block(origin)
+    age = block - rhythm.block(observations.start or origin)
+    every = min(TUNED.refit_every[rhythm.pace], 1 << max(age // 4, 1).bit_length() - 1)
+    return rhythm.edge(block // every * every)
 
 
 def donors_at(observations: Observations, cutoff: int, settings: ModelSettings) -> tuple[str, ...]:

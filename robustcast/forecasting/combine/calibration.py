@@ -129,14 +129,13 @@ class Calibration(Tagged):
         """For some of the rows: the (row, series) mean, and the (level, row, series) quantiles."""
         shapes = self.shapes.at(queries.origins[rows] + panel.start).T[..., None]
         below, above = calibrated.size[:, rows]
-        # Errors that lean one way for a while do not go on doing so. The median leaves the centre
-        # only as far as skew would take it, were the centre the mean.
-        middle, skew = shapes[len(LEVELS) // 2], (below - above) / (below + above + 1e-300)
-        furthest = TUNED.skew_shift * skew
-        shapes = shapes - (middle - middle.clip(np.minimum(furthest, 0), np.maximum(furthest, 0)))
-        knots = panel.unscaled(
-            calibrated.centre[rows] + np.where(shapes > 0, above, below) * shapes
-        )
+        middle = shapes[len(LEVELS) // 2]
+        errors = np.where(shapes > middle, above, below) * (shapes - middle)
+        # Errors that lean one way for a while do not go on doing so. So the median moves toward
+        # where it has been only as far as puts the mean error at zero, as skew demands.
+        lean = middle * np.where(middle > 0, above, below)
+        shift = np.clip(-expectation(errors), np.minimum(lean, 0), np.maximum(lean, 0))
+        knots = panel.unscaled(calibrated.centre[rows] + shift + errors)
         return expectation(knots), knots
 
     def _track(

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast.forecasting.data.calendar import Calendar, DayMark
+from robustcast.forecasting.data.calendar.days import Calendar, DayMark
+from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from robustcast.forecasting.data.closures import flagged_closed, surprises
-from robustcast.forecasting.data.effects import CalendarEffects
 from robustcast.forecasting.data.faults import is_code
 from robustcast.forecasting.data.filters import last_set, to_power, trailing_count
 from robustcast.forecasting.data.one_offs import NEVER, one_off_ends

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats, Integers
+from robustcast.forecasting.data.calendar.spans import covered
 from robustcast.forecasting.data.filters import filled, last_set, trailing_mean
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.table import TARGET
 

@@ -13,7 +13,7 @@ from robustcast.forecasting.cold_start.blending import established
 from robustcast.forecasting.combine.calibration import Calibration
 from robustcast.forecasting.combine.combiner import Combiner
 from robustcast.forecasting.combine.counts import CountCalibration
-from robustcast.forecasting.data.effects import Effect
+from robustcast.forecasting.data.calendar.effects import Effect
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.features.design import FeatureVersion
 from robustcast.forecasting.model import Model

@@ -13,14 +13,14 @@ from robustcast.forecasting.candidates.anchor.regression import Regression
 from robustcast.forecasting.candidates.base import Candidate
 from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
 from robustcast.forecasting.data.adjusted import Adjustments, Kind, Panel, kinds_of
-from robustcast.forecasting.data.calendar import find_day_marks
+from robustcast.forecasting.data.calendar.days import find_day_marks
+from robustcast.forecasting.data.calendar.effects import CalendarEffects
+from robustcast.forecasting.data.calendar.spans import covered
 from robustcast.forecasting.data.closures import flagged_closed
-from robustcast.forecasting.data.effects import CalendarEffects
 from robustcast.forecasting.data.faults import is_code
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.panel import cut_panel
 from robustcast.forecasting.data.queries import Blocks, Queries
-from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.features.design import reach
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.settings import ModelSettings

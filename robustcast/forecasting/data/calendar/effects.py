@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.data.holidays import DAY_OFF_ROLES, ROLES, Occasions, occasions
+from robustcast.forecasting.data.calendar.holidays import DAY_OFF_ROLES, ROLES, Occasions, occasions
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.tuning import EFFECTS
 

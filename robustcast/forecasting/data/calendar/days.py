@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.forecasting.data.calendar.holidays import THURSDAY, holiday_counts
+from robustcast.forecasting.data.calendar.spans import covered
 from robustcast.forecasting.data.filters import filled, last_set
-from robustcast.forecasting.data.holidays import THURSDAY, holiday_counts
 from robustcast.forecasting.data.panel import Covariate, RawPanel
 from robustcast.forecasting.data.rhythm import YEAR
-from robustcast.forecasting.data.spans import covered
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.grid import DAY
 

@@ -1,0 +1,1 @@
+"""Day types, holidays, events, and what they do to the target."""
