@@ -61,7 +61,7 @@ class Task:
     context: int
 
 
-def _last_windows(name, table, horizon, windows, season, context):
+def last_windows(name, table, horizon, windows, season, context):
     end = table.periods().max() + 1
     return Task(name, table, horizon, end - horizon * np.arange(windows, 0, -1), season, context)
 
@@ -70,7 +70,7 @@ def contest(name, **roles):
     frame = pl.read_parquet(DATA / "contests" / f"{name}.parquet")
     known = tuple(column for column in frame.columns if column.startswith("x_"))
     table = tidy(frame, rc.Columns(("time",), "y", ("series",), known, **roles))
-    return _last_windows(name, table, *CONTESTS[name])
+    return last_windows(name, table, *CONTESTS[name])
 
 
 def held_out(name):
@@ -90,7 +90,7 @@ def held_out(name):
         }
     )
     table = tidy(frame, rc.Columns(("time",), "y", ("series",)))
-    return _last_windows(name, table, found[0]["h"][0], 1, 12 // months, 1024)
+    return last_windows(name, table, found[0]["h"][0], 1, 12 // months, 1024)
 
 
 def _real(name):

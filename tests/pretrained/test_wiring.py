@@ -21,6 +21,7 @@ def folder(tmp_path_factory):
     patches = dict.fromkeys(["input_patch_size", "input_patch_stride", "output_patch_size"], 8)
     config = Chronos2CoreConfig(d_model=16, d_kv=4, d_ff=16, num_layers=1, num_heads=2)
     config.chronos_config = patches | {"context_length": 64, "quantiles": LEVELS}
+    config.chronos_config["use_reg_token"] = True
     config.architectures = ["Chronos2Model"]
     Chronos2Model(config).save_pretrained(path := tmp_path_factory.mktemp("model"))
     return path
