@@ -33,7 +33,9 @@ class Smoothing(Candidate):
 
     def learn(self, panel: Panel, blocks: Blocks) -> None:
         season, values = panel.rhythm.per_season, _ordinary(panel)
-        ends = refit_points(blocks, max(season // 2, 1), first=not len(self.shared.starts))
+        # Each new shape makes every series start its filters again.
+        every = max(season // 2, SMOOTHING.refit_every[panel.rhythm.pace], 1)
+        ends = refit_points(blocks, every, first=not len(self.shared.starts))
         shapes = [
             np.roll(
                 _shared_season(
