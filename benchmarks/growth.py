@@ -4,6 +4,7 @@
 
 Ten simulated 5-minute series with a day's horizon push their rows before every cycle, on a
 simulated clock. Growth is counted from the end of the second hour, when thinning has begun.
+Midnight follows half an hour later, so a run of under a day overstates what is stored daily.
 Then the store and the saved model of a small file are weighed.
 """
 
@@ -25,7 +26,7 @@ from robustcast_services.ingestor.ingest import push
 from robustcast_services.store.database import Store
 
 START, STEP, DAY = datetime(2025, 1, 6, tzinfo=UTC), timedelta(minutes=5), 288
-HISTORY, WARM_UP = 15 * DAY, 24
+HISTORY, WARM_UP = 15 * DAY - 30, 24
 
 
 def simulate(periods, series=10):

@@ -1,12 +1,13 @@
 """Start-up beside mlforecast's, and shapes of data that nothing was tuned on.
 
-    PEER_PYTHON=... python -m benchmarks.interfaces [start-up] [history] [shapes]
+    PEER_PYTHON=... python -m benchmarks.interfaces [start-up] [history] [shapes] [limit]
     FIRST_RELEASE=CHECKOUT python -m benchmarks.interfaces release
 
 Times are CPU seconds. Those of commands include starting Python and every import.
 """
 
 import os
+import resource
 import statistics
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ import polars as pl
 import robustcast as rc
 from benchmarks.forecast_peers import peer_python
 from benchmarks.service import BIKE, ROBUSTCAST, cost, robustcast, run_trials
+from robustcast.forecasting.settings import MAX_CELLS, MAX_HORIZON
 
 PEER = Path(__file__).resolve().parent / "peers" / "first_forecast.py"
 
@@ -96,6 +98,16 @@ def release(folder):
     print(f"{name}: {ours:.1f} s; 0.1.0: {theirs:.1f} s; ratio {ours / theirs:.2f}")
 
 
+def limit(folder):
+    """The largest forecast allowed, at the longest horizon, with 8 GiB of memory."""
+    series = MAX_CELLS // MAX_HORIZON
+    simulated(series, 30 * 24, 60, 0)[0].write_parquet(folder / "data.parquet")
+    resource.setrlimit(resource.RLIMIT_DATA, (8 * 2**30, resource.RLIM_INFINITY))
+    options = f"--time t --target y --series s --horizon {MAX_HORIZON} --out out.parquet"
+    seconds, memory, _ = robustcast(f"forecast data.parquet {options}", folder)
+    print(f"{series:,} series by {MAX_HORIZON:,} hours: {seconds:.0f} s, {memory:,.0f} MiB")
+
+
 def shapes(folder):
     for number, name in enumerate(SHAPES):
         (folder / str(number)).mkdir()
@@ -115,6 +127,12 @@ def shape(name, folder):
 
 
 if __name__ == "__main__":
-    trials = {"start-up": first_forecast, "history": history, "shapes": shapes, "release": release}
+    trials = {
+        "start-up": first_forecast,
+        "history": history,
+        "shapes": shapes,
+        "limit": limit,
+        "release": release,
+    }
     for part in sys.argv[1:] or list(trials)[:-1]:
         run_trials(trials, part)
