@@ -82,6 +82,8 @@ def replay(store: Store, config: Config, folder: Path, progress: Progress, seed:
     world = simulate(seed)
     weekly = pl.datetime_range(HISTORY_END, BREAK_START, "1w", closed="left", eager=True)
     exports = [*weekly, *pl.datetime_range(BREAK_START, END, "1d", eager=True)]
+    # So that the last two forecasts overlap, and the dashboard can say why they differ.
+    exports.insert(-1, END - timedelta(hours=6))
     for done, present in enumerate(exports, 1):
         export = world.filter(pl.col("time") < present + timedelta(hours=_HORIZON))
         measured = pl.when(pl.col("time") < present).then("pm10")

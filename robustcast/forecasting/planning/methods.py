@@ -1,5 +1,6 @@
 """What a forecast is made of, in plain words, for people who do not know the models."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import polars as pl
@@ -77,7 +78,7 @@ class Ingredients:
         return [inputs[k] for k in sorted(broken)]
 
     def safeguards(self, series: pl.Series) -> list[str]:
-        """A sentence on each fit that has stepped in for some series, and on why it has."""
+        """A sentence on each fit that has stepped in for some series, and each break followed."""
         found = self.methods(series).filter(pl.col("weight") >= _NOTABLE_WEIGHT)
         weight = {name: f"{share:.0%}" for name, _, share in found.rows()}
         sentences = []
@@ -91,6 +92,14 @@ class Ingredients:
                 f"The effect of {listed(changed)} has changed lately: it is not invariant. A fit "
                 f"that does without it has {weight.get(_INVARIANT, 'next to none')} of the weight."
             )
+        wanted, followed = {*series}, defaultdict(list)
+        for each in self.model.explain()["breaks"]:
+            if each["series"] in wanted:
+                followed[each["variable"]].append(each["series"])
+        for variable, names in followed.items():
+            what = "level" if variable is None else f"effect of {variable}"
+            where = f" in {listed(sorted(names), 3)}" if len(wanted) > 1 else ""
+            sentences.append(f"The {what} has broken{where}, and the forecast follows the change.")
         if _COLD_START in weight:
             sentences.append(
                 f"For want of recent history, {weight[_COLD_START]} of the weight goes to a cold "

@@ -220,3 +220,14 @@ def test_a_series_on_its_own_is_explained_as_it_is_among_all(filled, client):
     assert alone == pytest.approx(among_all["007"])
     assert alone["change"] == pytest.approx(alone["covariates"])
     assert alone["change"] == pytest.approx(-2 * world.HORIZON, rel=0.3)
+
+
+def test_a_break_that_the_forecast_follows_is_named_for_its_own_series(client):
+    def said(**query):
+        reply = client.get(f"{world.API}/forecasts/2/make-up", params=query).json()
+        return "\n".join(reply["safeguards"])
+
+    broken = f"The effect of {world.PRICE} has broken"
+    assert f"{broken}, and" in said(series=world.BROKEN)
+    assert f"{broken} in {world.BROKEN}, and" in said()
+    assert broken not in said(series="007")

@@ -84,7 +84,7 @@ class MakeUp(Reply):
     not_invariant: list[str]
     """The covariates whose effect has changed lately."""
     safeguards: list[str]
-    """In words: the robust fit, the invariant fit and the cold start, where they step in."""
+    """In words: any robust fit, invariant fit or cold start with weight, and breaks followed."""
     notes: list[str]
 
 
