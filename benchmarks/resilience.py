@@ -1,6 +1,6 @@
 """Kill the service at random moments, crash its database and fill its disk, then compare.
 
-    python -m benchmarks.resilience [--kills 200] [--tmpfs]
+    python -m benchmarks.resilience [--kills 200] [--times 10] [--tmpfs]
 
 The stream is simulated. Each trial ends by checking that no acknowledged row was lost, that nothing
 was published twice or in part, and that the results equal an undisturbed run's.
@@ -26,7 +26,7 @@ def trial(title, disturb, url=None):
             print(f"{title}: {disturb(site)}; {site.verify()}.", flush=True)
 
 
-def fill_a_small_file_system():
+def fill_a_small_file_system(times):
     with TemporaryDirectory() as name:
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", name], check=True)
         ballast = Path(name) / "ballast"
@@ -39,7 +39,7 @@ def fill_a_small_file_system():
 
         try:
             url = sqlite_url(Path(name) / "robustcast.db")
-            trial("Full tmpfs", lambda site: site.fill_disk(5, full_disk), url)
+            trial("Full tmpfs", lambda site: site.fill_disk(times, full_disk), url)
         finally:
             subprocess.run(["umount", name], check=True)
 
@@ -50,15 +50,17 @@ def main():
     parser.add_argument(
         "--tmpfs", action="store_true", help="as root: fill a 64 MB file system made for the trial"
     )
+    parser.add_argument("--times", type=int, default=10, help="crashes, and as many full disks")
     options = parser.parse_args()
+    times = options.times
     trial("SQLite", lambda site: site.kill_repeatedly(options.kills // 2))
     with Postgres() as server:
         trial("PostgreSQL", lambda s: s.kill_repeatedly(options.kills // 2), server.new_database())
-        trial("PostgreSQL", lambda site: site.restart_database(server, 10), server.new_database())
+        trial("PostgreSQL", lambda s: s.restart_database(server, times), server.new_database())
     if options.tmpfs:
-        fill_a_small_file_system()
+        fill_a_small_file_system(times)
     else:
-        trial("File size limit", lambda site: site.fill_disk(5))
+        trial("File size limit", lambda site: site.fill_disk(times))
 
 
 if __name__ == "__main__":
