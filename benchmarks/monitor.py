@@ -161,17 +161,18 @@ def breaks(markets: dict[str, Market], changes: dict[str, int], count: int) -> N
             show(name, change, told, f"{in_time(broken, limit)} in {limit}", counts)
 
 
-def harmless(markets: dict[str, Market], count: int, quiet: int) -> None:
+def harmless(markets: dict[str, Market], count: int, quiet: int, first: int = 0) -> None:
     header("stream", "false pages per 1,000 blocks", "pages after a shift", "after a bad day")
     for name, market in markets.items():
         shifted, bad = runs(market, "shift", count), runs(market, "bad day", count // 4)
-        rate = false_rate(runs(market, "none", quiet))
+        rate = false_rate(runs(market, "none", quiet, first))
         show(name, f"{rate:.2f}", in_time(shifted, AFTER), in_time(bad, 5))
 
 
 def hourly() -> None:
     breaks(HOURLY, {"slope 6": 1, "slope 2": 14, "peaks": 4}, 50)
-    harmless(HOURLY, 50, 15)
+    # The first quiet runs were used in tuning.
+    harmless(HOURLY, 50, 25, first=100)
 
 
 def slower() -> None:
@@ -371,6 +372,7 @@ HEURISTICS: dict[str, tuple[tuple[str, ...], dict[str, float]]] = {
     "a least size of change": (("DIAGNOSIS",), {"least_change": 0}),
     "a least rise in risk": (("DIAGNOSIS",), {"least_rise": 0}),
     "no page for a foreseen change": (("DIAGNOSIS",), {"least_surprise": -np.inf}),
+    "no page for a drift that is followed": (("DIAGNOSIS",), {"gradual_looks": 10**9}),
     "a higher bar after a shift": (("DIAGNOSIS",), {"shifted_change": 0.2, "shifted_rise": 2}),
     "naming only a sure cause": (("DIAGNOSIS",), {"certainty": 0}),
 }

@@ -21,7 +21,7 @@ RELATION_DAILY = Rule(
 RELATION_HOURLY = Rule(
     small=0.5,
     large=0.85,
-    crossings=3.3,
+    crossings=6,
     padding=3,
     level_cap=0.45,
     pattern_cap=0.55,
@@ -98,6 +98,8 @@ class Diagnosis:
     """A change of relation matters from this share of the usual error."""
     least_surprise: float = 0.25
     """And only if the forecast missed at least this share of it, at least at first."""
+    gradual_looks: int = 144
+    """A change that takes longer to show is a drift. The forecast must miss twice that share."""
     least_rise: float = 2.0
     """A rise in risk matters from this factor."""
     shifted_change: float = 0.8

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.signal import lfilter
 
 import robustcast as rc
 from robustcast._utils.packing import pack, unpack
@@ -68,6 +69,18 @@ def test_a_change_that_the_forecast_foresaw_pages_nobody():
         )
         pages[foreseen] += any(one.pages for one in stream.monitor().update(log).incidents)
     assert pages[True] <= 1 < 6 == pages[False]
+
+
+def test_a_season_that_the_forecast_follows_pages_nobody():
+    pages = 0
+    for seed in range(2):
+        stream = Stream(seed, blocks=500)
+        log, season = stream.log(), 1.5 * np.sin(2 * np.pi * np.arange(500 * 24) / (365 * 24))
+        days = (season + stream.error).reshape(500, 24).mean(axis=1)
+        learnt = lfilter([0, 0.15], [1, -0.85], days).repeat(24)
+        log = replace(log, actual=log.actual + season, forecast=log.forecast + learnt)
+        pages += sum(one.pages for one in stream.monitor().update(log).incidents)
+    assert pages <= 1
 
 
 def test_a_forecast_that_goes_wrong_by_itself_is_high_risk():

@@ -230,8 +230,10 @@ def _matters(
     risen = (details.error or 0) ** 2 >= rise * (details.usual_error or 0) ** 2
     if verdict is None or found.of_risk or risen:
         return risen
-    # A forecast may soon adapt to a break, but cannot foresee it. After a shift it may be right.
-    missed = verdict.missed[-1] / 2 if shifted else np.fmax.reduce(verdict.missed)
+    # A forecast may soon adapt to a break, but cannot foresee it. It may well follow a drift, or
+    # be right after a shift.
+    lasting = shifted or len(verdict.missed) > needs.gradual_looks
+    missed = verdict.missed[-1] / 2 if lasting else np.fmax.reduce(verdict.missed)
     return bool(verdict.size >= change and missed >= needs.least_surprise)
 
 
