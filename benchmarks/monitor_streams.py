@@ -1,7 +1,7 @@
 """Simulated and real streams for the monitor's benchmark, and the logs of their forecasts.
 
-The monitor's constants were tuned on the generators in tests/monitoring. A few were later revised on these:
-with seeds from 7000 on, and with the first three quiet hourly runs.
+The monitor's constants were tuned on the generators in tests/monitoring. A few were later revised
+on these, with seeds from 7000 on and with the first three quiet hourly runs.
 """
 
 import hashlib

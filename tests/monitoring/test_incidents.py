@@ -191,7 +191,7 @@ def test_an_absent_input_pages_nobody_and_hides_no_other_fault():
 
 
 def test_a_break_in_every_series_is_one_incident():
-    (page,) = Stream(0, blocks=70, series=30).break_slope(60, series=slice(None)).pages()
+    (page,) = Stream(0, blocks=220, series=30).break_slope(200, series=slice(None)).pages()
     assert (len(page.series), page.variables) == (30, ("x0",))
 
 
