@@ -59,9 +59,9 @@ VIEWS = {
 }
 """`{n}` is the round, so that no reply has been remembered."""
 WORK = {
-    "A what-if on one series": "what-if?covariate=price&value=1{n}&series=shop-0001",
+    "A what-if on one series": "what-if?covariate=price&value=11&series=shop-01{n}1",
     "A what-if on every series": "what-if?covariate=price&value=1{n}",
-    "The split of every series' change": "forecasts/{issue}/change?round={n}",
+    "The split of every series' change": "forecasts/{issue}/change",
 }
 OPEN = """path => new Promise((resolve, reject) => {
     const main = document.querySelector("main");
@@ -194,7 +194,7 @@ def time_the_model(address: str) -> None:
     ) as client:
         issue = client.get("forecast?limit=1").json()["issue"]["id"]
         for name, path in WORK.items():
-            paths = (path.format(n=n, issue=issue) for n in range(3))
+            paths = (path.format(n=n, issue=issue) for n in range(3 if "{n}" in path else 1))
             print_medians(
                 name, [timed(lambda p: client.get(p).raise_for_status(), p) for p in paths]
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from robustcast.forecasting.model import Model
 
 _MODELS: "Memo[tuple[Model, bool]]" = Memo(8)
+_FEW_SERIES: Memo[Table] = Memo(4)
 
 
 def issue_mark(connection: Connection, issue: Issue) -> Mark:
@@ -71,14 +73,23 @@ def _bases(
 ) -> list[Basis]:
     from robustcast.forecasting.planning.narrowing import may_stand_alone, narrowed, stands_alone
 
+    load = partial(observations.load_at, connection, view.stream)
     loaded = {version.version: _model(connection, view, version) for version, _, _ in points}
     whole = [(loaded[version.version][0], origin) for version, origin, _ in points]
     since = min(model.reads_from(origin) for model, origin in whole)
     until = max(origin + model.steps for model, origin in whole)
 
     def tables(only: Collection[str] | None) -> list[Table]:
-        marks = (mark for _, _, mark in points)
-        return [observations.load_at(connection, view.stream, m, since, until, only) for m in marks]
+        if only is None:
+            return [load(mark, since, until) for _, _, mark in points]
+        # One series costs a pass over all segments. A horizon more lets the questions share it.
+        model, origin = whole[-1]
+        span = min(since, model.reads_from(origin) - model.steps), until
+        stored = connection.engine, view.stream.name, view.mark, frozenset(only), span
+        return [
+            _FEW_SERIES.get((stored, version.digest, mark), partial(load, mark, *span, only))
+            for version, _, mark in points
+        ]
 
     found = None
     if series and all(may_stand_alone(model, series) for model, _ in whole):

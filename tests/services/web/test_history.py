@@ -148,3 +148,18 @@ def test_a_what_if_with_no_stored_plan_has_one_model_on_both_sides(client):
     assert effects[12] == pytest.approx(-4, rel=0.3)
     assert effects[:12] == pytest.approx([0] * 12, abs=0.1)
     assert "stands in" in reply["notes"][0]
+
+
+def test_a_what_if_on_one_series_follows_a_push_a_retraction_and_its_undoing(client):
+    def planned():
+        change = {"covariate": "rain", "how": "add", "value": 1, "series": "007"}
+        return client.get(f"{API}/what-if", params=change).json()["items"][0]["planned"]
+
+    time, first = ORIGIN.isoformat(), planned()
+    client.post(f"{API}/observations", json=[{"time": time, "shop": "007", "rain": 4.25}])
+    assert first != planned() == 4.25
+    span = {"series": ["007"], "columns": ["rain"], "since": time, "until": time}
+    made = client.post(f"{API}/retractions", json=span).raise_for_status().json()
+    assert planned() != 4.25
+    client.post(f"{API}/retractions/{made['id']}/undo").raise_for_status()
+    assert planned() == 4.25
