@@ -151,9 +151,9 @@ def test_status_models_and_rollback_tell_one_story():
     state = ask("status")["streams"]["shops"]
     assert state["forecast"]["model_version"] == 1
     assert state["forecast"]["origin"] == "2024-02-01T00:00:00"
-    assert not state["model"]["monitored"]
+    assert state["model"]["pinned"]
     assert ask("status")["store"]["bytes"] == Path("robustcast.db").stat().st_size
-    for words in ("robustcast.db holds", "version 1 (pinned)", "describe the newest refit"):
+    for words in ("robustcast.db holds", "version 1 (pinned)"):
         assert words in call("status").stdout
     call("rollback", "--release")
     call("run")

@@ -83,6 +83,5 @@ def rollback(
         model = roll_back(store, chosen, version, datetime.now(UTC))
     console.print(
         f"Version {model.version} of {chosen.name} is live and has issued a forecast. It stays "
-        "pinned until `robustcast rollback --release`. Risk and incidents go on describing the "
-        "newest refit, not this version."
+        "pinned until `robustcast rollback --release`."
     )

@@ -80,7 +80,7 @@ def _report(
     live, standing = models.live(connection, name), risk.standing(connection, name)
     return {
         "last_target": ingested and ingested.details.get("last_target"),
-        "model": live and vars(live.model) | {"pinned": live.pinned, "monitored": not live.pinned},
+        "model": live and vars(live.model) | {"pinned": live.pinned},
         "forecast": forecasts.latest(connection, name),
         "invariance": standing and standing.verdict,
         "risk": risk.latest(connection, name),
@@ -114,12 +114,6 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
     for incident in report["open_incidents"]:
         if incident["warning"]:
             console.print(f"  Incident {incident['id']}. {incident['warning']}", style="red")
-    if model and not model["monitored"]:
-        console.print(
-            "  Risk and incidents describe the newest refit, not the pinned version: see "
-            "`robustcast compare`.",
-            style="yellow",
-        )
     console.print()
     rows = []
     for job, times in report["jobs"].items():

@@ -38,9 +38,7 @@ function change(stream, { version, live, pinned }) {
   const action = live ? "Pin" : "Roll back";
   return changeButton(live ? action : `Roll back to v${version}`, {
     title: live ? `Pin version ${version}?` : `Roll back to version ${version}?`,
-    text:
-      `It forecasts every series of ${stream.name} at once, and stays live until it is released. ` +
-      "Errors and incidents go on describing the newest refit, and not this version.",
+    text: `It forecasts every series of ${stream.name} at once, and stays live until it is released.`,
     action,
     path: ["streams", stream.name, "rollback"],
     body: () => ({ version }),

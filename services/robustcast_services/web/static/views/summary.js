@@ -74,9 +74,7 @@ function tiles(stream, { figures }, blocks) {
   const rmse = (risk) => format.number(format.root(risk));
   const longer = `the last ${format.blocks(stream, Math.min(stream.quantile_blocks, blocks.length))}`;
   const inWider = `${format.percent(figures.coverage_95)} in the 95% band`;
-  const standing = model?.pinned
-    ? "pinned; errors describe the newest refit"
-    : "follows each refit";
+  const standing = model?.pinned ? "pinned" : "follows each refit";
   return h(
     "div.tiles",
     figure("Recent error", figures.error, format.number, format.recent(stream)),
