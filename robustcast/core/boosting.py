@@ -134,6 +134,6 @@ def _grow(
             node = nodes[row]
             if node >= first and splits[node] >= 0:
                 nodes[row] = 2 * node + 1 + (bins[splits[node], row] > edges[node])
-    for row, node in enumerate(nodes):
-        residuals[row] -= values[node]
+    for row in range(len(nodes)):
+        residuals[row] -= values[nodes[row]]
     return splits, edges, values

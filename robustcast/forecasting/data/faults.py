@@ -145,7 +145,8 @@ class _Search:
         """The starts of runs of zeros whose reference has few."""
         begins = (self.size == 0) & ~self.repeats
         if begins.any():
-            zeros = self._count_before(self.zero_count, *np.nonzero(begins))
+            series, onsets = np.nonzero(begins)
+            zeros = self._count_before(self.zero_count, series, onsets)
             begins[begins] = zeros / self.reference < 0.05
         return np.asarray(begins)
 
@@ -207,7 +208,10 @@ class _Search:
     def jumps_down(self) -> _Findings:
         """Values of a positive series that shrink hundreds of times, to below any seen before."""
         begins = (self.values > 0) & (self.size * 100 < self.recent)
-        begins[:, 1:] &= ~(self.values[:, :-1] < 0)
+        if begins.any():
+            series, onsets = np.nonzero(begins)
+            negatives = self._count_before(_running_count(self.values < 0), series, onsets)
+            begins[begins] = negatives == 0
         for series, onsets, past, ahead in self._events(begins):
             past[past == 0] = np.nan
             low, high, _ = (bound[:, None] for bound in _extent(past))

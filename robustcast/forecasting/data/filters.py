@@ -76,8 +76,9 @@ def profile(
     `earlier` leads from a period to the comparable one before it: the same hour a day earlier,
     say. Of the `hops` latest, those count whose kind is the one wanted at the target.
     """
-    arrays = values, kinds, wanted, earlier, queries.targets, queries.origins
-    return _profile(*map(np.ascontiguousarray, arrays), shift, 0.5 ** (1 / half_life), hops)
+    cells = np.ascontiguousarray(values), np.ascontiguousarray(kinds), np.ascontiguousarray(wanted)
+    rows = np.ascontiguousarray(queries.targets), np.ascontiguousarray(queries.origins)
+    return _profile(*cells, earlier, *rows, shift, 0.5 ** (1 / half_life), hops)
 
 
 @kernel
