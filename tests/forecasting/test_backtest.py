@@ -245,3 +245,21 @@ def test_alerts_are_those_from_the_start_on():
 def test_a_test_period_that_cannot_be_is_refused(options, message):
     with pytest.raises(rc.InputError, match=message):
         by_day().backtest(SALES, **options)
+
+
+def test_gamma_1_is_shown_only_where_it_differs(result, tmp_path):
+    plain = by_day(gamma=1).backtest(SALES, start=day(90))
+    for each, differs in ((plain, False), (result, True)):
+        rc.write_report({"sold": each}, tmp_path / "page.html")
+        assert ("at gamma = 1<" in (tmp_path / "page.html").read_text()) == differs
+
+
+def test_an_origin_with_nothing_to_score_is_not_said_to_lack_history():
+    notes = by_day(gap=2).backtest(SALES, start=day(90), step=1).notes
+    assert not any("no recent history" in note for note in notes)
+
+
+def test_a_split_that_is_named_like_a_figure_is_refused():
+    result = by_day(keep="bias").backtest(SALES.with_columns(bias=1), start=day(90))
+    with pytest.raises(rc.InputError, match="its own 'bias'"):
+        result.scorecard("bias")

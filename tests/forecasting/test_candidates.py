@@ -117,3 +117,16 @@ def test_a_covariate_whose_effect_has_flipped_is_dropped():
     assert learnt(table(y, steady=steady, fickle=fickle), 3).model().explain()["dropped"] == [
         "fickle"
     ]
+
+
+@dataclass
+class Transposed(rc.Candidate):
+    def forecast(self, panel, queries):
+        return panel.values[queries.latest].T
+
+
+def test_a_candidate_that_gives_the_wrong_shape_is_named():
+    model = rc.Forecaster(time="t", target="y", series="s", horizon=2, candidates=[Transposed])
+    data = table(dict(zip("ab", np.random.default_rng(0).normal(50, 5, (2, 60)), strict=True)))
+    with pytest.raises(rc.InputError, match=r"Transposed\.forecast .* rows by series"):
+        model.fit(data).predict()

@@ -115,3 +115,26 @@ def test_a_named_anchor_moves_an_effect_toward_the_causal_one():
         return -model.fit(frame).predict(ahead)["forecast"].diff()[1] / 2
 
     assert 2 < effect(anchor="push") < effect() - 0.3
+
+
+@pytest.mark.parametrize("mode", ["unseen", "freeze"])
+def test_a_backtest_under_a_shift_waits_for_a_delayed_target(mode):
+    truth, start = sites(4), times(161)[-1]
+    unpublished = pl.col("t") >= times(158)[-1]
+    wrecked = truth.with_columns(pl.col("y") * pl.when(unpublished).then(3).otherwise(1))
+    model = rc.Forecaster(**SITES, delays={"y": 3})
+    one, other = (model.backtest(data, start=start, **{mode: True}) for data in (truth, wrecked))
+    for name in ("forecast", "last_value"):
+        assert one.forecasts[name].to_list() == pytest.approx(other.forecasts[name].to_list())
+    assert one.by_step["step"].to_list() == [1, 2, 3, 4, 5]
+    assert one.shift["mean"] == pytest.approx(one.rmse**2)
+
+
+def test_a_cold_start_skips_the_days_on_which_nobody_is_open():
+    truth = sites(4).filter(pl.col("t").dt.weekday().is_in([1, 3, 5]))
+    model = rc.Forecaster(**SITES | {"horizon": 7, "known": ()})
+    new = truth.filter(site="s00").tail(1).with_columns(pl.col("t").dt.offset_by("7d"), y=None)
+    data = pl.concat([truth.filter(pl.col("site") != "s00"), new], how="vertical_relaxed")
+    frozen = model.backtest(truth, start=times(141)[-1], freeze=True).forecasts
+    for frame in (model.fit(data).predict().filter(series="s00"), frozen):
+        assert set(frame["time"].dt.weekday()) == {1, 3, 5}

@@ -95,9 +95,12 @@ def test_backtest_json_agrees_with_its_table():
 
 def test_backtest_is_readable():
     result = call(*BACKTEST, "--explain")
-    for words in ("5 origins", "seasonal naive", "gamma = 1", "in 80%", "001", "no alert"):
+    for words in ("5 origins", "seasonal naive", "in 80%", "001", "no alert"):
         assert words in result.stdout
     assert "flatter" in result.stderr
+    for gamma, shown in ((1, 0), (100, 4)):
+        tables = call(*BACKTEST, "--no-alerts", "--gamma", gamma).stdout.partition("RMSE  ")[2]
+        assert " ".join(tables.split()).count("gamma = 1") == shown
 
 
 def test_with_no_data_it_tests_the_configured_streams():

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.errors import InputError
 from robustcast._utils.packing import Tagged
 from robustcast.forecasting.data.adjusted import Panel
 from robustcast.forecasting.data.queries import Blocks, Queries
@@ -50,7 +51,13 @@ class Candidate(Tagged):
         if len(blocks):
             self.learn(panel, blocks)
         shape = len(self.names), len(queries), len(panel.series)
-        return np.asarray(self.forecast(panel, queries), float).reshape(shape)
+        made = np.asarray(self.forecast(panel, queries), float)
+        if made.shape != shape and (1, *made.shape) != shape:
+            raise InputError(
+                f"{type(self).__name__}.forecast gave an array of shape {made.shape}. Give one "
+                f"of rows by series, here {shape[1:]}, for each of its names."
+            )
+        return made.reshape(shape)
 
     def frozen(self) -> Self:
         """Without the state that only learning needs."""

@@ -15,6 +15,7 @@ from robustcast.forecasting.cold_start.corrections import Own, Peers, shared_err
 from robustcast.forecasting.cold_start.inputs import Inputs
 from robustcast.forecasting.cold_start.stable import Sample, Split, StableFit
 from robustcast.forecasting.combine.distribution import LEVELS, MODELS, Distribution
+from robustcast.forecasting.data.closures import never_observed
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.panel import Covariate, cut_panel
 from robustcast.forecasting.data.queries import Queries
@@ -124,6 +125,10 @@ def forecast(
         (part * sizes[:count]).clip(max(fit.floor, settings.bounds[0]), settings.bounds[1])
         for part in (means, knots)
     )
+    # A series with no target is taken to be closed whenever all the donors are.
+    never, has_target = never_observed(panel, queries), np.isfinite(target[:, :count]).any(axis=0)
+    closed = np.where(has_target, never[:, :count], never[:, is_donor].all(axis=1, keepdims=True))
+    means[:, closed] = knots[:, closed] = np.nan
     shared = max(shared_error(series[held], errors, task.later), 0)
     distribution = Distribution(
         rhythm.grid,

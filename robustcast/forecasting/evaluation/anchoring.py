@@ -13,7 +13,10 @@ _NEGLIGIBLE = 0.005
 def anchoring_verdict(
     blocks: pl.DataFrame, settings: ModelSettings, blocks_per_forecast: int
 ) -> str:
-    """Empty where it changed nothing. `blocks` has `block`, and the risk of two forecasts."""
+    """A sentence on whether anchoring helped, or none if it changed nothing and gamma was free.
+
+    `blocks` has `block`, and each one's risk as `forecast` and `unanchored`.
+    """
     quantile, names = settings.risk_quantile, ("forecast", "unanchored")
     ours, theirs = (float(np.quantile(blocks[name].to_numpy(), quantile)) for name in names)
     means = (float(blocks[name].to_numpy().mean()) for name in names)

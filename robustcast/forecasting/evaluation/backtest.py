@@ -25,7 +25,7 @@ from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
 from robustcast.tables.grid import DAY
 from robustcast.tables.io.raw import counted, listed
-from robustcast.tables.table import KNOWN_AT, SERIES, Table
+from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
 
 if TYPE_CHECKING:
     from robustcast.forecasting.evaluation.shifts import Shifted
@@ -36,6 +36,7 @@ Watcher = Callable[[Table, ForecastLog], None]
 
 MAX_FORECASTS = 50_000_000
 _NAIVE_NOTE = "The naive forecasts read the recent targets that were kept from ours."
+_LATEST_NOTE = "This test learnt from the latest values, and not from those published at the time."
 _LONGEST_WAIT = 1024
 """Periods. An origin whose newest published target is older than this gets no forecast."""
 
@@ -65,17 +66,9 @@ def backtest(
     if unseen or freeze:
         from robustcast.forecasting.evaluation import shifts
 
-        revised, shifted = (
-            False,
-            shifts.forecast_shifted(
-                latest,
-                origins,
-                horizon + settings.gap,
-                settings,
-                run.progress,
-                unseen=unseen,
-                freeze=freeze,
-            ),
+        steps = horizon + settings.gap
+        shifted = shifts.forecast_shifted(
+            latest, origins, steps, settings, run.progress, unseen=unseen, freeze=freeze
         )
         parts = [run.of_shifted(shifted, latest)]
     else:
@@ -86,14 +79,13 @@ def backtest(
             f"No forecast from {start} on could be scored: too little was known before it, or "
             "there are no targets after it. Give another --start."
         )
-    notes = (*table.notes, *_notes(frame, run, revised))
+    notes = (*table.notes, *_notes(frame, run, latest, revised and shifted is None))
     result = summarise(frame, latest, settings, horizon, origins[0], run.explanation, notes)
     if shifted is None:
         return result
     shift = shifts.risks(shifted, latest, result.scored, unseen=unseen)
-    return replace(
-        result, shift=shift, verdict=shifts.shift_verdict(shift), notes=(*notes, _NAIVE_NOTE)
-    )
+    notes = (*notes, _NAIVE_NOTE, *[_LATEST_NOTE] * revised)
+    return replace(result, shift=shift, verdict=shifts.shift_verdict(shift), notes=notes)
 
 
 @dataclass
@@ -109,9 +101,14 @@ class _Run:
     """Of the last model."""
     longest_wait: int = 0
 
+    @property
+    def delay(self) -> int:
+        """The periods by which the target is published late."""
+        return self.settings.delays.get(self.table.columns.target, 0)
+
     def at_once(self, observations: Observations) -> Iterator[pl.DataFrame]:
         """With no revisions, an origin knows the table up to a fixed delay before it."""
-        delay = self.settings.delays.get(self.table.columns.target, 0)
+        delay = self.delay
         learner, origins, parts = self._learner(delay), self.origins - delay, []
         until = observations.require_end() if self.watcher else int(origins[-1])
         for frontier, forecasts in self._replay(learner, observations, until, origins):
@@ -142,8 +139,8 @@ class _Run:
     def of_shifted(self, shifted: "Shifted", observations: Observations) -> pl.DataFrame:
         self.explanation, hierarchy = shifted.explanation, observations.hierarchy
         each = (reconciled(part, hierarchy, self.settings.bounds) for part in shifted.forecasts)
-        frame = pl.concat(self._issued(forecasts, 0) for forecasts in each)
-        return with_baselines(frame, observations, self.settings)
+        frame = pl.concat(self._issued(forecasts, self.delay) for forecasts in each)
+        return with_baselines(frame, observations, self.settings, self.delay)
 
     def _learner(self, wait: int) -> Learner:
         return Learner(self.table.grid, self.table.columns, self.horizon + wait, self.settings)
@@ -198,7 +195,7 @@ def _origins(observations: Observations, horizon: int, start: str | date, step: 
     return origins
 
 
-def _notes(frame: pl.DataFrame, run: _Run, revised: bool) -> Iterator[str]:
+def _notes(frame: pl.DataFrame, run: _Run, latest: Observations, revised: bool) -> Iterator[str]:
     table = run.table
     dated = table.frame.drop_nulls(KNOWN_AT) if revised else table.frame.clear()
     if recorded := [name for name in table.columns.known if not dated[name].count()]:
@@ -215,7 +212,9 @@ def _notes(frame: pl.DataFrame, run: _Run, revised: bool) -> Iterator[str]:
     if run.longest_wait:
         waited = counted(run.longest_wait, "period")
         yield f"The target was unpublished for up to {waited} before an origin."
-    if unserved := len(run.origins) - frame["origin"].n_unique():
+    firsts = run.origins + run.settings.gap
+    testable = run.origins[latest.count(TARGET, firsts, firsts + run.horizon).any(axis=1)]
+    if unserved := len(np.setdiff1d(testable, table.grid.periods(frame["origin"].unique()))):
         yield f"{counted(unserved, 'origin')} had no recent history, and so no forecast."
     if absent := sorted(set(table.frame[SERIES].unique()) - set(frame["series"].unique())):
         yield f"No forecast for {listed(absent)}: there was no recent history at any origin."

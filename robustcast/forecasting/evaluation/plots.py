@@ -50,7 +50,8 @@ def risk_over_time(result: Backtest) -> bytes:
         span=pl.int_range(pl.len()) // -(-risk.height // _MOST_POINTS), maintain_order=True
     ).agg(pl.col("time").first(), pl.col(*_LINES).mean())
     axes = _axes(_WIDE, "mean squared error")
-    _compare(axes, _clock(risk["time"]), {name: risk[name].to_numpy() for name in _LINES}, 0.6)
+    lines = {name: risk[name].to_numpy() for name in _shown(result)}
+    _compare(axes, _clock(risk["time"]), lines, 0.6)
     _logarithmic(axes)
     for pages, colour, label in ((False, _INK, "alert"), (True, _ALARM, "page")):
         opened = [a["opened"][:19] for a in result.alerts or () if a["pages"] == pages]
@@ -73,14 +74,15 @@ def risk_over_time(result: Backtest) -> bytes:
 def risk_quantiles(result: Backtest) -> bytes:
     levels = np.linspace(0.5, 0.99, 50)
     axes = _axes(_NARROW, "block risk", "quantile")
-    _compare(axes, levels, {n: np.quantile(result.blocks[n].to_numpy(), levels) for n in _LINES})
+    lines = {name: np.quantile(result.blocks[name].to_numpy(), levels) for name in _shown(result)}
+    _compare(axes, levels, lines)
     _logarithmic(axes)
     return _drawn(axes)
 
 
 def error_by_step(result: Backtest) -> bytes:
     steps, axes = result.by_step, _axes(_NARROW, "mean absolute error", "step")
-    errors = {name: steps[figure_name(name, "mae")].to_numpy() for name in _LINES}
+    errors = {name: steps[figure_name(name, "mae")].to_numpy() for name in _shown(result)}
     _compare(axes, steps["step"].to_numpy(), errors)
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -92,7 +94,7 @@ def risk_by_gamma(shift: dict[str, Any]) -> bytes:
     curve, axes = shift["gamma_curve"], _axes(_NARROW, "mean squared error", "gamma")
     for figure, colour in (("worst", _ALARM), ("mean", _ACCENT)):
         axes.plot([point[figure] for point in curve], c=colour, marker=".", label=figure)
-        axes.axhline(shift[figure], c=colour, ls=":", lw=1.2, label=f"{figure}, as chosen")
+        axes.axhline(shift[figure], c=colour, ls=":", lw=1.2, label="as chosen")
     axes.set_xticks(range(len(curve)), [f"{point['gamma']:g}" for point in curve])
     axes.set_ylim(0, min(axes.get_ylim()[1], 3 * shift["worst"]) or 1)
     return _drawn(axes)
@@ -107,10 +109,15 @@ def _axes(size: tuple[float, float], ylabel: str = "", xlabel: str = "") -> Axes
     return axes
 
 
+def _shown(result: Backtest) -> list[str]:
+    return [name for name in _LINES if name in ("forecast", *result.compared)]
+
+
 def _compare(axes: Axes, x: np.ndarray, lines: dict[str, np.ndarray], weight: float = 1) -> None:
-    for name, (colour, dashes, width) in _LINES.items():
+    for name, line in lines.items():
+        colour, dashes, width = _LINES[name]
         dot, label = "." if len(x) < 15 else "", METHODS[name]
-        axes.plot(x, lines[name], c=colour, ls=dashes, lw=width * weight, marker=dot, label=label)
+        axes.plot(x, line, c=colour, ls=dashes, lw=width * weight, marker=dot, label=label)
 
 
 def _logarithmic(axes: Axes) -> None:

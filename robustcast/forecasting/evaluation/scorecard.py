@@ -46,9 +46,10 @@ def scorecard(
     """
     if by is not None and by not in rows.columns:
         if by not in SPLITS:
+            usable = [name for name in BUILT_IN if name in rows.columns or name in SPLITS]
             raise InputError(
-                f"The scorecard cannot be split by {by!r}. Use {listed(BUILT_IN, 12)}, or a column "
-                "of the data that has a role or is named in `keep`."
+                f"The scorecard cannot be split by {by!r}. Use {listed(usable, 12)}, a covariate, "
+                "or a column that is named in `hierarchy` or `keep`."
             )
         rows = rows.with_columns(SPLITS[by].alias(by))
     rows, keys = (
@@ -67,10 +68,13 @@ def scorecard(
         *(_figures(rows, keys, n, n) for n in others),
     ]
     card = pl.concat(parts, how="diagonal").sort("__key__", maintain_order=True)
+    if by in card.columns:
+        raise InputError(f"The scorecard has its own {by!r}. Rename that column to split by it.")
     return card.drop("__key__") if by is None else card.rename({"__key__": by})
 
 
 def shown(figure: str, value: float | None) -> str:
+    """One of the figures in `TITLES`, as text."""
     if value is None:
         return ""
     if figure in ("mase", "pinball"):

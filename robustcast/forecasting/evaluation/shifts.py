@@ -1,7 +1,7 @@
 """Backtests of forecasts that have no recent targets: of unseen series, and from a frozen fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,13 @@ def forecast_shifted(
     unseen: bool,
     freeze: bool,
 ) -> Shifted:
-    """With `unseen`, series are held out one by one, or in twelve groups if there are more."""
+    """Cold-start forecasts of `horizon` steps from each origin, with some targets withheld.
+
+    With `unseen`, series are held out one by one, or in twelve groups if there are more. Where the
+    target has a delay, the distributions start that much before each origin.
+    """
+    delay = settings.delays.get(observations.table.columns.target, 0)
+    origins, horizon = origins - delay, horizon + delay
     names = tuple(name for name in observations.series if name not in observations.hierarchy.totals)
     if unseen and len(names) < 2:
         raise InputError("--unseen learns from other series, and there is only one. Try --freeze.")
@@ -73,7 +79,7 @@ def forecast_shifted(
         )
     frames = [
         long_frame(
-            made.distribution,
+            replace(made.distribution, origins=made.distribution.origins + delay),
             {"chosen": made.distribution.mean} | {f"{g:g}": m for g, m in made.by_gamma.items()},
         )
         for run in runs
@@ -128,6 +134,7 @@ def risks(
 
 
 def shift_verdict(shift: dict[str, Any]) -> str:
+    """One sentence on the result of `risks`, against gamma = 1."""
     plain, kind = shift["unanchored"], shift["environment"]
     worst, mean = (
         shift[name] / plain[name] - 1 if plain[name] else 0 for name in ("worst", "mean")

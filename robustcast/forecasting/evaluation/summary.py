@@ -27,6 +27,8 @@ BANDS = (80, 95)
 FRAMES = ("forecasts", "by_step", "by_series", "blocks")
 
 _QUANTILES = (0.5, 0.9, 0.95, 0.99)
+_SAME = 5e-4
+"""Figures are shown to four digits, so a smaller share than this is no difference."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Backtest(Accuracy):
     notes: tuple[str, ...]
     scored: pl.DataFrame = field(repr=False)
     table: Table = field(repr=False)
-    """What `scorecard` reads."""
+    """`scorecard` reads these two: the forecasts that have an actual, and the data."""
     alerts: tuple[dict[str, Any], ...] | None = None
     """None unless a monitor watched."""
     shift: dict[str, Any] | None = None
@@ -79,6 +81,14 @@ class Backtest(Accuracy):
         """What a block is here, in words."""
         span = "day" if Rhythm(self.grid).intraday else "period"
         return f"one {span}" + (" of one series" if len(self.by_series) > 1 else "")
+
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """The baselines worth showing: all, but for gamma = 1 where its errors are ours."""
+        plain = self.baselines["unanchored"]
+        ours, theirs = ([a.mae, a.rmse, *a.block_risk.values()] for a in (self, plain))
+        same = np.allclose(ours, theirs, rtol=_SAME, atol=0)
+        return tuple(name for name in self.baselines if not (same and name == "unanchored"))
 
     def scorecard(self, by: str | None = None) -> Any:
         """MASE, WAPE, bias, pinball loss, coverage and width, beside the toughest naive forecast.

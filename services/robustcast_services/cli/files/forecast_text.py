@@ -9,19 +9,14 @@ import numpy as np
 import polars as pl
 
 from robustcast.forecasting.evaluation import scorecard
-from robustcast.forecasting.evaluation.summary import METHODS, Accuracy, Backtest
+from robustcast.forecasting.evaluation.summary import METHODS, Accuracy, Backtest, figure_name
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.table import Table
 from robustcast_services.cli.output import cell, console, print_frame, print_rows
 
 _MOST_ROWS, _MOST_STEPS, _MOST_SERIES, _MOST_ALERTS, _MOST_SHARES = 200, 8, 10, 20, 6
-_FIGURES = {
-    "mae": "MAE",
-    "unanchored_mae": "gamma = 1",
-    "seasonal_naive_mae": "seasonal naive",
-}
-_TAILS = {"q95": "risk q95", "unanchored_q95": "gamma = 1", "seasonal_naive_q95": "seasonal naive"}
+_BESIDE = {"unanchored": "gamma = 1", "seasonal_naive": "seasonal naive"}
 
 
 def print_forecast(frame: pl.DataFrame, table: Table, out: Path | None) -> None:
@@ -75,7 +70,7 @@ def print_backtest(name: str, result: Backtest, explain: bool, splits: tuple[str
     console.print(
         f"{cell(name)}: {counted(forecasts['origin'].n_unique(), 'origin')} from "
         f"{_time(result.start, grid)}, {counted(result.horizon, f'{grid.name} step')} ahead; "
-        f"{forecasts['actual'].count():,} forecasts scored",
+        f"{result.by_step['rows'].sum():,} forecasts scored",
         style="bold",
     )
     _print_scorecard(result.scorecard())
@@ -85,7 +80,8 @@ def print_backtest(name: str, result: Backtest, explain: bool, splits: tuple[str
     for split in _splits(result, splits):
         _print_scorecard(result.scorecard(split))
         console.print()
-    methods: dict[str, Accuracy] = {"forecast": result, **result.baselines}
+    methods: dict[str, Accuracy] = {"forecast": result}
+    methods |= {name: result.baselines[name] for name in result.compared}
     print_rows(
         ("", "MAE", "RMSE", *(f"risk q{100 * quantile:g}" for quantile in result.block_risk)),
         [
@@ -97,10 +93,11 @@ def print_backtest(name: str, result: Backtest, explain: bool, splits: tuple[str
     if result.by_step.height > 1:
         last = result.by_step.height - 1
         shown = np.unique(np.linspace(0, last, _MOST_STEPS).round().astype(int))
-        _print_figures(result.by_step[shown], "step", _FIGURES)
+        _print_figures(result.by_step[shown], "step", _titles(result, "mae", "MAE"))
     if result.by_series.height > 1:
         worst = result.by_series.sort("mae", descending=True, maintain_order=True)
-        _print_figures(worst.head(_MOST_SERIES), "series", _FIGURES | _TAILS)
+        titles = _titles(result, "mae", "MAE") | _titles(result, "q95", "risk q95")
+        _print_figures(worst.head(_MOST_SERIES), "series", titles)
         if (more := worst.height - _MOST_SERIES) > 0:
             console.print(f"… and {more:,} with smaller errors; --json has them all.", style="dim")
     if explain:
@@ -149,6 +146,12 @@ def _print_shift(shift: dict[str, Any]) -> None:
     rows += [(f"gamma = {point['gamma']:g}", point["mean"], point["worst"]) for point in curve]
     print_rows(("mean squared error", "on average", f"in the worst {kind}"), rows)
     console.print()
+
+
+def _titles(result: Backtest, figure: str, title: str) -> dict[str, str]:
+    """The columns that hold a figure, ours and then the baselines', and their headings."""
+    beside = (name for name in _BESIDE if name in result.compared)
+    return {figure: title} | {figure_name(name, figure): _BESIDE[name] for name in beside}
 
 
 def _print_figures(frame: pl.DataFrame, key: str, titles: dict[str, str]) -> None:
