@@ -1,7 +1,8 @@
 """A regular time grid: every period has a number, the same in every load."""
 
+import re
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, time
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,15 @@ from robustcast.tables.columns import FREQUENCIES, Unit
 DAY = 86_400
 MICROSECONDS = 1_000_000
 _EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday.
+# The spellings of a time with no clock, by the length of what they name. Any other is a day.
+_LENGTHS = {
+    r"\d{4}": "1y",
+    r".*(?<![a-z])q\W?\d.*": "1q",
+    r".*(?<![a-z])w\W?\d.*": "1w",
+    r"\d{6}|\d{4}m\d+|\w+\W+\w+": "1mo",
+}
+# What tells a time at midnight from a date.
+_MIDNIGHT = r":|\d{10}|12\s*a\.?m|\s0?0[.h]00"
 
 
 @dataclass(frozen=True)
@@ -129,6 +139,21 @@ class Grid:
     def period_of(self, when: str | date, dayfirst: bool | None = None) -> int:
         """The period that holds one time."""
         return int(self.periods(pl.Series([self.instant(when, dayfirst)]))[0])
+
+    def last_period_of(self, end: str, dayfirst: bool | None = None) -> int:
+        """The last period of a span. An end with no clock names a whole day, month or the like."""
+        from robustcast.tables.parse.times import parse_time
+
+        text, when = end.strip().lower(), parse_time(end, dayfirst)
+        length = next((by for form, by in _LENGTHS.items() if re.fullmatch(form, text)), "1d")
+        has_clock = when.time() != time() or re.search(_MIDNIGHT, text)
+        # A weekly period may begin on any day, and a named week stands for the one it begins in.
+        if has_clock or (length == "1w" and self.seconds >= 7 * DAY):
+            return self.period_of(when)
+        after = pl.Series([self.instant(when)]).dt.offset_by(length)
+        last = int(self.periods(after.dt.offset_by("-1s"))[0])
+        # A weekend goes with the Monday after it, which the span does not reach.
+        return last - int(self.starts(last).item() >= after.item())
 
     def conform(self, times: pl.Series) -> pl.Series:
         """Times in this grid's convention. Those with no zone are taken to be local."""

@@ -58,7 +58,7 @@ def retract(
     until: str | None = None,
     columns: Sequence[str] = (),
 ) -> Summary:
-    """Withdraw the values of `series` in the periods that hold `since` to `until`, both included.
+    """Withdraw the values of `series` from `since` through all that `until` names, such as a day.
 
     By default: every series, from the first period to the last, the target and past covariates.
     """
@@ -67,7 +67,8 @@ def retract(
     with store.write(turn(stream.name)) as connection:
         state = _state(connection, stream)
         grid, dayfirst = state.grid, stream.columns.dayfirst
-        first, last = (None if t is None else grid.period_of(t, dayfirst) for t in (since, until))
+        first = None if since is None else grid.period_of(since, dayfirst)
+        last = None if until is None else grid.last_period_of(until, dayfirst)
         if first is not None and last is not None and first > last:
             raise InputError(f"The span begins at {since}, after its end at {until}. Swap them.")
         known = observations.stored_series(connection, stream.name)[SERIES]

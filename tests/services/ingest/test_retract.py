@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 import tomlkit
 from typer.testing import CliRunner
@@ -156,3 +157,22 @@ def test_the_command(sqlite_store, make_stream, tmp_path, monkeypatch):
     assert "2024-01-09" in run("retract --list")
     assert json.loads(run("retract --undo 1 --json"))["undone_at"]
     assert seen(sqlite_store, make_stream()) == days(1, 10)
+
+
+@pytest.mark.parametrize(
+    ("step", "until", "last"),
+    [
+        ("1h", "2024-03-30", datetime(2024, 3, 30, 23)),
+        ("1h", "2024-03-30 00:00", datetime(2024, 3, 30)),
+        ("1d", "2024-03", datetime(2024, 3, 31)),
+        ("weekdays", "2024-03", datetime(2024, 3, 29)),
+    ],
+)
+def test_the_end_of_a_span_covers_all_that_it_names(sqlite_store, make_stream, step, until, last):
+    span = datetime(2024, 3, 1), datetime(2024, 4, 5)
+    times = pl.datetime_range(*span, step.replace("weekdays", "1d"), eager=True)
+    times = times.filter(times.dt.weekday() < 6) if step == "weekdays" else times
+    stream, now = make_stream(), datetime(2024, 5, 1, tzinfo=UTC)
+    send(sqlite_store, stream, pl.DataFrame({"time": times, "y": 1}).write_csv(), now)
+    made = retract(sqlite_store, stream, now, until=until)
+    assert (made.until, made.values) == (last, (times <= last).sum())

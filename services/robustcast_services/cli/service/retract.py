@@ -28,7 +28,7 @@ def retract(
     ] = None,
     until: Annotated[
         str | None,
-        typer.Option("--until", "--end", metavar="TIME", help="The last period to withdraw."),
+        typer.Option("--until", "--end", metavar="TIME", help="The last period, day or month."),
     ] = None,
     column: Annotated[
         list[str] | None,

@@ -52,7 +52,7 @@ class Withdrawal(BaseModel):
     """By default, every series."""
     since: Name | None = None
     until: Name | None = None
-    """Times in the first and in the last period to withdraw."""
+    """The span to withdraw, with both ends. A date or a month as `until` counts in full."""
     columns: list[Name] = []
     """By default, the target and the past covariates."""
 
