@@ -203,7 +203,8 @@ class Monitor:
                 values[SPREAD][:, places] *= np.where(np.isnan(new.values[SPREAD]), 1, np.nan)
             again = self.timing, Window(keys, values), series, self.settings
             last_alarms = np.maximum(self.relation.replay(*again), self.risk.replay(*again))
-            yield from self.cases.corrected(series, last_alarms, self.timing.block_start(keys[-1]))
+            now = self.timing.block_start(keys[-1])
+            yield from self.cases.corrected(series, last_alarms, self.intake.history, now)
 
 
 def _add(frames: list[pl.DataFrame], new: pl.DataFrame, key: str) -> None:

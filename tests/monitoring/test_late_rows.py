@@ -115,3 +115,16 @@ def test_a_row_from_the_far_future_does_not_blind_the_monitor():
     monitor.update(log.cut(399, 400))
     report = monitor.update(log.cut(100, 120))
     assert [one.variables for one in report.incidents if one.pages] == [("x0",)]
+
+
+@pytest.mark.parametrize(("left", "closes"), [(0, True), (np.nan, True), (100, False)])
+def test_a_shock_closes_when_its_value_is_corrected_or_withdrawn(left, closes):
+    stream = Stream(1, blocks=100, rows=1)
+    log, monitor = stream.log(), stream.monitor()
+    last = np.arange(100) == 99
+    monitor.update(replace(log, actual=log.actual + 200 * last))
+    assert [one.kind for one in monitor.incidents] == [Kind.SHOCK]
+    mended = np.where(last, log.forecast + left, log.actual)
+    changes = monitor.update(replace(log, actual=mended), complete=True).incidents
+    assert [bool(one.closed) for one in changes] == [True] * closes
+    assert len(monitor.incidents) == (not closes)

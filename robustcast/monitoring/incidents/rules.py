@@ -19,6 +19,7 @@ from robustcast.monitoring.checks.feeds import UNUSUAL
 from robustcast.monitoring.diagnosis.causes import Verdict
 from robustcast.monitoring.incidents import messages
 from robustcast.monitoring.incidents.describe import Scene
+from robustcast.monitoring.looks import RISK, Window
 from robustcast.monitoring.report import Cause, Incident
 from robustcast.monitoring.settings import Kind
 
@@ -74,12 +75,16 @@ class Cases:
         self.tick = int(scene.looks.ticks[-1])
 
     def corrected(
-        self, series: Integers, last_alarms: Integers, now: datetime
+        self, series: Integers, last_alarms: Integers, history: Window, now: datetime
     ) -> Iterator[Incident]:
-        """Close the model incidents of series that, tested again, show no alarm since the onset."""
+        """Close the model incidents and shocks of revised `series` that no longer show."""
         for case in list(self.open):
-            cleared = np.isin(case.members, series[last_alarms < case.onset])
-            if case.family is Family.MODEL and cleared.all():
+            if case.family is Family.SHOCK:
+                gone = np.isin(case.members, series).all() and not _stands_out(case, history)
+            else:
+                cleared = np.isin(case.members, series[last_alarms < case.onset])
+                gone = case.family is Family.MODEL and cleared.all()
+            if gone:
                 self.open = [other for other in self.open if other is not case]
                 message = f"{case.incident.message} {messages.CORRECTED}"
                 yield replace(case.incident, closed=max(now, case.incident.opened), message=message)
@@ -209,6 +214,13 @@ class Cases:
                 self.open = [other for other in self.open if other is not case]
                 self.closed += [case] * (case.family not in (Family.SHIFT, Family.SHOCK))
                 yield case.incident
+
+
+def _stands_out(case: Case, history: Window) -> bool:
+    """Whether any look since the onset has an error large enough for a shock."""
+    risk, since = history.values[RISK, case.members], history.keys >= case.onset
+    usual = mean(risk[:, ~since], axis=1)
+    return bool((risk[:, since] > tuning.SCREENING.least_shock * usual[:, None]).any())
 
 
 def _matters(
