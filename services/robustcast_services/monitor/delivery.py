@@ -42,7 +42,7 @@ def deliver(store: Store, config: Config, now: datetime) -> Delivery:
         if held:
             _queue_repeats(store, config, now)
             for notifier in config.notifiers:
-                _drain(store, notifier, now, outcome)
+                _drain(store, config, notifier, now, outcome)
     return outcome
 
 
@@ -70,7 +70,9 @@ def _queue_repeats(store: Store, config: Config, now: datetime) -> None:
                     lifecycle.repeat(connection, notifier, incident, now)
 
 
-def _drain(store: Store, notifier: Notifier, now: datetime, outcome: Delivery) -> None:
+def _drain(
+    store: Store, config: Config, notifier: Notifier, now: datetime, outcome: Delivery
+) -> None:
     with store.read() as connection:
         waiting = outbox.pending(connection, notifier.name)
     held_up: set[int] = set()
@@ -83,7 +85,10 @@ def _drain(store: Store, notifier: Notifier, now: datetime, outcome: Delivery) -
             incident = incidents.find(connection, message.incident_id)
             if incident is None:
                 continue
-            notice = compose(connection, message, incident)
+            stream = config.streams.get(incident.stream)
+            notice = compose(
+                connection, message, incident, stream.columns.watch if stream else None
+            )
             unwanted = _is_unwanted(connection, notifier, notice, now)
         if unwanted:
             with store.write(incidents.TURN) as connection:

@@ -36,6 +36,8 @@ class Notice:
     model_version: int | None = None
     data_faults: tuple[int, ...] = ()
     """The stream's open incidents about its data."""
+    watched: str | None = None
+    """The external forecast that the monitor judges in place of the live model."""
 
     @property
     def title(self) -> str:
@@ -56,7 +58,10 @@ class Notice:
             "Since": when(incident.since),
             "Ended": incident.closed and when(incident.closed),
             "Data": self._data_health(),
-            "Live model": self.model_version and f"version {self.model_version}",
+            "Watched forecast": self.watched,
+            "Live model": not self.watched
+            and self.model_version
+            and f"version {self.model_version}",
             "Dashboard": self.link(dashboard_url),
             "Acknowledge": not incident.closed and f"robustcast alerts acknowledge {incident.id}",
         }
@@ -71,7 +76,9 @@ class Notice:
         return f"a fault is open too (incident {faults})" if faults else "no fault is open"
 
 
-def compose(connection: Connection, message: outbox.Message, incident: StoredIncident) -> Notice:
+def compose(
+    connection: Connection, message: outbox.Message, incident: StoredIncident, watched: str | None
+) -> Notice:
     """A queued message, about its incident as that stands now."""
     live = models.live(connection, incident.stream)
     faults = incidents.history(connection, incident.stream, resolved=False, kind=Kind.DATA_FAULT)
@@ -81,6 +88,7 @@ def compose(connection: Connection, message: outbox.Message, incident: StoredInc
         incident=incident,
         model_version=live.model.version if live else None,
         data_faults=tuple(fault.id for fault in faults),
+        watched=watched,
     )
 
 

@@ -51,7 +51,8 @@ def points(
     """A row for each period of `span`, for one series or for the total of all.
 
     A period shows the `chosen` issue with all its columns, or else the last forecast that was
-    issued live, a replay, or the one that the monitor scored. `issue` is null for that last kind.
+    issued live, a replay, or the one that the monitor scored. `issue` is null for that last kind,
+    which goes before other issues where it is a watched column.
     """
     actual = actuals.targets(actuals.load(connection, stream, hierarchy, span, series))
     shown = grid.times(span).to_frame("time")
@@ -62,6 +63,8 @@ def points(
             connection, grid, forecasts.spaced_out(others[::-1], series, _MOST_ROWS)[::-1], series
         ),
     ]
+    if stream.columns.watch:
+        layers.reverse()
     if series is None:
         means = forecasts.means(connection, chosen) if chosen else None
         members = _members(connection, stream.name, means)

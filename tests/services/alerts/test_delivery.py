@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -241,3 +242,12 @@ def test_it_is_known_whether_a_page_has_reached_anyone(store, config, inbox):
     with store.write() as connection:
         incidents.acknowledge(connection, alone, NOW)
     assert reached(alone) == ("no_notifier", False)
+
+
+def test_a_page_about_a_watched_forecast_names_it(sqlite_store, slack, inbox):
+    stream = slack.streams["shops"]
+    columns = replace(stream.columns, external=("theirs",), watch="theirs")
+    slack.streams["shops"] = stream.model_copy(update={"columns": columns})
+    report(sqlite_store, slack)
+    deliver(sqlite_store, slack, NOW)
+    assert "Watched forecast: theirs" in inbox.bodies[0]["text"]

@@ -14,6 +14,7 @@ from robustcast_services.ingestor.retract import retract
 from robustcast_services.store.monitoring import incidents, risk
 from robustcast_services.trainer.publish import roll_back
 from tests.services.shops import COLUMNS, Shops, day, export, sales
+from tests.services.web.world import connected
 
 
 def pages(shops):
@@ -161,3 +162,9 @@ def test_a_watched_column_is_judged_in_place_of_our_forecast(sqlite_store, tmp_p
     )
     assert blocks(shops)["coverage_80"].count() == 0
     assert [(each.kind, each.series) for each in pages(shops)] == [("risk_high", ["001"])]
+    with connected(sqlite_store, shops.config) as client:
+        address = f"/api/streams/{shops.stream.name}"
+        assert client.get(address).json()["watch"] == "theirs"
+        drawn = client.get(f"{address}/chart", params={"series": "001"}).json()["items"]
+    past = [row["forecast"] for row in drawn if row["actual"] is not None]
+    assert past[-20:] == pytest.approx(expected.tail(20).to_list())

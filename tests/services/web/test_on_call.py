@@ -3,13 +3,15 @@
 from datetime import UTC, datetime, timedelta
 
 from playwright.sync_api import expect
+from sqlalchemy import update
 
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.delivery import deliver
+from robustcast_services.store import runs
 from robustcast_services.store.monitoring import incidents
 from tests.services.alerts.servers import Alertmanager, Inbox
 from tests.services.web.screen import PHONE, STREAM_PAGE, card
-from tests.services.web.world import API, READ_TOKEN, WRITE_TOKEN, configure, run_cycle
+from tests.services.web.world import API, READ_TOKEN, STREAM, WRITE_TOKEN, configure, run_cycle
 
 
 def the_break(page):
@@ -132,6 +134,12 @@ def test_rollback_and_release_ask_first(page, client, filled, config):
     expect(live.locator(".badge")).to_have_text(["Live", "Pinned"])
     assert client.get(API).json()["forecast"]["model_version"] == 1
     run_cycle(filled, config)
+    page.goto(STREAM_PAGE)
+    expect(page.locator(".tile", has_text="Live model")).to_have_text("Live modelv1pinned")
+    page.goto(f"{STREAM_PAGE}/models")
+    expect(card(page, "All versions").locator(".badge")).to_have_text(
+        ["Replaced", "Live", "Pinned"]
+    )
     live.get_by_role("button", name="Release").click()
     dialog.get_by_role("button", name="Release").click()
     expect(live.locator(".badge")).to_have_text(["Live"])
@@ -161,3 +169,23 @@ def test_the_incident_of_a_departed_stream_has_no_dead_link(page, filled):
     page.goto(f"/#/incidents/{found.id}")
     expect(the_break(page)).to_contain_text("departed")
     expect(page.locator("main a[href*=departed]")).to_have_count(0)
+
+
+def test_a_watched_forecast_is_named_and_not_called_reconstructed(page):
+    def as_watched(route):
+        reply = route.fetch().json()
+        route.fulfill(json=reply | {"items": [s | {"watch": "theirs"} for s in reply["items"]]})
+
+    page.route("**/api/streams?*", as_watched)
+    page.goto(STREAM_PAGE)
+    expect(page.locator("main")).to_contain_text("errors and incidents describe theirs")
+    expect(page.locator("main")).to_contain_text("theirs: the forecast that is watched")
+    expect(page.locator("main")).not_to_contain_text("Reconstructed")
+
+
+def test_days_that_were_learnt_again_are_not_new_data(page, filled):
+    with filled.write() as connection:
+        refits = update(runs.runs).filter_by(stream=STREAM, job="refit")
+        connection.execute(refits.values(details={"blocks": 5, "relearnt_blocks": 3}))
+    page.goto(f"{STREAM_PAGE}/runs")
+    expect(page.locator("tbody")).to_contain_text("2 days of new data, 3 days learnt again")

@@ -82,6 +82,8 @@ class Stream(Standing):
     target: str
     known: list[str]
     past: list[str]
+    watch: str | None
+    """The external forecast that errors and incidents describe, if not our own."""
     horizon: int
     gap: int
     hierarchy: list[str]
@@ -152,6 +154,7 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "target": stream.columns.target,
         "known": stream.columns.known,
         "past": stream.columns.past,
+        "watch": columns.watch,
         "horizon": stream.horizon,
         "gap": stream.model.gap,
         "hierarchy": columns.hierarchy,

@@ -28,12 +28,13 @@ function chart(stream, { items: rows, issue }, incidentMarks) {
     short: issue.id === stream.forecast?.id ? "In force" : "In the table",
   };
   const unissued = rows.some((row) => forecastIf(false)(row) != null);
+  const dashed = stream.watch ?? "Reconstructed";
   return [
     timeChart({
       rows,
       lines: [
         { text: "Forecast", tone: "accent", width: 2, value: forecastIf(true) },
-        { text: "Reconstructed", tone: "accent", dash: true, value: forecastIf(false) },
+        { text: dashed, tone: "accent", dash: true, value: forecastIf(false) },
         { text: "Actual", tone: "text", width: 1.25, value: field("actual") },
       ],
       bands: [band(80, 0.2), band(95, 0.12)],
@@ -46,8 +47,10 @@ function chart(stream, { items: rows, issue }, incidentMarks) {
     }),
     unissued &&
       note(
-        "Reconstructed: this was not issued. It is what the model " +
-          `would have said at the start of the ${stream.block}, before it saw the values.`,
+        stream.watch
+          ? `${dashed}: the forecast that is watched. The solid line and the table are robustcast's.`
+          : `${dashed}: this was not issued. It is what the model ` +
+              `would have said at the start of the ${stream.block}, before it saw the values.`,
       ),
     issue?.notes.length > 0 && note(`Notes on forecast #${issue.id}:\n${issue.notes.join("\n")}`),
   ];

@@ -14,8 +14,12 @@ const EVENTS = {
 
 function standing({ live, pinned, events }) {
   if (live) return [badge("good", "Live"), pinned && badge("info", "Pinned")];
-  const last = events.at(-1)?.action ?? "stored";
-  const text = { held: "Never live", replayed: "Replay", refused: "Refused" }[last] ?? "Replaced";
+  // A version that was rolled back from is held at the next refit, but has been live.
+  if (events.some(({ action }) => action === "promoted" || action === "pinned")) {
+    return badge("plain", "Replaced");
+  }
+  const last = events.at(-1)?.action;
+  const text = { replayed: "Replay", refused: "Refused" }[last] ?? "Never live";
   return badge(last === "refused" ? "warn" : "plain", text);
 }
 

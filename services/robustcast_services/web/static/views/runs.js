@@ -10,8 +10,9 @@ const FACTS = {
   skipped: (reason) => `skipped: ${reason}`,
   rows: (rows) => `${format.count(rows, "row")} stored`,
   revised: (rows) => `${format.number(rows)} revised`,
-  blocks: (blocks, stream) => `${format.blocks(stream, blocks)} of new data`,
-  relearnt_blocks: (blocks) => `${format.number(blocks)} learnt again`,
+  blocks: (blocks, stream, { relearnt_blocks: again = 0 }) =>
+    blocks > again ? `${format.blocks(stream, blocks - again)} of new data` : [],
+  relearnt_blocks: (blocks, stream) => `${format.blocks(stream, blocks)} learnt again`,
   version: (version) => `model v${version}`,
   refused: (reason) => `refused: ${reason}`,
   issue: (issue) => `forecast #${issue}`,
@@ -21,7 +22,7 @@ const FACTS = {
 
 function outcome({ error, details, earlier_failures }, stream = {}) {
   const facts = Object.entries(FACTS).flatMap(([key, say]) =>
-    details[key] ? say(details[key], stream) : [],
+    details[key] ? say(details[key], stream, details) : [],
   );
   const failure = (each) =>
     h("small", `Failed on ${format.instant(each.started_at)}: ${each.error}`);

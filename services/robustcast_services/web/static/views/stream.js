@@ -47,6 +47,7 @@ export async function streamPage(route, stream) {
     `${stream.target}, ${format.periods(stream, stream.horizon)} ahead` +
       (stream.gap ? ` after a gap of ${format.periods(stream, stream.gap)}` : ""),
     shape(stream),
+    stream.watch && `errors and incidents describe ${stream.watch}`,
     stream.last_observed && `observed up to ${format.period(stream, stream.last_observed)}`,
     stream.timezone && `times in ${stream.timezone}`,
   ];

@@ -80,12 +80,14 @@ function tiles(stream, { figures }, blocks) {
     figure("Recent error", figures.error, format.number, format.recent(stream)),
     figure("Typical error", newest.q50, rmse, `the median of ${longer}`),
     figure(`Bad-${unit ?? "period"} error`, newest.q90, rmse, `1 in 10 of ${longer} were worse`),
-    figure(
-      "In the 80% band",
-      figures.coverage_80,
-      format.percent,
-      `${format.covered(stream)}; ${inWider}`,
-    ),
+    stream.watch
+      ? tile("Watched forecast", stream.watch, "the errors are its own; it has no bands")
+      : figure(
+          "In the 80% band",
+          figures.coverage_80,
+          format.percent,
+          `${format.covered(stream)}; ${inWider}`,
+        ),
     tile(`Relation${series_count > 1 ? ", all series" : ""}`, ...INVARIANCE[invariance]),
     tile("Live model", model ? `v${model.version}` : format.ABSENT, model ? standing : "none yet"),
   );
