@@ -103,3 +103,9 @@ def test_a_series_that_has_ended_is_retired_and_named(random):
     made = learnt(data := table(values, "1w"), 4).model().forecast(data)
     assert set(made.frame["series"]) == {"alive"}
     assert any(note.startswith("ended: ") and "no forecast" in note for note in made.notes)
+
+
+def test_a_lead_times_band_holds_a_whole_recovery(random):
+    y = np.r_[random.normal(100, 5, 100), np.zeros(5)]
+    frame = forecast(table(y, "1w"), 3, cumulative=True)
+    assert frame["median"][-1] == 0 and frame["hi_95"][-1] > 270

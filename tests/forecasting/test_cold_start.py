@@ -138,3 +138,12 @@ def test_a_cold_start_skips_the_days_on_which_nobody_is_open():
     frozen = model.backtest(truth, start=times(141)[-1], freeze=True).forecasts
     for frame in (model.fit(data).predict().filter(series="s00"), frozen):
         assert set(frame["time"].dt.weekday()) == {1, 3, 5}
+
+
+def test_a_new_series_among_few_unlike_ones_is_forecast_among_them():
+    random = np.random.default_rng(0)
+    common = 10 * np.sin(np.arange(121) / 9)
+    values = {f"s{n}": (30 + 15 * n + common + random.normal(size=121))[:120] for n in range(4)}
+    frame = forecast(table(values | {"new": np.full(121, np.nan)}), 1).filter(series="new")
+    assert frame["forecast"][0] == pytest.approx(52.5 + common[-1], abs=3)
+    assert frame["median"][0] == pytest.approx(frame["forecast"][0], abs=10)

@@ -57,6 +57,7 @@ def test_bounds_hold_and_a_counter_does_not_fall(random):
     share = np.minimum(90 + np.arange(100) / 10 + random.normal(size=100), 100)
     frame = forecast(table(share), 30, bounds=(0, 100), quantiles=(0.999,))
     assert frame["q_0.999"].max() == 100 and frame["forecast"].max() <= 100
+    assert forecast(table(share.round()), 30, bounds=(0, 100.6))["hi_95"].max() <= 100.6
     counter = np.cumsum(random.poisson(3, 200) * (random.random(200) < 0.5))
     frame = forecast(table(counter), 30)
     for name in ("lo_95", "forecast", "median"):

@@ -1,6 +1,7 @@
 """What a cold start's fit has lately missed, in other series and in the series itself."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,8 @@ class Peers:
         each = np.arange(len(ahead))
         queries = Queries(each, np.maximum(each - ahead, 0), horizon)
         terms = np.array([term[times, series] for term in self._terms(queries)])
+        # The others seem low beside any series that is high, so lasting gaps are left out.
+        terms = np.array([_within(series, term) for term in terms])
         gram = terms @ terms.T
         ridge = (0.002 * np.trace(gram) + 1e-300) * np.eye(len(gram))
         self._coefs = np.linalg.solve(gram + ridge, terms @ errors)
@@ -65,46 +68,73 @@ class Own:
     """The variance of the donors' log sizes, if those were divided out of the errors; else 0."""
 
     def applied(self, queries: Queries, means: Floats, knots: Floats) -> tuple[Floats, Floats]:
-        between = shared_error(self.series, self.errors, later=False)
-        signed, day = self.fit.floor < 0, self.rhythm.per_block
-        shifts, kept = np.full(means[0].shape, float(not signed)), np.ones(means[0].shape)
-        least = 1e-3 * self.fit.typical
-        noise = _within_noise(self.series, self.errors) * (1 if signed else 1 / self.fit.typical)
-        if self.apart:
-            # A slow drift is no noise: the series has drifted too, and its last values show it.
-            steps = np.diff(self.errors)[np.diff(self.series) == 0] / self.fit.typical
-            noise = min(noise, float(np.sqrt(np.square(steps).sum() / max(2 * len(steps), 1))))
-            between = self.apart / (self.apart + noise**2)
+        """The (variant, row, series) means and (level, row, series) quantiles, corrected."""
+        neutral = 0.0 if self._signed else 1.0
+        corrections, widths = np.full(means[0].shape, neutral), np.ones(means[0].shape)
+        corrected = np.zeros(means[0].shape, bool)
         for origin in np.unique(queries.origins):
             rows = queries.origins == origin
-            for series in np.flatnonzero(np.isfinite(self.target[:origin]).any(axis=0)):
-                times = np.flatnonzero(np.isfinite(self.target[:origin, series]))[-56 * day :]
-                actual, fitted = self.target[times, series], self.fitted[times, series]
-                sizes = np.ones(len(times)) if signed else np.maximum(fitted, least)
-                gaps = actual - fitted if signed else actual / sizes - 1
-                ages = (times - times[-1]) / day
-                blocks = len(times) / day if day == 1 else (len(times) / day + 1) / 2
-                trust = blocks * between / (blocks * between + 1 - between + 1e-12)
-                level, centre = (np.average(part, weights=sizes) for part in (gaps, ages))
-                spread = ((ages - centre) ** 2).sum() / day
-                slope = (ages - centre) @ (gaps - level) / day / (spread + 1e-300)
-                # A launch's rise goes on for a while, if it stands out from the donors' noise.
-                doubt = 4 * max(noise**2, np.var(gaps - slope * ages) / day) / (spread + 1e-300)
-                slope *= max(0, 1 - doubt / (slope**2 + 1e-300)) * (spread > 0.4)
-                ahead = (queries.targets[rows] - times[-1]) / day
-                rise = TUNED.damping * (1 - TUNED.damping**ahead) / (1 - TUNED.damping)
-                # A gap far beyond chance is the series' own, however alike the donors are.
-                ratio = actual.sum() / sizes.sum()
-                gap = level if signed or not ratio else np.log(ratio)
-                trust = max(trust, 1 - 4 * noise**2 / blocks / (gap**2 + 1e-300))
-                # Series differ by factors, so a ratio is shrunk as a logarithm.
-                own = trust * level if signed else ratio**trust if ratio else 1 - trust
-                shifts[rows, series] = own + slope * (rise - centre)
-                doubt = 1 + trust / blocks if self.apart else 1 - between * trust
-                kept[rows, series] = doubt**0.5
-        factors = 1 if signed else np.maximum(shifts, 0)
-        moved = means + shifts if signed else np.maximum(means, least * (kept != 1)) * factors
-        return moved, moved[0] + (knots - means[0]) * kept * factors
+            for series in np.flatnonzero(np.isfinite(self.target[:origin]).any(axis=0)).tolist():
+                made = self._correction(series, origin, queries.targets[rows])
+                corrections[rows, series], widths[rows, series] = made
+                corrected[rows, series] = True
+        spreads = (knots - means[0]) * widths
+        if self._signed:
+            return means + corrections, means[0] + corrections + spreads
+        factors = np.maximum(corrections, 0)
+        moved = np.maximum(means, self._least * corrected) * factors
+        return moved, moved[0] + spreads * factors
+
+    def _correction(self, series: int, origin: int, targets: Integers) -> tuple[Floats, float]:
+        """The factor or shift at each target, and the factor on the band's width."""
+        day, (noise, between) = self.rhythm.per_block, self._variation
+        times = np.flatnonzero(np.isfinite(self.target[:origin, series]))[-56 * day :]
+        actual, fitted = self.target[times, series], self.fitted[times, series]
+        sizes = np.ones(len(times)) if self._signed else np.maximum(fitted, self._least)
+        gaps = actual - fitted if self._signed else actual / sizes - 1
+        level, ratio = np.average(gaps, weights=sizes), actual.sum() / sizes.sum()
+        blocks = len(times) / day if day == 1 else (len(times) / day + 1) / 2
+        trust = blocks * between / (blocks * between + 1 - between + 1e-12)
+        # A gap far beyond chance is the series' own, however alike the donors are.
+        gap = level if self._signed or not ratio else np.log(ratio)
+        trust = max(trust, 1 - 4 * noise**2 / blocks / (gap**2 + 1e-300))
+        # Series differ by factors, so a ratio is shrunk as a logarithm.
+        own = trust * level if self._signed else ratio**trust if ratio else 1 - trust
+        rise = self._rise(
+            (times - times[-1]) / day, gaps - level, sizes, (targets - times[-1]) / day
+        )
+        variance = 1 + trust / blocks if self.apart else 1 - between * trust
+        return own + rise, variance**0.5
+
+    def _rise(self, ages: Floats, gaps: Floats, weights: Floats, ahead: Floats) -> Floats:
+        """A launch's trend, damped, if it stands out from the noise. Times are in blocks."""
+        day, centre = self.rhythm.per_block, np.average(ages, weights=weights)
+        spread = ((ages - centre) ** 2).sum() / day + 1e-300
+        slope = (ages - centre) @ gaps / day / spread
+        doubt = 4 * max(self._variation[0] ** 2, np.var(gaps - slope * ages) / day) / spread
+        slope *= max(0, 1 - doubt / (slope**2 + 1e-300)) * (spread > 0.4)
+        damped = TUNED.damping * (1 - TUNED.damping**ahead) / (1 - TUNED.damping)
+        return np.asarray(slope * (damped - centre))
+
+    @cached_property
+    def _variation(self) -> tuple[float, float]:
+        """The donors' noise within a series, and the share of their variance between series."""
+        noise = _within_noise(self.series, self.errors) / (1 if self._signed else self.fit.typical)
+        if not self.apart:
+            return noise, shared_error(self.series, self.errors, later=False)
+        # A slow drift is no noise: the series has drifted too, and its last values show it.
+        steps = np.diff(self.errors)[np.diff(self.series) == 0] / self.fit.typical
+        noise = min(noise, float(np.sqrt(np.square(steps).sum() / max(2 * len(steps), 1))))
+        return noise, self.apart / (self.apart + noise**2)
+
+    @property
+    def _signed(self) -> bool:
+        return self.fit.floor < 0
+
+    @property
+    def _least(self) -> float:
+        """A fit of zero could not be scaled."""
+        return 1e-3 * self.fit.typical
 
 
 def shared_error(series: Integers, errors: Floats, later: bool) -> float:
@@ -114,5 +144,10 @@ def shared_error(series: Integers, errors: Floats, later: bool) -> float:
 
 
 def _within_noise(series: Integers, errors: Floats) -> float:
-    means = np.bincount(series, errors) / np.maximum(np.bincount(series), 1)
-    return float((errors - means[series]).std())
+    return float(_within(series, errors).std())
+
+
+def _within(series: Integers, values: Floats) -> Floats:
+    """Each value less the mean of its series."""
+    means = np.bincount(series, values) / np.maximum(np.bincount(series), 1)
+    return np.asarray(values - means[series])

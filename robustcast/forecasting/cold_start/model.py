@@ -204,11 +204,16 @@ def _sample(
     return sample, (times, series)
 
 
+def _centred(errors: Floats) -> Floats:
+    """With a mean of zero and the same mean square: the next shift may lean either way."""
+    return np.asarray((errors - errors.mean()) * np.hypot(1, errors.mean() / (errors.std() or 1)))
+
+
 def _error_quantiles(expected: Floats, errors: Floats, means: Floats) -> Floats:
     """(level, ...) quantiles of the held-out errors at forecasts about as large as `means`."""
     classes = np.array_split(
         np.argsort(expected, kind="stable"), min(_SIZE_CLASSES, len(errors) // 300 + 1)
     )
     middles = np.array([expected[rows].mean() for rows in classes])
-    table = np.array([np.quantile(errors[rows], LEVELS) for rows in classes])
+    table = np.array([np.quantile(_centred(errors[rows]), LEVELS) for rows in classes])
     return np.array([np.interp(means, middles, line) for line in table.T])

@@ -24,7 +24,10 @@ def limited(
     bounds: tuple[float, float],
     exact: Flags,
 ) -> tuple[Floats, Floats]:
-    """Within the user's bounds, the series' sign, reach of its largest value, and a counter's last.
+    """Clip forecasts to the user's bounds, and to what the series' history makes believable.
+
+    A series that has not been negative stays so, a counter does not fall, and no quantile is
+    many times the largest value.
 
     `mean` is (row, series) and `knots` (level, row, series). The mean follows the quantiles,
     except where it is `exact`.

@@ -15,7 +15,9 @@ def surprises(panel: RawPanel) -> Flags:
     """(period, series): zeros where there have been none, and single deep collapses."""
     longest = DOUBTS.longest_closure * panel.rhythm.per_block
     share = 0.0 if panel.rhythm.intraday else DOUBTS.collapse
-    return _surprises(panel.observed, panel.season_before, longest, share, DOUBTS.least_count)
+    # Where a season is a year, waiting for a second one would leave zeros undoubted for too long.
+    limits = longest, share, DOUBTS.least_count, 1 + panel.rhythm.has_weekdays
+    return _surprises(panel.observed, panel.season_before, *limits)
 
 
 def flag_states(panel: RawPanel) -> list[Flags]:
@@ -81,7 +83,7 @@ def _never_observed(
 
 @kernel
 def _surprises(
-    values: Floats, earlier: Integers, longest: int, share: float, least: float
+    values: Floats, earlier: Integers, longest: int, share: float, least: float, seasons: int
 ) -> Flags:
     found, runs = np.zeros(values.shape, np.bool_), np.zeros(values.shape[1], np.int64)
     for period in range(1, len(values)):
@@ -100,7 +102,7 @@ def _surprises(
                     low, high, count = min(low, other), max(high, other), count + 1
             large = low >= least or (low > high / 4 and low != np.floor(low))
             if value == 0:
-                found[period, series] = large and count > 1 and runs[series] <= longest
+                found[period, series] = large and count >= seasons and runs[series] <= longest
             elif large and count > 1 and value < share * low and low > high / 2:
                 last, usual = values[period - 1, series], values[earlier[period - 1], series]
                 found[period, series] = last > 1.5 * share * usual

@@ -234,12 +234,12 @@ class _Plan:
                     f"There is no forecast for {listed(map(quoted, change.series), 3)}. Choose a "
                     "series with recent history."
                 )
-        first, last = (
-            usual if end is None else table.grid.period_of(end, table.columns.dayfirst)
-            for end, usual in zip(
-                (change.since, change.until), table.grid.periods(self._times[[0, -1]]), strict=True
-            )
-        )
+        grid, dayfirst = table.grid, table.columns.dayfirst
+        first, last = grid.periods(self._times[[0, -1]])
+        if change.since is not None:
+            first = grid.period_of(change.since, dayfirst)
+        if change.until is not None:
+            last = grid.last_period_of(str(change.until), dayfirst)
         rows = rows.filter(pl.Series(table.grid.periods(rows[TIME])).is_between(first, last))
         if rows.is_empty():
             raise InputError(f"The change holds for no forecast. Choose periods {self._span}.")

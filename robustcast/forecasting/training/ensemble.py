@@ -152,19 +152,24 @@ class Replay:
         mean, knots = limited(
             panel, queries, mean * factors, knots * factors, ensemble.bounds, fallback
         )
+        origins = queries.origins + panel.start
+        attenuation = CALIBRATING.attenuation[panel.kind is Kind.SPARSE]
+        dependence = ensemble.dependence.at(origins, attenuation)[..., None]
         if runs := Runs.of(panel, queries):
+            # Whichever reading is true stays true, so the errors of all steps go together.
+            dependence = np.where(runs.blocks > 0, np.maximum(dependence, 0.95), dependence)
             mean, knots = runs.mixed(queries.origins, mean, knots)
             mean, knots = mean.clip(*ensemble.bounds), knots.clip(*ensemble.bounds)
-        whole = is_whole(panel, queries)
+        # Rounding could pass a bound that is not itself whole.
+        whole = is_whole(panel, queries) & np.array_equal(
+            ensemble.bounds, np.round(ensemble.bounds)
+        )
         if panel.kind is not Kind.SPARSE:
             knots = before_rounding(knots, whole)
         absent = np.isnan(mean) | self.retired(queries) | never_observed(panel, queries)
         mean[absent] = knots[:, absent] = np.nan
         models = panel.lacks_known(queries).astype(np.int8)
         models[fallback] = MODELS.index("fallback")
-        origins = queries.origins + panel.start
-        attenuation = CALIBRATING.attenuation[panel.kind is Kind.SPARSE]
-        dependence = ensemble.dependence.at(origins, attenuation)[..., None]
         return Distribution(
             panel.rhythm.grid,
             panel.series,
