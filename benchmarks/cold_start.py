@@ -94,7 +94,7 @@ def compare(tasks):
 
 def items():
     """Each item of m5_a that began after the first year, forecast on the eve of its first day."""
-    sales = pl.read_parquet(DATA / "contests/m5_a.parquet")
+    sales = pl.read_parquet(DATA / "contests/m5_a.parquet").cast({"time": pl.Datetime("us")})
     starts = sales.group_by("series").agg(first=pl.min("time")).sort("first", "series")
     starts = starts.filter(pl.col("first") > sales["time"].min() + pl.duration(days=365))
     known, squares = ["x_price", "x_snap", "x_event"], []

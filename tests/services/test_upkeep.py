@@ -101,4 +101,4 @@ def test_the_manual_s_queries_run_and_its_configuration_loads(store, tmp_path):
     assert [row.forecast for row in in_force] == shops.forecast()["forecast"].to_list()
     assert [row.slots for row in jobs] == [2] * 4
     [settings] = examples("configuration.md", "toml")
-    assert parse_config(tomllib.loads(settings)).streams["rentals"].schedule.refit == "10 3 * * *"
+    assert parse_config(tomllib.loads(settings)).streams["sales"].schedule.refit == "10 3 * * *"
