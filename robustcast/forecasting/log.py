@@ -116,6 +116,14 @@ class ForecastLog:
         cells = _combined([self], lambda arrays: arrays[0][..., periods])
         return replace(self, edges=edges, gamma=self._gamma_at(edges[:-1]), **cells)
 
+    def padded(self, series: tuple[str, ...], stop: int) -> "ForecastLog":
+        """The log with empty rows for any of `series` that it lacks, and in its last block."""
+        if stop <= self.stop and set(series) <= set(self.series):
+            return self
+        nothing = replace(self.cut(stop, stop), edges=np.array([max(stop, self.stop)]))
+        whole = join([self, nothing], self.series + series)
+        return replace(whole, edges=np.r_[self.edges[:-1], whole.stop], gamma=self.gamma)
+
     def in_batches(self, cells: int = _CELLS_PER_BATCH) -> Iterator["ForecastLog"]:
         """The same log as runs of whole blocks, each holding about `cells` numbers at most."""
         arrays = [getattr(self, name) for name in _CELLS] + list(self.external.values())

@@ -42,12 +42,26 @@ class Intake:
     """(column, series): the last period with a value of the target, and of each input."""
     waiting: ForecastLog | None = None
     judged: Window = field(default_factory=lambda: Window(values=np.zeros(0, bool)))
-    """By period, as far back as a late row is taken."""
+    """By period, as far back as a correction reaches the figures."""
     floor: int = _NEVER
+    """The first period for which a late row is taken."""
     ticks: int = 0
     history: Window = field(default_factory=Window)
     """By look: what a diagnosis reads."""
     screen: Screen = field(default_factory=Screen)
+
+    @property
+    def end(self) -> int:
+        """The period after the newest judged row."""
+        return int(self.judged.keys.max(initial=self.floor - 1)) + 1
+
+    def was_judged(self, log: ForecastLog) -> Flags:
+        """(series, period) of a log whose series begin with the known ones."""
+        keys, flags = self.judged.keys, np.zeros(log.actual.shape, bool)
+        inside = (keys >= log.start) & (keys < log.stop)
+        known = self.judged.values[0, : len(flags)]
+        flags[: len(known), keys[inside] - log.start] = known[:, inside]
+        return flags
 
     def take(self, log: ForecastLog, timing: Timing, complete: bool) -> Iterator[Delivery]:
         """The log's new rows, in order of time. If `complete`, what it lacks has been withdrawn."""
@@ -115,11 +129,7 @@ class Intake:
         self.judged.values[0][:, places] |= fresh
         self.judged.keep(self.judged.values.any(axis=(0, 1)))
 
-        planned = np.zeros_like(new) if log.planned is None else log.planned
-        faults = np.zeros(arrived.shape, np.int8) if log.faults is None else log.faults
-        # A closure on a planned day looks like a dead sensor.
-        faults = np.where(planned & (log.actual == 0), 0, faults)
-        errors = np.where(faults[0], np.nan, log.actual - log.forecast)
+        planned, faults, errors = _screened(log)
         cells = np.where(forecast & arrived[0], _columns(log, errors), np.nan)
         categorical = [name in self.labels for name in log.variables]
         if timing.periods > 1:
@@ -148,7 +158,7 @@ class Intake:
         met = (np.diff(blocks, prepend=_NEVER) > 0) & ~np.isin(blocks, known_blocks)
         ticks = self.ticks + np.cumsum(met)
         self.ticks = int(ticks.max(initial=self.ticks))
-        totals = by_look(_totals(log, np.where(fresh, errors, np.nan)))[..., wanted]
+        totals = by_look(row_totals(log, fresh))[..., wanted]
         present = by_look(np.vstack([arrived, forecast[None]]) & new, np.maximum)[..., wanted]
         excused = planned | late[:, None] & (keys >= marks[:, None])
         is_sum = np.isin(self.series, log.totals) if log.totals else np.zeros(count, bool)
@@ -188,13 +198,24 @@ class Intake:
         blocks = np.unique(timing.rhythm.blocks(self.judged.keys))
         if len(blocks) > memory.lateness:
             self.floor = timing.rhythm.edge(blocks[-memory.lateness])
-            self.judged.keep(self.judged.keys >= self.floor)
+        if len(blocks) > memory.figures:
+            self.judged.keep(self.judged.keys >= timing.rhythm.edge(blocks[-memory.figures]))
 
 
 def _arrived(log: ForecastLog) -> Flags:
     """(column, series, period), the target first. A faulty input may come as NaN, but did come."""
     came = ~np.isnan(np.vstack([log.actual[None], log.inputs]))
     return np.asarray(came if log.faults is None else came | (log.faults > 0))
+
+
+def _screened(log: ForecastLog) -> tuple[Flags, NDArray[np.int8], Floats]:
+    """The planned rows, the faults, and the errors of the sound targets."""
+    shape = log.actual.shape
+    planned = np.zeros(shape, bool) if log.planned is None else log.planned
+    faults = np.zeros((1 + len(log.inputs), *shape), np.int8) if log.faults is None else log.faults
+    # A closure on a planned day looks like a dead sensor.
+    faults = np.where(planned & (log.actual == 0), 0, faults)
+    return planned, faults, np.where(faults[0], np.nan, log.actual - log.forecast)
 
 
 def _columns(log: ForecastLog, errors: Floats) -> Floats:
@@ -204,8 +225,9 @@ def _columns(log: ForecastLog, errors: Floats) -> Floats:
     return np.vstack([[log.actual, steady, errors, errors**2, np.ones_like(errors)], log.inputs])
 
 
-def _totals(log: ForecastLog, errors: Floats) -> Floats:
-    """`Looks.totals`, for each row with an error. A diagnostic that the log lacks is NaN."""
+def row_totals(log: ForecastLog, rows: Flags) -> Floats:
+    """`Looks.totals`, for each of `rows` with an error. A diagnostic that the log lacks is NaN."""
+    errors = np.where(rows, _screened(log)[2], np.nan)
     totals = np.full((6, *errors.shape), np.nan)
     totals[0], totals[1], totals[5] = 1, errors**2, errors
     if log.unanchored is not None:

@@ -1,6 +1,6 @@
 """The monitor: a forecast log in; risk, evidence and incidents out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
@@ -17,6 +17,7 @@ from robustcast.monitoring.checks.events import ShiftCheck, ShockCheck
 from robustcast.monitoring.checks.feeds import FaultCheck, StaleCheck
 from robustcast.monitoring.checks.figures import Figures, no_rows
 from robustcast.monitoring.checks.relation import RelationCheck, RiskCheck
+from robustcast.monitoring.corrections import Checksums
 from robustcast.monitoring.diagnosis.invariance import errors_lean, find_invariance
 from robustcast.monitoring.incidents import messages
 from robustcast.monitoring.incidents.describe import Scene
@@ -54,6 +55,7 @@ class Monitor:
     shift: ShiftCheck = field(default_factory=ShiftCheck, repr=False)
     shock: ShockCheck = field(default_factory=ShockCheck, repr=False)
     cases: Cases = field(default_factory=Cases, repr=False)
+    checksums: Checksums = field(default_factory=Checksums, repr=False)
 
     def __post_init__(self) -> None:
         self.timing = Timing(self.grid)
@@ -83,7 +85,7 @@ class Monitor:
     @property
     def end(self) -> int:
         """The period after the newest judged row."""
-        return int(self.intake.judged.keys.max(initial=self.intake.floor - 1)) + 1
+        return self.intake.end
 
     @property
     def incidents(self) -> tuple[Incident, ...]:
@@ -104,11 +106,20 @@ class Monitor:
         return State.NEVER_INVARIANT if errors_lean(values[:, :_MOST_SERIES]) else State.HOLDS
 
     @_quietly
-    def update(self, log: ForecastLog, *, complete: bool = False) -> Report:
+    def update(
+        self,
+        log: ForecastLog,
+        *,
+        complete: bool = False,
+        as_judged: Callable[[ForecastLog], ForecastLog] = lambda log: log,
+    ) -> Report:
         """Judge each row of the log that is whole and has not been judged before.
 
         A revised row is no new evidence, but a large revision has its series tested again. If the
         log is `complete`, a judged row that it lacks counts as withdrawn.
+
+        A block with a changed target is scored again. If the log's forecasts were made anew from
+        the revised data, `as_judged` should put the earlier ones back into the part it is given.
         """
         if self.series and log.variables != self.variables:
             raise InputError(
@@ -118,6 +129,10 @@ class Monitor:
         self.variables = log.variables
         risk, evidence = ([frame] for frame in no_rows(self.timing))
         changes, judged = list[Incident](), []
+        rhythm = self.timing.rhythm
+        if correction := self.checksums.compare(log, self.intake, rhythm, complete=complete):
+            correction = replace(correction, log=as_judged(correction.log))
+            risk.append(self.figures.correct(correction, self.timing))
         for delivery in self.intake.take(log, self.timing, complete):
             looks, columns = delivery.looks, (self.target, *self.variables, "the forecast")
             changes += self._retest(delivery.revised, delivery.looks)
@@ -138,17 +153,21 @@ class Monitor:
             judged.append(
                 replace(delivery.log, actual=np.where(delivery.fresh, delivery.log.actual, np.nan))
             )
+            self.checksums.add(judged[-1], rhythm)
         return Report(
             pl.concat(risk),
             pl.concat(evidence),
             tuple({incident.key: incident for incident in changes}.values()),
             tuple(judged),
+            correction,
         )
 
     @_quietly
     def truncate(self, stop: int) -> tuple[Incident, ...]:
         """Forget the periods from `stop` on, which were withdrawn. Returns the incidents closed."""
-        self.figures.keep(before=self.timing.rhythm.block(stop - 1) + 1)
+        first_gone = self.timing.rhythm.block(stop - 1) + 1
+        self.figures.keep(before=first_gone)
+        self.checksums.truncate(first_gone)
         self.stale.newest = None
         return tuple(self._retest(self.intake.truncate(stop)))
 
@@ -213,4 +232,4 @@ def _add(frames: list[pl.DataFrame], new: pl.DataFrame, key: str) -> None:
         both = pl.concat([frames.pop(), new])
         new = both.unique(["time", key], keep="last", maintain_order=True)
         new = new.sort("time", maintain_order=True)
-    frames.append(new)
+    frames += [new] * bool(new.height)

@@ -11,6 +11,7 @@ from robustcast.monitoring.settings import Kind
 
 if TYPE_CHECKING:
     from robustcast.forecasting.log import ForecastLog
+    from robustcast.monitoring.corrections import Correction
 
 
 class State(StrEnum):
@@ -131,6 +132,7 @@ class Report:
     `series`, `time`, `rows`, `risk` (mean squared error), its rolling quantiles `q50`, `q90`,
     `q95`, `q99`, the same at gamma = 1 as `unanchored_risk`, `unanchored_q50`..., the rolling
     `coverage_80` and `coverage_95`, and `shift`, to be read beside `gamma`.
+    Where `rows` is 0, all of the block's targets have been withdrawn.
     """
     evidence: pl.DataFrame
     """A row per variable and block.
@@ -142,3 +144,5 @@ class Report:
     """Those opened, updated or closed in the batch, each once, as it stood at the batch's end."""
     judged: "tuple[ForecastLog, ...]" = ()
     """The rows that were judged now, as logs whose `actual` is NaN in all other rows."""
+    correction: "Correction | None" = None
+    """The rows that were scored again, since a target in their block has changed."""

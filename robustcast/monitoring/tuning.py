@@ -43,7 +43,7 @@ class Memory:
     """How much the monitor keeps."""
 
     figures: int = 90
-    """The span of a rolling quantile, and of coverage."""
+    """The span of a rolling quantile and of coverage, and how far back corrections reach them."""
     least: int = 12
     """The reference that any judgement needs."""
     lateness: int = 42

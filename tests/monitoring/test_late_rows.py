@@ -128,3 +128,46 @@ def test_a_shock_closes_when_its_value_is_corrected_or_withdrawn(left, closes):
     changes = monitor.update(replace(log, actual=mended), complete=True).incidents
     assert [bool(one.closed) for one in changes] == [True] * closes
     assert len(monitor.incidents) == (not closes)
+
+
+def figures_of(*reports):
+    rows = pl.concat(report.risk for report in reports).unique(["time", "series"], keep="last")
+    return rows.filter(pl.col("rows") > 0)
+
+
+@pytest.mark.parametrize("rows", [1, 96])
+@pytest.mark.parametrize("age", [1, 60, 90])
+@pytest.mark.parametrize("mend", ["corrected", "withdrawn", "swapped"])
+def test_figures_follow_a_changed_target_as_if_it_had_always_been_so(mend, age, rows):
+    stream = Stream(0, blocks=205, rows=rows, series=3)
+    log, monitor = replace(stream.log(), totals=("s2",)), stream.monitor()
+    wrong, period = log.actual.copy(), (200 - age) * rows
+    if mend == "swapped":
+        pair = [period, period + 1]
+        wrong[1:, pair] = wrong[1:, pair[::-1]]
+    else:
+        wrong[1:, period] += 300
+    if mend == "withdrawn":
+        log.actual[1:, period] = np.nan
+    first = monitor.update(replace(log, actual=wrong).cut(0, 200 * rows))
+    monitor = unpack(Monitor, pack(monitor))
+    second = monitor.update(log.cut(100 * rows, 205 * rows), complete=True)
+    expected = stream.monitor().update(log).risk
+    assert_frame_equal(figures_of(first, second), expected, check_row_order=False, rel_tol=1e-4)
+    assert not second.correction.rows[0].any()
+    assert monitor.update(log, complete=True).risk.is_empty()
+
+
+def test_figures_stay_for_other_forecasts_for_part_of_a_block_and_for_rows_merely_left_out():
+    stream = Stream(0, blocks=120, series=2)
+    log, monitor = stream.log(), stream.monitor()
+    monitor.update(log)
+    changed = replace(log, actual=log.actual + 1)
+    for other in (
+        replace(log, forecast=log.forecast + 1),
+        changed.cut(2405, 2430),
+        changed.cut(0, 720),
+    ):
+        assert monitor.update(other, complete=True).risk.is_empty()
+    changed.actual[:, ::24] = np.nan
+    assert monitor.update(changed).risk.is_empty()

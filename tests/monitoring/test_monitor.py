@@ -48,11 +48,13 @@ def test_a_revised_block_is_not_new_evidence():
     stream = Stream(0, blocks=120)
     monitor = stream.monitor()
     monitor.update(stream.log())
-    before = pack(monitor)
+    before = pack(replace(monitor, figures=None, checksums=None))
     stream.error += 0.1
-    assert (monitor.update(stream.log()).risk.height, pack(monitor)) == (0, before)
+    report = monitor.update(stream.log())
+    assert (report.evidence.height, report.incidents, report.judged) == (0, (), ())
+    assert pack(replace(monitor, figures=None, checksums=None)) == before
     report = monitor.update(stream.break_slope(100, by=9).log())
-    assert (report.incidents, report.risk.height) == ((), 0)
+    assert (report.incidents, report.evidence.height) == ((), 0)
 
 
 def test_series_are_matched_by_name_when_a_replay_reorders_them():

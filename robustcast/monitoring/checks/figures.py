@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.sequential.channel import NEW_PATTERN, PATTERN
 from robustcast.core.sequential.running import rolling_mean, rolling_quantiles
 from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring import tuning
 from robustcast.monitoring.checks.base import Family, Findings
+from robustcast.monitoring.corrections import Correction, blocks_of
+from robustcast.monitoring.intake import row_totals
 from robustcast.monitoring.looks import Looks, Timing, Window
 from robustcast.monitoring.settings import MonitorSettings
 
@@ -63,8 +65,34 @@ class Figures:
         if log.gamma is not None:
             own = np.searchsorted(log.edges, rhythm.edges(blocks), "right").clip(1) - 1
             self.gammas.values[..., places] = log.gamma[own]
-        first = int(places[0])
         changed = np.flatnonzero(np.r_[True, looks.totals[0].any(axis=1)])
+        return self._frame(looks.timing, log.series, changed, int(places[0]))
+
+    def correct(self, correction: Correction, timing: Timing) -> pl.DataFrame:
+        """Total the corrected blocks afresh. Gives `Report.risk` from the first of them on."""
+        log, values = correction.log, self.totals.values
+        blocks, starts, _ = blocks_of(log, timing.rhythm)
+        series, block = np.nonzero(np.logical_or.reduceat(correction.rows, starts, axis=1))
+        own = np.add.reduceat(row_totals(log, correction.rows), starts, axis=-1)
+        places = np.searchsorted(self.totals.keys, blocks[block])
+        values[:, 1 + series, places] = own[:, series, block]
+        lowest = ~np.isin(log.series[: values.shape[1] - 1], log.totals)
+        touched = np.unique(places)
+        values[:, 0, touched] = values[:, 1:, touched].sum(axis=1, where=lowest[:, None])
+        redone = np.zeros(values.shape[1:], bool)
+        redone[1 + series, places] = redone[0, places] = True
+        changed = np.flatnonzero(redone.any(axis=1))
+        return self._frame(timing, log.series, changed, int(touched[0]), redone[changed])
+
+    def _frame(
+        self,
+        timing: Timing,
+        series: tuple[str, ...],
+        changed: Integers,
+        first: int,
+        redone: Flags | bool = False,
+    ) -> pl.DataFrame:
+        """Some lines of `totals` from the place `first` on, where not empty or else `redone`."""
         rows, *totals = self.totals.values[:, changed].astype(float)
         risks, unanchored, offsets = totals[0] / rows, totals[1] / rows, (totals[4] / rows) ** 2
         levels, least, span = list(_QUANTILES.values()), tuning.MEMORY.least, tuning.MEMORY.figures
@@ -74,13 +102,13 @@ class Figures:
         # Anchor regression guards against squared block means up to gamma times the usual.
         figures.append(rolling_mean(offsets, 7, first) / rolling_mean(offsets, span, first))
         figures.append(np.broadcast_to(self.gammas.values[0, :, first:], figures[0].shape))
-        block, row = np.nonzero(rows[:, first:].T)
+        block, row = np.nonzero(((rows > 0) | redone)[:, first:].T)
         cells = row * figures[0].shape[1] + block
         named = {name: figure.take(cells) for name, figure in zip(_FIGURES, figures, strict=True)}
         return pl.DataFrame(
             {
-                "series": pl.Series([None, *log.series], dtype=pl.String).gather(changed[row]),
-                "time": _times(looks.timing, self.totals.keys[first:]).gather(block),
+                "series": pl.Series([None, *series], dtype=pl.String).gather(changed[row]),
+                "time": _times(timing, self.totals.keys[first:]).gather(block),
                 "rows": rows[row, first + block].astype(np.int64),
                 **{
                     name: pl.Series(values, dtype=pl.Float64, nan_to_null=True)
@@ -123,7 +151,8 @@ class Figures:
         """Drop the blocks that no figure needs any more, and any from `before` on."""
         for window in (self.totals, self.gammas, self.strongest):
             end = None if before is None else int(np.searchsorted(window.keys, before))
-            window.keep(slice(-tuning.MEMORY.figures - tuning.MEMORY.lateness, end))
+            # The oldest block that can be corrected needs a whole span behind it.
+            window.keep(slice(-2 * tuning.MEMORY.figures, end))
 
 
 def no_rows(timing: Timing) -> tuple[pl.DataFrame, pl.DataFrame]:

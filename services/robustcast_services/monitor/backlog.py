@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -13,10 +14,12 @@ from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.report import Incident
 from robustcast.tables.grid import Grid
+from robustcast.tables.table import SERIES
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.ingestor.settings import FredMdSource
 from robustcast_services.monitor import lifecycle, logs
 from robustcast_services.monitor.findings import Outcome
+from robustcast_services.store import observations
 from robustcast_services.store.database import Store
 from robustcast_services.store.monitoring import incidents, risk, scores
 from robustcast_services.store.monitoring.risk import Standing
@@ -46,6 +49,10 @@ def consume(
         before = risk.standing(connection, stream.name)
         outcome = _resume(connection, stream, before) if before else None
         last_icp = risk.icp_history(connection, stream.name, limit=1)
+        listed = observations.list_series(connection, stream.name)
+    emptied = set(listed.filter(pl.col(observations.FIRST).is_null())[SERIES])
+    if outcome:
+        outcome.scored_since = partial(_scored_since, store, stream.name)
     batches, is_new = logs.read(store, stream, queued, ahead is not None, as_of), False
     if before and not outcome:
         outcome = _take_over(store, stream, data, batches, now)
@@ -54,7 +61,7 @@ def consume(
     for log, ends_pass in batches:
         if outcome is None or outcome.layout != _layout(stream, data.grid, log):
             outcome, is_new, last_icp = _begin(stream, data.grid, log), True, []
-        outcome.add(log, ends_pass)
+        outcome.add(_with_withdrawn(log, outcome.monitor, data, emptied), ends_pass)
     if outcome is None:
         return 0
     rhythm = outcome.monitor.timing.rhythm
@@ -92,6 +99,21 @@ def consume(
             risk.add_icp(connection, place, outcome.newest_block, result)
         _store_incidents(connection, config, place, outcome, now)
     return outcome.blocks
+
+
+def _scored_since(store: Store, stream: str, time: datetime) -> pl.DataFrame:
+    with store.read() as connection:
+        return risk.scored_since(connection, stream, time)
+
+
+def _with_withdrawn(
+    log: ForecastLog, monitor: Monitor, data: StreamState, emptied: set[str]
+) -> ForecastLog:
+    """With empty rows for what a trainer no longer sees: whole series, and a day's last hours."""
+    rhythm, stop = monitor.timing.rhythm, log.stop
+    if stop == data.last_period + 1:
+        stop = min(monitor.end, rhythm.edge(rhythm.block(data.last_period) + 1))
+    return log.padded(tuple(name for name in monitor.series if name in emptied), stop)
 
 
 def _layout(stream: StreamConfig, grid: Grid, log: ForecastLog) -> str:

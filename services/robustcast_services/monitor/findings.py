@@ -1,11 +1,13 @@
 """Run the monitor over a backlog of forecast logs, holding only what the store will keep."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
 import polars as pl
 
+from robustcast._utils.arrays import Flags
 from robustcast.forecasting.log import ForecastLog
 from robustcast.monitoring.incidents.messages import STALE
 from robustcast.monitoring.monitor import Monitor
@@ -42,6 +44,8 @@ class Outcome:
     layout: str
     end_period: int
     history_end: int | None = None
+    scored_since: Callable[[datetime], pl.DataFrame] | None = None
+    """Reads the rows that this monitor scored before its state was last stored."""
     caught_up: bool = False
     """The trainer had nothing further when it queued the last batch."""
     is_live: bool = False
@@ -93,11 +97,11 @@ class Outcome:
 
     def add(self, log: ForecastLog, ends_pass: bool) -> None:
         blocks = self.monitor.blocks
-        report = self.monitor.update(log, complete=True)
+        report = self.monitor.update(log, complete=True, as_judged=self._as_judged)
         self.blocks += self.monitor.blocks - blocks
         self.incidents |= {incident.key: incident for incident in report.incidents}
         if report.risk.height:
-            self.is_live |= self.history_end is not None
+            self.is_live |= self.history_end is not None and bool(report.judged)
             self.end_period = self.monitor.end
             whole = pl.col("series").is_null()
             self.stream_risk.add(report.risk.filter(whole), self.time_back(2**62))
@@ -106,9 +110,10 @@ class Outcome:
             kept = max(SERIES_RISK_BLOCKS_AT_LEAST, SERIES_RISK_ROWS // count) * self.block_length
             self.series_risk.add(report.risk.filter(~whole), self.time_back(kept))
             periods = min(SCORED_BLOCKS * self.block_length, max(SCORED_ROWS // count, 1))
-            for judged in report.judged:
-                rows = self._rows(judged.cut(self.end_period - periods, self.end_period))
-                self.scored.add(rows, self.time_back(periods))
+            parts = [(each.log, each.rows) for each in [report.correction] if each]
+            for part, rows in parts + [(each, ~np.isnan(each.actual)) for each in report.judged]:
+                recent = np.arange(part.start, part.stop) >= self.end_period - periods
+                self.scored.add(self._rows(part, rows & recent), self.time_back(periods))
         self.caught_up = ends_pass
         if ends_pass and self.history_end is None:
             self.history_end = self.end_period
@@ -120,8 +125,32 @@ class Outcome:
         self.end_period = min(self.end_period, stop)
         self.history_end = self.history_end and min(self.history_end, stop)
 
-    def _rows(self, log: ForecastLog) -> pl.DataFrame:
-        cells = np.nonzero(~np.isnan(log.actual))
+    def _as_judged(self, log: ForecastLog) -> ForecastLog:
+        """With the forecasts that were scored, where they are kept. A replay knows more."""
+        grid = self.monitor.grid
+        stored = [self.scored_since(grid.time(log.start))] if self.scored_since else []
+        if not (frames := [frame for frame in (*stored, self.scored.rows) if frame.height]):
+            return log
+        kept = pl.concat(
+            frame.select(
+                *SCORED[1:],
+                row=pl.col("series").replace_strict(log.series, range(len(log.series)), default=-1),
+                place=pl.Series(grid.periods(frame["time"]) - log.start),
+            )
+            for frame in frames
+        ).filter(pl.col("row") >= 0, pl.col("place").is_between(0, log.stop - log.start - 1))
+        kept = kept.unique(["row", "place"], keep="last").drop_nulls("forecast")
+        row, place = kept["row"].to_numpy(), kept["place"].to_numpy()
+        forecast, bounds = log.forecast.copy(), None if log.bounds is None else log.bounds.copy()
+        forecast[row, place] = kept["forecast"].to_numpy()
+        if bounds is not None:
+            bounds[:, row, place] = kept.select(SCORED[2:]).to_numpy().T
+        # The forecast at gamma = 1 is not stored, so it keeps its distance from ours.
+        unanchored = None if log.unanchored is None else log.unanchored + (forecast - log.forecast)
+        return replace(log, forecast=forecast, bounds=bounds, unanchored=unanchored)
+
+    def _rows(self, log: ForecastLog, rows: Flags) -> pl.DataFrame:
+        cells = np.nonzero(rows)
         bounds = np.full((4, *log.actual.shape), np.nan) if log.bounds is None else log.bounds
         values = zip(SCORED, (log.actual, log.forecast, *bounds), strict=True)
         return pl.DataFrame(

@@ -5,9 +5,10 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.monitoring.report import Incident
 from robustcast.monitoring.settings import Kind
-from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.grid import Grid
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.monitor import feeds, lifecycle
 from robustcast_services.monitor.corrections import note_corrections
@@ -132,7 +133,8 @@ def _unlearnt(
 
 def _has_lost(end_period: int, grid: Grid, last_period: int) -> bool:
     """Whether the monitor has judged a block whose targets have since been retracted."""
-    return end_period - last_period > max(DAY / grid.seconds, 1)
+    rhythm = Rhythm(grid)
+    return rhythm.block(end_period - 1) > rhythm.block(last_period)
 
 
 def _job_key(job: str) -> str:

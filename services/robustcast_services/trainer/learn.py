@@ -13,6 +13,7 @@ from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.training.checkpoints import worth_keeping
+from robustcast.monitoring.tuning import MEMORY
 from robustcast_services.store import checkpoints, observations
 from robustcast_services.store.checkpoints import Checkpoint
 from robustcast_services.store.database import Store
@@ -35,6 +36,11 @@ class LearningPass:
         count = observations.list_series(connection, view.stream.name).height
         history = learner.history_for_monitor(view.end, count)
         self._since = min(max(history, self._learnt_until), view.end)
+        if usable and (change := self._first_change(connection, usable[0])) is not None:
+            # The monitor scores corrected blocks again, and learns of them from the log alone.
+            rhythm = Rhythm(view.grid)
+            oldest = rhythm.edge(rhythm.block(view.end - 1) + 1 - MEMORY.figures)
+            self._since = min(self._since, max(change, oldest))
         self.table = view.load(connection, learner.reads_from(view.end, self._since))
         self.blocks = 0
         self.relearnt_blocks = 0
@@ -74,10 +80,13 @@ class LearningPass:
 
     def _still_holds(self, connection: Connection, checkpoint: Checkpoint) -> bool:
         """Whether what it learnt is what a load would give now."""
+        change = self._first_change(connection, checkpoint)
+        return change is None or change >= checkpoint.frontier
+
+    def _first_change(self, connection: Connection, checkpoint: Checkpoint) -> int | None:
         view = self._view
         seen = observations.Mark(checkpoint.sequence, checkpoint.as_of)
-        change = observations.earliest_change(connection, view.stream.name, seen, view.as_of)
-        return change is None or change >= checkpoint.frontier
+        return observations.earliest_change(connection, view.stream.name, seen, view.as_of)
 
     def _commit(
         self, store: Store, log: ForecastLog, now: datetime, *, save: bool, ends_pass: bool = False

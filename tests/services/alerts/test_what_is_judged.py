@@ -5,12 +5,13 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import robustcast as rc
 from robustcast._utils import packing
 from robustcast_services.cycle import Cycle
 from robustcast_services.ingestor.ingest import push
-from robustcast_services.ingestor.retract import retract
+from robustcast_services.ingestor.retract import retract, undo
 from robustcast_services.store.monitoring import incidents, risk
 from robustcast_services.trainer.publish import roll_back
 from tests.services.shops import COLUMNS, Shops, day, export, sales
@@ -90,6 +91,85 @@ def test_retracted_days_leave_the_figures_and_their_page_is_resolved(sqlite_stor
     assert send(shops, world)["blocks"] == 10
     assert ["corrected or withdrawn" in each.message for each in pages(shops)] == [True]
     assert blocks(shops)["risk"].tail(10).max() < 100
+
+
+def mistyped(frame, *times):
+    hit = (pl.col("shop") == "000") & pl.col("day").is_in(times)
+    return frame.with_columns(pl.col("sold") * pl.when(hit).then(10).otherwise(1))
+
+
+def test_corrected_values_are_scored_against_the_forecasts_that_were_made(store, tmp_path):
+    shops, world = Shops(store, tmp_path), sales(115)
+    shops.run(export(world, 100))
+    shops.run(export(mistyped(world, *map(day, range(100, 105))), 106))
+    made, paged = scored(shops), [each.paged_at for each in pages(shops)]
+    shops.run(export(world, 106))
+    assert scored(shops).drop("actual").equals(made.drop("actual"))
+    actual = world.filter(pl.col("day").is_between(day(46), day(105)), shop="000")["sold"]
+    assert scored(shops)["actual"].to_list() == actual.to_list()
+    squares = [
+        (rows["actual"] - rows["forecast"]) ** 2 for rows in (scored(shops), scored(shops, "001"))
+    ]
+    assert blocks(shops)["risk"].tail(60).to_list() == pytest.approx(list(sum(squares) / 2), 1e-5)
+    assert blocks(shops)["q90"][-1] == pytest.approx(
+        blocks(shops)["risk"].tail(90).quantile(0.9, "linear"), 1e-5
+    )
+    with connected(store, shops.config) as client:
+        recent = client.get("/api/streams/shops").json()["error"]
+    assert recent == pytest.approx((sum(squares) / 2).tail(7).mean() ** 0.5, 1e-5)
+    assert [each.paged_at for each in pages(shops)] == paged
+
+
+def test_a_correction_from_before_the_checkpoints_and_the_epoch_reaches_the_figures(
+    sqlite_store, tmp_path
+):
+    shops, world = Shops(sqlite_store, tmp_path), sales(125)
+    shops.run(export(world, 120))
+    before = blocks(shops)
+    for rows, is_wrong in ((mistyped(world, day(33)), True), (world, False)):
+        shops.run(export(rows, 120))
+        assert (blocks(shops)["risk"].max() > 100_000) == is_wrong
+    assert_frame_equal(blocks(shops), before, rel_tol=1e-5)
+    assert pages(shops) == []
+
+
+@pytest.mark.parametrize(
+    "what", [{"since": "2024-04-01", "until": "2024-04-01"}, {"series": ["000"]}]
+)
+def test_retracted_values_leave_the_figures_and_return_with_an_undo(store, tmp_path, what):
+    shops = Shops(store, tmp_path)
+    shops.run(export(mistyped(sales(), day(91)), 100))
+    before, made = blocks(shops), scored(shops)
+    retraction = retract(store, shops.stream, shops.now(), **what)
+    shops.run()
+    left = blocks(shops).filter(pl.col("time") == day(91))
+    assert left["row_count"].to_list() == [1] * ("series" in what)
+    assert (left["risk"] < 100).all()
+    undo(store, shops.stream, retraction.id, shops.now())
+    shops.run()
+    assert scored(shops).equals(made)
+    assert_frame_equal(
+        blocks(shops).tail(60).select("time", "risk"),
+        before.tail(60).select("time", "risk"),
+        rel_tol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("hours", [1, 7])
+def test_the_newest_hour_leaves_the_figures_when_it_is_retracted(sqlite_store, tmp_path, hours):
+    columns, world = {"time": "day", "target": "sold", "known": "price"}, hourly(21)
+    shops = Shops(sqlite_store, tmp_path, sources=[], columns=columns, horizon=24)
+    end = 20 * 24 + hours
+    send(shops, world[: end - 1])
+    before = blocks(shops)
+    send(shops, world[end - 1].with_columns(pl.col("sold") * 10))
+    assert blocks(shops)["risk"][-1] > 10_000
+    retract(sqlite_store, shops.stream, shops.now(), since=world["day"][end - 1].isoformat())
+    Cycle(sqlite_store, shops.config, shops.stream, None, shops.now).run()
+    assert_frame_equal(blocks(shops), before, rel_tol=1e-5)
+    send(shops, world[end - 1 : end + 1])
+    assert blocks(shops)["row_count"][-1] == hours + 1
+    assert blocks(shops)["risk"][-1] < 100
 
 
 def test_an_outdated_monitor_that_was_thrown_far_ahead_is_replaced(

@@ -172,20 +172,32 @@ def put_blocks(
     by_series: "pl.DataFrame",
     evidence: "pl.DataFrame",
 ) -> None:
-    """Store a `Report`'s rows, in place of those that a late row or an open block has outdated."""
-    _put(connection, stream_risk, stream, whole.rename({"rows": "row_count"}), "time")
-    _put(connection, series_risk, stream, by_series.rename({"rows": "row_count"}), "time", "series")
+    """Store a `Report`'s rows, in place of the earlier ones for their blocks."""
+    import polars as pl
+
+    names, has_rows = {"rows": "row_count"}, pl.col("row_count") > 0
+    _put(connection, stream_risk, stream, whole.rename(names), "time", only=has_rows)
+    _put(connection, series_risk, stream, by_series.rename(names), "time", "series", only=has_rows)
     _put(connection, invariance_evidence, stream, evidence, "time")
 
 
 def add_scored(connection: Connection, stream: str, rows: "pl.DataFrame") -> None:
-    _put(connection, scored_forecasts, stream, rows, "time", "series")
+    """A row whose target was withdrawn keeps its forecast, in case the target comes back."""
+    import polars as pl
+
+    has_forecast = pl.col("forecast").is_not_null()
+    _put(connection, scored_forecasts, stream, rows, "time", "series", only=has_forecast)
 
 
 def _put(
-    connection: Connection, table: Table, stream: str, rows: "pl.DataFrame", *keys: str
+    connection: Connection,
+    table: Table,
+    stream: str,
+    rows: "pl.DataFrame",
+    *keys: str,
+    only: "pl.Expr | bool" = True,
 ) -> None:
-    """Append rows, after deleting the stored ones that have the same `keys`."""
+    """Delete the stored rows that have the same `keys` as any of `rows`, and append `only` some."""
     import polars as pl
 
     from robustcast_services.store.bulk import insert_frame
@@ -198,7 +210,7 @@ def _put(
         same = table.delete().filter_by(stream=stream, **{key: bindparam(key) for key in keys})
         if again.height:
             connection.execute(same, again.select(keys).unique().to_dicts())
-    insert_frame(connection, table, rows)
+    insert_frame(connection, table, rows.filter(only))
 
 
 def drop_before(connection: Connection, table: Table, stream: str, time: datetime) -> None:
@@ -262,6 +274,12 @@ def scored(connection: Connection, stream: str, series: str) -> "pl.DataFrame":
     """The recent forecasts that the monitor judged, beside what happened, in time order."""
     query = _without_stream(scored_forecasts, stream).filter_by(series=series)
     return _labelled(connection, stream, query.order_by(scored_forecasts.c.time))
+
+
+def scored_since(connection: Connection, stream: str, time: datetime) -> "pl.DataFrame":
+    """The same for all series, in no order."""
+    query = _without_stream(scored_forecasts, stream).where(scored_forecasts.c.time >= time)
+    return _labelled(connection, stream, query)
 
 
 def evidence(

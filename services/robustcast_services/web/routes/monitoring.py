@@ -22,7 +22,10 @@ _MOST_BLOCKS = 1000
 
 
 class BlockRisk(Reply):
-    """Risks are mean squared errors of forecasts made before the block began."""
+    """Risks are mean squared errors of forecasts made before the block began.
+
+    They follow targets that are corrected or withdrawn within 90 blocks.
+    """
 
     time: Label
     row_count: int

@@ -57,6 +57,11 @@ function errorChart(route, stream, blocks, marks) {
       timezone: stream.timezone,
       height: 240,
     }),
+    note(
+      `Errors follow actual values that are corrected or withdrawn within ` +
+        `${format.blocks(stream, stream.quantile_blocks)}, but not later. A forecast that a wrong ` +
+        "value misled keeps its error.",
+    ),
     detail &&
       note(
         `Risk is the mean squared error of a block, here one ${unit}, and is drawn as its square ` +
