@@ -70,10 +70,12 @@ class Details:
     reference_blocks: int = 0
     """The blocks with data that the judgement rests on."""
     error: float | None = None
-    """The root mean squared error since the incident began."""
+    """The root mean squared error in the `window`."""
+    window: str = ""
+    """When `error` and `bias` were measured, in words: from the onset to the last report."""
     usual_error: float | None = None
     bias: float | None = None
-    """The mean of actual minus forecast since the incident began."""
+    """The mean of actual minus forecast in the `window`."""
     cause: Cause | None = None
     """None unless the evidence singles one out."""
     suspects: dict[str, float] = field(default_factory=dict)

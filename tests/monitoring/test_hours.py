@@ -159,3 +159,31 @@ def test_a_forecast_that_holds_text_is_refused():
     frame = frame_of(48).with_columns(theirs=pl.lit("high"))
     with pytest.raises(rc.InputError, match="'theirs' holds text"):
         rc.ForecastLog.from_frame(frame, time="time", actual="sales", forecast="theirs")
+
+
+@pytest.mark.parametrize(
+    ("rows", "hours", "window"),
+    [
+        (24, (17, 18), "from 1970-02-10 17:00 to 18:00"),
+        (96, (23, 24), "from 1970-02-10 23:00 to 1970-02-11 00:00"),
+        (24, (22, 27), "from 1970-02-10 22:00 to 1970-02-11 03:00"),
+        (1, (0, 24), "on 1970-02-10"),
+        (1, (0, 48), "from 1970-02-10 to 1970-02-11"),
+    ],
+)
+def test_a_shock_names_the_time_whose_error_it_gives(rows, hours, window):
+    stream = Stream(0, blocks=43, rows=rows)
+    start, stop = (40 * rows + hour * rows // 24 for hour in hours)
+    stream.error[:, start:stop] = 500
+    *_, shock = stream.monitor().update(stream.log().cut(0, stop)).incidents
+    assert shock.details.window == window
+    assert f"s0 {window}. The error (RMSE) was 500 in that time, against" in shock.message
+
+
+def test_a_break_names_the_hours_whose_error_it_gives():
+    stream = Stream(0, blocks=62).break_slope(60, by=5)
+    page = stream.first_page(60)
+    since = datetime.fromisoformat(page.details.window[5:21])
+    errors = stream.error[0, stream.grid.period_of(since) : stream.grid.period_of(page.raised)]
+    assert page.details.error == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+    assert f"{page.raised:%H:%M}, against a usual" in page.message

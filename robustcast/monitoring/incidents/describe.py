@@ -84,7 +84,10 @@ class Scene:
             usual = risks[known & (risks <= 10 * np.quantile(np.r_[risks[known], 0], 0.9))]
             details = replace(details, reference_blocks=blocks, usual_error=_root_mean(usual))
         bias = float(np.nan_to_num(mean(values[ERROR][:, since])))
-        details = replace(details, error=_root_mean(values[RISK][:, since]), bias=bias)
+        window = messages.window(self.timing, min(onset, self.key), self.key)
+        details = replace(
+            details, error=_root_mean(values[RISK][:, since]), window=window, bias=bias
+        )
         return replace(incident, series=tuple(self.series[row] for row in members), details=details)
 
     def diagnosed(self, incident: Incident, members: Integers, verdict: Verdict) -> Incident:

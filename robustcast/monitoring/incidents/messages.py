@@ -7,6 +7,7 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.log import Fault
+from robustcast.monitoring.looks import Timing
 from robustcast.monitoring.report import Cause, Change, Details, Incident, Invariance
 from robustcast.monitoring.settings import Kind, MonitorSettings
 
@@ -26,6 +27,18 @@ _MOST_LISTED = 4
 
 def date(time: datetime) -> str:
     return time.date().isoformat()
+
+
+def window(timing: Timing, first: int, last: int) -> str:
+    """The looks from `first` through `last`. Within a day, the later time is the end."""
+    if timing.rhythm.intraday:
+        start, end = timing.grid.starts(first).item(), timing.end(last)
+        day = f"{date(end)} " * (date(end) != date(start))
+        return f"from {date(start)} {start:%H:%M} to {day}{end:%H:%M}"
+    since, until = (date(timing.grid.time(look)) for look in (first, last))
+    if timing.rhythm.has_weekdays:
+        return f"on {since}" if first == last else f"from {since} to {until}"
+    return f"in the period of {since}" if first == last else f"in the periods of {since} to {until}"
 
 
 def suspect(cause: Cause | None, variable: str) -> str:
@@ -67,7 +80,12 @@ def model(incident: Incident, transform: str) -> str:
     if details.suspects and not details.cause:
         listed = ", ".join(f"{name} ({share:.0%})" for name, share in details.suspects.items())
         unsure = f"The evidence does not single out a cause. The suspects are: {listed}."
-    figures = *map(_change, details.changes), _errors(details), _bias(details), _sets(details.icp)
+    figures = (
+        *map(_change, details.changes),
+        _errors(details, details.window),
+        _bias(details),
+        _sets(details.icp),
+    )
     return " ".join(filter(None, [headline, unsure, *figures, advice.strip()]))
 
 
@@ -102,9 +120,9 @@ def pattern(profile: Floats, labels: Sequence[str], *, hourly: bool) -> str:
 
 
 def shock(incident: Incident, *, planned: bool) -> str:
-    headline = f"Extreme forecast errors for {_where(incident)} on {date(incident.since)}."
+    headline = f"Extreme forecast errors for {_where(incident)} {incident.details.window}."
     advice = "A holiday or event was planned." if planned else "Nothing to do unless it lasts."
-    return " ".join(filter(None, [headline, _errors(incident.details), advice]))
+    return " ".join(filter(None, [headline, _errors(incident.details, "in that time"), advice]))
 
 
 def shift(incident: Incident) -> str:
@@ -160,12 +178,12 @@ def _change(change: Change) -> str:
     )
 
 
-def _errors(details: Details) -> str:
+def _errors(details: Details, when: str) -> str:
     if details.error is None or details.usual_error is None:
         return ""
     return (
-        f"The error (RMSE) is {_number(details.error)}, against {_number(details.usual_error)} "
-        f"over {details.reference_blocks} earlier blocks."
+        f"The error (RMSE) was {_number(details.error)} {when}, against a usual "
+        f"{_number(details.usual_error)} over {details.reference_blocks} earlier blocks."
     )
 
 
@@ -173,7 +191,7 @@ def _bias(details: Details) -> str:
     if not details.bias or not details.error or abs(details.bias) < details.error / 3:
         return ""
     side = "above" if details.bias > 0 else "below"
-    return f"Actual values run {_number(abs(details.bias))} {side} the forecast."
+    return f"Actual values ran {_number(abs(details.bias))} {side} the forecast."
 
 
 def _sets(icp: Invariance | None) -> str:

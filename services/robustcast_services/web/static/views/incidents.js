@@ -191,13 +191,13 @@ export async function incidentPage(route, id) {
     details.error != null &&
       h(
         "div.tiles",
-        tile("Error since it began", format.number(details.error), "root mean squared"),
+        tile("Error (RMSE)", format.number(details.error), details.window || "when it was reported"),
         tile(
           "Usual error",
           format.number(details.usual_error),
           `over ${format.blocks(stream ?? {}, details.reference_blocks)}`,
         ),
-        tile("Bias", format.number(details.bias), "actual minus forecast"),
+        tile("Bias", format.number(details.bias), "actual minus forecast, in that time"),
       ),
     incident.series.length > 0 && card("Series", null, seriesLinks(route, incident)),
     details.changes?.length > 0 &&
