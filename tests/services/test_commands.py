@@ -161,6 +161,13 @@ def test_status_models_and_rollback_tell_one_story():
     assert "promoted" in call("models").stdout
 
 
+def test_status_names_a_watched_column():
+    assert "Watched" not in call("status").stdout
+    configure(shops=stream_settings(columns={"time": "day", "target": "sold", "watch": "[red]y"}))
+    assert "Watched     [red]y: invariance and incidents" in call("status").stdout
+    assert ask("status")["streams"]["shops"]["watch"] == "[red]y"
+
+
 def test_status_and_help_import_nothing_heavy():
     call("run")
     code = (

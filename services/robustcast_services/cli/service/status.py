@@ -31,10 +31,13 @@ def status(
     from robustcast_services.cli.output import console, print_json
     from robustcast_services.store.upkeep.size import measure
 
-    schedules = {name: _schedule(config_path, name) for name in stream_names(config_path, stream)}
+    settings = {name: _settings(config_path, name) for name in stream_names(config_path, stream)}
     now = datetime.now(UTC)
     with open_store(config_path) as store, store.read() as connection:
-        reports = {name: _report(connection, name, plan, now) for name, plan in schedules.items()}
+        reports = {
+            name: _report(connection, name, plan, now) | {"watch": watched}
+            for name, (plan, watched) in settings.items()
+        }
         size = measure(connection, now)
     if as_json:
         print_json({"streams": reports, "store": size})
@@ -58,16 +61,19 @@ def _describe_store(store: "Store", size: "Size") -> str:
     return f"{held} In the last {span} it grew by {daily} a day, which is {yearly} a year."
 
 
-def _schedule(path: Path, name: str) -> "Schedule":
+def _settings(path: Path, name: str) -> tuple["Schedule", str | None]:
+    """A stream's schedule, and its watched column."""
     from robustcast_services.schedule import Schedule
 
     try:
-        return Schedule(**read_settings(path)["streams"][name].get("schedule", {}))
+        given = read_settings(path)["streams"][name]
+        return Schedule(**given.get("schedule", {})), given.get("columns", {}).get("watch")
     except (TypeError, AttributeError, InputError):
         from robustcast_services.config import load_config
 
         # The full check is slow to import, but names the place.
-        return load_config(path).streams[name].schedule
+        stream = load_config(path).streams[name]
+        return stream.schedule, stream.columns.watch
 
 
 def _report(
@@ -96,6 +102,7 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
     from robustcast_services.cli.output import cell, console, print_rows
 
     model, issue, last_target = report["model"], report["forecast"], report["last_target"]
+    watched = f"{report['watch']}: invariance and incidents describe it, and not our forecast"
     facts = {
         "Data": last_target and f"targets up to {cell(datetime.fromisoformat(last_target))}",
         "Model": model
@@ -104,6 +111,7 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
         "Forecast": issue
         and f"{issue.series_count:,} series from {cell(issue.origin)}, "
         f"issued {cell(issue.issued_at)}",
+        **({"Watched": watched} if report["watch"] else {}),
         "Invariance": report["invariance"] and report["invariance"].replace("_", " "),
         "Incidents": ", ".join(f"{i['id']} {i['kind']}" for i in report["open_incidents"])
         or "none open",
