@@ -155,6 +155,8 @@ def test_the_command(sqlite_store, make_stream, tmp_path, monkeypatch):
     assert load(sqlite_store, make_stream()).frame[TARGET].count() == 8
     assert run("revisions").count("withdrawn") == 2
     assert "2024-01-09" in run("retract --list")
+    assert run("retract --undo 1").startswith("Undid retraction 1")
+    assert "was already undone" in " ".join(run("retract --undo 1").split())
     assert json.loads(run("retract --undo 1 --json"))["undone_at"]
     assert seen(sqlite_store, make_stream()) == days(1, 10)
 

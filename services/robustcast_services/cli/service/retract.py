@@ -56,9 +56,10 @@ def retract(
     config, now = load_config(config_path), datetime.now(UTC)
     settings = config.streams[one_stream(config_path, stream)]
     with Store(config.store) as store:
+        with store.read() as connection:
+            earlier = retracting.list_retractions(connection, settings)
         if show:
-            with store.read() as connection:
-                _print_list(retracting.list_retractions(connection, settings), as_json)
+            _print_list(earlier, as_json)
             return
         if undo is not None:
             made = retracting.undo(store, settings, undo, now)
@@ -76,6 +77,10 @@ def retract(
     what = f"{counted(made.values, 'value')} {span}"
     if as_json:
         output.print_json(made)
+    elif made in earlier:
+        output.console.print(
+            f"Retraction {made.id}, of {what}, was already undone. Nothing changed."
+        )
     elif made.undone_at:
         output.console.print(f"Undid retraction {made.id}, of {what}. The next cycle learns them.")
     else:
