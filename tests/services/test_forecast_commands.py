@@ -220,3 +220,20 @@ def test_files_are_written_though_nobody_reads_the_summary():
     subprocess.run(command, stdout=writing, stderr=writing, check=False)
     os.close(writing)
     assert pl.read_parquet("out.parquet").height
+
+
+def test_an_unknown_split_is_refused_before_the_work_with_its_own_remedy():
+    def refusal(*arguments):
+        done = call(*arguments, exit_code=2)
+        assert not done.stdout
+        return " ".join(done.stderr.split())
+
+    said = refusal(*BACKTEST, "--by", "nope")
+    assert "--by cannot split by 'nope': the data has no such column. Use series, step" in said
+    assert "'visits'" in said and "keep" not in said
+    assert "Did you mean 'weekday'?" in refusal(*BACKTEST, "--by", "wekday")
+    assert "needs a hierarchy" in refusal(*BACKTEST, "--by", "level")
+    assert "(--keep)" in refusal(*BACKTEST, "--keep", "nope", "--by", "nope")
+    configure(shops=stream_settings())
+    said = refusal("backtest", "--start", "2024-02-10", "--by", "nope")
+    assert "the stream 'shops' has no such column" in said and "[streams.shops.columns]" in said

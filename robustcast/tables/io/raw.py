@@ -20,6 +20,13 @@ class EmptyTableError(InputError):
     """A file has nothing in it, or only a header."""
 
 
+class MissingColumnError(InputError):
+    """A table lacks a column. A caller that asked for it on the user's behalf can say why."""
+
+    name: str
+    header: Sequence[str]
+
+
 def fold(name: str) -> str:
     """A name without the differences that people do not mean: case, spaces and underscores."""
     return re.sub(r"[\s_\ufeff]+|^#", "", unicodedata.normalize("NFKC", name).casefold())
@@ -132,10 +139,12 @@ class Raw:
             remedy = f"Did you mean {quoted(similar)}?" if similar else f"Name one in {option}."
             if not similar and not name.isascii():
                 remedy += " If they look garbled, set --encoding."
-            raise InputError(
+            error = MissingColumnError(
                 f"{self.name} has no column {quoted(name)} ({option}). "
                 f"Its columns are {listed(map(quoted, filter(None, self.header)), 25)}. {remedy}"
             )
+            error.name, error.header = name, self.header
+            raise error
         cells = self.frame[found]
         if not is_plain(cells.dtype):
             raise InputError(

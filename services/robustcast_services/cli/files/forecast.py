@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -146,7 +147,6 @@ def backtest(
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Forecast the past from what was known at each origin, and compare with baselines."""
-    from robustcast.forecasting.evaluation.scorecard import BUILT_IN
     from robustcast_services.cli import output
     from robustcast_services.cli.files import forecast_text
     from robustcast_services.cluster import connected
@@ -159,12 +159,10 @@ def backtest(
     if column_settings and not files:
         raise InputError("Name the data that these columns are in, or leave the columns out.")
     splits = split_names(by)
-    if files and (kept := [name for name in splits if name not in BUILT_IN]):
-        column_settings |= {"keep": (*column_settings.get("keep", ()), *kept)}
     trials = (
-        _of_files(files, column_settings, model_settings, horizon)
+        _of_files(files, column_settings, model_settings, horizon, splits)
         if files
-        else _of_streams(config_path, stream, model_settings, horizon, out)
+        else _of_streams(config_path, stream, model_settings, horizon, out, splits)
     )
     results: dict[str, Backtest] = {}
     for name, forecaster, table, monitor, configured in trials:
@@ -202,22 +200,42 @@ def backtest(
 
 
 def _of_files(
-    files: list[str], columns: dict[str, Any], settings: dict[str, Any], horizon: int | None
+    files: list[str],
+    columns: dict[str, Any],
+    settings: dict[str, Any],
+    horizon: int | None,
+    splits: Sequence[str],
 ) -> Iterator["Trial"]:
+    from robustcast.forecasting.evaluation.scorecard import BUILT_IN
     from robustcast.forecasting.forecaster import Forecaster
+    from robustcast.tables.io.raw import MissingColumnError
     from robustcast.tables.read import read_table
 
     if horizon is None or not columns.keys() >= {"time", "target"}:
         raise InputError(
             "A backtest of files needs --time, --target and --horizon. Give all three."
         )
+    named = Columns(**columns).covariates
+    added = [name for name in splits if name not in (*BUILT_IN, *named)]
+    columns = columns | {"keep": (*columns.get("keep", ()), *added)}
     forecaster = Forecaster(horizon=horizon, **columns, **settings)
-    table = read_table(files, forecaster.columns, now=datetime.now().astimezone())
+    _check_splits(splits, forecaster.columns, "the data")
+    try:
+        table = read_table(files, forecaster.columns, now=datetime.now().astimezone())
+    except MissingColumnError as error:
+        if error.name not in added:
+            raise
+        raise _no_split(error.name, forecaster.columns, error.header, "the data") from None
     yield columns["target"], forecaster, table, None, None
 
 
 def _of_streams(
-    path: Path, wanted: str | None, settings: dict[str, Any], horizon: int | None, out: Path | None
+    path: Path,
+    wanted: str | None,
+    settings: dict[str, Any],
+    horizon: int | None,
+    out: Path | None,
+    splits: Sequence[str],
 ) -> Iterator["Trial"]:
     """The configured streams. Options overrule their settings, to try a change before making it."""
     from robustcast.forecasting.forecaster import Forecaster
@@ -230,7 +248,11 @@ def _of_streams(
         check_out(out, config)
     if settings.keys() & {"half_life", "window"}:
         settings = {"half_life": None, "window": None} | settings
-    for name in choose_streams(list(config.streams), wanted):
+    names = choose_streams(list(config.streams), wanted)
+    for name in names:
+        remedy = f" To store another column, list it as `keep` under [streams.{name}.columns]."
+        _check_splits(splits, config.streams[name].columns, f"the stream {name!r}", remedy)
+    for name in names:
         stream = config.streams[name]
         model = replace(stream.model, **settings)
         added = {
@@ -242,6 +264,37 @@ def _of_streams(
         forecaster = Forecaster(horizon=horizon or stream.horizon, **options)
         table = preview(config.store, stream, datetime.now(UTC))
         yield name, forecaster, table, stream.monitor, config.scheduler
+
+
+def _check_splits(splits: Sequence[str], columns: Columns, place: str, remedy: str = "") -> None:
+    """Before the work, which may take long."""
+    for name in splits:
+        if name in (*_built_in_splits(columns), *columns.covariates):
+            continue
+        if name == "level":
+            raise InputError(f"--by level needs a hierarchy, and {place} was given none.")
+        raise _no_split(name, columns, columns.covariates, place, remedy)
+
+
+def _built_in_splits(columns: Columns) -> list[str]:
+    from robustcast.forecasting.evaluation.scorecard import BUILT_IN
+
+    return [name for name in BUILT_IN if name != "level" or columns.hierarchy]
+
+
+def _no_split(
+    name: str, columns: Columns, present: Sequence[str], place: str, remedy: str = ""
+) -> InputError:
+    from robustcast.tables.io.raw import listed, quoted
+
+    built_in, present = _built_in_splits(columns), [each for each in present if each]
+    if close := get_close_matches(name, [*built_in, *present], n=1, cutoff=0.75):
+        remedy = f" Did you mean {quoted(close[0])}?"
+    own = f", or one of the columns {listed(map(quoted, present), 25)}" * bool(present)
+    return InputError(
+        f"--by cannot split by {quoted(name)}: {place} has no such column. "
+        f"Use {', '.join(built_in)}{own}.{remedy}"
+    )
 
 
 def _check_out(out: Path | None, sources: Sequence[str]) -> None:
