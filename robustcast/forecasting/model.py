@@ -77,9 +77,8 @@ class Model:
         forecasts = self.published(observations, [part for part, _ in parts])
         found = [caveat for _, found in parts for caveat in found]
         frame = output.forecast_frame(forecasts, self.settings)
-        return Forecast(
-            frame, output.notes(found, forecasts, observations, self.settings), forecasts
-        )
+        notes = output.notes(found, forecasts, observations, self.settings, origin)
+        return Forecast(frame, notes, forecasts)
 
     def distribution(self, table: Table | Observations, origin: int | None = None) -> Distribution:
         observations, origin = self._checked(table, origin)

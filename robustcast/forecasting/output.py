@@ -12,6 +12,7 @@ from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.training.cohort import Cohort
 from robustcast.tables.io.raw import listed
+from robustcast.tables.table import SERIES, TARGET
 
 OUTPUT_NAMES = (
     "series|origin|time|step|forecast|(lo|hi)_(80|95)|model|median|mean|level|q_.*|p_above_.*|"
@@ -84,6 +85,7 @@ def notes(
     forecasts: Distribution,
     observations: Observations,
     settings: ModelSettings,
+    origin: int,
 ) -> tuple[str, ...]:
     """From pairs of a text and a series. Every series that has no forecast is named."""
     names, made = np.array(forecasts.series, object), np.isfinite(forecasts.mean)
@@ -93,6 +95,33 @@ def notes(
     found = [(_ABSENT, name) for name in observations.series if name not in served] + found
     unknown = sorted(settings.named_series - {*observations.series})
     found += [("the settings name a series that the data lacks.", name) for name in unknown]
+    found += beyond_bounds(observations, settings, origin)
+    return worded(found)
+
+
+def beyond_bounds(
+    observations: Observations, settings: ModelSettings, stop: int
+) -> list[tuple[str, str]]:
+    """A text and a series, for each with a target before the period `stop` that passes a bound."""
+    found, frame = [], observations.table.frame
+    low, high = settings.bounds
+    for side, bound, passes in (
+        ("below the lower", low, pl.col(TARGET) < low),
+        ("above the upper", high, pl.col(TARGET) > high),
+    ):
+        if np.isfinite(bound):
+            text = (
+                f"the history has targets {side} bound of {_number(bound)}, which no forecast "
+                "passes. Check the bounds, or those values."
+            )
+            names = frame.filter(passes, pl.Series(observations.periods < stop))[SERIES].unique()
+            # Bounds are those of the lowest series.
+            found += [(text, name) for name in names if name not in observations.hierarchy.totals]
+    return found
+
+
+def worded(found: list[tuple[str, str]]) -> tuple[str, ...]:
+    """One note for each text, with the series that it concerns."""
     concerned = defaultdict(list)
     for text, name in found:
         concerned[text].append(name)

@@ -237,3 +237,18 @@ def test_an_unknown_split_is_refused_before_the_work_with_its_own_remedy():
     configure(shops=stream_settings())
     said = refusal("backtest", "--start", "2024-02-10", "--by", "nope")
     assert "the stream 'shops' has no such column" in said and "[streams.shops.columns]" in said
+
+
+@pytest.mark.parametrize("command", [FORECAST, BACKTEST])
+def test_bounds_that_the_history_passes_get_a_note(command):
+    def notes(bounds):
+        return [note for note in ask(*command, "--bounds", bounds)["notes"] if "bound" in note]
+
+    highest = pl.read_csv("sales.csv", schema_overrides={"shop": pl.String}).drop_nulls("sold")
+    shop, most = highest.sort("sold").select("shop", "sold").row(-1)
+    assert notes(f"0,{most}") == []
+    (note,) = notes(f",{most - 0.01:.2f}")
+    assert note.startswith(
+        f"{shop}: the history has targets above the upper bound of {most - 0.01:.2f},"
+    )
+    assert notes("90,")[0].startswith("000 and 001: the history has targets below the lower bound")

@@ -20,7 +20,7 @@ from robustcast.forecasting.evaluation.summary import Backtest, summarise
 from robustcast.forecasting.evaluation.vintages import shared_vintages
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
-from robustcast.forecasting.output import forecast_frame
+from robustcast.forecasting.output import beyond_bounds, forecast_frame, worded
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
 from robustcast.tables.grid import DAY
@@ -209,6 +209,7 @@ def _notes(frame: pl.DataFrame, run: _Run, latest: Observations, revised: bool) 
             "Each origin used only the values published by then. Actuals are the latest values, "
             "so the errors include later revisions, which the intervals do not allow for."
         )
+    yield from worded(beyond_bounds(latest, run.settings, latest.require_end()))
     if run.longest_wait:
         waited = counted(run.longest_wait, "period")
         yield f"The target was unpublished for up to {waited} before an origin."
