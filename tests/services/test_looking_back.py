@@ -5,7 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from robustcast_services.store.monitoring import incidents, scores
-from tests.services.shops import day, export, sales, stream_settings
+from tests.services.shops import COLUMNS, day, export, sales, stream_settings
 from tests.services.test_commands import ask, call, configure
 
 SALES = sales(days=60)
@@ -70,6 +70,19 @@ def test_compare_agrees_with_the_forecasts_that_the_versions_issue():
     assert (old["had_learnt"], new["had_learnt"]) == (False, True)
     assert report["forecasts"]["difference"] == pytest.approx((first - second).abs().mean())
     assert report["forecasts"]["difference"] > 0
+
+
+def test_a_candidate_that_abstains_is_shown_with_no_weight():
+    configure(shops=stream_settings(columns=COLUMNS | {"external": "theirs"}))
+    # It is all but right, and has no value for the days ahead.
+    export(SALES, 50).with_columns(theirs=pl.col("sold") + 0.1).write_csv("sales.csv")
+    call("run")
+    flags = [f"--{role}={name}" for role, name in COLUMNS.items()]
+    alone = ask("forecast", "sales.csv", *flags, "--external=theirs", "--horizon=3", "--explain")
+    applied = {row["candidate"]: row["weight"] for row in ask("explain")["make_up"]["weights"]}
+    assert "theirs" not in applied and "theirs" not in call("compare", 1).stdout
+    for choices in (ask("compare", 1)["versions"][0]["explanation"], alone["model"]):
+        assert choices["weights"] == pytest.approx(applied, abs=1e-6)
 
 
 def test_backfill_issues_what_runs_would_have_and_changes_nothing_else(store, monkeypatch):

@@ -59,6 +59,10 @@ class Ingredients:
         cold = cold.select("series", candidate=pl.lit(_COLD_START), weight="cold")
         return cls(model, shares, pl.concat([rest, cold]).filter(pl.col("weight") > 0))
 
+    def mean_weights(self, series: pl.Series) -> dict[str, float]:
+        """By candidate. One that abstains throughout is left out."""
+        return dict(self.methods(series).select("candidate", "weight").iter_rows())
+
     def methods(self, series: pl.Series) -> pl.DataFrame:
         """`candidate`, its `meaning` and its mean `weight` in some series, the heaviest first."""
         external = self.model.columns.external

@@ -66,6 +66,7 @@ def forecast(
     """Forecast the periods after the last target in your data."""
     from robustcast.forecasting.data.observations import Observations
     from robustcast.forecasting.learner import Learner
+    from robustcast.forecasting.planning.methods import Ingredients
     from robustcast.forecasting.planning.scenarios import forecast_scenarios
     from robustcast.forecasting.settings import ModelSettings
     from robustcast.tables.io.write import write_table
@@ -96,15 +97,19 @@ def forecast(
     if out:
         write_table(result.frame, out, table.grid)
     output.print_notes(notes)
+    choices, parts = model.explain(), None
+    if explain:
+        parts = Ingredients.of(model, table, history.require_end())
+        choices["weights"] = parts.mean_weights(result.frame["series"])
     if as_json:
-        shares = {"shares": model.shares(history).to_dicts()} if explain else {}
+        shares = {"shares": parts.shares.to_dicts()} if parts else {}
         rows = result.frame.to_dicts()
-        output.print_json({"forecast": rows, "model": model.explain(), **shares, "notes": notes})
+        output.print_json({"forecast": rows, "model": choices, **shares, "notes": notes})
         return
     forecast_text.print_forecast(result.frame, table, out)
-    if explain:
-        forecast_text.print_choices(model.explain())
-        forecast_text.print_shares(model.shares(history), table.grid)
+    if parts:
+        forecast_text.print_choices(choices)
+        forecast_text.print_shares(parts.shares, table.grid)
 
 
 @with_columns

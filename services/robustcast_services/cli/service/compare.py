@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_SERIES = 10
 _MOST_CANDIDATES = 5
+_LEAST_WEIGHT = 0.005
 
 
 def compare(
@@ -75,11 +76,15 @@ def _find(connection: "Connection", name: str, number: int) -> "ModelVersion":
 def _examine(
     connection: "Connection", view: "View", version: "ModelVersion", origin: int
 ) -> tuple[dict[str, Any], "pl.DataFrame"]:
-    """A version's facts, with its error from `origin` on, and its next forecast."""
+    """A version's facts, with its error from `origin` on, and its next forecast.
+
+    The weights are those of that forecast, in which a candidate may abstain.
+    """
     import polars as pl
 
     from robustcast.forecasting.data.observations import Observations
     from robustcast.forecasting.evaluation.baselines import with_actuals
+    from robustcast.forecasting.planning.methods import Ingredients
     from robustcast.tables.table import TARGET, TIME
     from robustcast_services.store import models
     from robustcast_services.trainer.publish import basis_of
@@ -97,8 +102,10 @@ def _examine(
         mae = (scored["median"] - scored["actual"]).abs().mean() if scored.height else None
     [facts] = models.with_standing(connection, version.stream, [version])
     recent = {"since": since, "mae": mae, "had_learnt": model.cutoff > origin}
-    facts |= {"explanation": models.explanation(connection, version), "recent": recent}
-    return facts, _lowest(model.forecast(ahead.table, ahead.origin).frame)
+    forecast = _lowest(model.forecast(ahead.table, ahead.origin).frame)
+    weights = Ingredients.of(model, ahead.table, ahead.origin).mean_weights(forecast["series"])
+    explanation = models.explanation(connection, version) | {"weights": weights}
+    return facts | {"explanation": explanation, "recent": recent}, forecast
 
 
 def _lowest(forecasts: "pl.DataFrame") -> "pl.DataFrame":
@@ -127,7 +134,14 @@ def _print_report(report: dict[str, Any]) -> None:
 
     versions, ahead = report["versions"], report["forecasts"]
     titles = [f"version {version['version']}" for version in versions]
-    weights = [version["explanation"]["weights"] for version in versions]
+    weights = [
+        {
+            name: round(weight, 3)
+            for name, weight in version["explanation"]["weights"].items()
+            if weight >= _LEAST_WEIGHT
+        }
+        for version in versions
+    ]
     candidates = sorted(
         weights[0] | weights[1], key=lambda name: -max(each.get(name, 0) for each in weights)
     )
