@@ -106,15 +106,16 @@ def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:
             found[f"where {covariate.name!r} has no future value, a usual one stands in."] = absent
     weights = replay.ensemble.combiner.latest(len(panel.series))
     names, broken = replay.ensemble.combiner.names, replay.ensemble.regression.robust.broken
+    counts = (weights[:, None] >= 0.02) & replay.served
     unusual = (replay.regression.novelty >= ROBUST.unusual) & made
     text = "a known covariate lies outside its range in training, so the band is wider"
     if NAMES[0] in names:
-        heeded = weights[names.index(NAMES[0])] >= 0.02
+        heeded = counts[names.index(NAMES[0])]
         found[f"{text} and a fit at a high gamma has weight."] = unusual & heeded
         found[f"{text}."] = unusual & ~heeded
     if broken:
         left_out = listed([repr(panel.covariates[variable].name) for variable in broken])
-        heeded = weights[names.index(NAMES[1])] >= 0.02
+        heeded = counts[names.index(NAMES[1])]
         found[f"the effect of {left_out} has changed, so a fit without it has weight."] = (
             made & heeded
         )

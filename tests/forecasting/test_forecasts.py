@@ -322,3 +322,14 @@ def test_a_new_member_adds_to_its_totals_and_takes_nothing_from_the_others():
         [*"abc", "new"], 100
     )
     assert dict(forecasts.select("series", "forecast").rows()) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("planned", [True, False])
+def test_a_note_gives_the_fit_at_a_high_gamma_weight_only_where_it_serves(random, planned):
+    price = np.r_[random.normal(size=999), 30, [30 if planned else None] * 2].tolist()
+    sold = np.r_[100 + np.array(price[:1000]) + random.normal(size=1000), np.nan, np.nan]
+    # Hourly, since the last price then stands in for a few missing ones.
+    data = table(sold, "1h", price=price)
+    notes = " ".join(learnt(data, 2).model().forecast(data).notes)
+    assert "outside its range" in notes
+    assert ("high gamma has weight" in notes) == planned
