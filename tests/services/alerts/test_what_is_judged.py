@@ -172,6 +172,23 @@ def test_the_newest_hour_leaves_the_figures_when_it_is_retracted(sqlite_store, t
     assert blocks(shops)["risk"][-1] < 100
 
 
+def test_a_correction_reaches_totals_in_a_time_zone_across_a_change_of_clocks(
+    sqlite_store, tmp_path
+):
+    columns = COLUMNS | {"hierarchy": "region", "timezone": "Europe/Berlin"}
+    shops, world = (
+        Shops(sqlite_store, tmp_path, columns=columns),
+        sales().with_columns(region=pl.lit("north")),
+    )
+    shops.run(export(world, 100))
+    before = blocks(shops), scored(shops, "total")
+    shops.run(export(mistyped(world, day(90)), 100))
+    assert scored(shops, "total")["actual"].max() > 500
+    shops.run(export(world, 100))
+    assert_frame_equal(blocks(shops), before[0], rel_tol=1e-5)
+    assert_frame_equal(scored(shops, "total"), before[1])
+
+
 def test_an_outdated_monitor_that_was_thrown_far_ahead_is_replaced(
     sqlite_store, tmp_path, monkeypatch
 ):
