@@ -181,6 +181,20 @@ def test_a_watched_forecast_is_named_and_not_called_reconstructed(page):
     expect(page.locator("main")).to_contain_text("errors and incidents describe theirs")
     expect(page.locator("main")).to_contain_text("theirs: the forecast that is watched")
     expect(page.locator("main")).not_to_contain_text("Reconstructed")
+    page.goto(f"{STREAM_PAGE}/invariance")
+    expect(card(page, "The \N{GREEK SMALL LETTER GAMMA} trade-off")).to_be_visible()
+    expect(page.locator("main")).not_to_contain_text("The shift around")
+
+
+def test_the_evidence_map_names_an_open_break_that_has_no_cause(page):
+    def without_cause(route):
+        reply = route.fetch().json()
+        vague = {"variables": [], "closed": None, "details": {"cause": None}}
+        route.fulfill(json=reply | {"items": [each | vague for each in reply["items"]]})
+
+    page.route("**/api/incidents?*invariance_rejected*", without_cause)
+    page.goto(f"{STREAM_PAGE}/invariance")
+    expect(card(page, "What still holds")).to_contain_text("is open, but singles out no cause")
 
 
 def test_days_that_were_learnt_again_are_not_new_data(page, filled):

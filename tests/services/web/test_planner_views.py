@@ -116,6 +116,16 @@ def test_a_slow_answer_holds_nothing_up_and_arrives_by_itself(page, ask):
     expect(moved).to_contain_text("share no period")
 
 
+def test_the_scorecard_says_why_it_lacks_a_watched_forecast(page):
+    def as_watched(route):
+        reply = route.fetch().json()
+        route.fulfill(json=reply | {"items": [s | {"watch": "late"} for s in reply["items"]]})
+
+    page.route("**/api/streams?*", as_watched)
+    page.goto(f"{CHAIN}/scorecard?all=1")
+    expect(card(page, "Scorecard")).to_contain_text("late is not scored here")
+
+
 def test_the_scorecard_names_its_window_and_scope(page, ask):
     page.goto(f"{CHAIN}?all=1")
     tab(page, "Scorecard")

@@ -11,7 +11,7 @@ const MOST_VARIABLES = 16;
 
 export const INVARIANCE = {
   holds: ["Steady", "no sign of a new break"],
-  broken: ["Changed", "the level or an input's effect has moved"],
+  broken: ["Changed", "the level, the pattern or an input's effect has moved"],
   never_invariant: ["Never steady", "but no worse than before"],
   insufficient_evidence: ["Unknown", "too little evidence so far"],
 };
@@ -71,6 +71,7 @@ async function evidenceMap(route, stream) {
   }
   const times = [...new Set(page.items.flatMap((row) => row.blocks.map((block) => block.time)))];
   times.sort((a, b) => format.seconds(a) - format.seconds(b));
+  const unexplained = breaks.items.find((each) => !each.closed && each.details.cause === null);
   return [
     heatMap({
       times,
@@ -79,6 +80,11 @@ async function evidenceMap(route, stream) {
       timezone: stream.timezone,
       label: (time) => format.block(stream, time),
     }),
+    unexplained &&
+      note(
+        `Incident #${unexplained.id} is open, but singles out no cause. The map need not show it: ` +
+          "large errors alone can reveal a break.",
+      ),
     rows.some((row) => row.cells.size < times.length) &&
       note(`A gap marks a ${stream.block} that was not tested, such as a holiday.`),
     page.next != null && note(`The ${MOST_VARIABLES} variables with the most evidence.`),
@@ -178,7 +184,9 @@ async function gammaCurve(stream) {
         marks: [{ from: chosen, tone: "muted", text: "In use" }],
         height: 250,
       }),
+    // The shift in a watched forecast's errors says nothing of our model's γ.
     newest?.shift != null &&
+      !stream.watch &&
       note(
         `The shift around ${format.block(stream, newest.time)} is ${format.number(newest.shift)}, ` +
           `where 1 is usual. The model guards against shifts up to its γ, ${format.number(gamma)}.`,
@@ -190,7 +198,7 @@ export async function invarianceTab(route, stream) {
   const [map, ...pair] = await Promise.all([
     card(
       "What still holds",
-      `Evidence that an input's effect on ${stream.target}, or its level, has changed` +
+      `Evidence that an input's effect on ${stream.target}, its pattern or its level has changed` +
         (stream.series_count > 1 ? ", in any series or in all together." : "."),
       evidenceMap(route, stream),
       spanChoice(route, stream),

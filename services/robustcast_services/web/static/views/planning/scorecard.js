@@ -37,6 +37,9 @@ function basis(stream, scope, card) {
     `${format.period(stream, card.since)} to ${format.period(stream, card.until)}, for ${of}: ` +
       `${format.count(issues, "forecast")}${spaced}, as issued.`,
     replays > 0 && `Of them, ${format.number(replays)} came from a backfill or a replay.`,
+    stream.watch &&
+      !card.items.some((row) => row.forecast === stream.watch) &&
+      `${stream.watch} is not scored here: its values came only after these forecasts.`,
     card.cumulative && "Figures are those of running totals.",
     scope.series == null && stream.hierarchy.length > 0 && "The hierarchy's totals are left out.",
   ]
