@@ -7,12 +7,15 @@ import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.calendar.holidays import THURSDAY, holiday_counts
-from robustcast.forecasting.data.filters import carried, filled, last_set
+from robustcast.forecasting.data.filters import carried, decayed_mean, filled, last_set
 from robustcast.forecasting.data.panel import Covariate, RawPanel
 from robustcast.forecasting.data.rhythm import YEAR
+from robustcast.forecasting.features.design import FEW_COVARIATES
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import COLD_START as TUNED
 from robustcast.tables.grid import DAY
+
+OTHER, TIME_OF_YEAR = -1, -2
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Rows:
     inputs: Floats
     """(cell, column), about standard; 0 where there is no value."""
     variables: Integers
-    """(column,): the known covariate that each comes from, or -1."""
+    """(column,): the known covariate that each comes from, or `OTHER` or `TIME_OF_YEAR`."""
     anchors: Floats
     """(cell, column): the named anchors, as numbers and indicators."""
     novelty: Floats
@@ -39,28 +42,39 @@ class Inputs:
         launches: Integers,
         training: Flags,
         settings: ModelSettings,
+        *,
+        later: bool,
     ) -> None:
-        """`launches` is each series' first position, or a negative number if it is not new."""
+        """`launches` is each series' first position, or a negative number if it is not new.
+
+        `later` is as in a `Task`.
+        """
         rhythm, self._shape = panel.rhythm, training.shape
         self._columns: list[tuple[Floats, int]] = []
-        for variable, covariate in enumerate(each for each in panel.covariates if each.known):
+        known = [covariate for covariate in panel.covariates if covariate.known]
+        for variable, covariate in enumerate(known):
             values = carried(covariate.values, rhythm.per_block // 4)
-            self._columns += [
-                (line, variable) for line in _lines(values, covariate.labels, training)
-            ]
+            lines = _lines(values, covariate.labels, training)
+            # Across time, how inputs move and differ drifts more than their own effects do.
+            if lines and covariate.labels is None and len(known) <= FEW_COVARIATES and not later:
+                lines += _departures(lines[0], training, rhythm.per_block)
+            self._columns += [(line, variable) for line in lines]
         for attribute in static:
             newest = np.take_along_axis(
                 attribute.values, last_set(np.isfinite(attribute.values))[-1:], 0
             )
             lines = _lines(newest, attribute.labels, np.asarray(training.any(axis=0))[None])
-            self._columns += [(line, -1) for line in lines]
-        span = int(np.ptp(np.flatnonzero(training.any(axis=1)))) + 1
-        self._columns += [(line, -1) for line in _calendar(panel, span, settings)]
+            self._columns += [(line, OTHER) for line in lines]
+        clock = rhythm.grid.local(panel.periods).astype(np.int64)[:, None]
+        self._columns += [(line, OTHER) for line in _calendar(panel, clock, settings)]
+        if np.ptp(np.flatnonzero(training.any(axis=1))) + 1 >= rhythm.per_year:
+            count = 2 if rhythm.has_weekdays else min(6, rhythm.per_year // 2)
+            self._columns += [(line, TIME_OF_YEAR) for line in _waves(clock, YEAR, count)]
         ages = np.arange(len(training))[:, None] - launches
         if (training & (launches >= 0)).any():
             for blocks in TUNED.launch_blocks:
                 ramp = np.exp(-np.maximum(ages, 0) / blocks / rhythm.per_block) * (launches >= 0)
-                self._columns.append((2 * ramp, -1))
+                self._columns.append((2 * ramp, OTHER))
         self._anchors = [
             line for each in panel.anchors for line in _lines(each.values, each.labels, training)
         ]
@@ -99,18 +113,27 @@ def _lines(values: Floats, labels: tuple[str, ...] | None, training: Flags) -> l
     return [(np.clip(values, 2 * low - high, 2 * high - low) - seen.mean()) / spread]
 
 
+def _departures(line: Floats, training: Flags, per_block: int) -> list[Floats]:
+    """A number less its own recent mean, and less the donors' mean at the time, where they vary."""
+    donors = line[:, training.any(axis=0)]
+    with np.errstate(invalid="ignore"):
+        shared = np.nansum(donors, axis=1) / np.isfinite(donors).sum(axis=1)
+    gaps = line - decayed_mean(line, max(per_block / 3, 2)), line - shared[:, None]
+    return [gap for gap in gaps if (np.abs(gap[training]) > 1e-6).any()]
+
+
 def _skew(values: Floats) -> float:
     return float(np.mean((values - values.mean()) ** 3) / values.std() ** 3)
 
 
-def _calendar(panel: RawPanel, span: int, settings: ModelSettings) -> Iterator[Floats]:
-    """The time of year counts only where training has seen a whole year."""
-    rhythm, clock = panel.rhythm, panel.rhythm.grid.local(panel.periods).astype(np.int64)[:, None]
+def _waves(clock: Integers, length: float, count: int) -> list[Floats]:
+    angle = 2 * np.pi * (clock % length) / length
+    return [wave(k * angle) for k in range(1, count + 1) for wave in (np.sin, np.cos)]
 
-    def waves(length: float, count: int) -> list[Floats]:
-        angle = 2 * np.pi * (clock % length) / length
-        return [wave(k * angle) for k in range(1, count + 1) for wave in (np.sin, np.cos)]
 
+def _calendar(panel: RawPanel, clock: Integers, settings: ModelSettings) -> Iterator[Floats]:
+    """Holidays, weekdays and the time of day. `clock` is each period's local time."""
+    rhythm = panel.rhythm
     weekday, off = (clock // DAY + THURSDAY) % 7, np.zeros((len(clock), 1))
     if settings.country or settings.countries:
         off = holiday_counts(rhythm, panel.periods, settings.places(panel.series))
@@ -118,7 +141,5 @@ def _calendar(panel: RawPanel, span: int, settings: ModelSettings) -> Iterator[F
     if rhythm.has_weekdays:
         yield from ((weekday == day) * 2.0 for day in range(7))
     if rhythm.intraday:
-        yield from (daily := waves(DAY, min(TUNED.daily_waves, rhythm.per_block // 2)))
+        yield from (daily := _waves(clock, DAY, min(TUNED.daily_waves, rhythm.per_block // 2)))
         yield from (wave * np.maximum(weekday >= 5, filled(off, 0) > 0) for wave in daily[:6])
-    if span >= rhythm.per_year:
-        yield from waves(YEAR, 2 if rhythm.has_weekdays else min(6, rhythm.per_year // 2))

@@ -94,7 +94,7 @@ def forecast(
     if task.later and len(names) > 1:
         static.append(Covariate("series", True, np.arange(len(names), dtype=float)[None], names))
     launches = _launches(target, cells.has_row(), rhythm)
-    inputs = Inputs(panel, static, launches, training, settings)
+    inputs = Inputs(panel, static, launches, training, settings, later=task.later)
     sample, (times, series) = _sample(inputs, target, training, rhythm, later=task.later)
     fit = StableFit.of(sample, settings.gamma, trees=settings.method != "linear")
 
@@ -187,9 +187,7 @@ def _sample(
     else:
         length = 4 * rhythm.per_season if rhythm.has_weekdays else 2 * rhythm.blocks_per_group
         environments = codes
-        splits = [
-            (codes % folds != k, codes % folds == k) for k in range(min(folds, codes.max() + 1))
-        ]
+        splits = _new_series_splits(codes % folds, times)
     temperature = TUNED.temperatures[later or not codes.any()]
     groups = series * len(target) + times // length
     sample = Sample(
@@ -202,6 +200,21 @@ def _sample(
         temperature,
     )
     return sample, (times, series)
+
+
+def _new_series_splits(folds: Integers, times: Integers) -> list[Split]:
+    """Each fit is judged on series and on times that it has not seen, as a forecast will be.
+
+    Series move together, so a fit that knew the other series at the same time would seem too good.
+    """
+    ranks = np.unique(times, return_inverse=True)[1]
+    thirds, splits = ranks * 12 // (ranks.max() + 1) % 3, []
+    for k in range(TUNED.folds):
+        own = folds == k % (folds.max() + 1)
+        present = np.unique(thirds[own])
+        then = thirds == present[k // 2 % len(present)]
+        splits.append((~own & ~then, own & then))
+    return [split for split in splits if split[0].any()]
 
 
 def _centred(errors: Floats) -> Floats:

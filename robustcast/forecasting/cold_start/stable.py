@@ -17,7 +17,7 @@ from robustcast.core.icp.from_moments import icp_from_moments
 from robustcast.core.icp.terms import Terms
 from robustcast.core.moments import GroupedMoments
 from robustcast.core.trees import Trees
-from robustcast.forecasting.cold_start.inputs import Rows
+from robustcast.forecasting.cold_start.inputs import TIME_OF_YEAR, Rows
 from robustcast.forecasting.tuning import COLD_START as TUNED
 
 Split = tuple[Flags, Flags]
@@ -59,6 +59,8 @@ class StableFit:
     """The mean size of the target."""
     trees: Trees | None
     tree_share: float
+    tree_columns: Flags
+    """With the time of year, trees would learn by heart what happened on each date."""
     held_out: tuple[Integers, Floats]
     """Rows of the sample, and their forecasts by fits that had not seen their environment."""
 
@@ -99,7 +101,10 @@ class StableFit:
         mixes[mixes < 0.01] = 0
         mixes /= mixes.sum(axis=1, keepdims=True)
         coefs, expected = _fit(sample, np.ones(len(target), bool), options), forecasts @ mixes[0]
-        draft = cls(options, coefs, mixes, gammas, floor, typical, None, 0, (held, expected))
+        columns = sample.rows.variables != TIME_OF_YEAR
+        draft = cls(
+            options, coefs, mixes, gammas, floor, typical, None, 0, columns, (held, expected)
+        )
         if not trees or len(target) < TUNED.least_tree_rows:
             return draft
         gains = []
@@ -143,11 +148,12 @@ class StableFit:
 
     def _grow(self, inputs: Floats, target: Floats, fitted: Floats, rows: Flags) -> Trees:
         unit = self.unit(fitted[rows])
-        columns = np.vstack([inputs[rows].T, fitted[rows]])
+        columns = np.vstack([inputs[rows].T[self.tree_columns], fitted[rows]])
         return boost(columns, (target - fitted)[rows] / unit, unit, TUNED.growth)
 
     def _correction(self, trees: Trees, inputs: Floats, fitted: Floats) -> Floats:
-        return trees.predict(np.column_stack([inputs, fitted])) * self.unit(fitted)
+        columns = np.column_stack([inputs[:, self.tree_columns], fitted])
+        return trees.predict(columns) * self.unit(fitted)
 
 
 def _unit(means: Floats, floor: float, typical: float) -> Floats:
