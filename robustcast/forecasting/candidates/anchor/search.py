@@ -129,9 +129,9 @@ class Search:
                 f"No other gamma had clearly lower forward risk than least squares {span}.",
                 curve,
             )
-        change = tails[self.answers[GAMMA]] / tails[0] - 1
+        mean, tail = (r[self.answers[GAMMA]] / r[0] - 1 for r in (losses.mean(axis=0), tails))
         lower = f"Its forward risk was clearly lower {span}"
-        return f"{lower}: {name} is {change:+.1%} against gamma = 1.", curve
+        return f"{lower}: against gamma = 1, the mean is {mean:+.1%} and {name} {tail:+.1%}.", curve
 
     def choose(self, quantile: float, overlap: float) -> None:
         """`overlap` is how many blocks a forecast spans, and so how many share their errors."""
