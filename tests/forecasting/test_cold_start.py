@@ -46,6 +46,18 @@ def test_a_new_series_is_forecast_from_its_attributes_and_passes_to_its_own_hist
         assert any("s00" in note for note in model.notes) == (kind == "cold-start")
 
 
+def test_a_new_series_band_allows_for_what_moved_all_the_donors_together():
+    """The weather marks each day, so trees can learn by heart what all sites did on it."""
+    random, days = np.random.default_rng(0), 700
+    weather, shared = random.normal(size=(3, days)), random.normal(0, 5, days)
+    known = dict(zip("abc", weather, strict=True))
+    data = table({f"s{k}": 100 + shared + random.normal(size=days) for k in range(12)}, **known)
+    model = rc.Forecaster(time="t", target="y", series="s", known=list(known), horizon=7)
+    result = model.backtest(data, start=times(days)[-120], unseen=True, freeze=True)
+    assert result.coverage[80] == pytest.approx(0.8, abs=0.07)
+    assert result.rmse < 1.05 * (shared[-120:] ** 2 + 1).mean() ** 0.5
+
+
 def test_a_new_series_may_appear_in_the_future_table_alone():
     truth = sites()
     model = rc.Forecaster(**SITES, static="kind")

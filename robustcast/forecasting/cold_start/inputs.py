@@ -52,11 +52,13 @@ class Inputs:
         rhythm, self._shape = panel.rhythm, training.shape
         self._columns: list[tuple[Floats, int]] = []
         known = [covariate for covariate in panel.covariates if covariate.known]
+        # A new series of slower data has too few rows for a recent mean, and in a frozen fit the
+        # departures would hide a lasting change of an input.
+        departs = rhythm.intraday and not later and len(known) <= FEW_COVARIATES
         for variable, covariate in enumerate(known):
             values = carried(covariate.values, rhythm.per_block // 4)
             lines = _lines(values, covariate.labels, training)
-            # Across time, how inputs move and differ drifts more than their own effects do.
-            if lines and covariate.labels is None and len(known) <= FEW_COVARIATES and not later:
+            if departs and lines and covariate.labels is None:
                 lines += _departures(lines[0], training, rhythm.per_block)
             self._columns += [(line, variable) for line in lines]
         for attribute in static:
@@ -117,8 +119,10 @@ def _departures(line: Floats, training: Flags, per_block: int) -> list[Floats]:
     """A number less its own recent mean, and less the donors' mean at the time, where they vary."""
     donors = line[:, training.any(axis=0)]
     with np.errstate(invalid="ignore"):
-        shared = np.nansum(donors, axis=1) / np.isfinite(donors).sum(axis=1)
-    gaps = line - decayed_mean(line, max(per_block / 3, 2)), line - shared[:, None]
+        shared = (np.nansum(donors, axis=1) / np.isfinite(donors).sum(axis=1))[:, None]
+    # A series whose covariates have only just begun is taken to have moved as the donors did.
+    life, apart = per_block / 3, line - shared
+    gaps = line - decayed_mean(shared, life) - decayed_mean(apart, life), apart
     return [gap for gap in gaps if (np.abs(gap[training]) > 1e-6).any()]
 
 
