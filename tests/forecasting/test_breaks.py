@@ -56,6 +56,15 @@ def test_two_inputs_that_move_together_do_not_both_take_the_change():
     assert changes(errors, inputs, 24)[-1, :2].sum(axis=0) == pytest.approx([1] * 20, abs=0.2)
 
 
+@pytest.mark.parametrize("movement", [1e-16, 1e-4])
+def test_an_input_that_has_hardly_moved_gets_no_huge_slope(movement):
+    random = np.random.default_rng(0)
+    errors, inputs = noise(random, 0, 120, 20), noise(random, 0.5, 1, 120, 20)
+    errors[80:] += 3 * inputs[0, 80:]
+    assert changes(errors, inputs, 1)[-1, 0] == pytest.approx([3] * 20, abs=1)
+    assert np.abs(changes(errors, movement * inputs, 1)[:, 0]).max() < 1
+
+
 def shops(before, after):
     """Of 120 series, so that none has a fit of its own, one breaks on day 150."""
     random = np.random.default_rng(0)

@@ -32,6 +32,9 @@ _SLOPE_DECAY, _LEVEL_DECAY = 0.5 ** (1 / 20), 0.5 ** (1 / 3)
 _MEMORY, _LEAST_REFERENCE = 90, 20
 # The share of the errors' variance that a change must explain; half of it, once confirmed.
 _LEAST_SHARE = 0.08
+# The prior spread of a change, in errors per standard deviation of its input. Without it, an input
+# that has hardly moved would get a huge slope, which its first real move would then apply.
+_SPREAD = 10.0
 
 # Sums that regress errors on an input, whitened and not, and the variance of the first score.
 _ROWS, _SCORE, _POWER, _PLAIN_SCORE, _PLAIN_POWER, _DOUBT = range(6)
@@ -93,7 +96,7 @@ def _learn(rows: Floats, offsets: Integers, noises: Any, tests: Any, last: Float
                 for variable in range(len(own)):
                     decay = _SLOPE_DECAY if variable else level_decay
                     _test(own[variable], sums[variable], rate, decay, ratios)
-                _confirm(own, noise.blocks > _LEAST_REFERENCE)
+                _confirm(own, noise.blocks > _LEAST_REFERENCE, 1 / (_SPREAD**2 * noise.variance))
             for variable in range(len(own)):
                 changes[block, variable, series] = own[variable].change
     return changes
@@ -165,12 +168,12 @@ def _test(test: Any, sums: Floats, rate: float, decay: float, ratios: Floats) ->
 
 
 @inner_kernel
-def _confirm(tests: Any, ready: bool) -> None:
+def _confirm(tests: Any, ready: bool, ridge: float) -> None:
     """Set one series' changes. Inputs that move together all seem changed, so one is confirmed."""
     best, strongest = -1, 0.0
     for variable, test in enumerate(tests):
         if ready and max(test.cusum.sums[0], test.cusum.sums[1]) > _THRESHOLD:
-            share = _estimate(test)[1]
+            share = _estimate(test, ridge)[1]
             if share > _LEAST_SHARE and share * test.run[_ROWS] > strongest:
                 best, strongest = variable, share * test.run[_ROWS]
     for variable, test in enumerate(tests):
@@ -178,15 +181,15 @@ def _confirm(tests: Any, ready: bool) -> None:
             test.cusum.sums.fill(0.0)
             test.cusum.ages.fill(0)
         if test.change or variable == best:
-            change, share = _estimate(test)
+            change, share = _estimate(test, ridge)
             test.change = change if share > _LEAST_SHARE / 2 else 0.0
 
 
 @inner_kernel
-def _estimate(test: Any) -> tuple[float, float]:
+def _estimate(test: Any, ridge: float) -> tuple[float, float]:
     """The change of slope, shrunk by its uncertainty, and its share of the variance."""
     run = test.run
-    change = run[_SCORE] / run[_POWER]
+    change = run[_SCORE] / (run[_POWER] + ridge)
     # Whitening sharpens the estimate, but it is the plain errors that have to fall.
     change *= min(max(1.25 * run[_PLAIN_SCORE] / run[_PLAIN_POWER] / change, 0), 1)
     trust = max(1 - 3 * run[_DOUBT] / run[_SCORE] ** 2, 0)
