@@ -200,7 +200,7 @@ def _recurse(
                     path[period, series] += coefs[column, series] * path[period - lag, series]
             for series in range(width):
                 # An explosive fit abstains.
-                room = 3 * (high[series] - low[series])
+                room = high[series] - low[series]
                 if not low[series] - room <= path[period, series] <= high[series] + room:
                     path[period, series] = np.nan
                 total[series] += path[period, series] - path[period - cycle, series]

@@ -164,7 +164,8 @@ def _smooth(
                 weights[g] = np.exp(-excess) if excess < 8 else 0.0
                 weight += weights[g]
             for row in order[firsts[position] : firsts[position + 1]]:
-                total, sums = 0.0, reach[steps[row]]
+                # A trend is carried no further ahead than the history that it rests on.
+                total, sums = 0.0, reach[min(steps[row], seen)]
                 for g in range(size):
                     total += weights[g] * (level[g] + sums[g] * slope[g])
                 result[series, row] = total / weight + indices[(origin + steps[row] - 1) % season]
