@@ -62,7 +62,8 @@ def _breaks(cohort: Cohort, columns: Columns) -> Iterator[dict[str, Any]]:
 def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
     """(covariate, row, series): what each adds beside its usual value, in the user's units."""
     panel, ensemble = replay.panel, replay.ensemble
-    mix = ensemble.combiner.latest(len(panel.series))[: len(ensemble.regression.memories)] + 1e-6
+    weights = ensemble.combiner.regulars.latest(len(panel.series))
+    mix = weights[: len(ensemble.regression.memories)] + 1e-6
     effects = ensemble.regression.effects(panel, replay.queries, mix / mix.sum(axis=0))
     # The way back from the panel's scale is taken as straight, with its slope at halfway.
     power, factors = panel.kind.power, panel.factors[replay.queries.targets]
@@ -74,10 +75,8 @@ def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
 def applied_weights(replay: Replay, forecasts: Distribution, gap: int) -> pl.DataFrame:
     """`series`, `candidate` and its mean `weight` over the periods delivered, where above zero."""
     combiner, names = replay.ensemble.combiner, replay.panel.series
-    # If all with weight abstain, the priors decide.
-    held = combiner.latest(len(names)) + 1e-12 * combiner.priors[:, None]
-    weights = held[:, None] * (replay.served & np.isfinite(forecasts.mean))[:, gap:]
-    summed = np.nansum(weights / weights.sum(axis=0), axis=1)
+    weights = combiner.applied((replay.served & np.isfinite(forecasts.mean))[:, gap:])
+    summed = np.nansum(weights, axis=1)
     candidates, series = np.nonzero(summed)
     return pl.DataFrame(
         {

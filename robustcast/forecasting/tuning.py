@@ -67,6 +67,7 @@ class Doubts:
     forgotten: int = 28
     longest_closure: int = 56
     collapse: float = 0.4
+    spike: float = 3
     one_off: float = 10
     """In median absolute changes from the year before."""
     least_count: float = 5
@@ -191,12 +192,12 @@ class DayAhead:
 
 @dataclass(frozen=True)
 class Pretrained:
-    prior: float = 3
     context: dict[str, int] = _by_pace(4096, 2048, 730, 1024, 512, 256, 128)
     """In periods."""
     scored_origins: int = 5
     """In a warm-up."""
     most_scored: int = 48
+    """Series, each of whose covariates costs as much as another series."""
     most_inputs: int = 12
     least_history: int = 8
     levels: tuple[float, ...] = tuple(k / 20 for k in range(1, 20))
@@ -223,6 +224,11 @@ class Combining:
     """Between absolute loss, at 0, and squared loss, at 1."""
     wild: float = 4
     """A row counts for at most so many usual ones."""
+    blend_prior: float = 3
+    """That of the other candidates' blend, beside each guest's."""
+    gain_half_life: float = 15
+    gain_caution: float = 0.2
+    """For how much the guests lower the error. The caution is in blocks' worth of naive errors."""
     group_evidence: float = 3
     ridge: float = 0.03
     series_caution: float = 5

@@ -83,6 +83,15 @@ def test_a_run_that_may_be_a_fault_is_held_by_the_band_and_then_believed(random,
     assert late["median"] == pytest.approx(new, rel=0.2, abs=1)
 
 
+@pytest.mark.parametrize("days_since", [0, 1, 4])
+def test_one_slipped_digit_hardly_moves_the_forecast(random, days_since):
+    y = random.normal(100, 5, 200)
+    y[-1 - days_since] *= 10
+    frame = forecast(table(y), 7)
+    assert frame["forecast"].is_between(90, 112).all()
+    assert (frame["hi_95"].max() > 500) == (days_since == 0)
+
+
 def test_a_shop_that_reopens_is_forecast_at_its_old_level(random):
     y = random.normal(100, 5, 230)
     y[200:214] = 0

@@ -98,6 +98,26 @@ def test_a_series_gets_the_candidate_that_has_clearly_won_on_it(tmp_path):
     assert frame["forecast"].to_list() == pytest.approx(cycle[600:605], abs=1.5)
 
 
+def test_a_good_external_forecast_that_lapses_leaves_the_forecast_made_without_it():
+    random = np.random.default_rng(0)
+    y = 50 + 10 * np.sin(np.arange(300) * 2 * np.pi / 7) + random.normal(0, 5, 300)
+    data = pl.DataFrame({"t": times(300), "y": y, "theirs": y + random.normal(0, 2, 300)})
+    model = rc.Forecaster(time="t", target="y", external="theirs", horizon=7).fit(data)
+    alone = rc.Forecaster(time="t", target="y", horizon=7).fit(data)
+    assert model.explain()["weights"]["theirs"] > 0.7
+    lapsed, expected = model.predict(), alone.predict()
+    assert lapsed["median"].to_list() == pytest.approx(expected["median"].to_list(), abs=1.5)
+    given = model.predict(pl.DataFrame({"t": times(307)[300:], "theirs": 50.0}))
+    widths = [(each["hi_80"] - each["lo_80"]).mean() for each in (expected, lapsed, given)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.3) and widths[2] < widths[0] / 2
+
+
+def test_a_few_rising_values_are_not_carried_far_ahead():
+    data = table({"new": np.array([6.0, 11, 16])})
+    forecast = rc.Forecaster(time="t", target="y", series="s", horizon=56).fit(data).predict()
+    assert forecast["forecast"].max() < 45
+
+
 def test_growing_shifts_make_it_choose_a_high_gamma():
     """A hidden cause biases least squares, which costs more as the days shift x further."""
     random, days = np.random.default_rng(0), 200

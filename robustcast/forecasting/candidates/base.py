@@ -26,6 +26,8 @@ class Candidate(Tagged):
     reads_inputs: ClassVar[bool] = True
     """If not, the regression's effects of the known covariates are added to its forecasts, and it
     is left out on days off and events."""
+    guest: ClassVar[bool] = False
+    """It may often abstain, so it is weighed against the finished blend of the others."""
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -12,6 +12,8 @@ from robustcast.forecasting.data.queries import Queries
 
 @dataclass
 class External(Candidate):
+    guest = True
+
     columns: tuple[str, ...] = ()
 
     @property

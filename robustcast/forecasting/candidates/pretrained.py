@@ -5,6 +5,7 @@ and each of those forecasts is kept until its last step has been scored. It abst
 training rows. A forecast that is issued costs one more call.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from threading import Lock
@@ -25,12 +26,14 @@ _one_call_at_a_time = Lock()
 
 @dataclass
 class Pretrained(Candidate):
-    prior = TUNED.prior
+    guest = True
 
     model: str = ""
     """Its name on the Hugging Face hub, or its folder. If empty, it abstains."""
     every: int = 1
     """The periods between the origins from which it is scored."""
+    sample: tuple[int, ...] = ()
+    """The positions of the series on which it is scored."""
     pending: dict[int, Floats] = field(default_factory=dict)
     """The (step, series) forecasts from those origins that have steps yet to be scored."""
 
@@ -55,14 +58,17 @@ class Pretrained(Candidate):
         calls += [(origin, True) for origin in origins[starts].tolist()]
         issued: dict[int, Floats] = {}
         for done, (origin, whole) in enumerate(calls if self.model else ()):
-            series = np.arange(count) if whole else np.arange(min(count, TUNED.most_scored))
-            made = _call(self.model, panel, origin - panel.start, queries.horizon, series.tolist())
+            series = range(count) if whole else self.sample
+            made = _call(self.model, panel, origin - panel.start, queries.horizon, series)
             (issued if whole else self.pending)[origin] = made
             tell("Pretrained model", (done + 1) / len(calls))
-        for rows, forecasts in ((training, self.pending), (wanted, issued)):
+        for rows, series, forecasts in (
+            (training, self.sample, self.pending),
+            (wanted, range(count), issued),
+        ):
             for origin, made in forecasts.items():
-                some = rows & (origins == origin)
-                result[0, some, : made.shape[1]] = made[queries.steps[some] - 1]
+                some = np.flatnonzero(rows & (origins == origin))
+                result[0][np.ix_(some, series)] = made[queries.steps[some] - 1]
         if len(blocks):
             self.pending = {
                 o: made for o, made in self.pending.items() if o + queries.horizon > blocks.ends[-1]
@@ -103,11 +109,11 @@ def why_unusable(model: str) -> str | None:
     return None
 
 
-def _call(model: str, panel: Panel, origin: int, horizon: int, series: list[int]) -> Floats:
+def _call(model: str, panel: Panel, origin: int, horizon: int, series: Sequence[int]) -> Floats:
     """The (step, series) median, or the mean of a sparse series. NaN with too little history."""
     start = max(origin - min(TUNED.context[panel.rhythm.pace], panel.reach), 1)
     inputs, served, result = [], [], np.full((horizon, len(series)), np.nan)
-    for column in series:
+    for place, column in enumerate(series):
         seen = np.flatnonzero(np.isfinite(panel.values[start:origin, column]))
         if len(seen) < TUNED.least_history:
             continue
@@ -128,14 +134,14 @@ def _call(model: str, panel: Panel, origin: int, horizon: int, series: list[int]
             {"target": (target[past] - middle) / spread}
             | {k: v for k, v in covariates.items() if v}
         )
-        served.append((column, middle, spread))
+        served.append((place, middle, spread))
     if inputs:
         with _one_call_at_a_time:
             quantiles, _ = load(model).predict_quantiles(inputs, horizon, list(TUNED.levels))
-        for (column, middle, spread), made in zip(served, quantiles, strict=True):
+        for (place, middle, spread), made in zip(served, quantiles, strict=True):
             values = middle + spread * made[0].cpu().numpy().astype(float)
             sparse = panel.kind is Kind.SPARSE
-            result[:, column] = (
+            result[:, place] = (
                 values.clip(0).mean(axis=1) if sparse else values[:, len(TUNED.levels) // 2]
             )
     return result

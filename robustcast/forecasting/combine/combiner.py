@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.data.adjusted import Kind, Panel
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.training.timeline import Timeline, widened
@@ -69,10 +69,20 @@ class Combiner:
         weights = widened(self.weights.values, 1 + members.shape[2])
         return _combine(members, weights, self.weights.serving(origins), self.priors)
 
+    def at(self, origins: Integers, n_series: int) -> Floats:
+        """(candidate, origin, series): the weights in force at some periods."""
+        weights = self.weights.at(origins, 1 + n_series).swapaxes(0, 1)
+        return np.where(weights[..., 1:].any(axis=0), weights[..., 1:], weights[..., :1])
+
     def latest(self, n_series: int) -> Floats:
         """(candidate, series): the weights in force."""
-        weights = widened(self.weights.values[-1], 1 + n_series)
-        return np.where(weights[:, 1:].any(axis=0), weights[:, 1:], weights[:, :1])
+        return self.at(self.weights.starts[-1:], n_series)[:, 0]
+
+    def applied(self, served: Flags) -> Floats:
+        """(candidate, row, series): those weights, shared among the candidates that `served`."""
+        # If all with weight abstain, the priors decide.
+        weights = (self.latest(served.shape[2]) + 1e-12 * self.priors[:, None])[:, None] * served
+        return np.asarray(weights / weights.sum(axis=0))
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.calendar.days import Calendar, DayMark
 from robustcast.forecasting.data.calendar.effects import CalendarEffects
-from robustcast.forecasting.data.closures import flagged_closed, surprises
+from robustcast.forecasting.data.closures import flagged_closed, spikes, surprises
 from robustcast.forecasting.data.faults import is_code
 from robustcast.forecasting.data.filters import last_set, to_power, trailing_count
 from robustcast.forecasting.data.one_offs import NEVER, one_off_ends
@@ -135,14 +135,20 @@ class Adjustments:
         if ends is not None:
             values[ends <= (self.start if known_until is None else known_until)] = np.nan
         believed = (faults == Fault.UNIT_JUMP) & ~jumped
+        actual = np.where(raw.sound | believed, values, np.nan)
+        calendar = Calendar(raw, self.marks, learnt, settings)
+        if self.kind is not Kind.SPARSE:
+            # A covariate may explain a spike, so it is learnt from, but it is not carried on.
+            spiked = spikes(values, rhythm.per_block) & ~believed & ~calendar.planned
+            values[spiked], withheld = np.nan, withheld | spiked
         return Panel(
             **{name: getattr(raw, name) for name in raw.__dataclass_fields__},
             kind=self.kind,
             reach=self.reach,
-            calendar=Calendar(raw, self.marks, learnt, settings),
+            calendar=calendar,
             factors=factors,
             values=values,
-            actual=np.where(raw.sound | believed, values, np.nan),
+            actual=actual,
             withheld=withheld & ~explained,
             one_offs_known=np.unique([NEVER] if ends is None else ends),
         )

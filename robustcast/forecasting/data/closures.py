@@ -1,9 +1,9 @@
-"""Zeros and collapses that say nothing about ordinary periods, and periods that never have data."""
+"""Zeros, collapses and spikes that say nothing about ordinary periods, and periods with no data."""
 
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.data.filters import last_set, trailing_count
+from robustcast.forecasting.data.filters import last_set, trailing_count, trailing_max
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.tuning import DOUBTS
@@ -18,6 +18,16 @@ def surprises(panel: RawPanel) -> Flags:
     # Where a season is a year, waiting for a second one would leave zeros undoubted for too long.
     limits = longest, share, DOUBTS.least_count, 1 + panel.rhythm.has_weekdays
     return _surprises(panel.observed, panel.season_before, *limits)
+
+
+def spikes(values: Floats, per_block: int) -> Flags:
+    """(period, series): values many times the largest of late, as a slipped digit makes them."""
+    sizes, length = np.abs(values), max(16 * per_block, 64)
+    before = np.maximum(np.arange(len(values)) - 1, 0)
+    found = sizes > DOUBTS.spike * trailing_max(sizes, length)[before]
+    if found.any():
+        found &= trailing_count(sizes > 0, length, before) >= length // 4
+    return np.asarray(found)
 
 
 def flag_states(panel: RawPanel) -> list[Flags]:

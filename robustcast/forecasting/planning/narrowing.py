@@ -13,6 +13,7 @@ from robustcast.forecasting.cold_start.blending import established
 from robustcast.forecasting.combine.calibration import Calibration
 from robustcast.forecasting.combine.combiner import Combiner
 from robustcast.forecasting.combine.counts import CountCalibration
+from robustcast.forecasting.combine.stack import Stack
 from robustcast.forecasting.data.calendar.effects import Effect
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.features.design import FeatureVersion
@@ -26,6 +27,7 @@ _BY_SERIES: dict[tuple[type, str], int] = {
     (Regression, "changes"): 0,
     (Autoregression, "fits"): 1,
     (Combiner, "weights"): 1,
+    (Stack, "gains"): 0,
     (Calibration, "ratios"): 0,
     (CountCalibration, "ratios"): 0,
     (CountCalibration, "orders"): 0,

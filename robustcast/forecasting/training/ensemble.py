@@ -18,11 +18,11 @@ from robustcast.forecasting.candidates.pretrained import Pretrained
 from robustcast.forecasting.candidates.smoothing import Smoothing
 from robustcast.forecasting.candidates.sparse import DemandRates
 from robustcast.forecasting.combine.calibration import Blend, Calibrated, Calibration
-from robustcast.forecasting.combine.combiner import Combiner
 from robustcast.forecasting.combine.counts import CountCalibration
 from robustcast.forecasting.combine.dependence import Dependence
 from robustcast.forecasting.combine.distribution import MODELS, Distribution, before_rounding
 from robustcast.forecasting.combine.limits import Runs, is_whole, limited
+from robustcast.forecasting.combine.stack import Stack
 from robustcast.forecasting.data.adjusted import Kind, Panel
 from robustcast.forecasting.data.closures import flagged_closed, never_observed
 from robustcast.forecasting.data.filters import last_set, to_power
@@ -52,7 +52,9 @@ def other_candidates(
     if settings.pretrained:
         stride = Sampling.affordable(epochs, n_series).stride
         apart = max(epochs.warm_up * rhythm.per_block // PRETRAINED.scored_origins // stride, 1)
-        chosen.append(Pretrained(settings.pretrained, stride * apart))
+        inputs = min(len(columns.known) + len(columns.past), PRETRAINED.most_inputs)
+        sample = range(0, n_series, -(-n_series * (1 + inputs) // PRETRAINED.most_scored) or 1)
+        chosen.append(Pretrained(settings.pretrained, stride * apart, tuple(sample)))
     return chosen + [
         subclass_named(Candidate, name.rpartition(":")[2])() for name in settings.candidates
     ]
@@ -62,7 +64,7 @@ def other_candidates(
 class Ensemble:
     regression: Regression
     others: list[Candidate]
-    combiner: Combiner
+    combiner: Stack
     calibration: Calibration
     dependence: Dependence
     bounds: tuple[float, float]
@@ -75,11 +77,13 @@ class Ensemble:
         kind: Kind,
         bounds: tuple[float, float],
     ) -> "Ensemble":
+        others = sorted(others, key=lambda candidate: candidate.guest)
         every = [regression, *others]
         names = tuple(name for candidate in every for name in candidate.names)
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"Two candidates are called {twice[0]!r}. Rename one of them.")
-        combiner = Combiner.begin(names, tuple(prior for each in every for prior in each.priors))
+        priors = tuple(prior for each in every for prior in each.priors)
+        combiner = Stack.begin(names, priors, sum(len(each.names) for each in others if each.guest))
         calibration = CountCalibration() if kind is Kind.SPARSE else Calibration()
         return cls(
             regression, others, combiner, calibration, Dependence(regression.sampling), bounds
@@ -121,7 +125,8 @@ class Ensemble:
         if not np.array_equal(made.unanchored, made.members, equal_nan=True):
             members[: len(made.members)] = np.maximum(made.unanchored, floors)
             shift = self.combiner.combine(members, origins)[0] - centre
-        blend = Blend(centre, disagreement, made.input_effect, made.novelty, made.widening)
+        widening = made.widening * self.combiner.narrowing(served, origins)
+        blend = Blend(centre, disagreement, made.input_effect, made.novelty, widening)
         calibrated = self.calibration.replay(panel, queries, blocks, blend)
         if len(blocks):
             self.dependence.learn(queries, panel.start, blocks, calibrated.errors)
