@@ -1,7 +1,7 @@
 """Two rounds of weighing, so that a candidate that is often absent leaves a sound blend behind.
 
-Weighed beside the others, a good one would take most of the weight. What was left to them would then
-be close to arbitrary, and would be the whole forecast wherever it abstains.
+Weighed beside the others, a good one would take most of the weight. What was left to them would
+then be close to arbitrary, and would be the whole forecast wherever it abstains.
 """
 
 from dataclasses import dataclass, field, replace
