@@ -68,7 +68,7 @@ class Pretrained(Candidate):
         ):
             for origin, made in forecasts.items():
                 some = np.flatnonzero(rows & (origins == origin))
-                result[0][np.ix_(some, series)] = made[queries.steps[some] - 1]
+                result[0, some[:, None], list(series)] = made[queries.steps[some] - 1]
         if len(blocks):
             self.pending = {
                 o: made for o, made in self.pending.items() if o + queries.horizon > blocks.ends[-1]

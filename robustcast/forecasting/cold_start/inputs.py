@@ -10,7 +10,7 @@ from robustcast.forecasting.data.calendar.holidays import THURSDAY, holiday_coun
 from robustcast.forecasting.data.filters import carried, decayed_mean, filled, last_set
 from robustcast.forecasting.data.panel import Covariate, RawPanel
 from robustcast.forecasting.data.rhythm import YEAR
-from robustcast.forecasting.features.design import FEW_COVARIATES
+from robustcast.forecasting.features.covariates import FEW_COVARIATES
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import COLD_START as TUNED
 from robustcast.tables.grid import DAY

@@ -58,10 +58,12 @@ class Stack:
         errors = np.abs(both - panel.actual[queries.targets[rows]]) / moves[queries.latest[rows]]
         errors[:, np.isnan(members[cut:, rows]).all(axis=0) | ~np.isfinite(errors[1])] = np.nan
         self.errors = widened(self.errors, len(panel.series))
-        tuned = np.array([0.5 ** (1 / TUNED.gain_half_life)]), np.array([TUNED.gain_caution])
+        decay, caution = np.array([[0.5 ** (1 / TUNED.gain_half_life)], [TUNED.gain_caution]])
         weights = blocks.weights[:, None] / day
         errors /= np.maximum(errors.max(axis=0) / CALIBRATING.most_ratio, 1)
-        gains = tracked_ratios(*errors, weights, blocks.offsets, *tuned, self.errors)
+        gains = tracked_ratios(
+            errors[0], errors[1], weights, blocks.offsets, decay, caution, self.errors
+        )
         self.gains = self.gains.extended(blocks.ends, gains)
 
     def combine(self, members: Floats, origins: Integers) -> tuple[Floats, Floats]:
