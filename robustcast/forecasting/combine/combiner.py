@@ -67,7 +67,7 @@ class Combiner:
     def combine(self, members: Floats, origins: Integers) -> tuple[Floats, Floats]:
         """The weighted (row, series) forecast, and the candidates' mean distance from it."""
         weights = widened(self.weights.values, 1 + members.shape[2])
-        return _combine(members, weights, self.weights.serving(origins), self.priors)
+        return _combine(members, weights, self.weights.serving(origins))
 
     def at(self, origins: Integers, n_series: int) -> Floats:
         """(candidate, origin, series): the weights in force at some periods."""
@@ -80,39 +80,52 @@ class Combiner:
 
     def applied(self, served: Flags) -> Floats:
         """(candidate, row, series): those weights, shared among the candidates that `served`."""
-        # If all with weight abstain, the priors decide.
-        weights = (self.latest(served.shape[2]) + 1e-12 * self.priors[:, None])[:, None] * served
-        return np.asarray(weights / weights.sum(axis=0))
+        entry = widened(self.weights.values[-1], 1 + served.shape[2])
+        members = np.where(served, 0.0, np.nan).swapaxes(0, 1)
+        shares = np.empty(members.shape)
+        for row, out in zip(members, shares, strict=True):
+            _share(entry, row, out)
+        return np.asarray(shares.swapaxes(0, 1) * served[0])
 
 
 @kernel
-def _combine(
-    members: Floats, weights: Floats, entries: Integers, priors: Floats
-) -> tuple[Floats, Floats]:
+def _combine(members: Floats, weights: Floats, entries: Integers) -> tuple[Floats, Floats]:
     count, n_rows, width = members.shape
-    centres, distances = np.zeros((n_rows, width)), np.zeros((n_rows, width))
-    shares, totals, own = np.empty((count, width)), np.empty(width), np.empty(width)
+    centres, distances = members[0].copy(), np.zeros((n_rows, width))
+    shares = np.empty((count, width))
     for row in range(n_rows):
-        entry = weights[entries[row]]
-        totals[:], own[:] = 0.0, 0.0
-        for i in range(count):
+        _share(weights[entries[row]], members[:, row], shares)
+        for i in range(1, count):
             for s in range(width):
-                own[s] += entry[i, 1 + s]
-        for i in range(count):
-            for s in range(width):
-                value = members[i, row, s]
-                # If all with weight abstain, the priors decide.
-                share = (entry[i, 1 + s] if own[s] else entry[i, 0]) + 1e-12 * priors[i]
-                shares[i, s] = share if value == value else 0.0
-                totals[s] += shares[i, s]
-                centres[row, s] += share * (value - members[0, row, s]) if value == value else 0.0
-        for s in range(width):
-            centres[row, s] = members[0, row, s] + centres[row, s] / totals[s]
+                gap = members[i, row, s] - members[0, row, s]
+                centres[row, s] += shares[i, s] * gap if shares[i, s] else 0.0
         for i in range(count):
             for s in range(width):
                 distance = abs(members[i, row, s] - centres[row, s])
-                distances[row, s] += shares[i, s] / totals[s] * distance if shares[i, s] else 0.0
+                distances[row, s] += shares[i, s] * distance if shares[i, s] else 0.0
     return centres, distances
+
+
+@kernel
+def _share(entry: Floats, members: Floats, shares: Floats) -> None:
+    """Set the (candidate, series) `shares` of one row, in which NaN `members` abstain.
+
+    A little free weight goes to the others in proportion. The more of it there is, the less the
+    others' weights say, and the more of it goes to the first candidate.
+    """
+    count, width = members.shape
+    own, free = np.zeros(width), np.ones(width)
+    for i in range(count):
+        for s in range(width):
+            own[s] += entry[i, 1 + s]
+    for i in range(count):
+        for s in range(width):
+            weight = entry[i, 1 + s] if own[s] else entry[i, 0]
+            shares[i, s] = weight if members[i, s] == members[i, s] else 0.0
+            free[s] -= shares[i, s]
+    for i in range(count):
+        for s in range(width):
+            shares[i, s] = shares[i, s] * (1 + free[s]) + (0.0 if i else free[s] ** 2)
 
 
 @kernel
