@@ -243,7 +243,8 @@ def _descend(losses: Floats, caution: Floats, prior: Floats, weights: Floats) ->
     least, slopes, moves = np.full(width, np.inf), np.zeros((count, width)), np.empty(width)
     for i in range(count):
         for s in range(width):
-            least[s] = min(least[s], max(losses[i, i, s], 1e-6))
+            # A loss from few rows can come out below zero, which is no reason to drop all caution.
+            least[s] = min(least[s], max(abs(losses[i, i, s]), 1e-6))
         for j in range(count):
             for s in range(width):
                 slopes[i, s] += losses[i, j, s] * weights[j, s]
