@@ -122,7 +122,7 @@ class Paging:
     most_early: int = 2
     """After so many incidents a surge waits for its alarm, which shows how wide the event is."""
     crowd: int = 50
-    """Among more series than this, one that stops pages nobody."""
+    """Among more series than this, one that stops or drops to zero pages nobody."""
     lasting_fault: int = 3
 
 

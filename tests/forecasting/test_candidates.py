@@ -10,6 +10,7 @@ import pytest
 
 import robustcast as rc
 from robustcast._utils.packing import pack, unpack
+from robustcast.forecasting.combine.combiner import Combiner
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.learner import Learner
 from robustcast.tables.table import TARGET
@@ -110,6 +111,15 @@ def test_a_good_external_forecast_that_lapses_leaves_the_forecast_made_without_i
     given = model.predict(pl.DataFrame({"t": times(307)[300:], "theirs": 50.0}))
     widths = [(each["hi_80"] - each["lo_80"]).mean() for each in (expected, lapsed, given)]
     assert widths[1] == pytest.approx(widths[0], rel=0.3) and widths[2] < widths[0] / 2
+
+
+def test_the_weight_of_one_that_abstains_does_not_go_to_the_leftovers():
+    combiner = Combiner.begin(("regression", "seldom", "poor"), (0.001, 0.99, 0.009))
+    members = np.array([[10.0, 10], [12, np.nan], [100, 100]])[..., None]
+    present, absent = combiner.combine(members, np.zeros(2, np.int64))[0][:, 0]
+    assert present == pytest.approx(0.01 + 0.99 * 12 + 0.9)
+    assert absent == pytest.approx(10, abs=2)
+    assert combiner.applied(np.isfinite(members)).sum(axis=0) == pytest.approx(1)
 
 
 def test_a_few_rising_values_are_not_carried_far_ahead():

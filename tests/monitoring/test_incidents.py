@@ -190,6 +190,15 @@ def test_an_absent_input_pages_nobody_and_hides_no_other_fault():
     assert [(one.variables, one.pages) for one in faults] == [(("x2",), False), (("y",), True)]
 
 
+def test_one_item_out_of_stock_pages_nobody_but_an_outage_after_it_does():
+    stream = Stream(0, rows=1, blocks=230, series=60)
+    for series, span in ((slice(3, 4), slice(200, 215)), (slice(20, 60), slice(208, 215))):
+        stream.error[series, span] = -stream.inputs.sum(axis=0)[series, span]
+        stream.faults[0, series, span] = Fault.STUCK
+    faults = of_kind(stream.incidents(), Kind.DATA_FAULT)
+    assert [(len(one.series), one.pages) for one in faults] == [(1, False), (40, True)]
+
+
 def test_a_break_in_every_series_is_one_incident():
     (page,) = Stream(0, blocks=220, series=30).break_slope(200, series=slice(None)).pages()
     assert (len(page.series), page.variables) == (30, ("x0",))

@@ -19,7 +19,7 @@ from robustcast.monitoring.checks.feeds import UNUSUAL
 from robustcast.monitoring.diagnosis.causes import Verdict
 from robustcast.monitoring.incidents import messages
 from robustcast.monitoring.incidents.describe import Scene
-from robustcast.monitoring.looks import RISK, Window
+from robustcast.monitoring.looks import ACTUAL, RISK, Window
 from robustcast.monitoring.report import Cause, Incident
 from robustcast.monitoring.settings import Kind
 
@@ -103,6 +103,9 @@ class Cases:
             if case.family is family or (case.family is Family.MODEL and family is Family.SHOCK):
                 alarms[case.members] = 0
         recent = [case for case in cases if now - case.opened <= rules.same_event]
+        if family in (Family.FAULT, Family.STALE):
+            # One that paged nobody must not swallow an outage that follows it.
+            recent = [case for case in recent if case.wide or case.incident.pages]
         if family is Family.MODEL and len(recent) >= rules.most_early:
             alarms[alarms != ALARM] = 0
         if not (rows := np.flatnonzero(alarms)).size:
@@ -155,10 +158,12 @@ class Cases:
             family is not Family.SHIFT or case.incident.variables
         ):
             pages = case.incident.kind in scene.settings.pages and not self._told(scene, case)
-            if family is Family.STALE:
-                pages &= bool(alarms.max() == UNUSUAL) and (
-                    wide or scene.known <= tuning.PAGING.crowd
-                )
+            stale = family is Family.STALE
+            if stale:
+                pages &= bool(alarms.max() == UNUSUAL)
+            if not wide and scene.known > tuning.PAGING.crowd:
+                zero = (scene.looks.values[ACTUAL, rows, scene.look] == 0).all()
+                pages &= not (stale or (family is Family.FAULT and zero and not alarms[1:].any()))
             case.incident = replace(case.incident, pages=pages)
             self.open.append(case)
             yield case.incident
