@@ -222,6 +222,7 @@ class Monitor:
                 values[SPREAD][:, places] *= np.where(np.isnan(new.values[SPREAD]), 1, np.nan)
             again = self.timing, Window(keys, values), series, self.settings
             last_alarms = np.maximum(self.relation.replay(*again), self.risk.replay(*again))
+            self.shock.forget(series)
             now = self.timing.block_start(keys[-1])
             yield from self.cases.corrected(series, last_alarms, self.intake.history, now)
 

@@ -130,6 +130,19 @@ def test_a_shock_closes_when_its_value_is_corrected_or_withdrawn(left, closes):
     assert len(monitor.incidents) == (not closes)
 
 
+def test_a_corrected_hour_raises_no_shock_in_the_hours_after():
+    stream = Stream(1, blocks=60)
+    stream.error[:, stream.at(59)] = 0.5
+    log, monitor, stop = stream.log(), stream.monitor(), 59 * 24 + 12
+    monitor.update(
+        replace(log, actual=log.actual + 200 * (np.arange(1440) == stop - 1)).cut(0, stop)
+    )
+    assert [one.kind for one in monitor.incidents] == [Kind.SHOCK]
+    monitor.update(log.cut(0, stop), complete=True)
+    assert not monitor.update(log.cut(0, stop + 3), complete=True).incidents
+    assert not monitor.incidents
+
+
 def figures_of(*reports):
     rows = pl.concat(report.risk for report in reports).unique(["time", "series"], keep="last")
     return rows.filter(pl.col("rows") > 0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats
+from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.sequential.running import RunningMean, mean
 from robustcast.monitoring import tuning
 from robustcast.monitoring.checks.base import Family, Findings
@@ -34,6 +34,13 @@ class ShockCheck:
     usual: RunningMean = field(default_factory=RunningMean)
     norm: _Norm = field(default_factory=_Norm)
     worst: _Norm = field(default_factory=_Norm)
+
+    def forget(self, series: Integers) -> None:
+        """Drop any excess in the last few hours' risk, whose values have been revised."""
+        series = series[series < len(self.recent.state)]
+        if series.size:
+            recent, usual = self.recent.state[series, 0, 1], self.usual.state[series, 0, 1]
+            self.recent.state[series, 0, 1] = np.minimum(recent, usual**2)
 
     def update(self, looks: Looks, settings: MonitorSettings) -> Findings:
         per_block, rules = looks.timing.per_block, tuning.SCREENING
