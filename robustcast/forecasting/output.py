@@ -22,8 +22,8 @@ OUTPUT_NAMES = (
 _NAMES_SHOWN = 5
 _COLD = "with few or no recent targets, the forecast rests on other series and on covariates."
 _ABSENT = (
-    "there is no recent target, so there is no forecast. Rows for the periods ahead would get "
-    "one, from other series and covariates."
+    "there is no recent target, so there is no forecast. It needs rows for the periods ahead, "
+    "and other series with enough history to learn from: a month, for daily data."
 )
 
 

@@ -68,6 +68,8 @@ class Doubts:
     longest_closure: int = 56
     collapse: float = 0.4
     spike: float = 3
+    surge: float = 1.5
+    """Both in times the largest recent value: with no known cause, and under a rare flag."""
     one_off: float = 10
     """In median absolute changes from the year before."""
     least_count: float = 5

@@ -92,6 +92,17 @@ def test_one_slipped_digit_hardly_moves_the_forecast(random, days_since):
     assert (frame["hi_95"].max() > 500) == (days_since == 0)
 
 
+@pytest.mark.parametrize(("days", "every"), [(1, 400), (3, 400), (1, 90)])
+def test_a_flagged_promotion_is_learnt_and_not_carried_on(random, days, every):
+    flag = (np.arange(299, -8, -1) % every < days) * 1.0
+    flag[-3] = 1
+    y = random.normal(100, 5, 307) * (1 + 5 * flag)
+    frame = forecast(table(np.r_[y[:300], [np.nan] * 7], promo=flag), 7)
+    ordinary = frame.filter(flag[300:] == 0)
+    assert ordinary["forecast"].is_between(80, 115).all() and ordinary["hi_95"].max() < 150
+    assert frame["forecast"][4] > 300
+
+
 def test_a_shop_that_reopens_is_forecast_at_its_old_level(random):
     y = random.normal(100, 5, 230)
     y[200:214] = 0

@@ -113,6 +113,18 @@ def test_a_good_external_forecast_that_lapses_leaves_the_forecast_made_without_i
     assert widths[1] == pytest.approx(widths[0], rel=0.3) and widths[2] < widths[0] / 2
 
 
+@pytest.mark.parametrize("given", [True, False])
+def test_a_what_if_names_an_external_forecast_only_where_it_counts(given):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(2, 207)) + np.array([[0], [50]])
+    data = pl.DataFrame({"t": times(207), "x": x, "y": y, "theirs": y + random.normal(0, 0.2, 207)})
+    past = pl.int_range(207) < 200
+    data = data.with_columns(pl.when(past).then("y"), pl.when(past | given).then("theirs"))
+    model = rc.Forecaster(time="t", target="y", known="x", external="theirs", horizon=7).fit(data)
+    model.predict(scenarios={"high": data.tail(7).select("t", x=2.0)})
+    assert any("no scenario changes" in note for note in model.notes) == given
+
+
 def test_the_weight_of_one_that_abstains_does_not_go_to_the_leftovers():
     combiner = Combiner.begin(("regression", "seldom", "poor"), (0.001, 0.99, 0.009))
     members = np.array([[10.0, 10], [12, np.nan], [100, 100]])[..., None]

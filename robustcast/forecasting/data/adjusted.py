@@ -73,6 +73,8 @@ class Panel(RawPanel):
     """The same to learn from and to be scored on, as judged at the end of each block."""
     withheld: Flags
     """Targets that may be a fault or a new truth, and are missing from `values`."""
+    surged: Flags
+    """Targets that a known flag lifted far, and are missing from `values`."""
     one_offs_known: Integers
     """The periods from which one-off spells are known to have ended, in order."""
 
@@ -137,10 +139,11 @@ class Adjustments:
         believed = (faults == Fault.UNIT_JUMP) & ~jumped
         actual = np.where(raw.sound | believed, values, np.nan)
         calendar = Calendar(raw, self.marks, learnt, settings)
+        surged = np.zeros(values.shape, bool)
         if self.kind is not Kind.SPARSE:
-            # A covariate may explain a spike, so it is learnt from, but it is not carried on.
-            spiked = spikes(values, rhythm.per_block) & ~believed & ~calendar.planned
-            values[spiked], withheld = np.nan, withheld | spiked
+            # Both kinds are learnt from, but neither is carried on.
+            odd, surged = (cells & ~believed & ~calendar.planned for cells in spikes(raw, values))
+            values[odd | surged], withheld = np.nan, withheld | odd
         return Panel(
             **{name: getattr(raw, name) for name in raw.__dataclass_fields__},
             kind=self.kind,
@@ -150,5 +153,6 @@ class Adjustments:
             values=values,
             actual=actual,
             withheld=withheld & ~explained,
+            surged=surged,
             one_offs_known=np.unique([NEVER] if ends is None else ends),
         )

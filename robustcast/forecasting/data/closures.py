@@ -20,14 +20,27 @@ def surprises(panel: RawPanel) -> Flags:
     return _surprises(panel.observed, panel.season_before, *limits)
 
 
-def spikes(values: Floats, per_block: int) -> Flags:
-    """(period, series): values many times the largest of late, as a slipped digit makes them."""
-    sizes, length = np.abs(values), max(16 * per_block, 64)
-    before = np.maximum(np.arange(len(values)) - 1, 0)
-    found = sizes > DOUBTS.spike * trailing_max(sizes, length)[before]
-    if found.any():
-        found &= trailing_count(sizes > 0, length, before) >= length // 4
-    return np.asarray(found)
+def spikes(panel: RawPanel, values: Floats) -> tuple[Flags, Flags]:
+    """(period, series), twice: values far above the largest of late.
+
+    The first have no known cause, as when a digit has slipped. The second bear a rare flag, as a
+    promotion does.
+    """
+    sizes, length = np.abs(values), max(16 * panel.rhythm.per_block, 64)
+    before, flagged = np.maximum(np.arange(len(values)) - 1, 0), np.zeros(values.shape, bool)
+    for state in flag_states(panel):
+        if state.any():
+            flagged |= state & (trailing_count(state, length, before) < length // 5)
+    ordinary = np.where(flagged, np.nan, sizes)
+    heights = sizes / trailing_max(ordinary, length)[before]
+    if (heights > DOUBTS.surge).any():
+        heights[trailing_count(ordinary > 0, length, before) < length // 4] = 0
+    odd = (heights > DOUBTS.spike) & ~flagged
+    for covariate in panel.covariates if odd.any() else ():
+        if covariate.known and covariate.labels is None:
+            high, low = (s * trailing_max(s * covariate.values, length)[before] for s in (1, -1))
+            odd &= ~(np.abs(covariate.values - (high + low) / 2) > high - low)
+    return odd, (heights > DOUBTS.surge) & flagged
 
 
 def flag_states(panel: RawPanel) -> list[Flags]:

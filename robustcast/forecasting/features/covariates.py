@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats
-from robustcast.forecasting.data.filters import carried, decayed_mean, trailing_mean
+from robustcast._utils.arrays import Flags, Floats
+from robustcast.forecasting.data.filters import carried, decayed_mean, last_set, trailing_mean
 from robustcast.forecasting.data.panel import Covariate
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.features.seasons import Seasons
@@ -107,8 +107,19 @@ class Known:
     """
 
     def __init__(
-        self, variable: int, covariate: Covariate, encoding: Encoding, seasons: Seasons, rich: bool
+        self,
+        variable: int,
+        covariate: Covariate,
+        encoding: Encoding,
+        seasons: Seasons,
+        rich: bool,
+        surged: Flags,
     ) -> None:
+        """The target's past lacks the `surged` cells, so the covariate's past leaves them out."""
+
+        def past(part: Floats) -> Floats:
+            return np.where(surged, np.nan, part) if surged.any() else part
+
         self.variable, self.rich, self.numeric = variable, rich, encoding.labels is None
         block, intraday = seasons.rhythm.per_block, seasons.rhythm.intraday
         self.lines = [carried(line, block // 4) for line in encoding.standard(covariate, block)]
@@ -121,10 +132,11 @@ class Known:
             for knot in (encoding.knots if rich else ())
         ]
         self.departures, self.curves = (
-            [part - seasons.usual(part, seasons.each) for part in parts]
+            [part - seasons.usual(past(part), seasons.each) for part in parts]
             for parts in (self.lines, hinges)
         )
-        self.recent = [decayed_mean(part, max(2, block)) for part in self.departures]
+        self.recent = [decayed_mean(past(part), max(2, block)) for part in self.departures]
+        self.last = last_set(~surged) if surged.any() else None
         lives = [block / 3, block / 12][: 1 + self.numeric] if intraday else [1.0]
         echoes = [(part, life) for part in self.departures for life in lives * rich]
         echoes += [(curve, block / 4 if intraday else 3.0) for curve in self.curves]
@@ -135,6 +147,7 @@ class Known:
         """Many effects are proportional, so the curved columns also come times `size`."""
         targets, latest, variable = queries.targets, queries.latest, self.variable
         main = Group.LINEAR if self.numeric else Group.CURVED
+        last = latest if self.last is None else (self.last[latest], np.arange(self.last.shape[1]))
         for line, departures, recent in zip(self.lines, self.departures, self.recent, strict=True):
             departure = departures[targets]
             yield Term(departure, main, variable, quick=True)
@@ -145,9 +158,9 @@ class Known:
             yield Term(departure * size, Group.CURVED, variable)
             # What the covariate did to the last values will not last as their other causes do.
             for fade in queries.fades[1 : 2 + self.numeric] or queries.fades:
-                yield Term(departures[latest] * fade, main, variable)
+                yield Term(departures[last] * fade, main, variable)
             if self.numeric:
-                change = line[targets] - line[latest]
+                change = line[targets] - line[last]
                 yield Term(change, main, variable)
                 yield Term(change * size, Group.CURVED, variable)
                 yield Term(recent[latest], main, variable)

@@ -90,10 +90,10 @@ class Features:
         self.panel, self.version, seasons = panel, version, Seasons(panel)
         self.history = History(panel.scaled, seasons)
         kinds = [covariate.known for covariate in panel.covariates]
-        self.covariates = [
-            (Known if known else Past)(
-                i, covariate, encoding, seasons, kinds.count(known) <= FEW_COVARIATES
-            )
+        self.covariates: list[Known | Past] = [
+            Known(i, covariate, encoding, seasons, sum(kinds) <= FEW_COVARIATES, panel.surged)
+            if known
+            else Past(i, covariate, encoding, seasons, kinds.count(False) <= FEW_COVARIATES)
             for i, (known, covariate, encoding) in enumerate(
                 zip(kinds, panel.covariates, version.encodings, strict=True)
             )

@@ -90,18 +90,18 @@ def forecast_scenarios(
     }
     notes = (
         *plan.notes,
-        *_fixed_parts(model),
+        *_fixed_parts(model, plan.table(baseline), plan.origin),
         *(note for made in forecasts.values() for note in made.notes),
     )
     return Scenarios(forecasts, plans, tuple(dict.fromkeys(notes)))
 
 
-def _fixed_parts(model: Model) -> Iterator[str]:
+def _fixed_parts(model: Model, table: Table, origin: int) -> Iterator[str]:
     if not model.columns.external:
         return
-    weights = model.weights()
+    weights = model.make_up(table, origin)[1]
     fixed = weights.filter(pl.col("candidate").is_in(model.columns.external))["weight"].sum()
-    if (share := float(fixed) / max(len(model.series), 1)) >= _NOTABLE_SHARE:
+    if (share := float(fixed) / max(weights["series"].n_unique(), 1)) >= _NOTABLE_SHARE:
         yield (
             f"{share:.0%} of the forecast comes from {listed(model.columns.external)}, which no "
             "scenario changes. The differences are smaller by about that share."

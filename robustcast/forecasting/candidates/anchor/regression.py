@@ -315,8 +315,9 @@ class Regression(Candidate):
         coefs = self.coefs.values[:, :, self._lasting]
         chosen, unanchored = design.restore(apply(design, coefs, self.coefs.serving(origins)))
         errors = rows.actual[firsts] - np.where(leans[:, None], unanchored, chosen)
+        explained = rows.planned[firsts] | panel.surged[rows.queries.targets[firsts]]
         changes = self.learning.breaks.learn(
-            np.where(rows.planned[firsts], np.nan, errors),
+            np.where(explained, np.nan, errors),
             self._movements(design),
             rows.blocks.offsets // rows.blocks.per_target,
         )
