@@ -158,7 +158,7 @@ class Intake:
         met = (np.diff(blocks, prepend=_NEVER) > 0) & ~np.isin(blocks, known_blocks)
         ticks = self.ticks + np.cumsum(met)
         self.ticks = int(ticks.max(initial=self.ticks))
-        totals = by_look(row_totals(log, fresh))[..., wanted]
+        totals = by_look(_totals(log, np.where(fresh, errors, np.nan)))[..., wanted]
         present = by_look(np.vstack([arrived, forecast[None]]) & new, np.maximum)[..., wanted]
         excused = planned | late[:, None] & (keys >= marks[:, None])
         is_sum = np.isin(self.series, log.totals) if log.totals else np.zeros(count, bool)
@@ -226,8 +226,12 @@ def _columns(log: ForecastLog, errors: Floats) -> Floats:
 
 
 def row_totals(log: ForecastLog, rows: Flags) -> Floats:
-    """`Looks.totals`, for each of `rows` with an error. A diagnostic that the log lacks is NaN."""
-    errors = np.where(rows, _screened(log)[2], np.nan)
+    """`Looks.totals`, for each of `rows` that has a sound target and a forecast."""
+    return _totals(log, np.where(rows, _screened(log)[2], np.nan))
+
+
+def _totals(log: ForecastLog, errors: Floats) -> Floats:
+    """`Looks.totals`, for each row with an error. A diagnostic that the log lacks is NaN."""
     totals = np.full((6, *errors.shape), np.nan)
     totals[0], totals[1], totals[5] = 1, errors**2, errors
     if log.unanchored is not None:

@@ -158,12 +158,7 @@ class Cases:
             family is not Family.SHIFT or case.incident.variables
         ):
             pages = case.incident.kind in scene.settings.pages and not self._told(scene, case)
-            stale = family is Family.STALE
-            if stale:
-                pages &= bool(alarms.max() == UNUSUAL)
-            if not wide and scene.known > tuning.PAGING.crowd:
-                zero = (scene.looks.values[ACTUAL, rows, scene.look] == 0).all()
-                pages &= not (stale or (family is Family.FAULT and zero and not alarms[1:].any()))
+            pages = pages and not _is_routine(scene, case, alarms)
             case.incident = replace(case.incident, pages=pages)
             self.open.append(case)
             yield case.incident
@@ -219,6 +214,16 @@ class Cases:
                 self.open = [other for other in self.open if other is not case]
                 self.closed += [case] * (case.family not in (Family.SHIFT, Family.SHOCK))
                 yield case.incident
+
+
+def _is_routine(scene: Scene, case: Case, alarms: NDArray[Any]) -> bool:
+    """Whether a fault is too ordinary to page. `alarms` is (column, member)."""
+    one_of_many = not case.wide and scene.known > tuning.PAGING.crowd
+    if case.family is Family.STALE:
+        return one_of_many or bool(alarms.max() != UNUSUAL)
+    if case.family is Family.FAULT and one_of_many and not alarms[1:].any():
+        return bool((scene.looks.values[ACTUAL, case.members, scene.look] == 0).all())
+    return False
 
 
 def _stands_out(case: Case, history: Window) -> bool:
