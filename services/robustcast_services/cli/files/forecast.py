@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +11,7 @@ import typer
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast_services.cli.files.model_options import with_model
+from robustcast_services.cli.files.splits import check_splits, no_split
 from robustcast_services.cli.options import (
     Data,
     Horizon,
@@ -66,7 +66,6 @@ def forecast(
     """Forecast the periods after the last target in your data."""
     from robustcast.forecasting.data.observations import Observations
     from robustcast.forecasting.learner import Learner
-    from robustcast.forecasting.planning.methods import Ingredients
     from robustcast.forecasting.planning.scenarios import forecast_scenarios
     from robustcast.forecasting.settings import ModelSettings
     from robustcast.tables.io.write import write_table
@@ -99,6 +98,8 @@ def forecast(
     output.print_notes(notes)
     choices, parts = model.explain(), None
     if explain:
+        from robustcast.forecasting.planning.methods import Ingredients
+
         parts = Ingredients.of(model, table, history.require_end())
         choices["weights"] = parts.mean_weights(result.frame["series"])
     if as_json:
@@ -224,13 +225,13 @@ def _of_files(
     added = [name for name in splits if name not in (*BUILT_IN, *named)]
     columns = columns | {"keep": (*columns.get("keep", ()), *added)}
     forecaster = Forecaster(horizon=horizon, **columns, **settings)
-    _check_splits(splits, forecaster.columns, "the data")
+    check_splits(splits, forecaster.columns, "the data")
     try:
         table = read_table(files, forecaster.columns, now=datetime.now().astimezone())
     except MissingColumnError as error:
         if error.name not in added:
             raise
-        raise _no_split(error.name, forecaster.columns, error.header, "the data") from None
+        raise no_split(error.name, forecaster.columns, error.header, "the data") from None
     yield columns["target"], forecaster, table, None, None
 
 
@@ -256,7 +257,7 @@ def _of_streams(
     names = choose_streams(list(config.streams), wanted)
     for name in names:
         remedy = f" To store another column, list it as `keep` under [streams.{name}.columns]."
-        _check_splits(splits, config.streams[name].columns, f"the stream {name!r}", remedy)
+        check_splits(splits, config.streams[name].columns, f"the stream {name!r}", remedy)
     for name in names:
         stream = config.streams[name]
         model = replace(stream.model, **settings)
@@ -269,37 +270,6 @@ def _of_streams(
         forecaster = Forecaster(horizon=horizon or stream.horizon, **options)
         table = preview(config.store, stream, datetime.now(UTC))
         yield name, forecaster, table, stream.monitor, config.scheduler
-
-
-def _check_splits(splits: Sequence[str], columns: Columns, place: str, remedy: str = "") -> None:
-    """Before the work, which may take long."""
-    for name in splits:
-        if name in (*_built_in_splits(columns), *columns.covariates):
-            continue
-        if name == "level":
-            raise InputError(f"--by level needs a hierarchy, and {place} was given none.")
-        raise _no_split(name, columns, columns.covariates, place, remedy)
-
-
-def _built_in_splits(columns: Columns) -> list[str]:
-    from robustcast.forecasting.evaluation.scorecard import BUILT_IN
-
-    return [name for name in BUILT_IN if name != "level" or columns.hierarchy]
-
-
-def _no_split(
-    name: str, columns: Columns, present: Sequence[str], place: str, remedy: str = ""
-) -> InputError:
-    from robustcast.tables.io.raw import listed, quoted
-
-    built_in, present = _built_in_splits(columns), [each for each in present if each]
-    if close := get_close_matches(name, [*built_in, *present], n=1, cutoff=0.75):
-        remedy = f" Did you mean {quoted(close[0])}?"
-    own = f", or one of the columns {listed(map(quoted, present), 25)}" * bool(present)
-    return InputError(
-        f"--by cannot split by {quoted(name)}: {place} has no such column. "
-        f"Use {', '.join(built_in)}{own}.{remedy}"
-    )
 
 
 def _check_out(out: Path | None, sources: Sequence[str]) -> None:
