@@ -76,7 +76,7 @@ def applied_weights(replay: Replay, forecasts: Distribution, gap: int) -> pl.Dat
     """`series`, `candidate` and its mean `weight` over the periods delivered, where above zero."""
     combiner, names = replay.ensemble.combiner, replay.panel.series
     weights = combiner.applied((replay.served & np.isfinite(forecasts.mean))[:, gap:])
-    summed = np.nansum(weights, axis=1)
+    summed = weights.sum(axis=1)
     candidates, series = np.nonzero(summed)
     return pl.DataFrame(
         {

@@ -28,6 +28,7 @@ class Stack:
     guests: Combiner | None
     """Its first member is the regulars' blend."""
     errors: Floats = field(default_factory=lambda: np.zeros((2, 1, 0)))
+    """(with or without guests, 1, series): faded sums of absolute errors, where a guest served."""
     gains: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((1, 0))))
     """(entry, 1, series): the error with guests over that without them, less 1."""
 
@@ -50,13 +51,20 @@ class Stack:
         self.regulars.learn(panel, queries, blocks, members[:cut])
         if not self.guests:
             return
-        origins, rows, day = queries.origins + panel.start, blocks.rows, panel.rhythm.per_block
+        origins = queries.origins + panel.start
         second = np.vstack([self.regulars.combine(members[:cut], origins)[0][None], members[cut:]])
         self.guests.learn(panel, queries, blocks, second)
-        both = np.array([self.guests.combine(second, origins)[0], second[0]])[:, rows]
+        self._track_gains(panel, queries, blocks, second, self.guests.combine(second, origins)[0])
+
+    def _track_gains(
+        self, panel: Panel, queries: Queries, blocks: Blocks, second: Floats, final: Floats
+    ) -> None:
+        """`second` holds the regulars' blend and then the guests; `final` is their forecast."""
+        rows, day = blocks.rows, panel.rhythm.per_block
+        both = np.array([final[rows], second[0, rows]])
         moves = decayed_mean(np.abs(np.diff(panel.values, axis=0, prepend=np.nan)), 24 * day)
         errors = np.abs(both - panel.actual[queries.targets[rows]]) / moves[queries.latest[rows]]
-        errors[:, np.isnan(members[cut:, rows]).all(axis=0) | ~np.isfinite(errors[1])] = np.nan
+        errors[:, np.isnan(second[1:, rows]).all(axis=0) | ~np.isfinite(errors[1])] = np.nan
         self.errors = widened(self.errors, len(panel.series))
         decay, caution = np.array([[0.5 ** (1 / TUNED.gain_half_life)], [TUNED.gain_caution]])
         weights = blocks.weights[:, None] / day
