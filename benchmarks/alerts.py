@@ -42,7 +42,6 @@ def simulated(series: int, start: int, end: int) -> ForecastLog:
         edges=FIRST + np.arange(start, end + 1),
         actual=forecast + residual,
         forecast=forecast,
-        unanchored=forecast,
         bounds=forecast + np.array([-1.28, 1.28, -1.96, 1.96])[:, None, None],
         steady=forecast,
         inputs=inputs,

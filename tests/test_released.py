@@ -205,8 +205,10 @@ def test_all_that_was_stored_is_whole_and_the_service_goes_on(release, upgraded)
     assert release.seen["revisions"]["count"] == len(SHOPS)
     assert holds(ask("alerts"), release.seen["incidents"])
     status = ask("status")["streams"]["shops"]
-    for part in ("last_target", "risk"):
-        assert holds(status[part], release.seen["status"][part])
+    assert holds(status["last_target"], release.seen["status"]["last_target"])
+    # The figures at gamma = 1 are in the tables alone, which are compared below.
+    figures = release.seen["status"]["risk"]
+    assert holds(status["risk"], {n: figures[n] for n in figures if "unanchored" not in n})
     assert status["forecast"]["id"] == release.seen["status"]["forecast"]["id"]
 
     with Store(upgraded) as store, store.read() as connection:

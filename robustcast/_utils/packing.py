@@ -22,7 +22,7 @@ import numpy as np
 
 from robustcast._utils.errors import InputError, RobustcastError
 
-FORMAT = 2
+FORMAT = 3
 """Raise it with each release in which a stored field is renamed, removed or given a new meaning."""
 
 State = TypeVar("State")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from itertools import pairwise
 from typing import Any
 
@@ -11,21 +10,14 @@ from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast._utils.errors import InputError
+from robustcast.forecasting.data.faults import Fault as Fault
+from robustcast.forecasting.log_frames import log_fields
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 
 _CELLS_PER_BATCH = 6_000_000
 # The arrays whose last two axes are (series, period).
-_CELLS = ("actual", "forecast", "inputs", "bounds", "unanchored", "steady", "planned", "faults")
-
-
-class Fault(IntEnum):
-    """Why a value is distrusted."""
-
-    NONE = 0
-    STUCK = 1
-    SENTINEL = 2
-    UNIT_JUMP = 3
+_CELLS = ("actual", "forecast", "inputs", "bounds", "steady", "planned", "faults")
 
 
 @dataclass(frozen=True)
@@ -53,8 +45,6 @@ class ForecastLog:
     """The labels of each categorical input. They may differ from one log to the next."""
     bounds: Floats | None = None
     """(4, series, period): lo_80, hi_80, lo_95, hi_95."""
-    unanchored: Floats | None = None
-    """The same model's forecast at gamma = 1."""
     steady: Floats | None = None
     """A long-memory forecast, which is slow to learn a break."""
     planned: Flags | None = None
@@ -88,14 +78,13 @@ class ForecastLog:
         An input that holds text is categorical. The grid is inferred unless it is given. Faulty
         values are judged against the frame's own earlier rows.
         """
-        from robustcast.forecasting.log_frames import log_of
         from robustcast.tables.tidy import tidy
 
         time, series, inputs = (
             (n,) if isinstance(n, str) else tuple(n) for n in (time, series, inputs)
         )
         columns = Columns(time, actual, series, (forecast, *inputs), timezone=timezone)
-        return log_of(tidy(frame, columns, grid), forecast)
+        return ForecastLog(**log_fields(tidy(frame, columns, grid), forecast))
 
     @property
     def start(self) -> int:
@@ -137,13 +126,7 @@ class ForecastLog:
         if name not in self.external:
             raise InputError(f"There is no external forecast named {name!r}. Add it to --external.")
         return replace(
-            self,
-            forecast=self.external[name],
-            bounds=None,
-            unanchored=None,
-            steady=None,
-            gamma=None,
-            external={},
+            self, forecast=self.external[name], bounds=None, steady=None, gamma=None, external={}
         )
 
     def relabelled(self, labels: dict[str, tuple[str, ...]]) -> "ForecastLog":

@@ -1,4 +1,6 @@
-"""A forecast log from a user's frame of actual values, forecasts and inputs."""
+"""The fields of a forecast log, from a user's frame of actual values, forecasts and inputs."""
+
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -7,11 +9,10 @@ from robustcast._utils.arrays import Floats
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.faults import find_faults
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.log import ForecastLog
 from robustcast.tables.table import SERIES, TARGET, Table
 
 
-def log_of(table: Table, forecast: str) -> ForecastLog:
+def log_fields(table: Table, forecast: str) -> dict[str, Any]:
     """The table's column `forecast` is the forecast, and its other covariates are the inputs."""
     table, rhythm = table.latest(), Rhythm(table.grid)
     frame, periods = table.frame, table.periods()
@@ -42,14 +43,14 @@ def log_of(table: Table, forecast: str) -> ForecastLog:
         role = "target" if not column else "sensor" if rhythm.intraday else "plan"
         if name not in labels:
             faults[column], _ = find_faults(values[column], edges - start, role, rhythm.per_block)
-    return ForecastLog(
-        series,
-        variables,
-        edges,
-        values[0],
-        dense(forecast),
-        values[1:],
-        labels,
-        faults=faults,
-        grid=table.grid,
-    )
+    return {
+        "series": series,
+        "variables": variables,
+        "edges": edges,
+        "actual": values[0],
+        "forecast": dense(forecast),
+        "inputs": values[1:],
+        "labels": labels,
+        "faults": faults,
+        "grid": table.grid,
+    }

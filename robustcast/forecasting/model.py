@@ -237,7 +237,7 @@ def published_log(
     watched = reconciled(watched, observations.hierarchy, settings.bounds)
     bounds = np.array([watched.quantile(level).T for level in BOUNDS.values()])
     log = replace(log, totals=tuple(observations.hierarchy.totals))
-    return replace(log, forecast=watched.mean.T, unanchored=watched.unanchored.T, bounds=bounds)
+    return replace(log, forecast=watched.mean.T, bounds=bounds)
 
 
 def check_size(n_series: int, steps: int) -> None:

@@ -232,11 +232,9 @@ def row_totals(log: ForecastLog, rows: Flags) -> Floats:
 
 def _totals(log: ForecastLog, errors: Floats) -> Floats:
     """`Looks.totals`, for each row with an error. A diagnostic that the log lacks is NaN."""
-    totals = np.full((6, *errors.shape), np.nan)
-    totals[0], totals[1], totals[5] = 1, errors**2, errors
-    if log.unanchored is not None:
-        totals[2] = (log.actual - log.unanchored) ** 2
+    totals = np.full((5, *errors.shape), np.nan)
+    totals[0], totals[1], totals[4] = 1, errors**2, errors
     if log.bounds is not None:
         low, high = log.bounds[::2], log.bounds[1::2]
-        totals[3:5] = np.where(np.isnan(low), np.nan, (low <= log.actual) & (log.actual <= high))
+        totals[2:4] = np.where(np.isnan(low), np.nan, (low <= log.actual) & (log.actual <= high))
     return np.where(np.isnan(errors), 0, totals)

@@ -106,8 +106,8 @@ class Looks:
     values: NDArray[np.float32]
     """The columns named by `ACTUAL` and the rest."""
     totals: Floats
-    """Over the look's new rows: their number, squared errors, the same at gamma = 1, the numbers
-    inside the 80% and 95% bounds, and errors."""
+    """Over the look's new rows: their number, squared errors, the numbers inside the 80% and 95%
+    bounds, and errors."""
     present: Flags
     """Whether the target, each input, and the forecast arrived."""
     excused: Flags

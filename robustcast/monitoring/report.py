@@ -132,8 +132,8 @@ class Report:
     """A row per series and block with data, and one per block for the stream (`series` is null).
 
     `series`, `time`, `rows`, `risk` (mean squared error), its rolling quantiles `q50`, `q90`,
-    `q95`, `q99`, the same at gamma = 1 as `unanchored_risk`, `unanchored_q50`..., the rolling
-    `coverage_80` and `coverage_95`, and `shift`, to be read beside `gamma`.
+    `q95`, `q99`, the rolling `coverage_80` and `coverage_95`, and `shift`, to be read beside
+    `gamma`.
     Where `rows` is 0, all of the block's targets have been withdrawn.
     """
     evidence: pl.DataFrame

@@ -48,7 +48,6 @@ class Stream:
             edges=self.edges,
             actual=forecast + self.error,
             forecast=forecast,
-            unanchored=forecast + 0.5,
             bounds=forecast + np.array([-1.5, 1.5, -2.5, 2.5])[:, None, None],
             steady=forecast,
             inputs=self.inputs,

@@ -150,9 +150,7 @@ def test_blocks_are_local_days_through_a_clock_change_and_absent_diagnostics_are
     )
     assert 23 in expected["rows"]
     assert_frame_equal(risk.select(expected.columns), expected, check_dtypes=False)
-    assert (
-        risk["coverage_80"].count() == risk["unanchored_risk"].count() == risk["gamma"].count() == 0
-    )
+    assert risk["coverage_80"].count() == risk["gamma"].count() == 0
 
 
 def test_a_forecast_that_holds_text_is_refused():

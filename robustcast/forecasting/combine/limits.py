@@ -8,9 +8,9 @@ import numpy as np
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.combine.distribution import LEVELS, expectation, normal_scores
 from robustcast.forecasting.data.adjusted import Kind, Panel
+from robustcast.forecasting.data.faults import Fault
 from robustcast.forecasting.data.filters import last_set, trailing_count, trailing_max
 from robustcast.forecasting.data.queries import Queries
-from robustcast.forecasting.log import Fault
 from robustcast.forecasting.tuning import CALIBRATING, DOUBTS
 
 _FINE = (np.arange(400) + 0.5) / 400

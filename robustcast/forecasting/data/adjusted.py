@@ -10,14 +10,13 @@ from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.calendar.days import Calendar, DayMark
 from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from robustcast.forecasting.data.closures import flagged_closed, surprises
-from robustcast.forecasting.data.faults import is_code
+from robustcast.forecasting.data.faults import Fault, is_code
 from robustcast.forecasting.data.filters import last_set, to_power, trailing_count
 from robustcast.forecasting.data.one_offs import NEVER, one_off_ends
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.data.spikes import spikes
-from robustcast.forecasting.log import Fault
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import DOUBTS, EFFECTS, KINDS
 

@@ -7,6 +7,7 @@ the few cells where a fault could begin, and only those are compared with their 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast.forecasting.log import Fault
+
+
+class Fault(IntEnum):
+    """Why a value is distrusted."""
+
+    NONE = 0
+    STUCK = 1
+    SENTINEL = 2
+    UNIT_JUMP = 3
+
 
 Faults = NDArray[np.int8]
 

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.calendar.spans import covered
-from robustcast.forecasting.data.faults import find_faults
+from robustcast.forecasting.data.faults import Fault, find_faults
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.log import Fault
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.table import TARGET
 

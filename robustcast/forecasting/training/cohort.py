@@ -251,7 +251,6 @@ def _logged(replay: Replay, rows: slice, edges: Integers) -> Forecasts:
         inputs=inputs.swapaxes(1, 2),
         labels={each.name: each.labels for each in panel.covariates if each.labels is not None},
         bounds=np.array([watched.quantile(level).T for level in BOUNDS.values()]),
-        unanchored=watched.unanchored.T,
         steady=(replay.regression.steady[rows] * panel.factors[targets] * ~closed).T,
         planned=(panel.calendar.planned[targets] | closed).T,
         faults=panel.faults[:, targets].swapaxes(1, 2),

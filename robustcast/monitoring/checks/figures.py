@@ -17,15 +17,7 @@ from robustcast.monitoring.looks import Looks, Timing, Window
 from robustcast.monitoring.settings import MonitorSettings
 
 _QUANTILES = {"q50": 0.5, "q90": 0.9, "q95": 0.95, "q99": 0.99}
-_RISKS = ("risk", *_QUANTILES)
-_FIGURES = (
-    *_RISKS,
-    *(f"unanchored_{name}" for name in _RISKS),
-    "coverage_80",
-    "coverage_95",
-    "shift",
-    "gamma",
-)
+_FIGURES = ("risk", *_QUANTILES, "coverage_80", "coverage_95", "shift", "gamma")
 
 
 @dataclass
@@ -94,11 +86,10 @@ class Figures:
     ) -> pl.DataFrame:
         """Some lines of `totals` from the place `first` on, where not empty or else `redone`."""
         rows, *totals = self.totals.values[:, changed].astype(float)
-        risks, unanchored, offsets = totals[0] / rows, totals[1] / rows, (totals[4] / rows) ** 2
+        risks, offsets = totals[0] / rows, (totals[3] / rows) ** 2
         levels, least, span = list(_QUANTILES.values()), tuning.MEMORY.least, tuning.MEMORY.figures
         figures = [risks[:, first:], *_quantiles(risks, first, levels, least)]
-        figures += [unanchored[:, first:], *_quantiles(unanchored, first, levels, least)]
-        figures += [rolling_mean(inside / rows, span, first) for inside in totals[2:4]]
+        figures += [rolling_mean(inside / rows, span, first) for inside in totals[1:3]]
         # Anchor regression guards against squared block means up to gamma times the usual.
         figures.append(rolling_mean(offsets, 7, first) / rolling_mean(offsets, span, first))
         figures.append(np.broadcast_to(self.gammas.values[0, :, first:], figures[0].shape))

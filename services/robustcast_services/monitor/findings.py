@@ -145,9 +145,7 @@ class Outcome:
         forecast[row, place] = kept["forecast"].to_numpy()
         if bounds is not None:
             bounds[:, row, place] = kept.select(SCORED[2:]).to_numpy().T
-        # The forecast at gamma = 1 is not stored, so it keeps its distance from ours.
-        unanchored = None if log.unanchored is None else log.unanchored + (forecast - log.forecast)
-        return replace(log, forecast=forecast, bounds=bounds, unanchored=unanchored)
+        return replace(log, forecast=forecast, bounds=bounds)
 
     def _rows(self, log: ForecastLog, rows: Flags) -> pl.DataFrame:
         cells = np.nonzero(rows)

@@ -60,6 +60,6 @@ def _as_used(
         model, _ = load_model(connection, view, live.model)
         table = view.load(connection, model.reads_from(start - view.periods_per_day), log.stop)
     pinned = join([model.log(replace(table, columns=model.columns), start, log.stop)], log.series)
-    used = {name: getattr(pinned, name) for name in ("forecast", "bounds", "unanchored", "steady")}
+    used = {name: getattr(pinned, name) for name in ("forecast", "bounds", "steady")}
     newest = replace(join([log.cut(start, log.stop)], pinned.series), gamma=pinned.gamma, **used)
     return join([log.cut(log.start, start), newest] if start > log.start else [newest])

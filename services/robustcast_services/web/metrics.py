@@ -26,8 +26,8 @@ MOST_VARIABLES = 20
 
 # The name of each gauge, its labels, and its help. Prometheus keeps the label `job` for itself.
 GAUGES = {
-    "block_risk": ("stream model", "Mean squared error of the newest block."),
-    "risk_quantile": ("stream model level", "Rolling quantile of block risk."),
+    "block_risk": ("stream", "Mean squared error of the newest block."),
+    "risk_quantile": ("stream level", "Rolling quantile of block risk."),
     "interval_coverage_ratio": ("stream level", "Share of recent values inside the interval."),
     "shift_strength": ("stream", "Size of the present shift, on the scale of gamma."),
     "invariance_evidence": ("stream variable", "Evidence against invariance. 1 is the threshold."),
@@ -101,10 +101,9 @@ def _risk(connection: Connection, stream: StreamConfig) -> Iterator[Sample]:
     figures = risk.latest(connection, stream.name)
     if figures is None:
         return
-    for model, prefix in (("anchor", ""), ("unanchored", "unanchored_")):
-        yield "block_risk", (model,), figures[f"{prefix}risk"]
-        for column, level in risk.QUANTILES.items():
-            yield "risk_quantile", (model, str(level)), figures[prefix + column]
+    yield "block_risk", (), figures["risk"]
+    for column, level in risk.QUANTILES.items():
+        yield "risk_quantile", (str(level),), figures[column]
     yield "interval_coverage_ratio", ("0.8",), figures["coverage_80"]
     yield "interval_coverage_ratio", ("0.95",), figures["coverage_95"]
     yield "shift_strength", (), figures["shift"]

@@ -35,8 +35,8 @@ def test_values_are_the_stores_and_labels_do_not_grow_with_series(store, config)
         runs.record(connection, "shops", "ingest", NOW, started_at=NOW, seconds=1, error="down")
         newest = risk.latest(connection, "shops")
     values = scrape(store, config)
-    assert values["risk_quantile", "0.9", "anchor"] == newest["q90"]
-    assert values["risk_quantile", "0.9", "unanchored"] == newest["unanchored_q90"] > newest["q90"]
+    assert values["risk_quantile", "0.9"] == newest["q90"]
+    assert values[("block_risk",)] == newest["risk"]
     assert abs(values["interval_coverage_ratio", "0.8"] - 0.8) < 0.02
     assert values["invariance_state", "holds"] == 1
     assert values["invariance_evidence", "price"] < 1

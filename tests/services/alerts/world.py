@@ -51,7 +51,6 @@ def simulate(first_period, days, *, series=1, broken=range(0), rows=24, seed=0):
             edges=first_period + rows * np.arange(first_day, end_day + 1),
             actual=forecast + residual[cut],
             forecast=forecast,
-            unanchored=forecast + 0.5,
             bounds=forecast + np.array([-1.28, 1.28, -1.96, 1.96])[:, None, None],
             steady=forecast,
             inputs=inputs[cut],

@@ -28,15 +28,9 @@ if TYPE_CHECKING:
     import polars as pl
 
 QUANTILES = {"q50": 0.5, "q90": 0.9, "q95": 0.95, "q99": 0.99}
-_RISKS = ("risk", *QUANTILES)
-FIGURES = (
-    *_RISKS,
-    *(f"unanchored_{name}" for name in _RISKS),
-    "coverage_80",
-    "coverage_95",
-    "shift",
-    "gamma",
-)
+FIGURES = ("risk", *QUANTILES, "coverage_80", "coverage_95", "shift", "gamma")
+# Releases up to 0.2.0 filled these. They stay for those who read their history with SQL.
+_RETIRED = tuple(f"unanchored_{name}" for name in ("risk", *QUANTILES))
 
 stream_risk = Table(
     "stream_risk",
@@ -44,7 +38,7 @@ stream_risk = Table(
     Column("stream", Text, primary_key=True),
     Column("time", UtcTime, primary_key=True),
     Column("row_count", Integer, nullable=False),
-    *(Column(name, Double) for name in FIGURES),
+    *(Column(name, Double) for name in FIGURES + _RETIRED),
     sqlite_with_rowid=False,
 )
 
@@ -56,7 +50,7 @@ series_risk = Table(
     Column("time", UtcTime, primary_key=True),
     Column("series", Text, primary_key=True),
     Column("row_count", Integer, nullable=False),
-    *(Column(name, Double) for name in FIGURES),
+    *(Column(name, Double) for name in FIGURES + _RETIRED),
     sqlite_with_rowid=False,
 )
 
@@ -204,7 +198,8 @@ def _put(
 
     if rows.is_empty():
         return
-    rows = rows.sort(keys).with_columns(stream=pl.lit(stream)).select(table.columns.keys())
+    rows = rows.sort(keys).with_columns(stream=pl.lit(stream))
+    rows = rows.select(column.name for column in _in_use(table))
     if newest := connection.scalar(select(_newest(table, stream))):
         again = rows.filter(pl.col("time").dt.epoch("us") <= round(newest.timestamp() * 1e6))
         same = table.delete().filter_by(stream=stream, **{key: bindparam(key) for key in keys})
@@ -236,8 +231,8 @@ def newest_before(connection: Connection, stream: str, time: datetime) -> dateti
 
 def latest(connection: Connection, stream: str) -> dict[str, Any] | None:
     """The stream's figures for its newest block, with the time as stored."""
-    query = select(stream_risk).filter_by(stream=stream).order_by(stream_risk.c.time.desc())
-    row = connection.execute(query.limit(1)).first()
+    query = select(*_in_use(stream_risk)).filter_by(stream=stream)
+    row = connection.execute(query.order_by(stream_risk.c.time.desc()).limit(1)).first()
     return None if row is None else dict(row._mapping)
 
 
@@ -334,8 +329,12 @@ def _newest(table: Table, stream: str) -> Any:
     return select(func.max(inner.c.time)).where(inner.c.stream == stream).scalar_subquery()
 
 
+def _in_use(table: Table) -> list[Column[Any]]:
+    return [column for column in table.columns if column.name not in _RETIRED]
+
+
 def _without_stream(table: Table, stream: str) -> Select[*tuple[Any, ...]]:
-    columns = (column for column in table.columns if column.name != "stream")
+    columns = (column for column in _in_use(table) if column.name != "stream")
     return select(*columns).where(table.c.stream == stream)
 
 

@@ -35,12 +35,6 @@ class BlockRisk(Reply):
     q90: float | None
     q95: float | None
     q99: float | None
-    unanchored_risk: float | None
-    """The same model at gamma = 1."""
-    unanchored_q50: float | None
-    unanchored_q90: float | None
-    unanchored_q95: float | None
-    unanchored_q99: float | None
     coverage_80: float | None
     coverage_95: float | None
     shift: float | None

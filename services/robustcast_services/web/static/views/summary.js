@@ -38,7 +38,6 @@ function errorChart(route, stream, blocks, marks) {
     { text: `Bad ${unit} (1 in 10)`, tone: "accent", value: rootOf("q90") },
   ];
   const detail = route.query.lines === "all" && [
-    { text: "1 in 10 at γ = 1", tone: "accent", dash: true, value: rootOf("unanchored_q90") },
     { text: "1 in 20", tone: "violet", width: 1.25, value: rootOf("q95") },
     { text: "1 in 100", tone: "violet", opacity: 0.45, width: 1.25, value: rootOf("q99") },
   ];
@@ -65,8 +64,7 @@ function errorChart(route, stream, blocks, marks) {
     detail &&
       note(
         `Risk is the mean squared error of a block, here one ${unit}, and is drawn as its square ` +
-          "root. The lines are its rolling 0.5, 0.9, 0.95 and 0.99 quantiles. γ (gamma) sets how " +
-          "much the model guards against shifts; at γ = 1 it is plain least squares.",
+          "root. The lines are its rolling 0.5, 0.9, 0.95 and 0.99 quantiles.",
       ),
   ];
 }
