@@ -9,6 +9,7 @@ Figures are ratios to Chronos-2's, so below 1 is better.
 import sys
 
 import numpy as np
+import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks import tasks
@@ -25,8 +26,9 @@ PARTS = {
 def compare(part):
     settings = {"pretrained": "amazon/chronos-2"} if part == "pretrained" else {}
     peers = ["chronos", *["statsforecast"] * (part == "contests")]
-    print(f"\n| {part} | error | pinball | tail risk | in 80% | in 95% | CPU s | peers |")
-    ratios, seconds = [], []
+    print(f"\n| {part} | error | pinball | tail risk | in 80% | in 95% | CPU s | peers |", end="")
+    print(" lose by half | worst series |")
+    ratios, seconds, losers = [], [], []
     for task in PARTS[part]():
         if not ratios:
             tasks.ours(tasks.contest("m3_yearly"), **settings)  # Loading is nobody's work.
@@ -37,9 +39,11 @@ def compare(part):
         ratios.append([tasks.scores(task, each, made) / base for each in (made, *_first(others))])
         seconds.append([cpu, bar_cpu, *(cost for _, cost in others)])
         covers = " | ".join(f"{share:.0%}" for share in result.coverage.values())
-        print(_row(task.name, ratios[-1], covers, seconds[-1]), f"Its own: {base[:2].round(3)}")
-        sys.stdout.flush()
-    print(_row("geometric mean", np.exp(np.log(ratios).mean(axis=0)), "|", np.sum(seconds, axis=0)))
+        losers.append(tasks.against_naive(made))
+        worst = tasks.worst_series(losers[-1])
+        print(_row(task.name, ratios[-1], covers, seconds[-1]), worst, "|", flush=True)
+    means, worst = np.exp(np.log(ratios).mean(axis=0)), tasks.worst_series(pl.concat(losers))
+    print(_row("geometric mean", means, "|", np.sum(seconds, axis=0)), worst, "|")
 
 
 def _first(pairs):

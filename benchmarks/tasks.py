@@ -174,6 +174,40 @@ def theirs(task, peer, **job):
     return frame.rename(names, strict=False).with_columns(**times), cpu
 
 
+def scales(task):
+    """`series`, `origin` and `scale`: the mean absolute change over a season, if above zero."""
+    table = task.table
+    periods = table.frame.select(series=SERIES, y=TARGET).with_columns(p=table.periods())
+    pairs = periods.join(periods.with_columns(pl.col("p") + task.season), ["series", "p"])
+    each = [
+        pairs.filter(pl.col("p") < origin)
+        .group_by("series")
+        .agg(scale=(pl.col("y") - pl.col("y_right")).abs().mean())
+        .with_columns(origin=pl.lit(table.grid.time(origin)))
+        for origin in task.origins.tolist()
+    ]
+    return pl.concat(each).filter(pl.col("scale") > 0)
+
+
+def against_naive(forecasts):
+    """`series` and `ratio`: its absolute error over that of the set's better naive forecast.
+
+    Both errors are raised by 1% of the series' mean size, so that two tiny ones compare as equal.
+    """
+    names, actual = ("median", "last_value", "seasonal_naive"), pl.col("actual")
+    errors = forecasts.drop_nulls(["actual", *names]).group_by("series")
+    errors = errors.agg((pl.col(names) - actual).abs().mean() + actual.abs().mean() / 100 + 1e-9)
+    naive = min(names[1:], key=lambda name: errors[name].log().mean())
+    return errors.select("series", ratio=pl.col("median") / pl.col(naive))
+
+
+def worst_series(ratios):
+    """Two cells of a table: the series that lose to the naive forecast by half, and the worst."""
+    lost, worst = (ratios["ratio"] > 1.5).sum(), ratios.top_k(2, by="ratio").rows()
+    named = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in worst)
+    return f"{lost} of {len(ratios)} ({lost / len(ratios):.1%}) | {named}"
+
+
 def scores(task, forecasts, rows=None):
     """The median's absolute error, twice the pinball loss, and the 0.95 quantile of squared error.
 
@@ -185,17 +219,7 @@ def scores(task, forecasts, rows=None):
     frame = forecasts.select(*keys, *LEVELS).join(actual, ["series", "time"])
     frame = frame.with_columns(scale=1.0)
     if task.season:
-        periods = table.frame.select(series=SERIES, y=TARGET).with_columns(p=table.periods())
-        pairs = periods.join(periods.with_columns(pl.col("p") + task.season), ["series", "p"])
-        scales = [
-            pairs.filter(pl.col("p") < origin)
-            .group_by("series")
-            .agg(scale=(pl.col("y") - pl.col("y_right")).abs().mean())
-            .with_columns(origin=pl.lit(table.grid.time(origin)))
-            for origin in task.origins.tolist()
-        ]
-        scales = pl.concat(scales).filter(pl.col("scale") > 0)
-        frame = frame.drop("scale").join(scales, ["series", "origin"])
+        frame = frame.drop("scale").join(scales(task), ["series", "origin"])
     misses = {name: (pl.col("truth") - pl.col(name)) / pl.col("scale") for name in LEVELS}
     losses = [pl.max_horizontal(q * misses[n], (q - 1) * misses[n]) for n, q in LEVELS.items()]
     each = frame.group_by("series", "origin").agg(
