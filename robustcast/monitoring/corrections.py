@@ -8,21 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Flags, Integers
-from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.monitoring import tuning
 from robustcast.monitoring.intake import Intake
-from robustcast.monitoring.looks import Window
-
-
-@dataclass(frozen=True)
-class Correction:
-    """Rows that were judged earlier and are scored again. A withdrawn one has no `actual`."""
-
-    log: ForecastLog
-    rows: Flags
-    """(series, period): all judged rows of each series and block in which a target has changed."""
+from robustcast.monitoring.looks import Timing, Window
+from robustcast.monitoring.report import Scored
 
 
 @dataclass
@@ -30,9 +20,9 @@ class Checksums:
     sums: Window = field(default_factory=lambda: Window(values=np.zeros(0, np.uint32)))
     """By series and block."""
 
-    def add(self, judged: ForecastLog, rhythm: Rhythm) -> None:
+    def add(self, judged: ForecastLog, timing: Timing) -> None:
         """Take in a log whose only targets are those that were judged just now."""
-        blocks, starts, _ = blocks_of(judged, rhythm)
+        blocks, starts, _ = timing.blocks(np.arange(judged.start, judged.stop))
         sums = np.add.reduceat(_hashes(judged), starts, axis=1, dtype=np.uint32)
         met = sums.any(axis=0)
         places = self.sums.place(blocks[met], (1, len(sums)), 0)
@@ -40,13 +30,13 @@ class Checksums:
         self.sums.keep(slice(-tuning.MEMORY.figures, None))
 
     def compare(
-        self, log: ForecastLog, intake: Intake, rhythm: Rhythm, *, complete: bool
-    ) -> Correction | None:
-        """Take in what the log changes in the blocks that it holds whole.
+        self, log: ForecastLog, intake: Intake, timing: Timing, *, complete: bool
+    ) -> Scored | None:
+        """All judged rows of each series and whole block in which the log changes a target.
 
         Only if it is `complete` does a missing target of one of its series count as withdrawn.
         """
-        known = self.sums.keys
+        known, rhythm = self.sums.keys, timing.rhythm
         firsts, ends = rhythm.edges(known), rhythm.edges(known + 1).clip(max=intake.end)
         if not (held := (firsts >= log.start) & (firsts < ends) & (ends <= log.stop)).any():
             return None
@@ -54,7 +44,7 @@ class Checksums:
         present = np.isin(series, log.series)[:, None]
         log = join([log.cut(int(firsts[held][0]), int(ends[held][-1]))], series)
         judged = intake.was_judged(log)
-        blocks, starts, which = blocks_of(log, rhythm)
+        blocks, starts, which = timing.blocks(np.arange(log.start, log.stop))
         hashes = (_hashes(log) * judged)[: len(series)]
         sums = np.add.reduceat(hashes, starts, axis=1, dtype=np.uint32)
         places = np.searchsorted(known, blocks)
@@ -69,17 +59,11 @@ class Checksums:
         self.sums.values[0, row, places[block]] = sums[changed]
         rows = np.zeros_like(judged)
         rows[: len(series)] = judged[: len(series)] & changed[:, which]
-        return Correction(replace(log, actual=np.where(rows, log.actual, np.nan)), rows)
+        return Scored(replace(log, actual=np.where(rows, log.actual, np.nan)), rows)
 
     def truncate(self, block: int) -> None:
         """Forget the blocks from this one on."""
         self.sums.keep(self.sums.keys < block)
-
-
-def blocks_of(log: ForecastLog, rhythm: Rhythm) -> tuple[Integers, Integers, Integers]:
-    """A log's blocks, the position of each one's first period, and each period's block."""
-    blocks = rhythm.blocks(np.arange(log.start, log.stop))
-    return np.unique(blocks, return_index=True, return_inverse=True)
 
 
 def _hashes(log: ForecastLog) -> NDArray[np.uint32]:

@@ -10,7 +10,7 @@ from robustcast.core.sequential.change import ALARM, ChangeTest
 from robustcast.core.sequential.channel import SLOPES
 from robustcast.core.sequential.reference import RegressionRows
 from robustcast.monitoring import tuning
-from robustcast.monitoring.checks.relation import rule_for
+from robustcast.monitoring.checks.model import rule_for
 from robustcast.monitoring.settings import MonitorSettings
 
 

@@ -12,7 +12,17 @@ from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.sequential.running import blank, grown, mean
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.monitoring import tuning
-from robustcast.monitoring.looks import ACTUAL, ERROR, INPUTS, RISK, SPREAD, Looks, Timing, Window
+from robustcast.monitoring.looks import (
+    ACTUAL,
+    ERROR,
+    FAULT,
+    INPUTS,
+    RISK,
+    SPREAD,
+    Looks,
+    Timing,
+    Window,
+)
 from robustcast.monitoring.screening import Screen
 from robustcast.tables.grid import DAY
 
@@ -129,7 +139,7 @@ class Intake:
         self.judged.values[0][:, places] |= fresh
         self.judged.keep(self.judged.values.any(axis=(0, 1)))
 
-        planned, faults, errors = _screened(log)
+        planned, faults, errors = screened(log)
         cells = np.where(forecast & arrived[0], _columns(log, errors), np.nan)
         categorical = [name in self.labels for name in log.variables]
         if timing.periods > 1:
@@ -140,6 +150,7 @@ class Intake:
         values, faults = cells.astype(np.float32), by_look(faults, np.maximum)
         planned, wanted = by_look(planned, np.maximum), by_look(new, np.maximum).any(axis=0)
         values[SPREAD, faults.any(axis=0)] = np.nan
+        values[FAULT] = faults.max(axis=0)
         held = np.array([name in covered[1] for name in self.series])
         complete = held[:, None] & (keys >= covered[0].start) & (keys < covered[0].stop)
         revised = self._revise(keys, values, by_look(judged, np.maximum), categorical, complete)
@@ -152,19 +163,17 @@ class Intake:
         values, faults = np.where(taken, values, np.nan), faults[..., wanted] * taken
         planned = planned[:, wanted]
         repeats = self.screen.update(values, faults, planned, categorical, timing.per_block)
+        values[FAULT] = faults.max(axis=0)
         self.history.values[..., places] = np.where(taken, values, stored)
 
         blocks = timing.rhythm.blocks(keys)
         met = (np.diff(blocks, prepend=_NEVER) > 0) & ~np.isin(blocks, known_blocks)
         ticks = self.ticks + np.cumsum(met)
         self.ticks = int(ticks.max(initial=self.ticks))
-        totals = by_look(_totals(log, np.where(fresh, errors, np.nan)))[..., wanted]
         present = by_look(np.vstack([arrived, forecast[None]]) & new, np.maximum)[..., wanted]
         excused = planned | late[:, None] & (keys >= marks[:, None])
         is_sum = np.isin(self.series, log.totals) if log.totals else np.zeros(count, bool)
-        batch = Looks(
-            timing, keys, ticks, values, totals, present, excused, faults, repeats, is_sum
-        )
+        batch = Looks(timing, keys, ticks, values, present, excused, faults, repeats, is_sum)
         return Delivery(log, fresh, batch, revised)
 
     def _revise(
@@ -188,7 +197,11 @@ class Intake:
         usual = np.exp(mean(np.log(self.history.values[RISK] + 1e-30), axis=1) / 2)
         slight = np.abs(new[ERROR] - old[ERROR]) <= 2 * tuning.SCREENING.revision * usual[:, None]
         had, has = ~np.isnan(old[ACTUAL]), ~np.isnan(new[ACTUAL])
-        revised = judged[:, own] & (changed & ~slight | has & ~had | complete[:, own] & had & ~has)
+        # A faulty input may have come as NaN.
+        mended = (old[FAULT] > 0) & (new[FAULT] == 0) & has
+        mended &= changed | (np.isnan(old[data]) != np.isnan(new[data])).any(axis=0)
+        withdrawn = complete[:, own] & had & ~has
+        revised = judged[:, own] & (changed & ~slight | has & ~had | mended | withdrawn)
         self.history.values[..., places] = np.where(revised, new, old)
         return np.flatnonzero(revised.any(axis=1))
 
@@ -208,7 +221,7 @@ def _arrived(log: ForecastLog) -> Flags:
     return np.asarray(came if log.faults is None else came | (log.faults > 0))
 
 
-def _screened(log: ForecastLog) -> tuple[Flags, NDArray[np.int8], Floats]:
+def screened(log: ForecastLog) -> tuple[Flags, NDArray[np.int8], Floats]:
     """The planned rows, the faults, and the errors of the sound targets."""
     shape = log.actual.shape
     planned = np.zeros(shape, bool) if log.planned is None else log.planned
@@ -222,19 +235,5 @@ def _columns(log: ForecastLog, errors: Floats) -> Floats:
     """The columns of a look, for each row."""
     steady = log.forecast if log.steady is None else log.steady
     steady = np.where(np.isnan(steady), log.forecast, steady)
-    return np.vstack([[log.actual, steady, errors, errors**2, np.ones_like(errors)], log.inputs])
-
-
-def row_totals(log: ForecastLog, rows: Flags) -> Floats:
-    """`Looks.totals`, for each of `rows` that has a sound target and a forecast."""
-    return _totals(log, np.where(rows, _screened(log)[2], np.nan))
-
-
-def _totals(log: ForecastLog, errors: Floats) -> Floats:
-    """`Looks.totals`, for each row with an error. A diagnostic that the log lacks is NaN."""
-    totals = np.full((5, *errors.shape), np.nan)
-    totals[0], totals[1], totals[4] = 1, errors**2, errors
-    if log.bounds is not None:
-        low, high = log.bounds[::2], log.bounds[1::2]
-        totals[2:4] = np.where(np.isnan(low), np.nan, (low <= log.actual) & (log.actual <= high))
-    return np.where(np.isnan(errors), 0, totals)
+    ones = np.ones_like(errors)
+    return np.vstack([[log.actual, steady, errors, errors**2, ones, ones], log.inputs])

@@ -6,19 +6,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Integers
 from robustcast.core.sequential.reference import RegressionRows
 from robustcast.core.sequential.running import blank, grown
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.monitoring import tuning
 from robustcast.tables.grid import DAY, Grid
 
-ACTUAL, STEADY, ERROR, RISK, SPREAD, INPUTS = range(6)
-"""The columns of a look: the target, the long-memory forecast, the published forecast's mean error
-and mean squared error, the relative size of the noise (NaN if the look is no evidence), and then
-the inputs."""
+ACTUAL, STEADY, ERROR, RISK, SPREAD, FAULT, INPUTS = range(7)
+"""The columns of a look: the target, the long-memory forecast, the forecast's mean error and mean
+squared error, the relative size of the noise (NaN if the look is no evidence), the highest `Fault`
+of any column, and then the inputs."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Timing:
         return daily | {"weekly": 7 * self.per_block}
 
     @property
+    def is_slow(self) -> bool:
+        """Whether the data is weekly or slower."""
+        return "weekly" not in self.cycles
+
+    @property
     def pattern(self) -> str | None:
         """What the pattern is called, as a variable."""
         return next((f"{cycle} pattern" for cycle in self.cycles), None)
@@ -74,6 +80,13 @@ class Timing:
             [1, *self.cycles.values()], np.int64
         )
 
+    def blocks(self, periods: Integers) -> tuple[Integers, Integers, Integers]:
+        """Some periods' blocks, the position of each one's first period, and each one's block."""
+        return np.unique(self.rhythm.blocks(periods), return_index=True, return_inverse=True)
+
+    def block_times(self, blocks: Integers) -> pl.Series:
+        return self.grid.times(self.rhythm.edges(blocks))
+
     def block_start(self, look: int) -> datetime:
         return self.grid.time(self.rhythm.edge(self.rhythm.block(look)))
 
@@ -91,7 +104,9 @@ class Timing:
 
     def relation(self, looks: Integers, values: NDArray[Any]) -> RegressionRows:
         """The target beside the forecast and the inputs, from the columns of some looks."""
-        return self.rows(looks, np.delete(values, [ERROR, RISK, SPREAD], axis=0), values[SPREAD])
+        return self.rows(
+            looks, np.delete(values, [ERROR, RISK, SPREAD, FAULT], axis=0), values[SPREAD]
+        )
 
 
 @dataclass(frozen=True)
@@ -105,9 +120,6 @@ class Looks:
     """(look,): how many blocks the monitor has met so far. A late row does not turn this back."""
     values: NDArray[np.float32]
     """The columns named by `ACTUAL` and the rest."""
-    totals: Floats
-    """Over the look's new rows: their number, squared errors, the numbers inside the 80% and 95%
-    bounds, and errors."""
     present: Flags
     """Whether the target, each input, and the forecast arrived."""
     excused: Flags

@@ -11,26 +11,32 @@ import polars as pl
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.log import ForecastLog
-from robustcast.monitoring import tuning
-from robustcast.monitoring.checks.base import Check, Family
-from robustcast.monitoring.checks.events import ShiftCheck, ShockCheck
+from robustcast.monitoring import messages, tuning
+from robustcast.monitoring.checks.base import Check
 from robustcast.monitoring.checks.feeds import FaultCheck, StaleCheck
-from robustcast.monitoring.checks.figures import Figures, no_rows
-from robustcast.monitoring.checks.relation import RelationCheck, RiskCheck
+from robustcast.monitoring.checks.limit import LimitCheck
+from robustcast.monitoring.checks.model import ModelCheck
+from robustcast.monitoring.checks.shift import ShiftCheck
+from robustcast.monitoring.checks.shock import ShockCheck
 from robustcast.monitoring.corrections import Checksums
 from robustcast.monitoring.diagnosis.invariance import errors_lean, find_invariance
-from robustcast.monitoring.incidents import messages
-from robustcast.monitoring.incidents.describe import Scene
-from robustcast.monitoring.incidents.rules import Case, Cases
+from robustcast.monitoring.evidence import Strongest, no_evidence
+from robustcast.monitoring.figures import Figures, no_risk
 from robustcast.monitoring.intake import Intake
-from robustcast.monitoring.looks import SPREAD, Looks, Timing, Window
-from robustcast.monitoring.report import Incident, Invariance, Report, State
+from robustcast.monitoring.looks import ACTUAL, SPREAD, Looks, Timing, Window
+from robustcast.monitoring.report import Incident, Invariance, Report, Scored, State
+from robustcast.monitoring.rules import Cases
+from robustcast.monitoring.scene import Case, Revision, Scene
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import Grid
 
 _MOST_ENVIRONMENTS, _MOST_SERIES = 12, 200
 # A look with no data, or a column that never varies, is 0 / 0: NaN, which says nothing.
 _quietly = np.errstate(invalid="ignore", divide="ignore", over="ignore")
+
+
+def _checks() -> list[Check]:
+    return [ModelCheck(), FaultCheck(), StaleCheck(), LimitCheck(), ShiftCheck(), ShockCheck()]
 
 
 @dataclass
@@ -47,31 +53,16 @@ class Monitor:
     transform: str = ""
     """A sentence on how the inputs were transformed, for messages that give an effect."""
     variables: tuple[str, ...] = ()
+    checks: list[Check] = field(default_factory=_checks, repr=False)
+    """In the order in which their alarms are heard."""
     intake: Intake = field(default_factory=Intake, repr=False)
-    stale: StaleCheck = field(default_factory=StaleCheck, repr=False)
-    relation: RelationCheck = field(default_factory=RelationCheck, repr=False)
-    risk: RiskCheck = field(default_factory=RiskCheck, repr=False)
     figures: Figures = field(default_factory=Figures, repr=False)
-    shift: ShiftCheck = field(default_factory=ShiftCheck, repr=False)
-    shock: ShockCheck = field(default_factory=ShockCheck, repr=False)
+    strongest: Strongest = field(default_factory=Strongest, repr=False)
     cases: Cases = field(default_factory=Cases, repr=False)
     checksums: Checksums = field(default_factory=Checksums, repr=False)
 
     def __post_init__(self) -> None:
         self.timing = Timing(self.grid)
-
-    @property
-    def checks(self) -> tuple[Check, ...]:
-        """In the order in which their alarms are heard."""
-        return (
-            self.relation,
-            self.risk,
-            FaultCheck(),
-            self.stale,
-            self.figures,
-            self.shift,
-            self.shock,
-        )
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -97,7 +88,7 @@ class Monitor:
     def state(self) -> State:
         if any(incident.kind is Kind.INVARIANCE_REJECTED for incident in self.incidents):
             return State.BROKEN
-        needed, values = 60 if "weekly" in self.timing.cycles else 24, self.intake.history.values
+        needed, values = 24 if self.timing.is_slow else 60, self.intake.history.values
         if (
             self.intake.ticks < needed
             or np.isnan(values[SPREAD, :, -7 * self.timing.per_block :]).all()
@@ -111,15 +102,15 @@ class Monitor:
         log: ForecastLog,
         *,
         complete: bool = False,
-        as_judged: Callable[[ForecastLog], ForecastLog] = lambda log: log,
+        as_issued: Callable[[Scored], Scored] = lambda scored: scored,
     ) -> Report:
         """Judge each row of the log that is whole and has not been judged before.
 
         A revised row is no new evidence, but a large revision has its series tested again. If the
         log is `complete`, a judged row that it lacks counts as withdrawn.
 
-        A block with a changed target is scored again. If the log's forecasts were made anew from
-        the revised data, `as_judged` should put the earlier ones back into the part it is given.
+        A block with a changed target is scored again. If the log's forecasts are not those that
+        were issued, `as_issued` should put those in their place, for the figures.
         """
         if self.series and log.variables != self.variables:
             raise InputError(
@@ -127,33 +118,28 @@ class Monitor:
                 f"{list(log.variables)}. Start a new monitor when the inputs change."
             )
         self.variables = log.variables
-        risk, evidence = ([frame] for frame in no_rows(self.timing))
-        changes, judged = list[Incident](), []
-        rhythm = self.timing.rhythm
-        if correction := self.checksums.compare(log, self.intake, rhythm, complete=complete):
-            correction = replace(correction, log=as_judged(correction.log))
-            risk.append(self.figures.correct(correction, self.timing))
-        for delivery in self.intake.take(log, self.timing, complete):
-            looks, columns = delivery.looks, (self.target, *self.variables, "the forecast")
+        timing, changes, judged = self.timing, list[Incident](), []
+        risk, evidence = [no_risk(timing)], [no_evidence(timing)]
+        if correction := self.checksums.compare(log, self.intake, timing, complete=complete):
+            correction = as_issued(correction)
+            risk.append(self.figures.add(correction, timing, afresh=True))
+        for delivery in self.intake.take(log, timing, complete):
             changes += self._retest(delivery.revised, delivery.looks)
-            if not looks.keys.size:
+            if not delivery.looks.keys.size:
                 continue
-            findings = [check.update(looks, self.settings) for check in self.checks]
-            names = self.series, columns, tuple(self.intake.labels), self.transform
-            scene = Scene(looks, 0, self.intake.history, self.settings, *names)
+            fresh = replace(
+                delivery.log, actual=np.where(delivery.fresh, delivery.log.actual, np.nan)
+            )
+            self.checksums.add(fresh, timing)
+            judged.append(as_issued(Scored(fresh, delivery.fresh)))
+            _add(risk, self.figures.add(judged[-1], timing), "series")
+            scene = self._scene(delivery.looks)
+            findings = [(check, check.update(scene)) for check in self.checks]
             changes += self.cases.follow(scene, findings)
-            _add(risk, self.figures.risk(looks, delivery.log), "series")
-            channels = [None, self.timing.pattern, *self.variables]
-            _add(
-                evidence,
-                self.figures.evidence(looks, findings[0], self.series, channels),
-                "variable",
-            )
+            shown = {k: v for _, found in findings for k, v in (found.evidence or {}).items()}
+            if shown:
+                _add(evidence, self.strongest.add(delivery.looks, shown, self.series), "variable")
             self.figures.keep()
-            judged.append(
-                replace(delivery.log, actual=np.where(delivery.fresh, delivery.log.actual, np.nan))
-            )
-            self.checksums.add(judged[-1], rhythm)
         return Report(
             pl.concat(risk),
             pl.concat(evidence),
@@ -168,19 +154,17 @@ class Monitor:
         first_gone = self.timing.rhythm.block(stop - 1) + 1
         self.figures.keep(before=first_gone)
         self.checksums.truncate(first_gone)
-        self.stale.newest = None
+        self.strongest.best.keep(self.strongest.best.keys < first_gone)
         return tuple(self._retest(self.intake.truncate(stop)))
 
     def adopt(self, incidents: Iterable[Incident]) -> None:
         """Follow the open incidents of an earlier monitor, in place of this one's own."""
         self.cases, reviewed = Cases(tick=self.intake.ticks), max(tuning.PAGING.reviews) + 1
         for incident in incidents:
-            family, _, where = incident.key.split(":", 2)
+            check, _, where = incident.key.split(":", 2)
             members = np.flatnonzero(np.isin(self.series, incident.series))
             onset, now = self.grid.period_of(incident.since), self.intake.ticks
-            case = Case(
-                incident, Family(family), members, onset, onset, now - reviewed, now, where == "*"
-            )
+            case = Case(incident, check, members, onset, onset, now - reviewed, now, where == "*")
             self.cases.open.append(case)
 
     @_quietly
@@ -212,19 +196,28 @@ class Monitor:
             return replace(found, summary=f"{found.summary} {messages.NO_OPEN_BREAK}")
         return found
 
+    def _scene(self, looks: Looks) -> Scene:
+        return Scene(
+            looks,
+            self.intake.history,
+            self.figures,
+            self.cases.open,
+            self.settings,
+            self.series,
+            (self.target, *self.variables, "the forecast"),
+            tuple(self.intake.labels),
+            self.transform,
+        )
+
     def _retest(self, series: Integers, new: Looks | None = None) -> Iterator[Incident]:
-        """Test some series afresh on their history, less the `new` looks."""
+        """Show the checks some series' revised history, less the `new` looks."""
         keys, values = self.intake.history.keys, self.intake.history.values
         if series.size and keys.size:
-            values = np.where(np.isin(np.arange(values.shape[1]), series)[:, None], values, np.nan)
             if new:
-                places = np.searchsorted(keys, new.keys)
-                values[SPREAD][:, places] *= np.where(np.isnan(new.values[SPREAD]), 1, np.nan)
-            again = self.timing, Window(keys, values), series, self.settings
-            last_alarms = np.maximum(self.relation.replay(*again), self.risk.replay(*again))
-            self.shock.forget(series)
-            now = self.timing.block_start(keys[-1])
-            yield from self.cases.corrected(series, last_alarms, self.intake.history, now)
+                values, places = values.copy(), np.searchsorted(keys, new.keys)
+                values[..., places] *= np.where(np.isnan(new.values[ACTUAL]), 1, np.nan)
+            revision = Revision(self.timing, series, Window(keys, values), self.settings)
+            yield from self.cases.retest(self.checks, revision)
 
 
 def _add(frames: list[pl.DataFrame], new: pl.DataFrame, key: str) -> None:

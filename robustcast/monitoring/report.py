@@ -10,8 +10,17 @@ import polars as pl
 from robustcast.monitoring.settings import Kind
 
 if TYPE_CHECKING:
+    from robustcast._utils.arrays import Flags, Floats
     from robustcast.forecasting.log import ForecastLog
-    from robustcast.monitoring.corrections import Correction
+
+QUANTILES = {"q50": 0.5, "q90": 0.9, "q95": 0.95, "q99": 0.99}
+_NUMBERS = ("risk", *QUANTILES, "coverage_80", "coverage_95", "shift", "gamma")
+RISK_COLUMNS: dict[str, pl.DataType] = {
+    "rows": pl.Int64(),
+    **dict.fromkeys((*_NUMBERS, "inside_80", "inside_95", "informed_risk"), pl.Float64()),
+    **dict.fromkeys(("replayed_rows", "replayed_blocks"), pl.Int64()),
+}
+"""Those of `Report.risk`, after `series` and `time`."""
 
 
 class State(StrEnum):
@@ -50,6 +59,8 @@ class Invariance:
     intervals: dict[str, tuple[float | None, float | None]]
     """Effects in the target's units per unit of the variable. None is unbounded."""
     summary: str
+    window: str = ""
+    """The time that it describes, in words."""
 
 
 @dataclass(frozen=True)
@@ -125,16 +136,27 @@ class Incident:
 
 
 @dataclass(frozen=True)
+class Scored:
+    """Rows beside the forecasts that their figures describe. Arrays are (series, period)."""
+
+    log: "ForecastLog"
+    """Its `actual` is NaN in all other rows, and in one that has been withdrawn."""
+    rows: "Flags"
+    replayed: "Flags | bool" = False
+    """The forecast was issued to nobody, and was made later from the history."""
+    informed: "Floats | None" = None
+    """What the forecast would have been, given the inputs that were then observed."""
+
+
+@dataclass(frozen=True)
 class Report:
     """What one log showed. A row for a block replaces any earlier report's row for it."""
 
     risk: pl.DataFrame
     """A row per series and block with data, and one per block for the stream (`series` is null).
 
-    `series`, `time`, `rows`, `risk` (mean squared error), its rolling quantiles `q50`, `q90`,
-    `q95`, `q99`, the rolling `coverage_80` and `coverage_95`, and `shift`, to be read beside
-    `gamma`.
-    Where `rows` is 0, all of the block's targets have been withdrawn.
+    docs/monitoring.md explains the columns. Where `rows` is 0, all of the block's targets have
+    been withdrawn.
     """
     evidence: pl.DataFrame
     """A row per variable and block.
@@ -144,7 +166,7 @@ class Report:
     """
     incidents: tuple[Incident, ...]
     """Those opened, updated or closed in the batch, each once, as it stood at the batch's end."""
-    judged: "tuple[ForecastLog, ...]" = ()
-    """The rows that were judged now, as logs whose `actual` is NaN in all other rows."""
-    correction: "Correction | None" = None
+    judged: tuple[Scored, ...] = ()
+    """The rows that were judged now."""
+    correction: Scored | None = None
     """The rows that were scored again, since a target in their block has changed."""

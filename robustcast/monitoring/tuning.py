@@ -1,6 +1,6 @@
 """Every tuned constant of the monitor. Spans are in blocks.
 
-`python -m benchmarks.monitor ablation` switches off each heuristic in turn.
+`python -m benchmarks.monitoring.ablation` switches off each heuristic in turn.
 """
 
 from dataclasses import dataclass
@@ -122,7 +122,11 @@ class Paging:
     most_early: int = 2
     """After so many incidents a surge waits for its alarm, which shows how wide the event is."""
     crowd: int = 50
-    """Among more series than this, one that stops or drops to zero pages nobody."""
+    large_share: float = 0.05
+    """Among more series than this, one that stops or drops to zero pages only if it has this
+    share of the volume."""
+    slow_patience: int = 3
+    """In weekly or slower data, the most quiet blocks that an incident waits for."""
     lasting_fault: int = 3
 
 

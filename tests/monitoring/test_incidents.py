@@ -199,6 +199,19 @@ def test_one_item_out_of_stock_pages_nobody_but_an_outage_after_it_does():
     assert [(len(one.series), one.pages) for one in faults] == [(1, False), (40, True)]
 
 
+@pytest.mark.parametrize("count", [51, 2000])
+@pytest.mark.parametrize("trouble", ["zero", "absent"])
+def test_a_series_with_much_of_the_volume_pages_in_a_panel_of_any_size(count, trouble):
+    stream = Stream(0, rows=1, blocks=50, series=count, variables=1)
+    log = stream.log()
+    level = np.where(np.arange(count) == 0, 4 * count, 20)[:, None]
+    log = replace(log, actual=log.actual + level, forecast=log.forecast + level, steady=None)
+    log.actual[:2, 40:] = 0 if trouble == "zero" else np.nan
+    log.faults[0, :2, 40:] = Fault.STUCK * (trouble == "zero")
+    faults = of_kind(stream.monitor().update(log).incidents, Kind.DATA_FAULT)
+    assert [(one.series, one.pages) for one in faults] == [(("s0",), True), (("s1",), False)]
+
+
 def test_a_break_in_every_series_is_one_incident():
     (page,) = Stream(0, blocks=220, series=30).break_slope(200, series=slice(None)).pages()
     assert (len(page.series), page.variables) == (30, ("x0",))

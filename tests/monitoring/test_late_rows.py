@@ -28,7 +28,7 @@ def replayed(stream, days, *arrivals):
         reports.append(monitor.update(known, complete=True))
         monitor = unpack(Monitor, pack(monitor))
         for judged in reports[-1].judged:
-            counts[:, judged.start : judged.stop] += ~np.isnan(judged.actual)
+            counts[:, judged.log.start : judged.log.stop] += judged.rows
     return reports, counts
 
 

@@ -77,7 +77,8 @@ def test_tracked_figures_match_a_direct_computation():
     for series, rows in (("s0", 0), (None, slice(None))):
         own = risk.filter(pl.col("series").eq_missing(series))
         risks = [np.nanmean(block[rows] ** 2) for block in blocks]
-        inside = [np.mean(np.abs(b[rows][~np.isnan(b[rows])]) <= 1.5) for b in blocks]
+        errors = np.hstack(blocks)[rows]
+        inside = np.abs(errors[~np.isnan(errors)]) <= 1.5
         np.testing.assert_allclose(own["risk"], risks, rtol=1e-6)
         assert own["q95"][-1] == pytest.approx(np.quantile(risks, 0.95))
         assert own["q50"][-1] == pytest.approx(np.median(risks))

@@ -7,7 +7,7 @@ from scipy import linalg, stats
 from robustcast.core.sequential import cusum
 from robustcast.core.sequential.change import ALARM, ChangeTest
 from robustcast.core.sequential.reference import Reference, RegressionRows, frozen_errors
-from robustcast.core.sequential.running import RunningMean, rolling_mean, rolling_quantiles
+from robustcast.core.sequential.running import RunningMean, rolling_quantiles, rolling_sum
 from robustcast.core.sequential.whitening import whitened
 from robustcast.monitoring import tuning
 from tests.monitoring.streams import autoregressive
@@ -115,18 +115,16 @@ def test_rolling_figures_match_numpy_through_gaps_and_ties():
     values[rng.random(values.shape) < 0.3] = np.nan
     values[0, :110] = values[1, 120:260] = np.nan
     levels = np.array([0.5, 0.9, 0.99])
-    quantiles, means = (
+    quantiles, sums = (
         rolling_quantiles(values, 90, levels, 12),
-        rolling_mean(values.astype(float), 90, 90),
+        rolling_sum(values, 90, 90),
     )
-    for row, step in np.ndindex(means.shape):
+    for row, step in np.ndindex(sums.shape):
         window = values[row, step + 1 : step + 91]
         window = window[~np.isnan(window)]
         expected = np.quantile(window, levels) if window.size >= 12 else np.nan
         np.testing.assert_allclose(quantiles[:, row, step], expected, rtol=1e-5)
-        np.testing.assert_allclose(
-            means[row, step], window.mean() if window.size else np.nan, rtol=1e-5
-        )
+        np.testing.assert_allclose(sums[row, step], window.sum(), rtol=1e-5)
 
 
 def test_a_running_mean_has_rising_weights_and_skips_gaps():

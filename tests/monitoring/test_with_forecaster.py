@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from benchmarks.monitor_streams import REAL
 from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import join
@@ -14,6 +13,7 @@ from robustcast.forecasting.settings import ModelSettings, Span
 from robustcast.monitoring.monitor import Monitor
 from robustcast.monitoring.settings import Kind
 from robustcast.tables.columns import Columns
+from robustcast.tables.read import read_table
 from robustcast.tables.table import TARGET, TIME
 from robustcast.tables.tidy import tidy
 from robustcast_services import demo
@@ -85,8 +85,8 @@ def test_the_weeks_after_a_planned_event_page_nobody():
         assert not any(one.pages and one.opened >= BREAK for one in monitor.update(log).incidents)
 
 
-def real(name, until=datetime.max):
-    table = REAL[name][0]()
+def real(files, columns, until=datetime.max):
+    table = read_table(sorted(files), columns)
     return incidents_of(replace(table, frame=table.frame.filter(pl.col(TIME) < until)), horizon=1)
 
 
@@ -96,7 +96,8 @@ def opened_within(incidents, first, last):
 
 
 def test_both_hurricanes_are_recorded_in_two_quiet_years(shared):
-    incidents = real("bike, daily")
+    known = ("temp", "atemp", "hum", "windspeed", "weathersit", "workingday", "holiday")
+    incidents = real([shared / "data/bike/day.csv"], Columns(("dteday",), "cnt", known=known))
     assert opened_within(incidents, "2011-08-27", "2011-08-27")
     assert opened_within(incidents, "2012-10-29", "2012-10-30")
     assert len(incidents) <= 2 * 20
@@ -104,7 +105,8 @@ def test_both_hurricanes_are_recorded_in_two_quiet_years(shared):
 
 
 def test_the_pilots_strike_is_one_grouped_page(shared):
-    incidents = real("ansett", until=datetime(1990, 6, 1))
+    columns = Columns(("Week",), "Passengers", ("Airports", "Class"))
+    incidents = real(shared.glob("data/ansett/*.csv"), columns, until=datetime(1990, 6, 1))
     (page,) = (one for one in incidents if one.pages and one.opened >= datetime(1989, 7, 1))
     assert len(page.series) >= 15
     assert page.opened < datetime(1989, 9, 15)

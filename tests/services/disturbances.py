@@ -181,25 +181,36 @@ class Site:
             last = forecasts.frame(connection, issues[-1])
             assert_frame_equal(last, calm.run(sent), rel_tol=1e-7)
             with calm_store.read() as calm_connection:
-                expected = risk.blocks(calm_connection, "shops")
-            assert_frame_equal(risk.blocks(connection, "shops"), expected, rel_tol=1e-6)
+                expected = risk.evidence(calm_connection, "shops")
+            assert_frame_equal(risk.evidence(connection, "shops"), expected, rel_tol=1e-6)
+            self._verify_risk(connection, issues)
         return (
             f"all {SHOPS * self.days} acknowledged targets kept, {len(issues)} forecasts "
-            "each whole and issued once, the last of them and every block's risk as if undisturbed"
+            "each whole and issued once, the last of them and the evidence as if undisturbed"
         )
+
+    def _verify_risk(self, connection, issues):
+        """Each block counts its rows once, against forecasts that were issued or are marked."""
+        scored = risk.scored_between(connection, "shops", day(0), day(self.days))
+        issued = pl.concat(forecasts.frame(connection, issue) for issue in issues)
+        unissued = scored.join(issued, ["series", "time", "forecast"], "anti")
+        assert unissued["replayed"].all()
+        squares = (pl.col("actual") - pl.col("forecast")) ** 2
+        expected = scored.group_by("time").agg(row_count=pl.len(), risk=squares.mean()).sort("time")
+        blocks = risk.blocks(connection, "shops").tail(expected.height)[expected.columns]
+        assert_frame_equal(blocks, expected, rel_tol=1e-5, check_dtypes=False)
 
     def _is_settled(self):
         """Whether every day so far has been acknowledged, forecast from and monitored."""
         with self.store.read() as connection:
             issue, live = forecasts.latest(connection, "shops"), models.live(connection, "shops")
-            newest = risk.latest(connection, "shops")
+            judged = risk.newest_before(connection, "shops", day(self.days + 1))
         return (
             self.acknowledged == self.days
             and issue
-            and newest
             and issue.origin == live.model.cutoff == day(self.days)
             and issue.model_version == live.model.version
-            and newest["time"].date() == day(self.days - 1).date()
+            and judged == day(self.days - 1)
         )
 
     def _issue_count(self):

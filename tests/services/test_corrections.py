@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.store.monitoring import incidents
+from robustcast_services.store.monitoring import incidents, risk
 from tests.services.alerts.servers import Inbox
 from tests.services.alerts.world import configure
 from tests.services.shops import Shops, day, export, sales
@@ -34,25 +34,37 @@ def shops(sqlite_store, tmp_path, inbox):
 
 
 def look(shops, days_later):
+    """The faults, oldest first, once the messages of that day have been sent."""
     deliver(shops.store, shops.config, shops.now() + timedelta(days=days_later))
     with shops.store.read() as connection:
-        [fault] = incidents.history(connection, kind="data_fault")
-    return fault
+        return sorted(incidents.history(connection, kind="data_fault"), key=lambda each: each.id)
 
 
-def test_a_corrected_fault_says_so_and_sends_no_reminder(shops, inbox):
+def test_a_corrected_fault_is_resolved_at_once_and_one_that_comes_back_pages_again(shops, inbox):
     shops.run(export(faulty(100).with_columns(pl.col("visits") + 1), 101))
-    assert "corrected. Nothing more" not in look(shops, 0).message
-    for days in range(101, 107):
-        shops.run(export(SALES, days))
-        fault = look(shops, days - 99)
-        assert fault.resolved_at or "corrected. Nothing more" in fault.message
-    assert inbox.events == ["opened", "resolved"]
-
-
-def test_a_fault_that_goes_on_after_a_correction_is_reported_again(shops, inbox):
-    first = look(shops, 0)
+    assert [fault.resolved_at for fault in look(shops, 0)] == [None]
     shops.run(export(SALES, 101))
-    shops.run(export(faulty(*range(101, 108, 2)), 108))
-    assert look(shops, 7).message == first.message
-    assert inbox.events == ["opened", "reminder"]
+    [fault] = look(shops, 2)
+    assert fault.resolved_at and "corrected or withdrawn" in fault.message
+    shops.run(export(faulty(102), 103))
+    assert len(look(shops, 3)) == 2
+    assert inbox.events == ["opened", "resolved", "opened"]
+
+
+def test_a_fault_stays_open_while_any_of_its_values_is_wrong(shops):
+    shops.run(export(faulty(100, 101), 102))
+    shops.run(export(faulty(101), 102))
+    assert [fault.resolved_at for fault in look(shops, 0)] == [None]
+
+
+def test_a_series_that_comes_back_with_its_rows_is_resolved_at_once(shops, inbox):
+    shops.run(export(SALES, 101))
+    away = (pl.col("shop") == "001") & (pl.col("day") >= day(101))
+    for days in (103, 105):
+        shops.run(export(SALES.filter(~away), days))
+    assert "has stopped arriving" in look(shops, 0)[-1].message
+    shops.run(export(SALES, 105))
+    assert [fault.status(shops.now()) for fault in look(shops, 3)] == ["resolved"] * 2
+    assert inbox.events == ["opened", "resolved"] * 2
+    with shops.store.read() as connection:
+        assert risk.blocks(connection, "shops")["row_count"].tail(4).to_list() == [2] * 4

@@ -85,7 +85,10 @@ def test_day_by_day_restarting_midway_and_at_once_agree(store, store_url, tmp_pa
     assert_same(daily, at_once.run(export(SALES, 120)))
     assert daily["time"].unique().sort().to_list() == [day(120 + n) for n in range(HORIZON)]
     with store.read() as ours, at_once.store.read() as theirs:
-        assert_same(risk.blocks(ours, "shops"), risk.blocks(theirs, "shops"))
+        assert_same(risk.evidence(ours, "shops"), risk.evidence(theirs, "shops"))
+        # Each of the last days was forecast from its own start, as the other store replays it.
+        errors = (risk.blocks(each, "shops", limit=4)["time", "risk"] for each in (ours, theirs))
+        assert_same(*errors)
 
 
 @pytest.mark.parametrize("share_done", [0.3, 0.9])

@@ -90,20 +90,23 @@ def _run(
     return means
 
 
-@kernel
-def rolling_mean(values: Floats, width: int, first: int) -> Floats:
-    """(row, step): the mean of the last `width` values, for each step from `first` on."""
-    means, start = np.empty((len(values), values.shape[1] - first)), max(first - width, 0)
-    totals, counts = np.zeros(values.shape[1] + 1), np.zeros(values.shape[1] + 1)
-    for row in range(len(values)):
-        for step in range(start, values.shape[1]):
-            known = np.isfinite(values[row, step])
-            totals[step + 1] = totals[step] + (values[row, step] if known else 0.0)
-            counts[step + 1], left = counts[step] + known, max(step + 1 - width, start)
-            if step >= first:
-                total, count = totals[step + 1] - totals[left], counts[step + 1] - counts[left]
-                means[row, step - first] = total / count
-    return means
+@dataclass
+class Norm:
+    """A running mean and standard deviation."""
+
+    centre: RunningMean = field(default_factory=RunningMean)
+    variance: RunningMean = field(default_factory=RunningMean)
+
+    def update(self, values: Floats, memory: float, least: int) -> tuple[Floats, Floats]:
+        """Each value less the mean before it, and the standard deviation before it."""
+        away = values - self.centre.update(values, memory)
+        return away, np.sqrt(self.variance.update(away**2, memory, least=least))
+
+
+def rolling_sum(values: NDArray[Any], width: int, first: int) -> Floats:
+    """The sum of the last `width` values, for each step from `first`, at least `width`, on."""
+    totals = np.cumsum(np.where(np.isfinite(values), values, 0), axis=-1, dtype=float)
+    return np.asarray(totals[..., first:] - totals[..., first - width : -width])
 
 
 def rolling_quantiles(

@@ -9,8 +9,8 @@ from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.moments import GroupedMoments
 from robustcast.core.sequential.running import mean
 from robustcast.core.sequential.whitening import whitened
+from robustcast.monitoring import messages
 from robustcast.monitoring.diagnosis.frozen import Frozen
-from robustcast.monitoring.incidents import messages
 from robustcast.monitoring.looks import ERROR, INPUTS, SPREAD, Timing
 from robustcast.monitoring.report import Invariance
 
@@ -74,6 +74,7 @@ def find_invariance(
         p_values={str(name): float(p) for name, p in (found.p_values or {}).items()},
         intervals=intervals,
         summary=messages.icp(found.verdict, len(names), sum(map(bool, moves)), untold),
+        window=messages.window(timing, keys[len(keys) // 6], keys[-1]),
     )
 
 

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
-from functools import partial
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -19,6 +18,7 @@ from robustcast_services.config import Config, StreamConfig
 from robustcast_services.ingestor.settings import FredMdSource
 from robustcast_services.monitor import lifecycle, logs
 from robustcast_services.monitor.findings import Outcome
+from robustcast_services.monitor.issued import Issued
 from robustcast_services.store import observations
 from robustcast_services.store.database import Store
 from robustcast_services.store.monitoring import incidents, risk, scores
@@ -47,12 +47,10 @@ def consume(
     """
     with store.read() as connection:
         before = risk.standing(connection, stream.name)
-        outcome = _resume(connection, stream, before) if before else None
+        outcome = _resume(connection, store, stream, before) if before else None
         last_icp = risk.icp_history(connection, stream.name, limit=1)
         listed = observations.list_series(connection, stream.name)
     emptied = set(listed.filter(pl.col(observations.FIRST).is_null())[SERIES])
-    if outcome:
-        outcome.scored_since = partial(_scored_since, store, stream.name)
     batches, is_new = logs.read(store, stream, queued, ahead is not None, as_of), False
     if before and not outcome:
         outcome = _take_over(store, stream, data, batches, now)
@@ -60,7 +58,7 @@ def consume(
             return 0
     for log, ends_pass in batches:
         if outcome is None or outcome.layout != _layout(stream, data.grid, log):
-            outcome, is_new, last_icp = _begin(stream, data.grid, log), True, []
+            outcome, is_new, last_icp = _begin(store, stream, data.grid, log), True, []
         outcome.add(_with_withdrawn(log, outcome.monitor, data, emptied), ends_pass)
     if outcome is None:
         return 0
@@ -101,11 +99,6 @@ def consume(
     return outcome.blocks
 
 
-def _scored_since(store: Store, stream: str, time: datetime) -> pl.DataFrame:
-    with store.read() as connection:
-        return risk.scored_since(connection, stream, time)
-
-
 def _with_withdrawn(
     log: ForecastLog, monitor: Monitor, data: StreamState, emptied: set[str]
 ) -> ForecastLog:
@@ -120,20 +113,23 @@ def _layout(stream: StreamConfig, grid: Grid, log: ForecastLog) -> str:
     return hashlib.sha256(repr((grid, log.variables, stream.columns.watch)).encode()).hexdigest()
 
 
-def _begin(stream: StreamConfig, grid: Grid, log: ForecastLog) -> Outcome:
+def _begin(store: Store, stream: StreamConfig, grid: Grid, log: ForecastLog) -> Outcome:
     transformed = any(isinstance(source, FredMdSource) for source in stream.sources)
     monitor = Monitor(grid, stream.monitor, stream.columns.target, _FRED_MD if transformed else "")
-    return Outcome(monitor, _layout(stream, grid, log), log.start)
+    return Outcome(monitor, Issued(store, stream, grid), _layout(stream, grid, log), log.start)
 
 
-def _resume(connection: Connection, stream: StreamConfig, place: Standing) -> Outcome | None:
+def _resume(
+    connection: Connection, store: Store, stream: StreamConfig, place: Standing
+) -> Outcome | None:
     """None if the stored monitor is of another format."""
     try:
         monitor = unpack(Monitor, risk.monitor_state(connection, stream.name))
     except OutdatedStateError:
         return None
     monitor.settings = stream.monitor
-    return Outcome(monitor, place.layout, place.end_period, place.history_end)
+    issued = Issued(store, stream, monitor.grid, resumed=True)
+    return Outcome(monitor, issued, place.layout, place.end_period, place.history_end)
 
 
 def _take_over(
@@ -150,10 +146,11 @@ def _take_over(
         newest = risk.newest_before(connection, stream.name, grid.starts(end).item())
         stored = incidents.unresolved(connection, stream.name)
     for log, ends_pass in batches:
-        outcome = outcome or _begin(stream, grid, log)
+        outcome = outcome or _begin(store, stream, grid, log)
         monitor, rhythm = outcome.monitor, outcome.monitor.timing.rhythm
         handover = rhythm.edge(rhythm.block(grid.period_of(newest)) + 1) if newest else log.start
-        monitor.update(log.cut(log.start, handover))
+        # These rows' figures are stored already, so their plans are not looked at again.
+        monitor.update(log.cut(log.start, handover), as_issued=replace(outcome.issued, remakes=0))
         if ends_pass or log.stop >= handover:
             own = (vars(each) for each in stored if not each.key.startswith(lifecycle.OWN_KEY))
             monitor.adopt(map(TypeAdapter(Incident).validate_python, own))

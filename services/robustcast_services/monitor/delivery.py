@@ -107,7 +107,7 @@ def _is_unwanted(connection: Connection, notifier: Notifier, notice: Notice, now
     if notice.event == outbox.RESOLVED:
         return outbox.all_dropped(connection, incident.id, notifier.name)
     if notice.event == outbox.OPENED:
-        return incident.is_silenced(incident.resolved_at or now)
+        return bool(incident.acknowledged_at) or incident.is_silenced(incident.resolved_at or now)
     return incident.status(now) != incidents.OPEN
 
 

@@ -1,17 +1,16 @@
 """Run the monitor over a backlog of forecast logs, holding only what the store will keep."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Flags
 from robustcast.forecasting.log import ForecastLog
-from robustcast.monitoring.incidents.messages import STALE
+from robustcast.monitoring.messages import STALE
 from robustcast.monitoring.monitor import Monitor
-from robustcast.monitoring.report import Incident
+from robustcast.monitoring.report import Incident, Scored
+from robustcast_services.monitor.issued import Issued
 from robustcast_services.store.monitoring.risk import SCORED
 
 # A stream's own figures are kept for good. Those of each series would outgrow the data itself.
@@ -41,11 +40,10 @@ class Outcome:
     """What the monitor has reported since its state was last stored."""
 
     monitor: Monitor
+    issued: Issued
     layout: str
     end_period: int
     history_end: int | None = None
-    scored_since: Callable[[datetime], pl.DataFrame] | None = None
-    """Reads the rows that this monitor scored before its state was last stored."""
     caught_up: bool = False
     """The trainer had nothing further when it queued the last batch."""
     is_live: bool = False
@@ -86,7 +84,7 @@ class Outcome:
         return (
             STALE in incident.details.faults.values()
             and grid.period_of(incident.since) < first_end
-            and 0 <= end - first_end <= (RECENT + 3) * self.block_length
+            and -1 <= (end - first_end) / self.block_length <= RECENT + 3
         )
 
     def time_back(self, periods: int) -> datetime:
@@ -97,10 +95,10 @@ class Outcome:
 
     def add(self, log: ForecastLog, ends_pass: bool) -> None:
         blocks = self.monitor.blocks
-        report = self.monitor.update(log, complete=True, as_judged=self._as_judged)
+        report = self.monitor.update(log, complete=True, as_issued=self.issued)
         self.blocks += self.monitor.blocks - blocks
         self.incidents |= {incident.key: incident for incident in report.incidents}
-        if report.risk.height:
+        if report.judged or report.correction:
             self.is_live |= self.history_end is not None and bool(report.judged)
             self.end_period = self.monitor.end
             whole = pl.col("series").is_null()
@@ -110,10 +108,10 @@ class Outcome:
             kept = max(SERIES_RISK_BLOCKS_AT_LEAST, SERIES_RISK_ROWS // count) * self.block_length
             self.series_risk.add(report.risk.filter(~whole), self.time_back(kept))
             periods = min(SCORED_BLOCKS * self.block_length, max(SCORED_ROWS // count, 1))
-            parts = [(each.log, each.rows) for each in [report.correction] if each]
-            for part, rows in parts + [(each, ~np.isnan(each.actual)) for each in report.judged]:
-                recent = np.arange(part.start, part.stop) >= self.end_period - periods
-                self.scored.add(self._rows(part, rows & recent), self.time_back(periods))
+            for scored in filter(None, (report.correction, *report.judged)):
+                rows = self._rows(scored, self.end_period - periods)
+                self.scored.add(rows, self.time_back(periods))
+            self.issued.unstored = self.scored.rows
         self.caught_up = ends_pass
         if ends_pass and self.history_end is None:
             self.history_end = self.end_period
@@ -125,36 +123,18 @@ class Outcome:
         self.end_period = min(self.end_period, stop)
         self.history_end = self.history_end and min(self.history_end, stop)
 
-    def _as_judged(self, log: ForecastLog) -> ForecastLog:
-        """With the forecasts that were scored, where they are kept. A replay knows more."""
-        grid = self.monitor.grid
-        stored = [self.scored_since(grid.time(log.start))] if self.scored_since else []
-        if not (frames := [frame for frame in (*stored, self.scored.rows) if frame.height]):
-            return log
-        kept = pl.concat(
-            frame.select(
-                *SCORED[1:],
-                row=pl.col("series").replace_strict(log.series, range(len(log.series)), default=-1),
-                place=pl.Series(grid.periods(frame["time"]) - log.start),
-            )
-            for frame in frames
-        ).filter(pl.col("row") >= 0, pl.col("place").is_between(0, log.stop - log.start - 1))
-        kept = kept.unique(["row", "place"], keep="last").drop_nulls("forecast")
-        row, place = kept["row"].to_numpy(), kept["place"].to_numpy()
-        forecast, bounds = log.forecast.copy(), None if log.bounds is None else log.bounds.copy()
-        forecast[row, place] = kept["forecast"].to_numpy()
-        if bounds is not None:
-            bounds[:, row, place] = kept.select(SCORED[2:]).to_numpy().T
-        return replace(log, forecast=forecast, bounds=bounds)
-
-    def _rows(self, log: ForecastLog, rows: Flags) -> pl.DataFrame:
-        cells = np.nonzero(rows)
-        bounds = np.full((4, *log.actual.shape), np.nan) if log.bounds is None else log.bounds
-        values = zip(SCORED, (log.actual, log.forecast, *bounds), strict=True)
+    def _rows(self, scored: Scored, first: int) -> pl.DataFrame:
+        """The rows from the period `first` on, as `scored_forecasts` holds them."""
+        log = scored.log
+        assert log.bounds is not None and scored.informed is not None
+        cells = np.nonzero(scored.rows & (np.arange(log.start, log.stop) >= first))
+        arrays = (log.actual, log.forecast, *log.bounds, scored.informed)
+        values = zip((*SCORED, "informed"), arrays, strict=True)
         return pl.DataFrame(
             {
                 "series": pl.Series(log.series, dtype=pl.String).gather(cells[0]),
                 "time": self.monitor.grid.times(log.start + cells[1]),
                 **{name: pl.Series(array[cells], nan_to_null=True) for name, array in values},
+                "replayed": np.broadcast_to(scored.replayed, log.actual.shape)[cells],
             }
         )

@@ -134,7 +134,7 @@ def repeat(
     elif isinstance(notifier, Alertmanager):
         if abs(now - (last.tried_at or last.queued_at)) >= RESEND_EVERY:
             outbox.change(connection, last, status=outbox.PENDING, due_at=now, failures=0)
-    elif status == incidents.OPEN and not incident.details.get(incidents.CORRECTED):
+    elif status == incidents.OPEN:
         # Daily runs drift by minutes, and should not miss a daily reminder for that.
         pause = timedelta(hours=notifier.remind_hours) * 0.98
         if outbox.all_dropped(connection, incident.id, notifier.name):

@@ -63,7 +63,8 @@ class Notice:
             and self.model_version
             and f"version {self.model_version}",
             "Dashboard": self.link(dashboard_url),
-            "Acknowledge": not incident.closed and f"robustcast alerts acknowledge {incident.id}",
+            "Acknowledge": not (incident.closed or incident.acknowledged_at)
+            and f"robustcast alerts acknowledge {incident.id}",
         }
         lead = "It is over. Its last report read: " if incident.has_outdated_message else ""
         lines = (f"{name}: {fact}" for name, fact in facts.items() if fact)

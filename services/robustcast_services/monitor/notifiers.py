@@ -90,15 +90,16 @@ def _to_alertmanager(notifier: Alertmanager, notice: Notice, now: datetime) -> N
     if link := notice.link(notifier.dashboard_url):
         alert["generatorURL"] = link
     # A silence starts before its alert and ends after it, so that no page slips through.
-    if incident.silenced_until and not incident.resolved_at:
-        _copy_silence(api, headers, labels, incident.silenced_until, now)
+    # Alertmanager knows no acknowledgement, so that is a silence too.
+    if incident.quiet_until and not incident.resolved_at:
+        _copy_silence(api, headers, labels, incident.quiet_until, now)
     reply = call("POST", f"{api}/alerts", headers, json=[alert])
     its_now = http_time(reply.headers.get("date"))
     if incident.resolved_at and its_now and its_now < end:
         # An end that is still to come by Alertmanager's clock loses to the later one that it has.
         alert |= {"startsAt": min(start, its_now).isoformat(), "endsAt": its_now.isoformat()}
         call("POST", f"{api}/alerts", headers, json=[alert])
-    if incident.silenced_until and incident.resolved_at:
+    if incident.quiet_until and incident.resolved_at:
         _copy_silence(api, headers, labels, incident.resolved_at, now)
 
 
@@ -127,7 +128,7 @@ def _copy_silence(
             "startsAt": (now - timedelta(days=1)).isoformat(),
             "endsAt": until.isoformat(),
             "createdBy": _AUTHOR,
-            "comment": "Silenced in robustcast. Change it there.",
+            "comment": "Acknowledged or silenced in robustcast. Change it there.",
         }
         call("POST", f"{api}/silences", headers, json=silence)
     for key in ours.keys() - right:

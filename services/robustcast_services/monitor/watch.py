@@ -11,7 +11,6 @@ from robustcast.monitoring.settings import Kind
 from robustcast.tables.grid import Grid
 from robustcast_services.config import Config, StreamConfig
 from robustcast_services.monitor import feeds, lifecycle
-from robustcast_services.monitor.corrections import note_corrections
 from robustcast_services.store import checkpoints, observations
 from robustcast_services.store.database import Store
 from robustcast_services.store.monitoring import incidents, risk, scores
@@ -51,7 +50,6 @@ def watch(
             from robustcast_services.monitor.backlog import consume
 
             blocks = consume(store, config, stream, data, queued, now, as_of, ahead)
-        note_corrections(store, stream, data.grid, data.last_period, now)
         with store.write(incidents.TURN) as connection:
             _check_feed(connection, config, stream, data.grid, data.last_period, now)
             after = _tally(connection, stream.name)

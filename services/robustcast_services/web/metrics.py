@@ -27,6 +27,8 @@ MOST_VARIABLES = 20
 # The name of each gauge, its labels, and its help. Prometheus keeps the label `job` for itself.
 GAUGES = {
     "block_risk": ("stream", "Mean squared error of the newest block."),
+    "informed_block_risk": ("stream", "The same, with the known covariates as later observed."),
+    "replayed_blocks": ("stream", "Blocks behind the quantiles that were issued to nobody."),
     "risk_quantile": ("stream level", "Rolling quantile of block risk."),
     "interval_coverage_ratio": ("stream level", "Share of recent values inside the interval."),
     "shift_strength": ("stream", "Size of the present shift, on the scale of gamma."),
@@ -38,7 +40,10 @@ GAUGES = {
     "model_version": ("stream", "Version of the live model."),
     "model_pinned": ("stream", "1 while a rollback holds the live model in place."),
     "open_incidents": ("stream kind", "Incidents that are not resolved."),
-    "paging_incidents": ("stream kind", "Open incidents that paged and are not silenced."),
+    "paging_incidents": (
+        "stream kind",
+        "Open incidents that paged, unless acknowledged or silenced.",
+    ),
     "data_newest_timestamp_seconds": ("stream", "End of the newest period that has a target."),
     "data_arrival_timestamp_seconds": ("stream", "When a newer target was last noticed."),
     "data_stale_timestamp_seconds": ("stream", "When the feed counts as stale, if nothing comes."),
@@ -102,6 +107,8 @@ def _risk(connection: Connection, stream: StreamConfig) -> Iterator[Sample]:
     if figures is None:
         return
     yield "block_risk", (), figures["risk"]
+    yield "informed_block_risk", (), figures["informed_risk"]
+    yield "replayed_blocks", (), figures["replayed_blocks"]
     for column, level in risk.QUANTILES.items():
         yield "risk_quantile", (str(level),), figures[column]
     yield "interval_coverage_ratio", ("0.8",), figures["coverage_80"]
@@ -136,7 +143,7 @@ def _incidents(connection: Connection, stream: StreamConfig) -> Iterator[Sample]
     paging = Counter(
         incident.paged_kind
         for incident in still_open
-        if incident.paged_at and incident.status(now) != incidents.SILENCED
+        if incident.paged_at and incident.status(now) == incidents.OPEN
     )
     for kind in Kind:
         yield "open_incidents", (kind.value,), kinds[kind.value]

@@ -89,3 +89,49 @@ def test_a_clock_that_is_ahead_still_silences_and_resolves(sqlite_store, alertma
         report(sqlite_store, config, now() + ahead, closed=START + DAY)
         assert deliver(sqlite_store, config, now() + ahead).errors == []
         assert alertmanager.alerts() == []
+
+
+def test_an_acknowledged_alert_is_repeated_to_nobody_and_its_end_is_told(
+    sqlite_store, alertmanager, inbox
+):
+    config = configure({"kind": "alertmanager", "url": alertmanager.url})
+    with alertmanager.run():
+        number = report(sqlite_store, config, now())
+        deliver(sqlite_store, config, now())
+        eventually(lambda: inbox.bodies)
+        with sqlite_store.write() as connection:
+            incidents.acknowledge(connection, number, now(), "ops")
+            # The end of a silence does not end the acknowledgement.
+            incidents.silence(connection, number, None, now())
+        for _ in range(2):
+            assert deliver(sqlite_store, config, now()).errors == []
+        assert alertmanager.states() == ["suppressed"]
+        assert len(alertmanager.client.get("/api/v2/silences").json()) == 1
+        report(sqlite_store, config, now(), closed=START + DAY)
+        deliver(sqlite_store, config, now())
+        eventually(lambda: inbox.bodies[-1]["status"] == "resolved")
+        [silence] = alertmanager.client.get("/api/v2/silences").json()
+        assert silence["status"]["state"] == "expired"
+
+
+@pytest.mark.parametrize("how", ["acknowledged", "silenced"])
+def test_a_page_that_was_dealt_with_during_an_outage_does_not_follow_it(
+    sqlite_store, alertmanager, inbox, how
+):
+    config = configure({"kind": "alertmanager", "url": alertmanager.url})
+    earlier = now() - HOUR
+    number = report(sqlite_store, config, earlier)
+    assert deliver(sqlite_store, config, earlier).errors
+    with sqlite_store.write() as connection:
+        if how == "acknowledged":
+            incidents.acknowledge(connection, number, now())
+        else:
+            incidents.silence(connection, number, now() + DAY, now())
+    with alertmanager.run():
+        deliver(sqlite_store, config, now())
+        assert alertmanager.states() == ["suppressed"]
+        other = report(sqlite_store, config, now(), key="another")
+        deliver(sqlite_store, config, now())
+        eventually(lambda: inbox.bodies)
+    told = {alert["labels"]["incident"] for body in inbox.bodies for alert in body["alerts"]}
+    assert told == {str(other)}

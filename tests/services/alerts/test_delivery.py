@@ -74,6 +74,18 @@ def test_reminders_stop_with_a_silence_or_an_acknowledgement(store, config, inbo
     assert inbox.events == ["opened", "reminder", "reminder", "resolved"]
 
 
+def test_a_page_that_is_acknowledged_before_it_arrives_is_dropped(sqlite_store, config, inbox):
+    number, inbox.replies = report(sqlite_store, config), [(503, "", {})]
+    assert deliver(sqlite_store, config, NOW).errors
+    with sqlite_store.write() as connection:
+        incident = incidents.acknowledge(connection, number, NOW, "on call")
+    for later in (HOUR, 2 * DAY):
+        deliver(sqlite_store, config, NOW + later)
+    assert inbox.events == []
+    with sqlite_store.read() as connection:
+        assert reach.of(connection, [incident], NOW) == [reach.Reach(reach.Told.ACKNOWLEDGED)]
+
+
 def test_an_update_is_sent_only_when_the_incident_doubles(sqlite_store, config, inbox):
     for count in (2, 3, 4, 7):
         report(sqlite_store, config, series=tuple("abcdefg"[:count]), kind=Kind.INVARIANCE_REJECTED)

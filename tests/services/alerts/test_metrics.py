@@ -47,18 +47,20 @@ def test_values_are_the_stores_and_labels_do_not_grow_with_series(store, config)
     assert not [key for key in values if "s0" in key]
 
 
-def test_only_incidents_that_paged_and_are_not_silenced_count_as_paging(sqlite_store, config):
+def test_only_incidents_that_paged_and_are_not_dealt_with_count_as_paging(sqlite_store, config):
     report(sqlite_store, config)
     report(sqlite_store, config, key="recorded", pages=False)
     report(sqlite_store, config, key="over", closed=START)
     silenced = report(sqlite_store, config, key="silenced")
+    acknowledged = report(sqlite_store, config, key="acknowledged")
     with sqlite_store.write() as connection:
+        incidents.acknowledge(connection, acknowledged, NOW)
         incidents.change(
             connection, incidents.find(connection, silenced), silenced_until=NOW + 99_999 * DAY
         )
     values = scrape(sqlite_store, config)
     assert (values["open_incidents", "risk_high"], values["paging_incidents", "risk_high"]) == (
-        3,
+        4,
         1,
     )
 

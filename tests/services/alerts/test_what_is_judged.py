@@ -90,7 +90,9 @@ def test_retracted_days_leave_the_figures_and_their_page_is_resolved(sqlite_stor
     assert blocks(shops)["time"][-1] == day(99)
     assert send(shops, world)["blocks"] == 10
     assert ["corrected or withdrawn" in each.message for each in pages(shops)] == [True]
-    assert blocks(shops)["risk"].tail(10).max() < 100
+    # Only the first forecast was made from right values, and it had no prices to go by.
+    first = blocks(shops).filter(pl.col("time").is_between(day(100), day(102)))
+    assert (first["informed_risk"] < 100).to_list() == [True] * 3
 
 
 def mistyped(frame, *times):
@@ -99,7 +101,7 @@ def mistyped(frame, *times):
 
 
 def test_corrected_values_are_scored_against_the_forecasts_that_were_made(store, tmp_path):
-    shops, world = Shops(store, tmp_path), sales(115)
+    shops, world = Shops(store, tmp_path, horizon=6), sales(115)
     shops.run(export(world, 100))
     shops.run(export(mistyped(world, *map(day, range(100, 105))), 106))
     made, paged = scored(shops), [each.paged_at for each in pages(shops)]
@@ -116,7 +118,7 @@ def test_corrected_values_are_scored_against_the_forecasts_that_were_made(store,
     )
     with connected(store, shops.config) as client:
         recent = client.get("/api/streams/shops").json()["error"]
-    assert recent == pytest.approx((sum(squares) / 2).tail(7).mean() ** 0.5, 1e-5)
+    assert recent == pytest.approx((sum(squares) / 2).tail(6).mean() ** 0.5, 1e-5)
     assert [each.paged_at for each in pages(shops)] == paged
 
 
@@ -192,7 +194,7 @@ def test_a_correction_reaches_totals_in_a_time_zone_across_a_change_of_clocks(
 def test_an_outdated_monitor_that_was_thrown_far_ahead_is_replaced(
     sqlite_store, tmp_path, monkeypatch
 ):
-    shops, world = Shops(sqlite_store, tmp_path), broken(sales(125), "000", 112)
+    shops, world = Shops(sqlite_store, tmp_path, horizon=20), broken(sales(125), "000", 112)
     shops.run(export(world, 100))
     before = blocks(shops)
     with sqlite_store.write() as connection:
@@ -243,7 +245,9 @@ def test_hourly_rows_page_without_a_refit_just_as_a_backtest_says(sqlite_store, 
     assert (page.raised.isoformat(), page.message) == (expected["raised"], expected["message"])
     assert page.raised <= day(61) + timedelta(hours=7)
     assert shops.live().model.version == 1
-    assert blocks(shops)["row_count"].tail(3).to_list() == [24, 24, 15]
+    # The one forecast that was issued ends at 19:00, and the figures with it.
+    assert blocks(shops)["row_count"].tail(3).to_list() == [24, 24, 19]
+    assert blocks(shops)["replayed_rows"].tail(3).to_list() == [24, 19, 0]
 
 
 def test_a_watched_column_is_judged_in_place_of_our_forecast(sqlite_store, tmp_path):

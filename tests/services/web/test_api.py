@@ -198,8 +198,8 @@ def test_a_feed_that_stopped_is_not_healthy_even_if_the_monitor_stopped_too(clie
 
 
 def test_risk_is_that_of_the_timeline(client):
-    points = pl.DataFrame(items(client, f"{API}/timeline", series=BROKEN, periods=48))
-    past, ahead = points.head(48), points.tail(-48)
+    points = pl.DataFrame(items(client, f"{API}/timeline", series=BROKEN, periods=8 * 24))
+    past, ahead = points.head(48), points.tail(-8 * 24)
     by_day = ((past["actual"] - past["forecast"]) ** 2).to_numpy().reshape(2, 24).mean(axis=1)
     blocks = items(client, f"{API}/risk", series=BROKEN, limit=2)
     assert [block["risk"] for block in reversed(blocks)] == pytest.approx(by_day, rel=1e-4)

@@ -1,7 +1,6 @@
 """The dashboard in headless Chromium, against a real server."""
 
 import re
-from datetime import timedelta
 
 import polars as pl
 import pytest
@@ -22,7 +21,17 @@ from tests.services.web.screen import (
     on_each_screen,
     tab,
 )
-from tests.services.web.world import API, BROKEN, ORIGIN, PRICE, SHOPS, STREAM, configure, serving
+from tests.services.web.world import (
+    API,
+    BROKEN,
+    FIRST_ORIGIN,
+    ORIGIN,
+    PRICE,
+    SHOPS,
+    STREAM,
+    configure,
+    serving,
+)
 
 
 def test_from_the_overview_to_the_cause(page, client):
@@ -45,7 +54,7 @@ def test_from_the_overview_to_the_cause(page, client):
 
     tab(page, "Invariance")
     assert_drawn(page, "What still holds")
-    [icp] = client.get(f"{API}/invariance", params={"limit": 1}).json()["items"]
+    *_, icp = client.get(f"{API}/invariance").json()["items"]
     expect(card(page, "Invariant causal prediction")).to_contain_text(icp["summary"])
 
     tab(page, "Incidents")
@@ -89,7 +98,7 @@ def test_on_postgresql_the_screen_and_its_downloads_show_what_is_stored(
             share = connection.scalar(
                 text(
                     "SELECT avg((actual BETWEEN lo_80 AND hi_80)::int) FROM scored_forecasts "
-                    f"WHERE series = '007' AND time >= '{ORIGIN - timedelta(days=7)}+00'"
+                    f"WHERE series = '007' AND time >= '{FIRST_ORIGIN}+00'"
                 )
             )
         with serving(create_app(store, config)) as address, browser.new_context() as context:
@@ -97,7 +106,7 @@ def test_on_postgresql_the_screen_and_its_downloads_show_what_is_stored(
             page.goto(f"{address}{STREAM_PAGE}?series=007")
             tile = page.locator(".tile", has_text="In the 80% band")
             expect(tile.locator("strong")).to_have_text(f"{share:.0%}")
-            expect(tile).to_contain_text(f"7 days to {ORIGIN - timedelta(days=1):%Y-%m-%d}")
+            expect(tile).to_contain_text(f"{FIRST_ORIGIN:%Y-%m-%d};")
             table = card(page, "Forecast table")
             cells = table.locator("[data-title=Mean]").all_inner_texts()
             assert list(map(figure, cells)) == pytest.approx(forecast, abs=0.05)
@@ -135,7 +144,7 @@ def test_a_past_day_opens_from_the_errors_and_by_its_date(page):
     errors.click(position={"x": 300, "y": 50})
     expect(page.get_by_label("Date")).to_have_value(day)
     expect(card(page, "Forecast table")).to_contain_text("No issued forecast")
-    issued = f"{ORIGIN - timedelta(days=10):%Y-%m-%d}"
+    issued = f"{FIRST_ORIGIN:%Y-%m-%d}"
     page.get_by_label("Date").fill(issued)
     expect(card(page, "Forecast table").locator("td").first).to_have_text(f"{issued} 00:00")
     expect(card(page, "Forecast table")).to_contain_text("#1, issued")

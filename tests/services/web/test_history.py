@@ -13,9 +13,8 @@ from polars.testing import assert_frame_equal
 from robustcast.tables.io.write import write_table
 from robustcast_services.store import forecasts
 from tests.services.web import world
-from tests.services.web.world import API, BROKEN, ORIGIN, PRICE, SHOPS, STREAM
+from tests.services.web.world import API, BROKEN, FIRST_ORIGIN, ORIGIN, PRICE, SHOPS, STREAM
 
-FIRST_ORIGIN = ORIGIN - timedelta(days=10)
 TIMES = {"time": pl.Datetime("us"), "origin": pl.Datetime("us")}
 
 
@@ -36,7 +35,9 @@ def test_a_past_date_opens_with_its_forecast_as_it_was_issued(client):
     columns = ["time", "forecast", "lo_80", "hi_95"]
     assert_frame_equal(rows.filter(issue=1)[columns], issued(client, 1, series="007")[columns])
     others = rows.filter(pl.col("issue").is_null())
-    assert others.height == 48 == others["forecast"].count()
+    # A replay is shown before the first forecast, and nothing where no later one was issued.
+    assert others.height == 48
+    assert others["forecast"].is_not_null().equals(others["time"] < FIRST_ORIGIN)
     truth = world.simulate().filter(shop="007").join(rows, on="time")
     assert truth["actual"].to_list() == pytest.approx(truth["sales"].to_list())
 
@@ -90,7 +91,7 @@ def test_a_download_is_what_the_command_writes_with_every_further_column(
 def test_figures_are_those_of_the_windows_that_are_named(client, filled):
     stream = client.get(API).json()
     start = datetime.fromisoformat(stream["newest_block"]) - timedelta(stream["recent_blocks"] - 1)
-    assert (start, stream["coverage_since"]) == (ORIGIN - timedelta(days=7), None)
+    assert start == datetime.fromisoformat(stream["oldest_block"]) == FIRST_ORIGIN
     with closing(sqlite3.connect(filled.file)) as connection:
         query = f"SELECT * FROM scored_forecasts WHERE time >= '{start}'"
         scored = pl.read_database(query, connection)

@@ -2,16 +2,26 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from playwright.sync_api import expect
 from sqlalchemy import update
 
 from robustcast_services.monitor import lifecycle
 from robustcast_services.monitor.delivery import deliver
 from robustcast_services.store import runs
-from robustcast_services.store.monitoring import incidents
+from robustcast_services.store.monitoring import incidents, risk
 from tests.services.alerts.servers import Alertmanager, Inbox
-from tests.services.web.screen import PHONE, STREAM_PAGE, card
-from tests.services.web.world import API, READ_TOKEN, STREAM, WRITE_TOKEN, configure, run_cycle
+from tests.services.web.screen import PHONE, STREAM_PAGE, card, figure
+from tests.services.web.world import (
+    API,
+    BROKEN,
+    FIRST_ORIGIN,
+    READ_TOKEN,
+    STREAM,
+    WRITE_TOKEN,
+    configure,
+    run_cycle,
+)
 
 
 def the_break(page):
@@ -162,6 +172,26 @@ def test_an_incident_about_the_level_marks_that_row_from_its_onset(page, client,
         expect(cells.locator(".tip").get_by_text("Incident")).to_have_count(marked)
 
 
+def test_the_invariance_view_agrees_with_the_open_incident(page, client, filled):
+    with filled.write() as connection:
+        connection.execute(risk.invariance_evidence.update().values(series="007"))
+    [incident] = client.get("/api/incidents?kind=invariance_rejected").json()["items"]
+    *_, calm = client.get(f"{API}/invariance").json()["items"]
+    page.goto(f"{STREAM_PAGE}/invariance")
+    cells = card(page, "What still holds").locator(".u-over")
+    cells.hover(position={"x": cells.bounding_box()["width"] * 0.99, "y": 10})
+    expect(cells.locator(".tip")).to_contain_text(f"Changed in{BROKEN}")
+    expect(cells.locator(".tip")).not_to_contain_text("007")
+    prediction = card(page, "Invariant causal prediction")
+    headings = [
+        f"Incident #{incident['id']}: {BROKEN}, since {FIRST_ORIGIN:%Y-%m-%d}",
+        f"Before the change, {calm['window']}",
+    ]
+    expect(prediction.locator("h3")).to_contain_text(headings)
+    effects = prediction.locator("tbody tr").first.locator(".figure").all_inner_texts()
+    assert list(map(figure, effects)) == pytest.approx([-2, -5], abs=0.4)
+
+
 def test_the_incident_of_a_departed_stream_has_no_dead_link(page, filled):
     with filled.write() as connection:
         [found] = incidents.history(connection, kind="invariance_rejected")
@@ -177,7 +207,7 @@ def test_a_watched_forecast_is_named_and_not_called_reconstructed(page):
         route.fulfill(json=reply | {"items": [s | {"watch": "theirs"} for s in reply["items"]]})
 
     page.route("**/api/streams?*", as_watched)
-    page.goto(STREAM_PAGE)
+    page.goto(f"{STREAM_PAGE}?at={FIRST_ORIGIN:%Y-%m-%d}")
     expect(page.locator("main")).to_contain_text("errors and incidents describe theirs")
     expect(page.locator("main")).to_contain_text("theirs: the forecast that is watched")
     expect(page.locator("main")).not_to_contain_text("Reconstructed")

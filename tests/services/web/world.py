@@ -22,6 +22,8 @@ PRICE = "<i>price"
 HORIZON = 24
 START = datetime(2025, 1, 6)
 ORIGIN = START + timedelta(days=130)
+FIRST_ORIGIN = ORIGIN - timedelta(days=7)
+"""Its forecast is the only one that has been scored. The break begins with it."""
 READ_TOKEN, WRITE_TOKEN = "reader-0123456789", "writer-0123456789"
 
 
@@ -42,7 +44,7 @@ def simulate():
     shops = []
     for shop in SHOPS:
         price, rain, noise = random.normal(size=(3, len(times)))
-        slope = 2 + 3 * (times >= ORIGIN - timedelta(days=7)).to_numpy() * (shop == BROKEN)
+        slope = 2 + 3 * (times >= FIRST_ORIGIN).to_numpy() * (shop == BROKEN)
         sales = 100 + rhythm - slope * 3 * price - 2 * rain + 2 * noise
         values = {"sales": sales, PRICE: 20 + 3 * price, "rain": 5 + rain}
         shops.append(pl.DataFrame({"time": times, "shop": shop, **values}))
@@ -58,7 +60,8 @@ def run_cycle(store, config):
 def fill(client, store, config):
     """Push the history in two parts with a cycle after each, so that the break is news."""
     rows = simulate()
-    for part in rows.filter(pl.col("time") < ORIGIN - timedelta(days=10)), rows:
+    planned = rows.filter(pl.col("time") < FIRST_ORIGIN + timedelta(hours=HORIZON))
+    for part in planned.with_columns(pl.when(pl.col("time") < FIRST_ORIGIN).then("sales")), rows:
         sent = client.post(
             f"{API}/observations", content=part.write_csv(), headers={"Content-Type": "text/csv"}
         )

@@ -80,22 +80,36 @@ def _report(
     connection: "Connection", name: str, schedule: "Schedule", now: datetime
 ) -> dict[str, Any]:
     from robustcast_services.store import forecasts, models, runs
-    from robustcast_services.store.monitoring import incidents, reach, risk
+    from robustcast_services.store.monitoring import incidents, reach, recent, risk
 
     ingested = runs.latest(connection, name, "ingest", runs.SUCCEEDED)
     live, standing = models.live(connection, name), risk.standing(connection, name)
+    newest = recent.recent(connection, name)
+    window = {"blocks": len(newest.blocks), "replayed": newest.replayed}
     return {
         "last_target": ingested and ingested.details.get("last_target"),
         "model": live and vars(live.model) | {"pinned": live.pinned},
         "forecast": forecasts.latest(connection, name),
         "invariance": standing and standing.verdict,
         "risk": risk.latest(connection, name),
+        "recent": next((window | figures for figures in newest.figures(connection)), None),
         "open_incidents": reach.described(connection, incidents.unresolved(connection, name), now),
         "jobs": {
             job: {"last": runs.latest(connection, name, job), "next": schedule.next_slot(job, now)}
             for job in runs.JOBS
         },
     }
+
+
+def _error(recent: dict[str, Any]) -> str:
+    from robustcast_services.cli.output import cell
+
+    error, informed = recent["error"], recent["informed_error"]
+    source = "in a replay" if recent["replayed"] else "as issued"
+    text = f"RMSE {cell(error)} {source}, over {recent['blocks']} of the newest blocks"
+    if informed**2 < 0.9 * error**2:
+        text += f"; {cell(informed)} if the known covariates had been planned as observed"
+    return text
 
 
 def _print_report(name: str, report: dict[str, Any]) -> None:
@@ -112,6 +126,7 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
         and f"{issue.series_count:,} series from {cell(issue.origin)}, "
         f"issued {cell(issue.issued_at)}",
         **({"Watched": watched} if report["watch"] else {}),
+        "Error": report["recent"] and _error(report["recent"]),
         "Invariance": report["invariance"] and report["invariance"].replace("_", " "),
         "Incidents": ", ".join(f"{i['id']} {i['kind']}" for i in report["open_incidents"])
         or "none open",

@@ -31,8 +31,6 @@ LONGEST_SILENCE = timedelta(days=366)
 LONGEST_NAME = 100
 RECOVERY = "tells_recovery"
 """In `details`: the message was rewritten when the incident ended."""
-CORRECTED = "corrected"
-"""In `details`: a data fault's values have been corrected, and it is about to close."""
 
 incidents = Table(
     "incidents",
@@ -103,6 +101,13 @@ class StoredIncident:
     def has_outdated_message(self) -> bool:
         """Whether it is over, and its message still describes it as it was while it lasted."""
         return self.resolved_at is not None and not self.details.get(RECOVERY)
+
+    @property
+    def quiet_until(self) -> datetime | None:
+        """When messages about it may resume, if it has ever been acknowledged or silenced."""
+        if self.acknowledged_at:
+            return self.acknowledged_at + LONGEST_SILENCE
+        return self.silenced_until
 
     def is_silenced(self, at: datetime) -> bool:
         return self.silenced_until is not None and self.silenced_until > at
@@ -221,7 +226,7 @@ def change(connection: Connection, incident: StoredIncident, **values: Any) -> S
 def acknowledge(
     connection: Connection, incident_id: int, now: datetime, by: str | None = None
 ) -> StoredIncident:
-    """Someone is on it: no more reminders. The first acknowledgement stands."""
+    """Someone is on it: nothing but its resolution is sent. The first acknowledgement stands."""
     incident = _still_open(connection, incident_id)
     if by is not None and not (len(by) <= LONGEST_NAME and by.isprintable()):
         raise InputError(f"Give a name on one line, of at most {LONGEST_NAME} characters.")

@@ -99,7 +99,7 @@ def newest_about(connection: Connection, incident_id: int) -> dict[str, Message]
 
 
 def all_dropped(connection: Connection, incident_id: int, notifier: str) -> bool:
-    """Whether silences have withheld every report of an incident from a notifier."""
+    """Whether every report of an incident has been withheld from a notifier."""
     reports = (m for m in about(connection, incident_id) if m.event != RESOLVED)
     return all(m.status == DROPPED for m in reports if m.notifier == notifier)
 

@@ -18,6 +18,7 @@ class Told(StrEnum):
     DELIVERED = "delivered"
     SENDING = "sending"
     SILENCED = "silenced"
+    ACKNOWLEDGED = "acknowledged"
     UNDELIVERED = "undelivered"
     NO_NOTIFIER = "no_notifier"
 
@@ -68,7 +69,7 @@ def _reach(incident: StoredIncident, reports: list[outbox.Message], now: datetim
     if any(m.tried_at is None and _is_on_its_way(m, now) for m in reports):
         return Reach(Told.SENDING)
     if reports and all(m.status == outbox.DROPPED for m in reports):
-        return Reach(Told.SILENCED)
+        return Reach(Told.ACKNOWLEDGED if incident.acknowledged_at else Told.SILENCED)
     told = Told.UNDELIVERED if reports else Told.NO_NOTIFIER
     return Reach(told, unheard=incident.status(now) == incidents.OPEN)
 

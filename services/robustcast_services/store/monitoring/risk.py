@@ -28,7 +28,11 @@ if TYPE_CHECKING:
     import polars as pl
 
 QUANTILES = {"q50": 0.5, "q90": 0.9, "q95": 0.95, "q99": 0.99}
-FIGURES = ("risk", *QUANTILES, "coverage_80", "coverage_95", "shift", "gamma")
+QUANTILE_BLOCKS = 90
+"""The window of the monitor's rolling quantiles."""
+_ROLLING = (*QUANTILES, "coverage_80", "coverage_95", "shift")
+_FIGURES = ("risk", "informed_risk", "inside_80", "inside_95", "gamma", *_ROLLING)
+_COUNTS = ("replayed_rows", "replayed_blocks")
 # Releases up to 0.2.0 filled these. They stay for those who read their history with SQL.
 _RETIRED = tuple(f"unanchored_{name}" for name in ("risk", *QUANTILES))
 
@@ -38,7 +42,8 @@ stream_risk = Table(
     Column("stream", Text, primary_key=True),
     Column("time", UtcTime, primary_key=True),
     Column("row_count", Integer, nullable=False),
-    *(Column(name, Double) for name in FIGURES + _RETIRED),
+    *(Column(name, Double) for name in _FIGURES + _RETIRED),
+    *(Column(name, Integer) for name in _COUNTS),
     sqlite_with_rowid=False,
 )
 
@@ -50,7 +55,8 @@ series_risk = Table(
     Column("time", UtcTime, primary_key=True),
     Column("series", Text, primary_key=True),
     Column("row_count", Integer, nullable=False),
-    *(Column(name, Double) for name in FIGURES + _RETIRED),
+    *(Column(name, Double) for name in _FIGURES + _RETIRED),
+    *(Column(name, Integer) for name in _COUNTS),
     sqlite_with_rowid=False,
 )
 
@@ -63,6 +69,8 @@ scored_forecasts = Table(
     Column("time", UtcTime, primary_key=True),
     Column("series", Text, primary_key=True),
     *(Column(name, Double) for name in SCORED),
+    Column("informed", Double),
+    Column("replayed", Boolean),
     sqlite_with_rowid=False,
 )
 
@@ -220,12 +228,10 @@ def forget(connection: Connection, stream: str, since: datetime | None = None) -
 
 
 def newest_before(connection: Connection, stream: str, time: datetime) -> datetime | None:
-    """The last block with figures that began before a time, labelled as the data is."""
-    query = select(func.max(stream_risk.c.time)).filter_by(stream=stream)
-    newest, place = (
-        connection.scalar(query.where(stream_risk.c.time < time)),
-        standing(connection, stream),
-    )
+    """The last judged block that began before a time, labelled as the data is."""
+    table = invariance_evidence
+    query = select(func.max(table.c.time)).filter_by(stream=stream).where(table.c.time < time)
+    newest, place = connection.scalar(query), standing(connection, stream)
     return to_label(newest, place.timezone) if newest and place else None
 
 
@@ -271,10 +277,12 @@ def scored(connection: Connection, stream: str, series: str) -> "pl.DataFrame":
     return _labelled(connection, stream, query.order_by(scored_forecasts.c.time))
 
 
-def scored_since(connection: Connection, stream: str, time: datetime) -> "pl.DataFrame":
+def scored_between(
+    connection: Connection, stream: str, first: datetime, last: datetime
+) -> "pl.DataFrame":
     """The same for all series, in no order."""
-    query = _without_stream(scored_forecasts, stream).where(scored_forecasts.c.time >= time)
-    return _labelled(connection, stream, query)
+    query = _without_stream(scored_forecasts, stream)
+    return _labelled(connection, stream, query.where(scored_forecasts.c.time.between(first, last)))
 
 
 def evidence(

@@ -22,7 +22,7 @@ _MOST_BLOCKS = 1000
 
 
 class BlockRisk(Reply):
-    """Risks are mean squared errors of forecasts made before the block began.
+    """Risks are mean squared errors of the last forecast that was issued for each row.
 
     They follow targets that are corrected or withdrawn within 90 blocks.
     """
@@ -40,6 +40,16 @@ class BlockRisk(Reply):
     shift: float | None
     """The strength of the present shift, to be read beside `gamma`."""
     gamma: float | None
+    inside_80: float | None
+    """The share of this block's rows inside the band. Coverage is that of the last 90 blocks."""
+    inside_95: float | None
+    informed_risk: float | None
+    """The risk had the known covariates been planned as they were later observed."""
+    replayed_rows: int | None
+    """The rows from before the stream went live, for which a replay stands in. Null in the
+    figures of releases up to 0.2.0, which were all of replays."""
+    replayed_blocks: int | None
+    """The replayed blocks that the quantiles rest on, until there are 12 issued ones."""
 
 
 class BlockEvidence(Reply):
@@ -71,6 +81,8 @@ class Invariance(Reply):
     intervals: dict[str, tuple[float | None, float | None]]
     """Effects in the target's units per unit of the variable. Null is unbounded."""
     summary: str
+    window: str = ""
+    """The time that it describes, in words. Empty in results of releases up to 0.2.0."""
 
 
 def routes(service: Service) -> APIRouter:
@@ -96,8 +108,9 @@ def routes(service: Service) -> APIRouter:
         offset: Offset = 0,
     ) -> Page[VariableEvidence]:
         """Evidence against invariance in the newest `blocks`, strongest variable first."""
-        name, time = service.stream(stream).name, risk.stream_risk.c.time
-        first = select(time).filter_by(stream=name).order_by(time.desc()).offset(blocks - 1)
+        name, time = service.stream(stream).name, risk.invariance_evidence.c.time
+        first = select(time).filter_by(stream=name).distinct().order_by(time.desc())
+        first = first.offset(blocks - 1)
         with service.store.read() as connection:
             cells = risk.evidence(connection, name, since=connection.scalar(first.limit(1)))
         found = (

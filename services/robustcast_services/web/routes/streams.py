@@ -16,8 +16,8 @@ from robustcast.tables.table import SERIES
 from robustcast_services.config import StreamConfig
 from robustcast_services.store import forecasts, models, observations, runs
 from robustcast_services.store.monitoring import arrivals, incidents, reach, risk
+from robustcast_services.store.monitoring.recent import FIGURES, recent
 from robustcast_services.store.schema import to_label
-from robustcast_services.web import accuracy
 from robustcast_services.web.routes.forecasts import Issue
 from robustcast_services.web.routes.models import Run
 from robustcast_services.web.service import (
@@ -50,7 +50,9 @@ class Standing(Reply):
     name: str
     open_incidents: int
     error: float | None = None
-    """The root mean squared error of the last seven blocks."""
+    """The root mean squared error of the rows of the last seven blocks, as they were issued."""
+    informed_error: float | None = None
+    """The same, had the known covariates been planned as they were later observed."""
     error_ratio: float | None = None
     """`error` over that of a block at the rolling 0.9 quantile. Above 1 is unusual."""
     coverage_80: float | None = None
@@ -97,11 +99,13 @@ class Stream(Standing):
     block: str | None = None
     """What a block is: a day, week, month, quarter, year or period."""
     recent_blocks: int
-    """The blocks that `error` and the coverage span: at most seven, up to `newest_block`."""
+    """The blocks that `error` and the coverage span: at most seven. One for which no forecast
+    was issued is not among them."""
+    oldest_block: Label | None = None
     newest_block: Label | None = None
-    coverage_since: Label | None = None
-    """Where the coverage starts, if a panel is too large for it to span all those blocks."""
-    quantile_blocks: int = accuracy.QUANTILE_BLOCKS
+    replayed: bool
+    """Those blocks are from before the stream went live, and a replay stands in."""
+    quantile_blocks: int = risk.QUANTILE_BLOCKS
     """The blocks that a rolling quantile of risk spans."""
     unheard_incidents: int
     """Open incidents whose page reached nobody."""
@@ -165,23 +169,18 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "forecast": forecast,
         "last_runs": last_runs,
     }
-    recent, totals = (
-        accuracy.recent(connection, name),
-        forecasts.hierarchy(connection, forecast).totals,
-    )
-    fields["recent_blocks"] = len(recent.blocks)
-    for errors in recent.figures(connection, by_series=False, but=list(totals)).to_dicts():
+    newest = recent(connection, name)
+    fields["recent_blocks"] = len(newest.blocks)
+    fields["replayed"] = newest.replayed and not columns.watch
+    for errors in newest.figures(connection):
         fields |= errors
     if state := observations.describe(connection, name):
         grid = state.grid
         last = grid.time(state.last_period)
         fields |= {"frequency": grid.name, "timezone": grid.timezone, "last_observed": last}
         fields |= {"period": _period_name(grid), "block": _block_name(grid)}
-        times = {
-            "newest_block": max(recent.blocks, default=None),
-            "coverage_since": recent.coverage_since,
-        }
-        fields |= {key: time and to_label(time, grid.timezone) for key, time in times.items()}
+        if blocks := [to_label(time, grid.timezone) for time in newest.blocks]:
+            fields |= {"oldest_block": blocks[-1], "newest_block": blocks[0]}
     return Stream.model_validate(fields)
 
 
@@ -220,7 +219,10 @@ def _ranked_series(
         orient="row",
     )
     trouble = involved.group_by("name").agg(open_incidents=pl.len(), alerting=pl.any("pages"))
-    figures = accuracy.recent(connection, stream).figures(connection, by_series=True, only=only)
+    figures = pl.DataFrame(
+        recent(connection, stream).figures(connection, by_series=True, only=only),
+        schema={"name": pl.String} | dict.fromkeys(FIGURES, pl.Float64),
+    )
     return (
         listed.join(trouble, on="name", how="left")
         .with_columns(pl.col("open_incidents").fill_null(0), pl.col("alerting").fill_null(False))

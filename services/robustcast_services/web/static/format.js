@@ -94,13 +94,12 @@ export function periods({ frequency }, n) {
   return isDays ? count(n / 24, "day") : count(n, UNITS[frequency] ?? "period");
 }
 
-/** The window of a stream's recent error. */
-export const recent = (stream) =>
-  `${blocks(stream, stream.recent_blocks)} to ${block(stream, stream.newest_block)}`;
-
-/** The window of a stream's share of values inside the bands. */
-export const covered = (stream) =>
-  stream.coverage_since ? `since ${period(stream, stream.coverage_since)}` : recent(stream);
+/** The window of a stream's recent figures. Not every block in it need have had a forecast. */
+export function recent(stream) {
+  const [first, last] = [stream.oldest_block, stream.newest_block].map((t) => block(stream, t));
+  const span = `${blocks(stream, stream.recent_blocks)}, ${first} to ${last}`;
+  return `${stream.recent_blocks > 1 ? span : last}${stream.replayed ? ", replayed" : ""}`;
+}
 
 /** A time in the data as a position on a chart. One with no zone is drawn as UTC. */
 export const seconds = (time) =>

@@ -20,7 +20,7 @@ import {
 } from "../parts/elements.js";
 import { paged, paging, table } from "../parts/tables.js";
 import { href, streamOf } from "../route.js";
-import { icpResult } from "./invariance.js";
+import { changesTable, icpResult } from "./invariance.js";
 
 export const KINDS = {
   invariance_rejected: "Relation changed",
@@ -39,6 +39,7 @@ const SILENCES = [
 const NOT_TOLD = {
   sending: "its page is on its way",
   silenced: "silenced before anyone was told",
+  acknowledged: "acknowledged before anyone was told",
   undelivered: "no message about it has been delivered",
   no_notifier: "no notifier covers this stream",
 };
@@ -61,7 +62,7 @@ function actions({ id, status, acknowledged_at }) {
     !acknowledged_at &&
       changeButton("Acknowledge", {
         title: `Acknowledge incident #${id}?`,
-        text: "Reminders stop. Its resolution is still sent.",
+        text: "Nothing but its resolution is sent from now on.",
         fields: field("Your name", { name: "by", maxLength: 100, autocomplete: "name" }),
         action: "Acknowledge",
         path: ["incidents", id, "acknowledge"],
@@ -147,15 +148,9 @@ export function incidentsCard(route, stream) {
 }
 
 export async function incidentsPage(route) {
-  const advice = "Acknowledging stops reminders. Silencing stops every message but the resolution.";
+  const advice = "Acknowledging stops every message but the resolution. Silencing does so for a while.";
   return [heading("Incidents", advice), await incidentsCard(route)];
 }
-
-const CHANGE_COLUMNS = [
-  ["Variable", (change) => name(change.variable), "wraps"],
-  ["One unit added", (change) => format.number(change.before), "figure"],
-  ["It now adds", (change) => format.number(change.before + change.slope), "figure"],
-];
 
 function deliveryStatus({ status, error }) {
   if (error) return badge("bad", status === "pending" ? "Failing, will retry" : "Failed");
@@ -200,8 +195,7 @@ export async function incidentPage(route, id) {
         tile("Bias", format.number(details.bias), "actual minus forecast, in that time"),
       ),
     incident.series.length > 0 && card("Series", null, seriesLinks(route, incident)),
-    details.changes?.length > 0 &&
-      card("What changed", null, table(CHANGE_COLUMNS, details.changes)),
+    details.changes?.length > 0 && card("What changed", null, changesTable(details)),
     details.icp && card("Invariant causal prediction", null, icpResult(details.icp)),
     incident.paged_at &&
       card(

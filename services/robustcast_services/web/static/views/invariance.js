@@ -4,10 +4,11 @@ import { get } from "../api.js";
 import { heatMap } from "../charts/heatmap.js";
 import { curveChart } from "../charts/lines.js";
 import * as format from "../format.js";
-import { badge, card, choice, empty, h, name, note } from "../parts/elements.js";
+import { badge, card, choice, empty, h, link, name, note } from "../parts/elements.js";
 import { table } from "../parts/tables.js";
 
 const MOST_VARIABLES = 16;
+const MOST_BREAKS = 3;
 
 export const INVARIANCE = {
   holds: ["Steady", "no sign of a new break"],
@@ -46,18 +47,23 @@ function names({ since, closed, variables, details }, variable, time) {
   return during && (ofLevel ? variable == null : variables.includes(variable));
 }
 
-async function evidenceMap(route, stream) {
+async function evidenceMap(route, stream, asked) {
   const [page, breaks] = await Promise.all([
     get(["streams", stream.name, "evidence"], { blocks: span(route), limit: MOST_VARIABLES }),
-    get(["incidents"], { stream: stream.name, kind: "invariance_rejected" }),
+    asked,
   ]);
   const cell = (variable, { time, evidence, series }) => {
     const incident = breaks.items.find((each) => names(each, variable, time));
-    const facts = [
-      evidence != null && ["Evidence", `${format.percent(evidence)} of the threshold`],
-      stream.series_count > 1 && ["Strongest in", series ?? "all series together"],
-      incident && ["Incident", `#${incident.id}`],
-    ];
+    // An alarm clears its series' evidence, so under an incident the strongest is another's.
+    const facts = incident
+      ? [
+          ["Incident", `#${incident.id}`],
+          ["Changed in", format.some(incident.series, 3)],
+        ]
+      : [
+          ["Evidence", `${format.percent(evidence)} of the threshold`],
+          stream.series_count > 1 && ["Strongest in", series ?? "all series together"],
+        ];
     if (evidence == null && !incident) return null;
     const level = incident ? LEVELS.at(-1) : LEVELS.find(({ below }) => evidence < below);
     return [time, { level, facts }];
@@ -129,25 +135,50 @@ export function icpResult(icp) {
   ];
 }
 
-async function newestIcp(stream) {
-  const { items } = await get(["streams", stream.name, "invariance"]);
-  if (!items.length)
+const CHANGE_COLUMNS = [
+  ["Variable", (change) => name(change.variable), "wraps"],
+  ["One unit added", (change) => format.number(change.before), "figure"],
+  ["It now adds", (change) => format.number(change.before + change.slope), "figure"],
+];
+
+export const changesTable = ({ changes }) => changes?.length > 0 && table(CHANGE_COLUMNS, changes);
+
+const subheading = (text, icp) =>
+  h("h3.subheading", h("span", text), icp?.rejected && badge("warn", "No set holds"));
+
+/** What an open break has found comes first. Effects are then shown only from before it. */
+async function newestIcp(stream, asked) {
+  const [{ items }, breaks] = await Promise.all([
+    get(["streams", stream.name, "invariance"]),
+    asked,
+  ]);
+  const open = breaks.items.filter((incident) => !incident.closed).slice(0, MOST_BREAKS);
+  const onset = Math.min(...open.map((incident) => format.seconds(incident.since)));
+  const routine = items.filter((icp) => !icp.incident_id && format.seconds(icp.time) < onset);
+  if (!open.length && !routine.length)
     return empty("No result yet", "This needs inputs, and enough history to compare.");
-  // A rejected model has no intervals, so the last ones that there were follow it.
-  const shown = [
-    items[0],
-    items[0].rejected && items.find((icp) => Object.keys(icp.intervals).length),
-  ];
-  return shown
-    .filter(Boolean)
-    .map((icp, earlier) => [
-      h(
-        "h3.subheading",
-        `${earlier ? "The last intervals, as of" : "As of"} ${format.block(stream, icp.time)}`,
-        icp.rejected && badge("warn", "No set holds"),
-      ),
+  const result = (lead, icp) =>
+    icp && [
+      subheading(`${lead}, ${icp.window || `as of ${format.block(stream, icp.time)}`}`, icp),
       icpResult(icp),
-    ]);
+    ];
+  const ofBreak = ({ id, series, since, details }) => [
+    subheading(
+      [
+        link(["incidents", id], {}, `Incident #${id}`),
+        ": ",
+        name(format.some(series, 3)),
+        `, since ${format.block(stream, since)}`,
+      ],
+      details.icp,
+    ),
+    changesTable(details),
+    details.icp && icpResult(details.icp),
+  ];
+  // A rejected model has no intervals, so the last ones that there were follow it.
+  const sized = routine.find((icp) => Object.keys(icp.intervals).length);
+  if (open.length) return [open.map(ofBreak), result("Before the change", sized)];
+  return [result("Newest", routine[0]), routine[0].rejected && result("The last intervals", sized)];
 }
 
 async function gammaCurve(stream) {
@@ -195,18 +226,19 @@ async function gammaCurve(stream) {
 }
 
 export async function invarianceTab(route, stream) {
+  const breaks = get(["incidents"], { stream: stream.name, kind: "invariance_rejected" });
   const [map, ...pair] = await Promise.all([
     card(
       "What still holds",
       `Evidence that an input's effect on ${stream.target}, its pattern or its level has changed` +
         (stream.series_count > 1 ? ", in any series or in all together." : "."),
-      evidenceMap(route, stream),
+      evidenceMap(route, stream, breaks),
       spanChoice(route, stream),
     ),
     card(
       "Invariant causal prediction",
       "Which inputs have had the same effect in every series and stretch of time compared.",
-      newestIcp(stream),
+      newestIcp(stream, breaks),
     ),
     card(
       "The γ trade-off",

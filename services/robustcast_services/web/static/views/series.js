@@ -30,7 +30,7 @@ export const ERROR_COLUMNS = [
   ["Against a bad day", (row) => ratioBar(row.error_ratio), "figure", "error_ratio"],
   [
     "In the 80% band",
-    windowed("coverage_80", format.percent, format.covered),
+    windowed("coverage_80", format.percent, format.recent),
     "figure",
     "coverage_80",
   ],

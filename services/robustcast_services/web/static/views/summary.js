@@ -11,6 +11,7 @@ import { INVARIANCE, span, spanChoice } from "./invariance.js";
 import { scopeBar, scopeOf } from "./scope.js";
 
 const POOLED = "Errors and shares are those of the single series, taken together.";
+const isIssued = (block) => block.replayed_rows === 0;
 const rootOf = (key) => (row) => format.root(row[key]);
 
 function incidentMarks(incidents, series) {
@@ -32,8 +33,11 @@ function errorChart(route, stream, blocks, marks) {
     return empty("No errors measured yet", "They appear once the model has some history.");
   }
   const unit = stream.block;
+  const issued = (block) => Boolean(stream.watch) || isIssued(block);
+  const riskIf = (wanted) => (block) => (issued(block) === wanted ? format.root(block.risk) : null);
   const lines = [
-    { text: `Each ${unit}`, tone: "muted", opacity: 0.7, width: 1, value: rootOf("risk") },
+    { text: `Each ${unit}`, tone: "muted", width: 1, value: riskIf(true) },
+    { text: "Replayed", tone: "muted", opacity: 0.6, width: 1, dash: true, value: riskIf(false) },
     { text: `Typical ${unit}`, tone: "good", value: rootOf("q50") },
     { text: `Bad ${unit} (1 in 10)`, tone: "accent", value: rootOf("q90") },
   ];
@@ -57,7 +61,11 @@ function errorChart(route, stream, blocks, marks) {
       height: 240,
     }),
     note(
-      `Errors follow actual values that are corrected or withdrawn within ` +
+      (stream.watch
+        ? ""
+        : "Each value is scored against the last forecast that was issued for it. Before the first " +
+          "forecast a replay stands in, which knows the inputs as they were observed. ") +
+        `Errors follow actual values that are corrected or withdrawn within ` +
         `${format.blocks(stream, stream.quantile_blocks)}, but not later. A forecast that a wrong ` +
         "value misled keeps its error.",
     ),
@@ -75,7 +83,10 @@ function tiles(stream, { figures }, blocks) {
   const figure = (caption, value, show, window) =>
     tile(caption, show(value), value == null ? "not measured yet" : window);
   const rmse = (risk) => format.number(format.root(risk));
-  const longer = `the last ${format.blocks(stream, Math.min(stream.quantile_blocks, blocks.length))}`;
+  const inWindow = blocks.slice(0, stream.quantile_blocks);
+  const counted = newest.replayed_blocks === 0 ? inWindow.filter(isIssued) : inWindow;
+  const replayed = newest.replayed_blocks > 0 ? ` (${newest.replayed_blocks} replayed)` : "";
+  const longer = `the last ${format.blocks(stream, counted.length)}${replayed}`;
   const inWider = `${format.percent(figures.coverage_95)} in the 95% band`;
   const standing = model?.pinned ? "pinned" : "follows each refit";
   return h(
@@ -89,10 +100,24 @@ function tiles(stream, { figures }, blocks) {
           "In the 80% band",
           figures.coverage_80,
           format.percent,
-          `${format.covered(stream)}; ${inWider}`,
+          `${format.recent(stream)}; ${inWider}`,
         ),
     tile(`Relation${series_count > 1 ? ", all series" : ""}`, ...INVARIANCE[invariance]),
     tile("Live model", model ? `v${model.version}` : format.ABSENT, model ? standing : "none yet"),
+  );
+}
+
+/** Said once missing or wrong plans make up a tenth of the squared error. */
+function plansNote(stream, { figures: { error, informed_error: informed } }) {
+  const share = 1 - (informed / error) ** 2;
+  return (
+    informed != null &&
+    share >= 0.1 &&
+    note(
+      `${format.percent(share)} of the recent squared error came from missing or wrong plans. ` +
+        `With ${format.some(stream.known, 4)} as later observed, the error would have been ` +
+        `${format.number(informed)}. Load better future values, such as a weather forecast.`,
+    )
   );
 }
 
@@ -127,6 +152,7 @@ export async function summaryTab(route, stream) {
     incidentBanner(stream, incidents.items, series),
     scopeBar(route, stream, scope, POOLED),
     tiles(stream, scope, blocks),
+    plansNote(stream, scope),
     forecast,
     await card(
       "Errors over time",

@@ -1,4 +1,4 @@
-"""What the monitor role costs for a large panel: `python benchmarks/alerts.py [SERIES [DAYS]]`.
+"""The monitor's cost for a large panel: `python -m benchmarks.monitoring.cost [SERIES [DAYS]]`.
 
 Simulated daily scores go through the real queue, monitor and SQLite store. Times are CPU seconds.
 """

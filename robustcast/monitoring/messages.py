@@ -9,7 +9,7 @@ from robustcast._utils.arrays import Floats
 from robustcast.forecasting.log import Fault
 from robustcast.monitoring.looks import Timing
 from robustcast.monitoring.report import Cause, Change, Details, Incident, Invariance
-from robustcast.monitoring.settings import Kind, MonitorSettings
+from robustcast.monitoring.settings import Kind
 
 FAULTS = {
     Fault.STUCK: "is stuck at one value",
@@ -23,6 +23,10 @@ NO_OPEN_BREAK = (
     "looks for a change that the forecast did not foresee."
 )
 _MOST_LISTED = 4
+
+
+def joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
 
 
 def date(time: datetime) -> str:
@@ -50,28 +54,28 @@ def suspect(cause: Cause | None, variable: str) -> str:
 
 def model(incident: Incident, transform: str) -> str:
     """For `invariance_rejected` and `risk_high`. `transform` says what was done to the inputs."""
-    details, where, since = incident.details, _where(incident), date(incident.since)
-    named, adapts = _names(incident.variables), "If the change is real, the forecast has to adapt."
+    details, series, since = incident.details, where(incident), date(incident.since)
+    named, adapts = names(incident.variables), "If the change is real, the forecast has to adapt."
     headline, advice = {
         Cause.SLOPE: (
-            f"The effect of {named} on {where} changed around {since}.",
+            f"The effect of {named} on {series} changed around {since}.",
             f"{transform} Check whether the meaning, unit or source of {named} changed. {adapts}",
         ),
         Cause.LEVEL: (
-            f"The level of {where} changed around {since}, and no input explains it.",
+            f"The level of {series} changed around {since}, and no input explains it.",
             f"Look for an event, or a change in what is counted. {adapts}",
         ),
         Cause.PATTERN: (
-            f"The {named} of {where} changed around {since}: {details.pattern}.",
+            f"The {named} of {series} changed around {since}: {details.pattern}.",
             f"Look for a change of habits, opening hours or clocks. {adapts}",
         ),
         None: (
-            f"The relation between {where} and its inputs broke around {since}.",
+            f"The relation between {series} and its inputs broke around {since}.",
             "Look for an event or a change in the data at that time.",
         ),
     }[None if details.cause is Cause.NOISE else details.cause]
     if incident.kind is Kind.RISK_HIGH:
-        headline = f"Forecast errors for {where} have been high since {since}."
+        headline = f"Forecast errors for {series} have been high since {since}."
         advice = "No input explains it. " * (details.cause is Cause.NOISE) + (
             "Look for a fault in the forecast or a cause that the data lacks, and allow for wider "
             "errors until this resolves."
@@ -82,19 +86,11 @@ def model(incident: Incident, transform: str) -> str:
         unsure = f"The evidence does not single out a cause. The suspects are: {listed}."
     figures = (
         *map(_change, details.changes),
-        _errors(details, details.window),
+        errors(details, details.window),
         _bias(details),
         _sets(details.icp),
     )
-    return " ".join(filter(None, [headline, unsure, *figures, advice.strip()]))
-
-
-def limit(incident: Incident, settings: MonitorSettings) -> str:
-    return (
-        f"The {settings.risk_quantile:g} quantile of block risk for {_where(incident)} has been "
-        f"above the limit of {_number(settings.risk_limit or 0)} since {date(incident.since)}. "
-        "Allow for wider errors in what depends on this forecast, or revisit the limit."
-    )
+    return joined(headline, unsure, *figures, advice.strip())
 
 
 def pattern(profile: Floats, labels: Sequence[str], *, hourly: bool) -> str:
@@ -110,26 +106,13 @@ def pattern(profile: Floats, labels: Sequence[str], *, hourly: bool) -> str:
     height = (before - around)[places]
     gone = places[(height > 0) & (np.abs(moved[places] / height + 1) < 0.5)]
     parts = [
-        f"{labels[place]} runs {_number(size[place])} {'higher' if moved[place] > 0 else 'lower'}"
+        f"{labels[place]} runs {number(size[place])} {'higher' if moved[place] > 0 else 'lower'}"
         for place in np.setdiff1d(places, gone)
     ]
     if gone.size:
         peaks = "peaks have" if len(gone) > 1 else "peak has"
-        parts.insert(0, f"the {_names([labels[place] for place in gone])} {peaks} gone")
+        parts.insert(0, f"the {names([labels[place] for place in gone])} {peaks} gone")
     return ", and ".join(parts)
-
-
-def shock(incident: Incident, *, planned: bool) -> str:
-    headline = f"Extreme forecast errors for {_where(incident)} {incident.details.window}."
-    advice = "A holiday or event was planned." if planned else "Nothing to do unless it lasts."
-    return " ".join(filter(None, [headline, _errors(incident.details, "in that time"), advice]))
-
-
-def shift(incident: Incident) -> str:
-    return (
-        f"{_names(incident.variables)} left the usual range for {_where(incident)} around "
-        f"{date(incident.since)}. That alone does not break the forecast: nothing to do."
-    )
 
 
 def fault(incident: Incident) -> str:
@@ -137,11 +120,11 @@ def fault(incident: Incident) -> str:
     problems = [f"{column} {problem}" for column, problem in faults.items()]
     if STALE in faults.values():
         return (
-            f"Missing data for {_where(incident)} since {date(incident.since)}: "
-            f"{_names(problems)}, while the rest goes on. Check the source."
+            f"Missing data for {where(incident)} since {date(incident.since)}: "
+            f"{names(problems)}, while the rest goes on. Check the source."
         )
     return (
-        f"Bad data for {_where(incident)} since {date(incident.since)}: {_names(problems)}. "
+        f"Bad data for {where(incident)} since {date(incident.since)}: {names(problems)}. "
         "Faulty values are left out of the fit and of the model's alerts, but one that lasts is "
         "taken as the new level. Check the source, and load the corrected values."
     )
@@ -153,7 +136,7 @@ def icp(verdict: str, searched: int, varied: int, untold: Sequence[str]) -> str:
         verdict += f" Only the {searched} likeliest of {varied} variables were searched."
     if untold:
         verdict += (
-            f" The effect of {_names(untold)} cannot be told: outside planned days, there was too "
+            f" The effect of {names(untold)} cannot be told: outside planned days, there was too "
             "little variation that other inputs did not share."
         )
     return verdict
@@ -167,23 +150,23 @@ def resolved(incident: Incident, error: float | None, blocks: int) -> str:
     outcome = "back to" if error < 1.15 * usual else "at a new level of"
     return (
         f"{incident.message} Resolved: over the last {blocks} blocks, the error is {outcome} "
-        f"{_number(error)}."
+        f"{number(error)}."
     )
 
 
 def _change(change: Change) -> str:
     return (
         f"One more unit of {change.variable} now adds about "
-        f"{_number(change.before + change.slope)}, where it added {_number(change.before)}."
+        f"{number(change.before + change.slope)}, where it added {number(change.before)}."
     )
 
 
-def _errors(details: Details, when: str) -> str:
+def errors(details: Details, when: str) -> str:
     if details.error is None or details.usual_error is None:
         return ""
     return (
-        f"The error (RMSE) was {_number(details.error)} {when}, against a usual "
-        f"{_number(details.usual_error)} over {details.reference_blocks} earlier blocks."
+        f"The error (RMSE) was {number(details.error)} {when}, against a usual "
+        f"{number(details.usual_error)} over {details.reference_blocks} earlier blocks."
     )
 
 
@@ -191,7 +174,7 @@ def _bias(details: Details) -> str:
     if not details.bias or not details.error or abs(details.bias) < details.error / 3:
         return ""
     side = "above" if details.bias > 0 else "below"
-    return f"Actual values ran {_number(abs(details.bias))} {side} the forecast."
+    return f"Actual values ran {number(abs(details.bias))} {side} the forecast."
 
 
 def _sets(icp: Invariance | None) -> str:
@@ -205,19 +188,19 @@ def _sets(icp: Invariance | None) -> str:
     return f"Sets of inputs not rejected so far: {listed}."
 
 
-def _where(incident: Incident) -> str:
+def where(incident: Incident) -> str:
     if len(incident.series) <= _MOST_LISTED:
-        return _names(incident.series)
+        return names(incident.series)
     return f"{len(incident.series):,} series ({', '.join(incident.series[:3])}, ...)"
 
 
-def _names(names: Sequence[str]) -> str:
-    if len(names) > _MOST_LISTED:
-        names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def names(items: Sequence[str]) -> str:
+    if len(items) > _MOST_LISTED:
+        items = [*items[: _MOST_LISTED - 1], f"{len(items) - _MOST_LISTED + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     if abs(value) >= 1000:
         return f"{value:,.0f}"
     return np.format_float_positional(value, precision=3, fractional=False, trim="-")

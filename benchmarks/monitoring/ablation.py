@@ -1,4 +1,4 @@
-"""What each of the monitor's heuristics buys: python -m benchmarks.monitor_ablation"""
+"""What each of the monitor's heuristics buys: python -m benchmarks.monitoring.ablation"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.monitor import (
+from benchmarks.monitoring.runs import (
     AFTER,
     COUNTS,
     HOURLY,
@@ -24,8 +24,8 @@ from benchmarks.monitor import (
     within,
     years,
 )
-from benchmarks.monitor_streams import Market
 from robustcast.monitoring import tuning
+from simulations.markets import Market
 
 
 def _many(market: Market, change: str, count: int) -> list[Run]:

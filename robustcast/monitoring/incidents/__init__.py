@@ -1,1 +1,0 @@
-"""From alarms to incidents: when one opens, pages and closes, and what it says."""
