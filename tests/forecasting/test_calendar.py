@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 
+import holidays
 import numpy as np
 import pytest
 from dateutil.easter import easter
@@ -45,6 +46,34 @@ def test_a_moving_feast_and_a_pay_day_are_learnt_with_no_country(random):
 def test_regions_are_named_as_people_write_them():
     assert ("2024-08-08", "Augsburg Peace Festival") in holidays_of("de-augsburg", 2024)
     assert "2024-04-01" in dict(holidays_of("GB", 2024))
+
+
+def test_a_holiday_keeps_its_name_while_its_date_is_an_estimate():
+    """The library itself, with its labels switched off, says what each day is called."""
+    this_year, labelled = date.today().year, set()
+    for country in holidays.list_supported_countries(include_aliases=False):
+        options = {"subdiv": "ENG" if country == "GB" else None, "language": "en_US"}
+        for year in range(this_year, this_year + 4):
+            given = holidays.country_holidays(country, years=year, observed=False, **options)
+            plain = holidays.country_holidays(country, observed=False, **options)
+            plain.estimated_label = "%s"
+            expected = [(day.isoformat(), min(plain.get_list(day))) for day in sorted(given)]
+            assert holidays_of(country, year, False) == expected
+            names = " ".join(name for _, name in holidays_of(country, year))
+            assert "estimated" not in names
+            assert "(observed" not in names
+            labelled |= {country for name in given.values() if "estimated" in name}
+    assert len(labelled) > 20
+
+
+def test_a_lunar_holiday_that_is_still_ahead_has_the_effect_of_those_before(random):
+    calendar = holidays.country_holidays("PK", years=range(2021, 2040), language="en_US")
+    eids = sorted(day for day, name in calendar.items() if "Eid al-Fitr" in name)
+    ahead = next(day for day in eids if "estimated" in calendar[day])
+    truth = np.array([300 if day in eids else 100 for day in dates_until(ahead + timedelta(9))])
+    frame = forecast(table((truth * random.normal(1, 0.03, len(truth)))[:-21]), 21, country="PK")
+    assert list(truth[-21:]).count(300) == 3
+    assert frame["forecast"].to_list() == pytest.approx(truth[-21:], rel=0.1)
 
 
 def test_a_one_off_month_is_not_replayed(random):

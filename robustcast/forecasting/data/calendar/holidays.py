@@ -1,5 +1,6 @@
 """Public holidays, and the other dates that come round each month or year."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +22,8 @@ weekends. The roles are 0 for the holiday, 1 for a day in lieu, and others for t
 
 # The library's plain calendar has only the days that all of a country's regions share.
 _USUAL_REGIONS = {"GB": "ENG", "UK": "ENG"}
+# The library adds these in some years only, as to a lunar date that is still ahead.
+_QUALIFIER = re.compile(r" \((observed|estimated|observed, estimated)\)")
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,10 @@ def _first_days(place: str, year: int) -> list[tuple[np.datetime64, str]]:
 
 @cache
 def holidays_of(place: str, year: int, observed: bool = True) -> list[tuple[str, str]]:
-    """Dates and names, in order. `place` is a country's code, perhaps with a region: `US-MN`."""
+    """Dates and names, in order. A holiday's name is the same in every year.
+
+    `place` is a country's code, perhaps with a region: `US-MN`.
+    """
     from holidays import country_holidays
 
     country, _, region = (part.strip() for part in place.partition("-"))
@@ -137,7 +143,8 @@ def holidays_of(place: str, year: int, observed: bool = True) -> list[tuple[str,
         raise InputError(
             f"There is no holiday calendar for {place!r}. Use an ISO code such as US, DE or US-MN."
         ) from None
-    return sorted((day.isoformat(), days.get_list(day)[0]) for day in days)
+    names = {day: [_QUALIFIER.sub("", name) for name in days.get_list(day)] for day in days}
+    return sorted((day.isoformat(), min(names[day])) for day in days)
 
 
 def _easter(year: int) -> np.datetime64:
