@@ -1,6 +1,5 @@
 """Compiled code on disk is used while it is right, and no longer."""
 
-import errno
 import importlib
 import subprocess
 import sys
@@ -64,9 +63,38 @@ def test_kernels_run_where_nothing_can_be_written(start, tmp_path, monkeypatch, 
     assert caplog.text.count("Set NUMBA_CACHE_DIR") == 1
 
 
-def test_a_full_disk_does_not_stop_a_kernel(start, monkeypatch):
-    def save(*arguments):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(caching.IndexDataCacheFile, "save", save)
+def test_a_save_that_fails_leaves_no_old_code_to_run(start, tmp_path):
     assert start() == (104, True)
+    path = tmp_path / "k_outer.py"
+    path.write_text(path.read_text().replace("+ TABLE", "- TABLE"))
+    script = (
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)); "
+        "from k_outer import outer; print(outer(1))"
+    )
+    assert subprocess.check_output([sys.executable, "-Bc", script], cwd=tmp_path) == b"-96.0\n"
+    assert start() == (-96, True)
+    assert start() == (-96, False)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda kept: kept[:-100], lambda kept: kept[:900] + b"?" * 9 + kept[909:]],
+    ids=["empty", "cut off", "overwritten"],
+)
+def test_a_damaged_file_is_a_miss(start, tmp_path, damage):
+    start()
+    for path in (tmp_path / "__pycache__").iterdir():
+        path.write_bytes(damage(path.read_bytes()))
+    assert start() == (104, True)
+    assert start() == (104, False)
+
+
+def test_an_argument_whose_fields_have_moved_is_read_in_their_new_order(start, tmp_path):
+    (tmp_path / "k_outer.py").write_text(
+        KERNEL + "import k_numbers\n@kernel\ndef low(pair):\n    return pair.low\n"
+        "def outer(x):\n    return low(k_numbers.Pair(low=1, high=2))\nouter.stats = low.stats\n"
+    )
+    for fields in ("low high", "high low"):
+        source = f"from collections import namedtuple\nPair = namedtuple('Pair', '{fields}')\n"
+        (tmp_path / "k_numbers.py").write_text(source)
+        assert start() == (1, True)

@@ -1,21 +1,25 @@
 """Numba's disk cache, made safe for kernels that use other files and for read-only installs.
 
 A kernel's machine code includes the kernels that it calls and the constants that it reads, but
-numba checks only the kernel's own file. Here the cache key covers all of them.
+numba checks only the kernel's own file. Here the cache key covers all of them. Numba has no public
+way to do that, or to survive a failed save, so pyproject.toml caps its version.
 """
 
 import logging
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+import numba
 import numpy as np
-from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 from numba.extending import is_jitted
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -23,7 +27,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Numba's dispatcher for a function. With no folder to write to, each process compiles it."""
-    dispatcher = njit(**_OPTIONS, **options)(function)
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     try:
         dispatcher._cache = _Cache(function)
     except RuntimeError:
@@ -40,24 +44,52 @@ def _warn_of_no_cache() -> None:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        contents = repr([_OPTIONS, *_contents(self._py_func, set())])
-        return (*super()._index_key(signature, codegen), sha256(contents.encode()).hexdigest())
+    """One file for each kernel and signature: a seal, and then the machine code.
+
+    The seal is a digest of the code and of all that it was made from, so a file that is stale,
+    cut off or damaged is a miss.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError):
-            try:
+        path, recipe = self._place(signature, context.codegen())
+        # Unpickling fails where an upgrade has renamed or moved a class.
+        with suppress(OSError, AttributeError, ImportError):
+            seal, _, code = path.read_bytes().partition(b"\n")
+            if seal == _digest(recipe + code).encode():
                 # Numba would first import all that it needs to compile, which takes longer.
                 rtsys.initialize(context)
-                return self._load_overload(signature, context)
-            except (AttributeError, ImportError):
-                # The index names a class that an upgrade has renamed or moved.
-                self.flush()
+                return self._impl.rebuild(context, pickle.loads(code))
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        if not self._impl.check_cachable(result):
+            return
+        path, recipe = self._place(signature, result.codegen)
+        code = dumps(self._impl.reduce(result))
         # A full disk costs the next start some time, and must not stop this one.
         with suppress(OSError):
-            super().save_overload(signature, result)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_digest(recipe + code).encode() + b"\n" + code)
+
+    def _place(self, signature: Any, codegen: Any) -> tuple[Path, bytes]:
+        """The file, and all that the code in it must have been made from."""
+        variant = _digest(repr((signature, codegen.magic_tuple())).encode())[:16]
+        path = Path(self.cache_path, f"{self._impl.filename_base}.{variant}.nbc")
+        tools = numba.__version__, _OPTIONS, self._impl.locator.get_source_stamp()
+        contents = [*_fields(signature), *_contents(self._py_func, set())]
+        return path, repr([tools, self._index_key(signature, codegen), contents]).encode()
+
+
+def _digest(content: bytes) -> str:
+    return sha256(content).hexdigest()
+
+
+def _fields(types: Any) -> Iterator[object]:
+    """The fields of the named tuples among these types, whose order is compiled in."""
+    for each in types:
+        if isinstance(each, numba.types.BaseTuple):
+            yield getattr(each, "fields", None)
+            yield from _fields(each)
 
 
 def _contents(function: Any, seen: set[Any]) -> Iterator[object]:
