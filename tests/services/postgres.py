@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,6 +13,9 @@ from uuid import uuid4
 def find_binaries():
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
     return found[-1] and Path(found[-1]).parent
+
+
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
 
 
 def free_port():
@@ -55,6 +59,25 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextmanager
+    def pooled(self, mode):
+        """The address of a new database, behind PgBouncer in this mode."""
+        url, port = self.new_database(), free_port()
+        (self.folder / "users").write_text('"robustcast" ""\n')
+        (self.folder / "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\npool_mode = {mode}\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\n"
+        )
+        with subprocess.Popen(
+            [PGBOUNCER, "pool.ini"], user=self.user, cwd=self.folder, stderr=subprocess.PIPE
+        ) as pooler:
+            try:
+                assert any(b"process up" in line for line in pooler.stderr)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def _call(self, program, *arguments):
         command = [self.binaries / program, "-D", self.folder / "data", *arguments]

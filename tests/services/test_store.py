@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from robustcast_services.store.database import Store, parse_url
 from robustcast_services.store.monitoring import scores
 from robustcast_services.store.schema import UtcTime, metadata
 from robustcast_services.store.upkeep.migrate import VERSION_TABLE, all_tables
+from tests.services.postgres import PGBOUNCER
 
 NOW = datetime(2025, 6, 1, 12, tzinfo=UTC)
 
@@ -154,3 +156,16 @@ def test_a_forecast_is_issued_once_and_keeps_its_labels(store, zone):
         assert forecasts.history(connection, "a") == [first] == [again]
         assert first.origin == times[0]
         assert_frame_equal(forecasts.frame(connection, first), rows)
+
+
+@pytest.mark.skipif(not PGBOUNCER and os.environ.get("CI") != "true", reason="needs PgBouncer")
+def test_a_pooler_is_taken_only_where_it_keeps_locks(postgres):
+    with postgres.pooled("transaction") as url, pytest.raises(InputError, match="= session"):
+        Store(url)
+    with (
+        postgres.pooled("session") as url,
+        Store(url) as store,
+        store.lock("job") as first,
+        store.lock("job", wait=False) as second,
+    ):
+        assert (first, second) == (True, False)

@@ -68,6 +68,12 @@ class Store:
         self.file = Path(str(self.url.database)) if self.url.drivername == "sqlite" else None
         self.schema: str | None = None
         self.engine = self._new_engine()
+        if not self.file and _shares_sessions(self.engine):
+            self.close()
+            raise InputError(
+                "The store is reached through a pooler in transaction mode, which cannot hold the "
+                "locks that keep jobs apart. Connect directly, or set pool_mode = session."
+            )
         if self._belongs_apart():
             self.engine.dispose()
             self.file, self.schema = (_beside(self.file), None) if self.file else (None, _SCHEMA)
@@ -168,6 +174,22 @@ def _advisory_lock(engine: Engine, key: int, wait: bool) -> Iterator[bool]:
         yield connection.scalar(select(take(key))) is not False
         # The server notices a closed connection a moment too late for whoever asks next.
         connection.execute(select(func.pg_advisory_unlock_all()))
+
+
+def _shares_sessions(engine: Engine) -> bool:
+    """Whether two open connections get the same server process, one after the other."""
+
+    def process(connection: Connection) -> int | None:
+        with connection.begin():
+            return connection.scalar(select(func.pg_backend_pid()))
+
+    with engine.connect() as first:
+        # A pooler tells its clients a process number of its own making.
+        driver: Any = first.connection.driver_connection
+        if (own := process(first)) == driver.info.backend_pid:
+            return False
+        with engine.connect() as second:
+            return process(second) == own or process(first) != own
 
 
 def _sqlite_engine(file: Path) -> Engine:
