@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from robustcast._utils.arrays import Integers
 from robustcast.tables.columns import FREQUENCIES, Unit
+from robustcast.tables.parse.times import parse_time
 
 DAY = 86_400
 MICROSECONDS = 1_000_000
@@ -126,8 +127,6 @@ class Grid:
     def instant(self, when: str | date, dayfirst: bool | None = None) -> datetime:
         """A time, in any spelling that a time column takes, in this grid's convention."""
         if isinstance(when, str):
-            from robustcast.tables.parse.times import parse_time
-
             when = parse_time(when, dayfirst)
         if not isinstance(when, datetime):
             when = datetime(when.year, when.month, when.day)
@@ -142,8 +141,6 @@ class Grid:
 
     def last_period_of(self, end: str, dayfirst: bool | None = None) -> int:
         """The last period of a span. An end with no clock names a whole day, month or the like."""
-        from robustcast.tables.parse.times import parse_time
-
         text, when = end.strip().lower(), parse_time(end, dayfirst)
         length = next((by for form, by in _LENGTHS.items() if re.fullmatch(form, text)), "1d")
         has_clock = when.time() != time() or re.search(_MIDNIGHT, text)

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.errors import InputError
-from robustcast.tables.grid import DAY, MICROSECONDS
 from robustcast.tables.io.raw import Raw, fold, quoted
 from robustcast.tables.parse.cells import as_text, per_distinct
 from robustcast.tables.parse.intervals import interval_starts
@@ -48,6 +47,11 @@ def as_numbers(cells: pl.Series) -> pl.Series:
 def lower_case(text: pl.Series) -> pl.Series:
     spaced = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\x00]+", " ")
     return spaced.str.strip_chars(" '")
+
+
+def duration(seconds: pl.Series) -> pl.Series:
+    """Whole seconds as a span that can be added to a time."""
+    return (seconds.cast(pl.Int64) * 1_000_000).cast(pl.Duration("us"))
 
 
 def read_clock(text: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -136,9 +140,9 @@ def from_clock(raw: Raw, parts: list[pl.Series]) -> tuple[pl.Series, pl.Series |
     if whole and np.median(values) >= 100:
         clock = _part(raw, cells, numbers, "time of day", 0, 2400)
         raw.refuse(cells, clock % 100 > 59, "is no time of day", "Write it like 1430 or 14:30.")
-        elapsed = (clock // 100 * 3600 + clock % 100 * 60) * MICROSECONDS
+        elapsed = duration(clock // 100 * 3600 + clock % 100 * 60)
     elif whole and len(values) * 2 > len(numbers):
-        elapsed = _part(raw, cells, numbers, "hour", 0, 24) * 3600 * MICROSECONDS
+        elapsed = duration(_part(raw, cells, numbers, "hour", 0, 24) * 3600)
     elif (
         len(values) == len(numbers)
         and values.min() >= 0
@@ -146,15 +150,14 @@ def from_clock(raw: Raw, parts: list[pl.Series]) -> tuple[pl.Series, pl.Series |
         and (text.str.len_bytes() > 5).any()
     ):
         # A spreadsheet's fraction of a day.
-        elapsed = (numbers * DAY).round().cast(pl.Int64) * MICROSECONDS
+        elapsed = duration((numbers * 24 * 3600).round())
     else:
         elapsed, offset = read_clock(text)
         raw.refuse(cells, elapsed.is_null(), "is no time of day", "Write it like 14:30 or 2:30 PM.")
-    elapsed = elapsed.cast(pl.Int64)
     for part, kind, seconds in zip(rest, ("minute", "second"), (60, 1), strict=False):
-        elapsed += _part(raw, part, as_numbers(part), kind, 0, 59) * seconds * MICROSECONDS
+        elapsed += duration(_part(raw, part, as_numbers(part), kind, 0, 59) * seconds)
     has_offsets = offset is not None and offset.count()
-    return elapsed.cast(pl.Duration("us")), offset if has_offsets else None
+    return elapsed, offset if has_offsets else None
 
 
 def _plain_clocks(text: pl.Series) -> pl.Series:

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.errors import InputError
-from robustcast.tables.grid import DAY
 from robustcast.tables.io.raw import LINE, Raw, quoted
 from robustcast.tables.parse.cells import as_text
 from robustcast.tables.parse.intervals import interval_start, interval_starts
@@ -147,10 +146,8 @@ def _from_numbers(raw: Raw, numbers: pl.Series) -> Stamps:
     digits = len(f"{typical:.0f}")
     if 5_000 <= typical < 100_000:
         raw.notes.append(f"Read the numbers in {quoted(numbers.name)} as a spreadsheet's dates.")
-        seconds = np.where(
-            (values >= 367) & (values < 110_000), values + _SPREADSHEET_EPOCH, np.nan
-        )
-        return Stamps(_from_seconds(np.round(seconds * DAY)))
+        days = np.where((values >= 367) & (values < 110_000), values + _SPREADSHEET_EPOCH, np.nan)
+        return Stamps(_from_seconds(np.round(days * 24 * 3600)))
     if digits in (4, 6, 8, 10, 12, 14) and _YEARS[0] <= typical // 10 ** (digits - 4) <= _YEARS[1]:
         text = as_text(numbers)
         text = text.set(text.str.len_bytes().fill_null(0) != digits, None)

@@ -9,6 +9,7 @@ import polars as pl
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import RepeatedHour
 from robustcast.tables.io.raw import FILE, Raw, counted, place_of
+from robustcast.tables.parse.parts import duration
 from robustcast.tables.table import SERIES, TARGET, TIME
 
 OFFSET = "__offset__"
@@ -23,8 +24,7 @@ _POPULOUS = [
 
 
 def in_utc(wall: pl.Series, offset: pl.Series) -> pl.Series:
-    elapsed = (offset.cast(pl.Int64) * 1_000_000).cast(pl.Duration("us"))
-    return (wall - elapsed).dt.replace_time_zone("UTC")
+    return (wall - duration(offset)).dt.replace_time_zone("UTC")
 
 
 def zone_of_offsets(rows: pl.DataFrame, notes: list[str]) -> str:

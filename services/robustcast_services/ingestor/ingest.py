@@ -14,6 +14,7 @@ from robustcast._utils.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
 from robustcast.tables.io.raw import counted
 from robustcast.tables.parse.aliases import alias_notes
+from robustcast.tables.parse.times import parse_time
 from robustcast.tables.parse.unfinished import FINAL_ADVICE
 from robustcast.tables.present import Present
 from robustcast.tables.table import KNOWN_AT, Table
@@ -259,11 +260,7 @@ def preview(store_url: str, stream: StreamConfig, now: datetime) -> Table:
 
 
 def _as_time(now: str | datetime, columns: Columns) -> datetime:
-    if isinstance(now, datetime):
-        return now
-    from robustcast.tables.parse.times import parse_time
-
-    return parse_time(now, columns.dayfirst)
+    return now if isinstance(now, datetime) else parse_time(now, columns.dayfirst)
 
 
 def _request(
