@@ -24,7 +24,15 @@ from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.planning.scenarios import forecast_scenarios
 from robustcast.forecasting.settings import Method, ModelSettings, Point, Span
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
-from robustcast.tables.columns import Columns, Decimal, Gaps, RepeatedHour, Repeats
+from robustcast.tables.columns import (
+    Columns,
+    Decimal,
+    Gaps,
+    LaterRows,
+    RepeatedHour,
+    Repeats,
+    Weeks,
+)
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.write import write_whole
@@ -81,6 +89,9 @@ class Forecaster:
         repeats: Repeats | None = None,
         gaps: Gaps | None = None,
         repeated_hour: RepeatedHour | None = None,
+        later_rows: LaterRows | None = None,
+        weeks: Weeks | None = None,
+        periods_per_day: int | None = None,
         decimal: Decimal | None = None,
         sheet: str | None = None,
         encoding: str | None = None,

@@ -14,6 +14,8 @@ Unit = Literal["second", "day", "weekday", "half-month", "month"]
 Repeats = Literal["refuse", "mean", "sum", "min", "max", "count"]
 RepeatedHour = Literal["refuse", "order", "earlier", "later"]
 Gaps = Literal["missing", "zero"]
+Weeks = Literal["iso", "sunday"]
+LaterRows = Literal["add", "replace"]
 Decimal = Literal[".", ","]
 
 FREQUENCIES: dict[str, tuple[Unit, int]] = {
@@ -125,6 +127,12 @@ class Columns:
     """Columns that no model reads, for a scorecard to be split by."""
     watch: str | None = None
     """The external forecast that the monitor judges in place of ours."""
+    weeks: Weeks | None = None
+    """The day on which numbered weeks begin. None: Monday, unless the numbers show otherwise."""
+    periods_per_day: int | None = None
+    """The last part of the time numbers so many periods from 1. None: the numbers must show it."""
+    later_rows: LaterRows | None = None
+    """What rows with a later `known_at` do under `repeats`. None: the rows must show it."""
 
     def __post_init__(self) -> None:
         for role in LIST_ROLES:
@@ -137,14 +145,17 @@ class Columns:
             raise InputError("Name a time column (--time) and a target column (--target).")
         self._check_roles()
         rules = {"repeats": Repeats, "gaps": Gaps, "repeated_hour": RepeatedHour}
-        for setting, choices in rules.items():
-            if getattr(self, setting) not in get_args(choices):
+        optional = {"weeks": Weeks, "later_rows": LaterRows}
+        for setting, choices in (rules | optional).items():
+            value = getattr(self, setting)
+            if value not in get_args(choices) and (setting in rules or value is not None):
                 raise InputError(
-                    f"{setting} is {getattr(self, setting)!r}. "
-                    f"Use one of: {', '.join(get_args(choices))}."
+                    f"{setting} is {value!r}. Use one of: {', '.join(get_args(choices))}."
                 )
         if self.decimal not in (None, *get_args(Decimal)):
             raise InputError(f"decimal is {self.decimal!r}. Use '.' or ','.")
+        if (count := self.periods_per_day) is not None and (count < 1 or 24 * 60 % count):
+            raise InputError(f"periods_per_day is {count}. Use a number such as 24, 48 or 96.")
         check_encoding(self.encoding)
         if self.frequency is not None:
             parse_frequency(self.frequency)

@@ -61,6 +61,8 @@ def read_future(sources: Sources | Any, table: Table, *, new_series: bool = Fals
     ends = frame.group_by(SERIES).agg(last)
     rows, notes = future_rows(raws, table, ends[SERIES], new_series=new_series)
     if SERIES in rows.columns:
+        if new_series:
+            notes += _new_series_notes(rows, ends[SERIES], table.columns, raws)
         rows = rows.join(ends, on=SERIES, how="left" if new_series else "inner")
     else:
         rows = rows.join(ends, how="cross")
@@ -79,6 +81,25 @@ def read_future(sources: Sources | Any, table: Table, *, new_series: bool = Fals
     )
     kept = pl.DataFrame([joined[name] for name in frame.columns if name != KNOWN_AT])
     return replace(table, frame=kept.sort(SERIES, TIME), notes=(*table.notes, *notes))
+
+
+def _new_series_notes(
+    rows: pl.DataFrame, usual: pl.Series, columns: Columns, raws: list[Raw]
+) -> list[str]:
+    """A series that only a plan names may be misspelt. In a hierarchy it needs its place."""
+    new = rows.filter(~pl.col(SERIES).is_in(usual.implode()))
+    if new.is_empty():
+        return []
+    names = new[SERIES].unique().sort()
+    problem = f"{listed(raw.name for raw in raws)} names series that the history lacks"
+    for level in columns.hierarchy:
+        placed = set(new.drop_nulls(level)[SERIES]) if level in new.columns else set()
+        if unplaced := [quoted(name) for name in names if name not in placed]:
+            raise InputError(
+                f"{problem}: {listed(unplaced)}. Correct the name or, for a new series, give its "
+                f"{quoted(level)} in that file."
+            )
+    return [f"{problem}, which were taken to be new: {listed(map(quoted, names))}."]
 
 
 def future_raws(sources: Sources | Any, table: Table, title: str) -> list[Raw]:

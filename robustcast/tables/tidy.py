@@ -14,10 +14,11 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.gaps import gap_zeros
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
-from robustcast.tables.io.naming import follow_each_other, names_from_files
+from robustcast.tables.io.naming import are_one_series, names_from_files
 from robustcast.tables.io.raw import FILE, EmptyTableError, Raw, counted, listed, place_of, quoted
 from robustcast.tables.limits import check_shape
 from robustcast.tables.parse.aliases import merge_spellings
+from robustcast.tables.parse.numbering import renumbered
 from robustcast.tables.parse.placing import on_grid
 from robustcast.tables.parse.repeats import combine_repeats, drop_part_periods
 from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
@@ -118,7 +119,7 @@ def place(
     check_shape(title, rows.height, 1)
     if not as_spelt:
         rows = merge_spellings(rows, columns, notes)
-    columns = replace(columns, dayfirst=dayfirst)
+    rows, columns = renumbered(rows, replace(columns, dayfirst=dayfirst), grid, raws, notes)
     notes[:0] = dict.fromkeys(note for raw in raws for note in raw.notes)
     if not partial and rows[TARGET].null_count() == rows.height and grid is None:
         raise InputError(f"{title} has no value in {quoted(columns.target)}. Check --target.")
@@ -165,7 +166,7 @@ def _stack(
     if given:
         by_file = by_file or SERIES not in frames[0].columns
     elif not by_file and len(raws) > 1 and SERIES not in frames[0].columns:
-        by_file = len(set(names)) > 1 and not follow_each_other(frames)
+        by_file = len(set(names)) > 1 and not are_one_series(frames)
         if not by_file:
             notes.append("Read the files as parts of one series; --series NAME keeps them apart.")
     if by_file and not given:

@@ -109,24 +109,16 @@ def test_months_across_with_series_totals_and_notes(load):
         (across("Date", DAYS, HOURS), DAYS[0], "h", 120),
         (down("Year,Period", YEARS, range(1, 13)), "2020", "MS", 48),
         (down("Date,Slot", DAYS, HOURS), DAYS[0], "h", 120),
+        (across("Date", DAYS, range(1, 49)), DAYS[0], "30min", 240),
+        (down("Date,P", DAYS, range(1, 49)), DAYS[0], "30min", 240),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_numbers_that_could_be_series_are_asked_about(content, start, step, count):
     with pytest.raises(InputError, match="could be") as raised:
         drafted(content)
     time = shlex.split(re.search(r"--time (\S+?)\.? ", str(raised.value))[1])[0].split(",")
     assert_counts_up(drafted(content, time=time), start, step, count)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [across("Date", DAYS, range(1, 49)), down("Date,P", DAYS, range(1, 49))],
-    ids=range(2),
-)
-def test_numbered_half_hours_are_not_drafted_as_series(content):
-    with pytest.raises(InputError, match="write it as dates or clock times"):
-        drafted(content)
 
 
 def test_columns_that_only_look_like_parts_are_left_alone():

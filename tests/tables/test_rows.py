@@ -165,6 +165,16 @@ def test_future_covariates(load):
             read_future(future, table)
 
 
+def test_a_plan_that_names_a_series_the_history_lacks_says_so(load):
+    rows = "t,s,y,x,region\n2001,a,1,1,north\n2002,a,1,2,north\n"
+    table = load(rows, series="s", known="x", hierarchy="region")
+    with pytest.raises(InputError, match=r"series that the history lacks: 'c'\..* 'region'"):
+        read_future(b"t,s,x\n2003,a,1\n2003,c,1\n", table, new_series=True)
+    planned = read_future(b"t,s,x,region\n2003,a,1,\n2003,c,1,south\n", table, new_series=True)
+    assert planned.frame["region"][-1] == "south"
+    assert "the history lacks, which were taken to be new: 'c'." in planned.notes[-1]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -1,4 +1,6 @@
+import random
 from datetime import UTC, date, datetime, timedelta
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
@@ -310,3 +312,17 @@ def test_steps_of_a_few_seconds_are_inferred(load_times, step):
     times = [f"2024-03-01 10:{second // 60:02}:{second % 60:02}" for second in seconds]
     table = load_times(times)
     assert (table.grid.name, table.frame.height) == (f"{step}-second", 298)
+
+
+@pytest.mark.parametrize("unit", ["minutes", "seconds"])
+def test_readings_at_uneven_times_ask_for_a_frequency(load_times, unit):
+    draw = random.Random(0)
+    offsets = accumulate(1 + int(draw.expovariate(0.1)) for _ in range(2000))
+    times = [datetime(2024, 1, 1) + timedelta(**{unit: offset}) for offset in offsets]
+    with pytest.raises(InputError, match=r"no regular interval.*--frequency"):
+        load_times(times)
+    assert load_times(times, frequency="hourly", repeats="mean").grid.name == "hourly"
+    # A logger that misses half of its readings still has a step.
+    steps = sorted(draw.sample(range(2000), 1000))
+    table = load_times([datetime(2024, 1, 1) + timedelta(**{unit: step}) for step in steps])
+    assert table.grid.seconds == timedelta(**{unit: 1}).seconds

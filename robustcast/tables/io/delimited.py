@@ -5,11 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from contextlib import suppress
+from dataclasses import replace
+from itertools import dropwhile, islice
 
 import polars as pl
 
 from robustcast._utils.errors import InputError
+from robustcast.tables.io.choosing import fitness, is_number
 from robustcast.tables.io.raw import LINE, Raw, Wanted, fold
 from robustcast.tables.limits import check_shape
 
@@ -17,6 +20,7 @@ HEAD_ROWS = 200
 HEAD_BYTES = 2**19
 # Commas come last: a file with decimal commas also splits evenly on them.
 _SEPARATORS = "\t;|,"
+_BLANK_LINES = re.compile(rb"\n(?:[ \t\r,;|]*\n)+")
 _BATCH_ROWS = 50_000
 _SMALL_BYTES = 2**24
 
@@ -35,7 +39,8 @@ def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
         return hits.index(max(hits)), max(hits)
     # Titles and group headings leave some columns bare. A header may leave only the first.
     filled = [{i for i, cell in enumerate(row) if cell.strip()} for row in rows]
-    uses = Counter(i for positions in filled for i in positions)
+    several = [positions for positions in filled if len(positions) > 1]
+    uses = Counter(i for positions in several or filled for i in positions)
     usual = sorted(i for i, count in uses.items() if count > max(uses.values()) / 2)
     needed = set(usual[1:] or usual)
     covered = [
@@ -43,16 +48,50 @@ def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
         for row, positions in zip(rows, filled, strict=True)
     ]
     first = next((i for i, count in enumerate(covered) if count >= 0.9 * len(needed)), 0)
+    # The parts of a time may all lack a heading, and then the first full row is one of data.
+    if first and is_number(rows[first][0]) and _heads_last_columns(rows[first - 1], rows[first]):
+        first -= 1
+    # Rows that begin with # annotate the header under them. With none there, they are the header.
+    plain = next(
+        (i for i in range(first, len(rows)) if not "".join(rows[i]).startswith("#")), first
+    )
+    if plain > first and _is_heading(rows[plain]):
+        first = plain
     return first, hits[first] if first < len(hits) else 0
 
 
+def _is_heading(row: Sequence[str]) -> bool:
+    cells = [cell for cell in row if cell.strip()]
+    is_worded = all(re.search(r"[^\W\d]", cell) and not is_number(cell) for cell in cells)
+    return is_worded and len(set(cells)) == len(cells) > 1
+
+
+def _heads_last_columns(row: Sequence[str], below: Sequence[str]) -> bool:
+    names = list(dropwhile(lambda cell: not cell.strip(), row))
+    return len(row) == len(below) and bool(names) and all(names) and not any(map(is_number, names))
+
+
 def read_delimited(name: str, text: bytes, wanted: Wanted) -> Raw:
-    """Cut UTF-8 text into cells, all of them strings."""
+    """Cut UTF-8 text into cells, all of them strings. Of several tables, the fittest is read."""
+    try:
+        raw = _read_table(name, text, wanted)
+    except InputError:
+        if chosen := _read_one_of_several(name, text, wanted):
+            return chosen
+        raise
+    has_blank_line = raw.frame.select(pl.all_horizontal(pl.exclude(LINE).is_null()).any()).item()
+    if has_blank_line or fitness(raw.header, (), wanted)[0] < min(2, len(wanted.names)):
+        return _read_one_of_several(name, text, wanted) or raw
+    return raw
+
+
+def _read_table(name: str, text: bytes, wanted: Wanted, lines_before: int = 0) -> Raw:
     head = text[:HEAD_BYTES].decode(errors="ignore").split("\n")[:HEAD_ROWS]
     separator, rows, ends, position = _layout(name, head, wanted)
     header = [" ".join(cell.split()) for cell in rows[position]]
     picked = wanted.pick(name, header)
-    skipped = ends[position]
+    # Blank lines in place of those before keep every line's number.
+    text, skipped = b"\n" * lines_before + text, lines_before + ends[position]
     body_lines = text.count(b"\n") + (not text.endswith(b"\n")) - skipped
     check_shape(name, body_lines, len(picked))
 
@@ -66,6 +105,51 @@ def read_delimited(name: str, text: bytes, wanted: Wanted) -> Raw:
         raw.notes.append(f"{raw.lines([frame[LINE][-1]])}: left out, as it stops short.")
         raw.frame = frame.head(-1)
     return raw
+
+
+def _read_one_of_several(name: str, text: bytes, wanted: Wanted) -> Raw | None:
+    """The fittest table, joined by those with the same names. None if there is only one."""
+    starts = _table_starts(name, text, wanted)
+    if len(starts) < 2:
+        return None
+    spans = dict(zip(starts, [*list(starts)[1:], len(text)], strict=True))
+    best = max(starts, key=lambda start: fitness(starts[start][0], starts[start][1:], wanted))
+    hits = fitness(starts[best][0], (), wanted)[0]
+    raws, others = [], []
+    for start, (header, *_) in starts.items():
+        before = text.count(b"\n", 0, start)
+        if header == starts[best][0] or 0 < hits == fitness(header, (), wanted)[0]:
+            raws.append(_read_table(name, text[start : spans[start]], wanted, before))
+        else:
+            others.append(before + 1)
+    frame = pl.concat((each.frame for each in raws), how="diagonal")
+    raw = replace(raws[0], frame=frame, is_one_table=False)
+    if others:
+        raw.notes.append(
+            f"{raw.lines(others)}: left out the table from there. Name its columns to read it."
+        )
+    return raw
+
+
+def _table_starts(name: str, text: bytes, wanted: Wanted) -> dict[int, Rows]:
+    """Each table's header and first rows, by the byte at which it begins.
+
+    A table begins after a blank line, with any titles, a heading of words, and then numbers.
+    """
+    blanks = [edge for blank in _BLANK_LINES.finditer(text) for edge in blank.span()]
+    starts: dict[int, Rows] = {}
+    for start, end in zip([0, *blanks[1::2]], [*blanks[::2], len(text)], strict=True):
+        head = text[start : min(end, start + HEAD_BYTES)].decode(errors="ignore")
+        if "\n" not in head:
+            continue
+        with suppress(InputError):
+            _, rows, _, position = _layout(name, head.split("\n")[:HEAD_ROWS], wanted)
+            header, body = rows[position], rows[position + 1 :]
+            has_numbers = any(is_number(cell) for row in body for cell in row[1:])
+            is_headed = _is_heading(header) and not any(map(is_number, rows[0][1:]))
+            if has_numbers and (is_headed or not starts):
+                starts[start] = [header, *body]
+    return starts
 
 
 def _layout(name: str, head: list[str], wanted: Wanted) -> tuple[str, Rows, list[int], int]:
@@ -135,7 +219,8 @@ def _cut_carefully(
             if any(cell.strip() for cell in row[width:]):
                 raise InputError(
                     f"{name}, line {line}: there are {len(row)} fields, but the header has "
-                    f"{width}. Put quotes around any value that contains {separator!r}."
+                    f"{width}. Put quotes around any value that contains {separator!r}. If "
+                    "another table begins here, put a blank line before it, or save it apart."
                 )
             rows.append([line, *((row[i] or None) if i < len(row) else None for i in picked)])
             line = skipped + reader.line_num + 1

@@ -17,9 +17,10 @@ import polars as pl
 from robustcast._utils.errors import InputError
 from robustcast._utils.partitions import is_dask_frame
 from robustcast.tables import limits
+from robustcast.tables.io.choosing import are_alike, data_among
 from robustcast.tables.io.delimited import HEAD_BYTES, read_delimited
 from robustcast.tables.io.parquet import scan_parquet
-from robustcast.tables.io.raw import LINE, EmptyTableError, Raw, Wanted
+from robustcast.tables.io.raw import LINE, EmptyTableError, Raw, Wanted, listed
 from robustcast.tables.io.workbooks import check_sheet_sizes, read_workbook
 
 TABLE_SUFFIXES = (
@@ -193,16 +194,41 @@ def _read_zip(
             members = table_files(names)
             if not members:
                 raise InputError(f"{name} holds no CSV, Parquet, JSON Lines or xlsx file. Add one.")
-            share = allowance // len(members)
-            return [
-                raw
-                for member in members
-                for raw in _read(f"{name}/{member}", archive.read(member), wanted, share, depth + 1)
-            ]
+            return _read_members(name, archive, members, wanted, allowance, depth)
         except RuntimeError:
             raise InputError(
                 f"{name} has a password or an unusual compression. Unpack it first."
             ) from None
+
+
+def _read_members(
+    name: str,
+    archive: zipfile.ZipFile,
+    members: list[str],
+    wanted: Wanted,
+    allowance: int,
+    depth: int,
+) -> list[Raw]:
+    """An archive's tables of data, without the files that describe them."""
+    raws: list[Raw] = []
+    faults: dict[str, InputError] = {}
+    for member in members:
+        try:
+            content = archive.read(member)
+            raws += _read(f"{name}/{member}", content, wanted, allowance // len(members), depth + 1)
+        except InputError as error:
+            faults[member] = error
+    data = data_among(raws, wanted) if raws else []
+    for member, fault in faults.items():
+        # Text that is no table may be a description, unless it has a line like the data's header.
+        head = archive.read(member)[:HEAD_BYTES].decode(errors="ignore")
+        lines = (re.split(r'"?[,;|\t]"?|"|\r', line) for line in head.split("\n"))
+        if not data or "\0" in head or any(are_alike(data[0].header, line) for line in lines):
+            raise fault
+    read = {raw.name for raw in data}
+    if others := [*faults, *(raw.name[len(name) + 1 :] for raw in raws if raw.name not in read)]:
+        data[0].notes.append(f"{name}: left out {listed(others)}, with other columns.")
+    return data
 
 
 def as_utf8(name: str, data: bytes, wanted: Wanted) -> tuple[bytes, str]:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 import polars as pl
 
 from robustcast.tables.io.formats import TABLE_SUFFIXES
+from robustcast.tables.parse.frequency import is_even
 from robustcast.tables.table import TIME
 
 _SUFFIXES = re.compile(f"({'|'.join(map(re.escape, [*TABLE_SUFFIXES, '.txt', '.dat']))})+$", re.I)
@@ -36,10 +37,15 @@ def names_from_files(paths: Sequence[str], *, asked: bool) -> list[str]:
     return [name or stem for name, stem in zip(names, stems, strict=True)] if asked else names
 
 
-def follow_each_other(frames: Sequence[pl.DataFrame]) -> bool:
-    """Whether no two files overlap in time, as when one series is split by month."""
+def are_one_series(frames: Sequence[pl.DataFrame]) -> bool:
+    """Whether files follow each other in time, or take turns, as with one for each month's name."""
     spans = sorted((frame[TIME].min(), frame[TIME].max()) for frame in frames)
-    return all(end < start for (_, end), (start, _) in pairwise(spans))  # type: ignore[operator]
+    if all(end < start for (_, end), (start, _) in pairwise(spans)):  # type: ignore[operator]
+        return True
+    times = pl.concat(frame[TIME].unique() for frame in frames).sort()
+    # Two sensors that are read in turn, at 10:00 and at 10:30, are still two.
+    has_clock = times.dt.time().n_unique() > 1 and len(frames) != 24
+    return not has_clock and not times.is_duplicated().any() and is_even(times.diff())
 
 
 def _undated(name: str) -> str:

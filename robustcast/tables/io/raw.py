@@ -32,6 +32,11 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\ufeff]+|^#", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def headings(header: Sequence[str]) -> list[str]:
+    """Each column's name. One with no heading is called after its place: `column 1`."""
+    return [name or f"column {place}" for place, name in enumerate(header, 1)]
+
+
 def is_plain(dtype: pl.DataType) -> bool:
     """Whether each cell of this type is one number, time or text."""
     simple = (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null)
@@ -79,6 +84,7 @@ class Wanted:
         """The positions of the columns to keep, each with a distinct name."""
         check_shape(place, 0, len(header))
         named = {fold(name) for name in self.names}
+        header = headings(header)
         present = {fold(name) for name in header}
         absent = [name for name in self.time_and_target if fold(name) not in present]
         everything = self.others or len(named & present) < 2 or len(absent) > 1
@@ -91,8 +97,8 @@ class Wanted:
                     f"{quoted(name)}. Rename one."
                 )
             if is_named or everything:
-                distinct = name and name not in picked and name not in (LINE, FILE)
-                picked[name if distinct else f"{name or 'column'} {position + 1}"] = position
+                distinct = name not in picked and name not in (LINE, FILE)
+                picked[name if distinct else f"{name} {position + 1}"] = position
         return {position: name for name, position in picked.items()}
 
 
@@ -110,6 +116,8 @@ class Raw:
     notes: list[str] = field(default_factory=list)
     series: str | None = None
     """The series that the caller says these rows belong to."""
+    is_one_table: bool = True
+    """Whether the file holds no other."""
 
     @property
     def names(self) -> list[str]:
@@ -139,9 +147,11 @@ class Raw:
             remedy = f"Did you mean {quoted(similar)}?" if similar else f"Name one in {option}."
             if not similar and not name.isascii():
                 remedy += " If they look garbled, set --encoding."
+            last = max((place for place, each in enumerate(self.header, 1) if each), default=0)
+            names = headings(self.header[:last])
             error = MissingColumnError(
                 f"{self.name} has no column {quoted(name)} ({option}). "
-                f"Its columns are {listed(map(quoted, filter(None, self.header)), 25)}. {remedy}"
+                f"Its columns are {listed(map(quoted, names), 25)}. {remedy}"
             )
             error.name, error.header = name, self.header
             raise error

@@ -8,6 +8,7 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables import limits
+from robustcast.tables.io.choosing import fitness
 from robustcast.tables.io.delimited import HEAD_ROWS, find_header
 from robustcast.tables.io.raw import LINE, EmptyTableError, Raw, Wanted, listed, quoted
 
@@ -43,13 +44,14 @@ def read_workbook(name: str, data: bytes, wanted: Wanted) -> Raw:
                 sheet, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string"
             )
             if rows := head.to_polars().fill_null("").rows():
-                position, hits = find_header(rows, wanted)
-                found.append(((hits, len(rows[0]) > 1), sheet, position, rows))
+                position, _ = find_header(rows, wanted)
+                score = fitness(rows[position], rows[position + 1 :], wanted)
+                found.append((score, sheet, position, rows))
         if not found:
             raise EmptyTableError(f"{name} is empty. Export it again, with a header and rows.")
         score, sheet, position, rows = max(found, key=lambda choice: choice[0])
-        alike = [choice[1] for choice in found if choice[0] == score]
-        if len(alike) > 1 and score[0] > 1:
+        alike = [choice[1] for choice in found if choice[0][0] == score[0] > 0]
+        if len(alike) > 1:
             raise InputError(
                 f"{name} has these columns on sheets {listed(map(quoted, alike))}. "
                 "Choose one with --sheet."

@@ -13,6 +13,7 @@ from robustcast.tables.columns import parse_frequency
 from robustcast.tables.grid import DAY, MICROSECONDS, Grid
 
 _MOST = 0.9
+_FILLED = 0.3
 _HOUR = 3600
 _ROUND_STEPS = 60 * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720])
 _MONTH = 365.2425 / 12
@@ -56,6 +57,12 @@ def infer_grid(
             return replace(local, timezone=zone, wall_clock=True)
     grid = _clock_grid(_seconds(distinct), gaps)
     return replace(grid, timezone=zone) if grid else None
+
+
+def is_even(gaps: pl.Series) -> bool:
+    """Whether nearly all of these spans of time are about as long, as those of months are."""
+    lengths = gaps.drop_nulls().to_physical().to_numpy()
+    return len(lengths) > 1 and bool(np.isclose(lengths, np.median(lengths), 0.15).mean() >= _MOST)
 
 
 def declared_grid(frequency: str, inferred: Grid | None, times: pl.Series) -> Grid:
@@ -164,7 +171,8 @@ def _clock_grid(seconds: Integers, gaps: Integers) -> Grid | None:
     # Gaps of a few seconds are no wobble around a minute.
     if step < slack * 2 and typical > slack and np.mean(_distance(gaps, rounded) <= slack) >= _MOST:
         step = rounded
-    if _is_irregular(gaps, step):
+    # Any time is some whole minute or second, so those make a grid only where rows fill it.
+    if _is_irregular(gaps, step) or (step in (1, 60) and np.mean(gaps == step) < _FILLED):
         return None
     phase = _commonest_first(seconds % step)[0]
     wobbles = np.mean(seconds % step == phase) < _MOST

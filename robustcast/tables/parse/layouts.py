@@ -9,7 +9,7 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import FREQUENCIES, Columns, parse_frequency
-from robustcast.tables.io.raw import Raw, counted, listed, quoted
+from robustcast.tables.io.raw import LINE, Raw, counted, listed, quoted
 from robustcast.tables.parse.cells import CellReader, as_text
 from robustcast.tables.parse.spellings import months_in, parse_part
 from robustcast.tables.parse.times import looks_like_time, read_stamps
@@ -97,6 +97,7 @@ def unpivot_times(raw: Raw, columns: Columns) -> None:
         return
     if absent == [columns.time[0]]:
         if periods := periods_across(raw.names):
+            _drop_rows_around(raw, periods)
             _unpivot(raw, periods, absent[0], columns.target)
         return
     if columns.wide or columns.repeats == "count":
@@ -125,6 +126,20 @@ def unpivot_times(raw: Raw, columns: Columns) -> None:
         reader = CellReader(raw, columns.missing, columns.decimal)
         values, bad = reader.parse(raw.frame[columns.target])
         raw.frame = raw.frame.filter(values.is_not_null() | bad | (numbers < 25))
+
+
+def _drop_rows_around(raw: Raw, across: list[str]) -> None:
+    """Leave out units above the table and notes under it, which fill only the first period."""
+    cells = raw.frame.select(as_text(raw.frame[name]) for name in across)
+    first, others = pl.first(), pl.exclude(across[0])
+    is_data = first.str.contains(r"^[-+\d.,e ]*\d\W*$") | pl.any_horizontal(
+        others.str.len_bytes() > 0
+    )
+    rows = cells.select(is_data).to_series().arg_true()
+    if len(rows) > 0 and (kept := raw.frame[rows[0] : rows[-1] + 1]).height < raw.frame.height:
+        lines = set(raw.frame[LINE]) - set(kept[LINE])
+        raw.notes.append(f"{raw.lines(lines)}: left out, with no value for any period.")
+        raw.frame = kept
 
 
 def _unpivot(raw: Raw, across: list[str], time: str, target: str) -> None:

@@ -4,15 +4,16 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.errors import InputError
+from robustcast.tables.columns import Weeks
 from robustcast.tables.io.raw import Raw, fold, quoted
 from robustcast.tables.parse.cells import as_text, per_distinct
 from robustcast.tables.parse.intervals import interval_starts
 from robustcast.tables.parse.spellings import parse_clock, parse_part
 
 PART_NAMES = {
-    "year": ("year", "yr", "yyyy"),
+    "year": ("year", "yr", "yyyy", "jahr", "année", "año", "ano", "anno", "jaar"),
     "quarter": ("quarter", "qtr", "q"),
-    "month": ("month", "mnth", "mon", "mo"),
+    "month": ("month", "mnth", "mon", "mo", "monat", "mois", "mes", "mês", "mese", "maand"),
     "week": ("week", "wk", "isoweek", "weekofyear"),
     "day of year": ("doy", "dayofyear", "yday"),
     "day": ("day", "dy", "dd", "dayofmonth"),
@@ -22,9 +23,11 @@ PART_NAMES = {
 }
 _IN_A_YEAR = {"half": 2, "quarter": 4, "month": 12, "week": 53, "day of year": 366}
 _MOST_SPELLINGS = 2000
-ISO_WEEKS = (
+_MOST_PERIODS = 25 * 60
+WEEK_NUMBERS = (
     "Weeks are numbered as in ISO 8601: from Monday, with week 1 holding 4 January, so most years "
-    "have 52. If yours are counted from 1 January or from Sunday, give each week a date instead."
+    "have 52. For epidemiological weeks, give the year and the week as numbers, and set --weeks "
+    "sunday. If yours are counted from 1 January, give each week a date instead."
 )
 
 
@@ -54,6 +57,13 @@ def duration(seconds: pl.Series) -> pl.Series:
     return (seconds.cast(pl.Int64) * 1_000_000).cast(pl.Duration("us"))
 
 
+def week_starts(codes: pl.Series, weeks: Weeks) -> pl.Series:
+    """The first day of each week such as 202405. Week 1 holds 4 January; week 53 may overrun."""
+    fourths = pl.select(pl.datetime(pl.lit(codes // 100), 1, 4)).to_series()
+    into_week = (fourths.dt.weekday() - (weeks == "iso")) % 7
+    return fourths + duration(((codes % 100 - 1) * 7 - into_week) * 24 * 3600)
+
+
 def read_clock(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The time since midnight, and the offset from UTC."""
     distinct = text.unique().drop_nulls()
@@ -78,8 +88,8 @@ def _part(
 
 def from_calendar(
     raw: Raw, years: pl.Series, parts: list[pl.Series]
-) -> tuple[pl.Series, list[pl.Series]]:
-    """The day that a year and the next parts give, and the parts that are left."""
+) -> tuple[pl.Series, pl.Series | None, list[pl.Series]]:
+    """The day that a year and the next parts give, any week's code, and the parts that are left."""
     cells, *rest = parts
     kind, numbers = part_named(cells.name), as_numbers(cells)
     if numbers.null_count():
@@ -96,13 +106,15 @@ def from_calendar(
         elif largest > 13:
             kind = "week"
         else:
-            kind = "quarter" if largest == 4 and not rest and years.n_unique() > 1 else "month"
+            goes_round = largest == 4 and min(years.n_unique(), numbers.n_unique()) > 1
+            kind = "quarter" if goes_round and not rest else "month"
     if kind == "week":
-        raw.refuse(cells, numbers == 0, "is no week", ISO_WEEKS)
+        raw.refuse(cells, numbers == 0, "is no week", WEEK_NUMBERS)
     number = _part(raw, cells, numbers, kind, 1, _IN_A_YEAR[kind])
     if kind == "week":
-        code, layout = (years * 100 + number) * 10 + 1, "%G%V%u"
-    elif kind == "day of year":
+        code = years * 100 + number
+        return week_starts(code, "iso"), code, rest
+    if kind == "day of year":
         code, layout = years * 1000 + number, "%Y%j"
     else:
         month = (number - 1) * (12 // _IN_A_YEAR[kind]) + 1
@@ -115,19 +127,24 @@ def from_calendar(
     days = per_distinct(
         code, lambda c: c.cast(pl.String).str.to_datetime(layout, time_unit="us", strict=False)
     )
-    remedy = ISO_WEEKS if kind == "week" else "Correct it."
-    raw.refuse(cells, days.is_null(), "makes a date that does not exist", remedy)
-    return days, rest
+    raw.refuse(cells, days.is_null(), "makes a date that does not exist", "Correct it.")
+    return days, None, rest
 
 
-def from_clock(raw: Raw, parts: list[pl.Series]) -> tuple[pl.Series, pl.Series | None]:
-    """The time since midnight and any offset from UTC, from a clock or an hour and its parts."""
+def from_clock(
+    raw: Raw, parts: list[pl.Series], *, numbered: bool
+) -> tuple[pl.Series, pl.Series | None, pl.Series | None]:
+    """The time since midnight and any offset from UTC, from a clock or an hour and its parts.
+
+    Whole numbers with no minutes are read as hours and also returned, since they may number other
+    periods. If they are `numbered`, 130 is not 01:30.
+    """
     cells, *rest = parts
     if len(rest) > 2:
         raise InputError(f"--time has a part too many: {quoted(rest[2].name)}. Leave it out.")
     if cells.dtype == pl.Duration and not rest:
         raw.refuse(cells, cells.is_null(), "is no time of day", "Fill it in.")
-        return cells.cast(pl.Duration("us")), None
+        return cells.cast(pl.Duration("us")), None, None
     is_typed = cells.dtype in (pl.Datetime, pl.Time)
     text = cells.dt.to_string("%H:%M:%S%.f") if is_typed else as_text(cells)
     numbers = as_numbers(text)
@@ -136,13 +153,15 @@ def from_clock(raw: Raw, parts: list[pl.Series]) -> tuple[pl.Series, pl.Series |
         numbers = as_numbers(text)
     values = numbers.drop_nulls().to_numpy()
     whole = len(values) > 0 and bool(np.all(values == np.floor(values)))
-    offset = None
-    if whole and np.median(values) >= 100:
+    offset = of_day = None
+    if whole and not numbered and np.median(values) >= 100:
         clock = _part(raw, cells, numbers, "time of day", 0, 2400)
         raw.refuse(cells, clock % 100 > 59, "is no time of day", "Write it like 1430 or 14:30.")
         elapsed = duration(clock // 100 * 3600 + clock % 100 * 60)
     elif whole and len(values) * 2 > len(numbers):
-        elapsed = duration(_part(raw, cells, numbers, "hour", 0, 24) * 3600)
+        kind, most = ("hour", 24) if rest else ("hour or period of a day", _MOST_PERIODS)
+        hours = _part(raw, cells, numbers, kind, 0, most)
+        elapsed, of_day = duration(hours * 3600), None if rest else hours
     elif (
         len(values) == len(numbers)
         and values.min() >= 0
@@ -157,7 +176,7 @@ def from_clock(raw: Raw, parts: list[pl.Series]) -> tuple[pl.Series, pl.Series |
     for part, kind, seconds in zip(rest, ("minute", "second"), (60, 1), strict=False):
         elapsed += duration(_part(raw, part, as_numbers(part), kind, 0, 59) * seconds)
     has_offsets = offset is not None and offset.count()
-    return elapsed, offset if has_offsets else None
+    return elapsed, offset if has_offsets else None, of_day
 
 
 def _plain_clocks(text: pl.Series) -> pl.Series:

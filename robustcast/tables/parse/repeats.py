@@ -122,6 +122,8 @@ def _refuse_conflicts(
             f"The clocks went back then in {zone}. Set your --timezone, with --repeated-hour order "
             "if the rows are in the order in which they happened."
         )
+    elif not raws[first[FILE][0]].is_one_table:
+        remedy = "The file holds several tables. Save each as a file that is named for its series."
     elif others * 2 > conflicts[PERIOD].n_unique() > 2:
         remedy += " If a column tells these rows apart, add it to --series or --time."
     raise InputError(

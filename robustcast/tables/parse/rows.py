@@ -11,6 +11,7 @@ from robustcast.tables.io.raw import LINE, EmptyTableError, Raw, Wanted, fold, q
 from robustcast.tables.limits import MAX_LABEL
 from robustcast.tables.parse.cells import CellReader, as_text, clean_labels
 from robustcast.tables.parse.layouts import keep_one_period_length, split_packed_key, unpivot_times
+from robustcast.tables.parse.numbering import OF_DAY, WEEK
 from robustcast.tables.parse.times import looks_like_time, read_stamps
 from robustcast.tables.parse.zones import OFFSET
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME
@@ -25,7 +26,7 @@ _FOOTING_ROWS = 30
 class Rows:
     """`frame` has LINE, wall-clock TIME, TARGET and the covariates.
 
-    It may also have SERIES, KNOWN_AT, and their offsets from UTC.
+    It may also have SERIES, WEEK, OF_DAY, KNOWN_AT, and the times' offsets from UTC.
     """
 
     frame: pl.DataFrame
@@ -110,11 +111,12 @@ def typed_rows(raw: Raw, columns: Columns, *, partial: bool) -> Rows:
     covariates = {n: raw.column(n, option) for n, option in roles if not partial or raw.find(n)}
     keys = [raw.column(name, "--series") for name in columns.series]
     targets = _target_cells(raw, columns, partial)
-    stamps = read_stamps(raw, [raw.column(n, "--time") for n in columns.time], columns.dayfirst)
+    times = [raw.column(name, "--time") for name in columns.time]
+    stamps = read_stamps(raw, times, columns.dayfirst, numbered=bool(columns.periods_per_day))
 
-    cells = [raw.frame[LINE], stamps.wall.alias(TIME)]
-    if stamps.offset is not None:
-        cells.append(stamps.offset.alias(OFFSET))
+    parts = {TIME: stamps.wall, OFFSET: stamps.offset, WEEK: stamps.week, OF_DAY: stamps.of_day}
+    cells = [raw.frame[LINE]]
+    cells += [part.alias(name) for name, part in parts.items() if part is not None]
     if keys:
         cells.append(_series_names(raw, keys))
     for name, column in covariates.items():

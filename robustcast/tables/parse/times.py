@@ -13,14 +13,15 @@ from robustcast.tables.io.raw import LINE, Raw, quoted
 from robustcast.tables.parse.cells import as_text
 from robustcast.tables.parse.intervals import interval_start, interval_starts
 from robustcast.tables.parse.parts import (
-    ISO_WEEKS,
     PART_NAMES,
+    WEEK_NUMBERS,
     as_numbers,
     from_calendar,
     from_clock,
     lower_case,
     part_named,
     read_clock,
+    week_starts,
 )
 from robustcast.tables.parse.spellings import DATE_AND_CLOCK, parse_date
 
@@ -50,6 +51,9 @@ class Stamps:
     """The zone that a typed column came with."""
     dayfirst: bool | None = None
     """The date order, if it mattered."""
+    week: pl.Series | None = None
+    of_day: pl.Series | None = None
+    """Numbers that `wall` has read as ISO weeks, such as 202405, and as hours."""
 
 
 class UnsettledOrderError(InputError):
@@ -82,9 +86,17 @@ def looks_like_time(text: str) -> bool:
 
 
 def read_stamps(
-    raw: Raw, parts: Sequence[pl.Series], dayfirst: bool | None, *, required: bool = True
+    raw: Raw,
+    parts: Sequence[pl.Series],
+    dayfirst: bool | None,
+    *,
+    required: bool = True,
+    numbered: bool = False,
 ) -> Stamps:
-    """Read one column, a date and a clock, or a year and the parts after it."""
+    """Read one column, a date and a clock, or a year and the parts after it.
+
+    `numbered`: the last part numbers the periods of a day.
+    """
     kinds = [part_named(part.name) for part in parts]
     if "year" in kinds and all(kinds):
         parts = sorted(parts, key=lambda part: list(PART_NAMES).index(part_named(part.name) or ""))
@@ -95,20 +107,20 @@ def read_stamps(
         order = "" if dayfirst is None else " Check --dayfirst and --monthfirst too."
         filled = as_text(first).str.strip_chars().fill_null("") != ""
         odd_week = bad & as_text(first).str.contains(r"(?i)w\D*(53|0?0)\b").fill_null(False)
-        raw.refuse(first, odd_week, "is no week of that year", ISO_WEEKS)
+        raw.refuse(first, odd_week, "is no week of that year", WEEK_NUMBERS)
         raw.refuse(first, bad & (filled | required), "is not a time", _REMEDY + order)
     is_year = rest and as_numbers(first.head(1)).is_between(*_YEARS).fill_null(False).all()
     has_day = rest and not is_year and part_named(rest[0].name) == "day"
     if is_month := has_day and (stamps.wall.dt.day() == 1).all():
         rest = [stamps.wall.dt.month().alias("month"), *rest]
     if is_year or is_month:
-        days, rest = from_calendar(raw, stamps.wall.dt.year(), rest)
-        stamps = replace(stamps, wall=days)
+        days, week, rest = from_calendar(raw, stamps.wall.dt.year(), rest)
+        stamps = replace(stamps, wall=days, week=week)
     if not rest:
         return stamps
-    elapsed, offset = from_clock(raw, rest)
+    elapsed, offset, of_day = from_clock(raw, rest, numbered=numbered)
     offset = stamps.offset if offset is None else offset
-    return replace(stamps, wall=stamps.wall + elapsed, offset=offset)
+    return replace(stamps, wall=stamps.wall + elapsed, offset=offset, of_day=of_day)
 
 
 def _whole(raw: Raw, cells: pl.Series, dayfirst: bool | None) -> Stamps:
@@ -154,7 +166,9 @@ def _from_numbers(raw: Raw, numbers: pl.Series) -> Stamps:
         padded = text + "00000101000000"[digits:]
         wall = padded.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
         if digits == 6 and wall.count() * 2 < len(wall):
-            return Stamps((text + "1").str.to_datetime("%G%V%u", time_unit="us", strict=False))
+            codes = text.cast(pl.Int64, strict=False)
+            codes = codes.set(~(codes % 100).is_between(1, 53).fill_null(False), None)
+            return Stamps(week_starts(codes, "iso"), week=codes)
         if digits <= 8 or (typical // 10 ** (digits - 4) >= 1900 and wall.count() * 2 > len(wall)):
             return Stamps(wall)
     for per_second in (1, 1e3, 1e6, 1e9):

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, takewhile
 from typing import Any
 
 import polars as pl
@@ -119,8 +119,10 @@ def _part_across(
             4: "quarter",
             12: "month",
             31: "day",
+            48: "period",
             52: "week",
             53: "week",
+            96: "period",
             365: "doy",
             366: "doy",
         }
@@ -136,8 +138,8 @@ def _part_across(
 
 def _as_time(raw: Raw, time: Sequence[str], name: str, parts: Parts) -> str:
     """How to have `parts` read as the next part of the time, under `name`."""
-    if parts.kind == "weekday" or (len(parts.numbers) > 31 and not holds_years(raw, time)):
-        return "If it is the time, write it as dates or clock times."
+    if parts.kind == "weekday":
+        return "If it is the time, write it as dates."
     return f"If it is the time, add --time {shlex.quote(as_option((*time, name)))}."
 
 
@@ -202,6 +204,10 @@ def _guess_time(raw: Raw, names: list[str]) -> tuple[str, ...]:
         steps = ["year", within or "", *(["day"] if within in ("month", None) else [])]
         calendar = [parts[step] for step in steps if step in parts]
         return (*calendar, *(clocks if "day" in parts or within == "day of year" else []))
+    # With no headings, the years show by their cells, and the other parts follow them.
+    unheaded = tuple(takewhile(lambda name: name not in raw.header, names))
+    if not dates and unheaded and _mostly(raw, unheaded[0], _YEAR.fullmatch):
+        return unheaded
     dates = dates or [n for n in names if _TIME_NAME.search(fold(n)) and n not in clocks]
     dates = dates or [name for name in names if _mostly(raw, name, _NUMERIC_DATE.fullmatch)][:1]
     if not dates:

@@ -57,6 +57,9 @@ _OPTIONS = [
     ("repeats", "RULE", _READING, "Combine one period's rows by mean, sum, min, max or count."),
     ("gaps", "RULE", _READING, "A period with no row is missing (the default) or zero."),
     ("repeated_hour", "RULE", _READING, "When clocks go back: order, earlier or later."),
+    ("later_rows", "RULE", _READING, "With --repeats and --known-at: later rows add or replace."),
+    ("weeks", "RULE", _READING, "Numbered weeks are iso, or epidemiological ones from sunday."),
+    ("periods_per_day", "N", _READING, "The time's last part numbers each day's N periods from 1."),
     ("decimal", ".|,", _READING, "The decimal mark, where the file does not settle it."),
     ("sheet", "NAME", _READING, "The sheet of a workbook."),
     ("encoding", "NAME", _READING, "For text that is not Unicode or Western: cp1251, gbk..."),
@@ -157,7 +160,7 @@ def _parameters(required: tuple[str, ...]) -> list[inspect.Parameter]:
         *(
             parameter(
                 name,
-                list[str] if name in LIST_ROLES else str,
+                list[str] if name in LIST_ROLES else int if metavar == "N" else str,
                 typer.Option(
                     f"--{name.replace('_', '-')}",
                     metavar=metavar,

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from robustcast.tables.columns import Decimal, RepeatedHour, Repeats
+from robustcast.tables.columns import Decimal, LaterRows, RepeatedHour, Repeats, Weeks
 from robustcast_services.settings import Settings, VariableName
 
 
@@ -56,6 +56,9 @@ class Layout(Settings):
     encoding: str | None = None
     repeats: Repeats | None = None
     repeated_hour: RepeatedHour | None = None
+    later_rows: LaterRows | None = None
+    weeks: Weeks | None = None
+    periods_per_day: int | None = None
 
 
 class BaseSource(Settings):

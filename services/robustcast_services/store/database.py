@@ -179,9 +179,9 @@ def _advisory_lock(engine: Engine, key: int, wait: bool) -> Iterator[bool]:
 def _shares_sessions(engine: Engine) -> bool:
     """Whether two open connections get the same server process, one after the other."""
 
-    def process(connection: Connection) -> int | None:
+    def process(connection: Connection) -> int:
         with connection.begin():
-            return connection.scalar(select(func.pg_backend_pid()))
+            return int(connection.execute(select(func.pg_backend_pid())).scalar_one())
 
     with engine.connect() as first:
         # A pooler tells its clients a process number of its own making.

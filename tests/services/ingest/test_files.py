@@ -385,3 +385,12 @@ def test_parquet_in_a_half_hour_zone_is_read_in_parts(make_stream, tmp_path, mon
     frame = collect(make_stream("a.parquet")).frame
     assert frame.select(TIME, TARGET).rows() == list(zip(times, range(40), strict=True))
     assert dict(os.environ) == before
+
+
+def test_lines_that_are_appended_to_another_table_are_not_read(sqlite_store, make_stream, tmp_path):
+    stream, path = make_stream("a.csv"), tmp_path / "a.csv"
+    path.write_text(csv(days(1, 9)) + "\n" + "opened,staff\n" + "2024-01-10,4\n" * 5000)
+    pull(sqlite_store, stream, day(12))
+    path.write_text(path.read_text() + "2024-01-11,5\n")
+    pull(sqlite_store, stream, day(13))
+    assert seen(sqlite_store, stream) == days(1, 9)

@@ -41,6 +41,8 @@ class FileReader:
         self.is_pattern = any(glob.has_magic(path) for path in source.path)
         self.emptiness: EmptyTableError | None = None
         """Why the last piece that had no rows had none."""
+        self.has_several_tables: bool = request.cursor.get("several tables", False)
+        """Lines that are appended to such a file may belong to another table."""
 
     def is_separable(self, files: list[File]) -> bool:
         """Whether some of the rows, read alone, mean what they mean among all."""
@@ -151,6 +153,7 @@ class FileReader:
                 )
             label = match[1]
         raw.series = label
+        self.has_several_tables |= not raw.is_one_table
         return raw
 
     def _placed(self, raws: list[tuple[Raw, File]], *, whole: bool) -> Iterator[Piece]:

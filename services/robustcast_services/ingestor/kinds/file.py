@@ -87,12 +87,13 @@ def _tables(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> It
             cursor.update(boxes={}, weeks={})
         check_unchanged(files)
         cursor["dayfirst"] = reader.columns.dayfirst
+        cursor["several tables"] = reader.has_several_tables
     except OSError as error:
         raise _unreadable(error) from None
 
 
 def _changes(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> Iterator[Table]:
-    update = _Update(reader, cursor, skipping=True)
+    update = _Update(reader, cursor, skipping=not reader.has_several_tables)
     try:
         yield from update.tables(files)
     except InputError:
