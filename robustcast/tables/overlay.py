@@ -21,13 +21,13 @@ def overlaid(old: Table, new: Table) -> Table:
     rows = merge_spellings(rows, old.columns, notes)
     keys = [name for name in rows.columns if name not in (TARGET, *old.columns.covariates)]
     rows = rows.group_by(keys).agg(pl.all().drop_nulls().last()).sort(keys).select(rows.columns)
-    if old.columns.gaps_are_zero and len(keys) == 2:
+    if old.columns.gaps_are_zero:
         # The periods between two deliveries are gaps too.
         zeros = gap_zeros(
             rows.with_columns(pl.Series(PERIOD, old.grid.periods(rows[TIME]))), SERIES
         )
         zeros = zeros.select(SERIES, old.grid.times(zeros[PERIOD].to_numpy()).alias(TIME), TARGET)
-        rows = pl.concat([rows, zeros], how="diagonal").sort(SERIES, TIME)
+        rows = pl.concat([rows, zeros], how="diagonal").sort(keys)
     return replace(old, frame=rows, notes=tuple(notes))
 
 

@@ -11,7 +11,8 @@ from robustcast.tables.grid import Grid
 from robustcast.tables.table import TARGET
 
 _SKEW = timedelta(minutes=5)
-_WEST, _EAST = timedelta(hours=12), timedelta(hours=14)
+WEST, _EAST = timedelta(hours=12), timedelta(hours=14)
+"""How far a clock may be behind UTC, and ahead of it."""
 _DAY_AHEAD = timedelta(days=2)
 """How early a final value may be published, as tomorrow's electricity prices are."""
 
@@ -38,7 +39,7 @@ class Present:
         if final:
             latest = grid.period_of(utc + _DAY_AHEAD)
             return cls(latest + 1, latest + 1, latest)
-        west, east = (timedelta(), timedelta()) if grid.timezone else (_WEST, _EAST)
+        west, east = (timedelta(), timedelta()) if grid.timezone else (WEST, _EAST)
         behind, ahead = grid.periods(pl.Series([utc - west, utc + east + _SKEW])).tolist()
         return cls(behind, grid.period_of(instant), ahead)
 

@@ -22,6 +22,7 @@ from robustcast.tables.parse.numbering import renumbered
 from robustcast.tables.parse.placing import on_grid
 from robustcast.tables.parse.repeats import combine_repeats, drop_part_periods
 from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
+from robustcast.tables.parse.stamps import are_exports, first_known
 from robustcast.tables.parse.times import UnsettledOrderError
 from robustcast.tables.parse.unfinished import only_ended
 from robustcast.tables.parse.zones import (
@@ -127,6 +128,14 @@ def place(
     if rows.is_empty():
         raise EmptyTableError(f"{title} has no rows at times that exist. Check --timezone.")
     rows, grid = on_grid(rows, columns, grid, title, raws, notes, whole=whole)
+    if KNOWN_AT in rows.columns and columns.repeats != "refuse" and columns.later_rows is None:
+        if are_exports(rows, raws):
+            notes.append("Each known-at time repeats earlier rows, so the later replace them.")
+            columns = replace(columns, later_rows="replace")
+        else:
+            rows = first_known(
+                rows, [n for n in (TARGET, *columns.covariates) if n in rows.columns]
+            )
     return Placed(rows, grid, columns, raws, notes)
 
 
@@ -135,9 +144,10 @@ def settle(placed: Placed, *, partial: bool) -> Table:
     rows, grid, columns, notes = placed.rows, placed.grid, placed.columns, placed.notes
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
-    rows = combine_repeats(rows, columns, placed.raws, notes)
-    if columns.gaps_are_zero and KNOWN_AT not in rows.columns:
-        rows = pl.concat([rows, gap_zeros(rows, SERIES)], how="diagonal").sort(SERIES, PERIOD)
+    rows = combine_repeats(rows, grid, columns, placed.raws, notes)
+    if columns.gaps_are_zero:
+        rows = pl.concat([rows, gap_zeros(rows, SERIES)], how="diagonal")
+        rows = rows.sort(SERIES, PERIOD, maintain_order=True)
     elif not partial:
         _note_gaps(rows, notes)
     rows = rows.with_columns(grid.times(rows[PERIOD].to_numpy()).alias(TIME))

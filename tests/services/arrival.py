@@ -14,27 +14,36 @@ from robustcast_services.ingestor.retract import retract, undo
 from robustcast_services.store.database import Store
 from tests.services.shops import COLUMNS, HORIZON, Shops, day, sales
 
-HISTORY, DAYS, SHOPS, WINDOW = 70, 7, 3, 6
+HISTORY, DAYS, SHOPS, WINDOW = 70, 8, 3, 6
 END = HISTORY + DAYS
 LONGEST_DELAY = 3
-DISTURBANCES = ("repeat", "restart", "wrong", "withdraw", "bogus", "running")
+DISTURBANCES = ("repeat", "restart", "wrong", "withdraw", "bogus", "running", "late")
+ZONES = {"UTC": 0, "Etc/GMT+5": -5, "Asia/Tokyo": 9}
 
 
 class ClockedShops(Shops):
-    """Its clock is set by hand, and advances a second at each reading."""
+    """Its clock is set by hand, in local time, and advances a second at each reading."""
 
-    time = day(END + LONGEST_DELAY + 2)
+    time, offset = day(END + LONGEST_DELAY + 2), timedelta()
 
     def now(self):
         self.time += timedelta(seconds=1)
-        return self.time.replace(tzinfo=UTC)
+        return (self.time - self.offset).replace(tzinfo=UTC)
 
 
 class Story:
-    """With a `rule`, each day's target comes as three events. The last shop is pushed."""
+    """With a `rule`, each day's target comes as three events. The last shop is pushed.
+
+    Events may bear the time at which they were loaded, and the stream may not be told its zone.
+    """
 
     def __init__(self, seed, rule="refuse"):
         self.draw, self.rule = random.Random(f"{seed} {rule}"), rule
+        self.zone = self.draw.choice(list(ZONES))
+        self.settings = {"timezone": self.zone} if self.draw.random() < 0.6 else {}
+        if rule != "refuse":
+            self.settings |= {"frequency": "daily", "repeats": rule}
+            self.settings |= {"known_at": "loaded"} if seed % 8 < 4 else {}
         self.truth = sales(END + HORIZON, SHOPS, self.draw.randrange(999)).with_columns(
             pl.when(pl.col("day") < day(END)).then(pl.col(name)) for name in ("sold", "visits")
         )
@@ -45,21 +54,26 @@ class Story:
                 )
                 for hour in (0, 11, 23)
             )
-        self.truth = self.truth.sort("day", "shop")
+        loaded = pl.when(pl.col("day") < day(END)).then("day").otherwise(day(0))
+        self.truth = self.truth.sort("day", "shop").with_columns(loaded=loaded)
         self.names = sorted(set(self.truth["shop"]))
         self.delays = {name: self.draw.randint(0, LONGEST_DELAY) for name in self.names}
         self.old_days = self.draw.sample(range(20, HISTORY - 2 * WINDOW), 10)
         self.errors = {}
         """What the exports add to the target of a shop and day, until they are corrected."""
+        self.absent = set()
+        """The shops and days whose middle event has not been loaded yet."""
         self.repairs = []
         """Each ends a disturbance."""
         self.cycles = []
         """The details of every cycle."""
 
     def service(self, store, folder):
-        gathering = {} if self.rule == "refuse" else {"frequency": "daily", "repeats": self.rule}
-        columns = COLUMNS | gathering | {"timezone": "UTC"}
-        return ClockedShops(store, folder, columns=columns, sources=[{"path": "*.csv"}])
+        shops = ClockedShops(
+            store, folder, columns=COLUMNS | self.settings, sources=[{"path": "*.csv"}]
+        )
+        shops.offset = timedelta(hours=ZONES[self.zone])
+        return shops
 
     def play(self, url, folder):
         """Gives the service as the story leaves it. The caller closes its store."""
@@ -115,7 +129,8 @@ class Story:
             default=0.0,
             return_dtype=pl.Float64,
         )
-        return rows.with_columns(pl.col("sold") + error)
+        absent = [day(n) + timedelta(hours=11) for shop, n in self.absent if shop == name]
+        return rows.with_columns(pl.col("sold") + error).filter(~pl.col("day").is_in(absent))
 
     def push(self, rows):
         push(self.shops.store, self.shops.stream, rows.write_csv().encode(), "", self.shops.now())
@@ -164,3 +179,12 @@ class Story:
     def running(self):
         """An export comes on time for once, and holds the first hours of today."""
         self.has_today = self.draw.choice(self.names[:-1])
+
+    def late(self):
+        """An export lacks an event of its newest day, which comes with the next."""
+        name = self.draw.choice(self.names[:-1])
+        if self.sent[name] < self.today - self.delays[name]:
+            self.absent.add((name, self.today - self.delays[name] - 1))
+            self.deliver(name)
+            self.cycle()
+            self.absent.clear()

@@ -8,7 +8,7 @@ import math
 import re
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -58,8 +58,11 @@ def read_raw(source: Path | Upload, wanted: Wanted) -> list[Raw]:
     try:
         # A pipe cannot be read twice, so it is not sniffed first.
         content = source if source.is_file() else _drain(source)
-        size = source.stat().st_size if isinstance(content, Path) else len(content)
-        return _read(str(source), content, wanted, _allowance(size))
+        if not isinstance(content, Path):
+            return _read(str(source), content, wanted, _allowance(len(content)))
+        status = source.stat()
+        raws = _read(str(source), content, wanted, _allowance(status.st_size))
+        return [replace(raw, written=status.st_mtime) for raw in raws]
     except OSError as error:
         reason = error.strerror or error
         raise InputError(f"{source} cannot be read: {reason}. Check the path.") from None

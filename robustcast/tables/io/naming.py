@@ -27,13 +27,11 @@ def names_from_files(paths: Sequence[str], *, asked: bool) -> list[str]:
     """
     stems = [_SUFFIXES.sub("", PurePath(path).name) for path in paths]
     folders = [_SUFFIXES.sub("", PurePath(path).parent.name).split("=")[-1] for path in paths]
-    undated, undated_folders = ([_undated(name) for name in names] for names in (stems, folders))
-    choices = [undated, undated_folders, *([stems, folders] if asked else [])]
-    if len(set(undated)) > 1 and len(set(zip(undated_folders, undated, strict=True))) > len(
-        set(undated)
-    ):
-        choices.insert(0, [f"{a} / {b}" for a, b in zip(undated_folders, undated, strict=True)])
-    names = next((names for names in choices if len(set(names)) > 1), undated)
+    bare, bare_folders = ([undated(name) for name in names] for names in (stems, folders))
+    choices = [bare, bare_folders, *([stems, folders] if asked else [])]
+    if len(set(zip(bare_folders, bare, strict=True))) > len(set(bare)) > 1:
+        choices.insert(0, [f"{a} / {b}" for a, b in zip(bare_folders, bare, strict=True)])
+    names = next((names for names in choices if len(set(names)) > 1), bare)
     return [name or stem for name, stem in zip(names, stems, strict=True)] if asked else names
 
 
@@ -48,5 +46,6 @@ def are_one_series(frames: Sequence[pl.DataFrame]) -> bool:
     return not has_clock and not times.is_duplicated().any() and is_even(times.diff())
 
 
-def _undated(name: str) -> str:
+def undated(name: str) -> str:
+    """A name without its dates."""
     return _DATE.sub("", name).strip("-_ .")

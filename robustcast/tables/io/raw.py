@@ -118,6 +118,8 @@ class Raw:
     """The series that the caller says these rows belong to."""
     is_one_table: bool = True
     """Whether the file holds no other."""
+    written: float | None = None
+    """When the file was last written, in seconds since 1970."""
 
     @property
     def names(self) -> list[str]:

@@ -9,26 +9,37 @@ from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import FILE, LINE, Raw, counted, listed, place_of, quoted
+from robustcast.tables.parse.stamps import as_exported, seen_from
 from robustcast.tables.parse.zones import zone_that_repeats
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME
 
+_NTH = "__nth__"
+
 
 def combine_repeats(
-    rows: pl.DataFrame, columns: Columns, raws: Sequence[Raw], notes: list[str]
+    rows: pl.DataFrame, grid: Grid, columns: Columns, raws: Sequence[Raw], notes: list[str]
 ) -> pl.DataFrame:
     """`rows` is sorted by its key; the result is too, and is unique on it."""
     key = [name for name in (SERIES, PERIOD, KNOWN_AT) if name in rows.columns]
+    covariates = [name for name in columns.covariates if name in rows.columns]
+    if KNOWN_AT in key and columns.repeats != "refuse":
+        if len(raws) > 1:
+            rows = counted_once(rows, [*key, TIME, TARGET, *covariates])
+        if columns.later_rows == "replace":
+            return combined(as_exported(rows, grid), key, covariates, columns)
+        return combined_over_time(rows, grid, covariates, columns)
     follows = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in key)
     repeated = rows.select(follows | follows.shift(-1, fill_value=False)).to_series()
     if not repeated.any():
         return rows.drop(FILE, LINE, TIME)
     repeats = rows.filter(repeated)
-    covariates = [name for name in columns.covariates if name in rows.columns]
+    distinct, content = repeats, [*key, TIME, TARGET, *covariates]
     if columns.repeats == "refuse":
         _refuse_conflicts(repeats, key, columns, raws)
-    merged = combined(
-        repeats, key, covariates, columns.repeats, columns.external, overlapping=len(raws) > 1
-    )
+        distinct = repeats.unique(content)
+    elif len(raws) > 1:
+        distinct = counted_once(repeats, content)
+    merged = combined(distinct, key, covariates, columns)
     if columns.repeats == "refuse":
         varied = repeats.group_by(key).agg(
             pl.col(name).drop_nulls().n_unique() > 1 for name in covariates
@@ -42,38 +53,45 @@ def combine_repeats(
     return pl.concat([rows.filter(~repeated).select(merged.columns), merged]).sort(key)
 
 
-def combined(
-    rows: pl.DataFrame,
-    key: list[str],
-    covariates: list[str],
-    rule: str,
-    external: Sequence[str],
-    *,
-    overlapping: bool,
-) -> pl.DataFrame:
-    """One row for each `key`, in its order. `overlapping`: the rows are from more than one FILE.
+def counted_once(rows: pl.DataFrame, content: list[str], file: str = FILE) -> pl.DataFrame:
+    """Equal events in one file are two events; in two overlapping exports they are one."""
+    nth = pl.int_range(pl.len()).over(file, *content)
+    return rows.with_columns(nth.alias(_NTH)).unique([_NTH, *content]).drop(_NTH)
 
-    `external` forecasts of the target are combined as it is.
-    """
-    like_target = external if rule in ("sum", "min", "max") else ()
-    values = [TIME, TARGET, *covariates]
-    if rule == "refuse":
-        rows = rows.unique([*key, *values])
-    elif overlapping:
-        # Equal events in one file are two events; in two overlapping exports they are one.
-        nth = pl.int_range(pl.len()).over(FILE, *key, *values)
-        rows = rows.with_columns(nth.alias(LINE)).unique([LINE, *key, *values])
+
+def combined(
+    rows: pl.DataFrame, key: list[str], covariates: list[str], columns: Columns
+) -> pl.DataFrame:
+    """One row for each `key`, in its order."""
     # Floating-point sums depend on their order, so the order is fixed.
     groups = rows.sort(*key, TARGET, *covariates).group_by(key, maintain_order=True)
     return groups.agg(
-        _combined(TARGET, rule),
+        pl.col(name).drop_nulls().mode().min()
+        if rows.schema[name] == pl.String
+        else _combined(name, _rule(name, columns))
+        for name in (TARGET, *covariates)
+    )
+
+
+def combined_over_time(
+    events: pl.DataFrame, grid: Grid, covariates: list[str], columns: Columns
+) -> pl.DataFrame:
+    """For each series, period and KNOWN_AT, in that order: all the events known by then."""
+    cell, key, names = [SERIES, PERIOD], [SERIES, PERIOD, KNOWN_AT], [TARGET, *covariates]
+    events = seen_from(events, grid)
+    stamps = events.group_by(cell).agg(pl.max(KNOWN_AT))
+    # The last is combined as if there were no stamps, so that they cannot change its rounding.
+    last = combined(events, cell, covariates, columns).join(stamps, cell).select(*key, *names)
+    revised = events.filter(pl.col(KNOWN_AT).n_unique().over(cell) > 1).sort(*key, *names)
+    earlier = revised.select(
+        *key,
         *(
-            pl.col(name).drop_nulls().mode().min()
-            if rows.schema[name] == pl.String
-            else _combined(name, rule if name in like_target else "mean")
-            for name in covariates
+            _so_far(revised[name], _rule(name, columns)).forward_fill().over(cell).alias(name)
+            for name in names
         ),
     )
+    earlier = earlier.unique(key, keep="last").join(last, key, "anti", nulls_equal=True)
+    return pl.concat([earlier, last]).sort(key)
 
 
 def drop_part_periods(rows: pl.DataFrame, grid: Grid, notes: list[str]) -> pl.DataFrame:
@@ -95,6 +113,28 @@ def drop_part_periods(rows: pl.DataFrame, grid: Grid, notes: list[str]) -> pl.Da
             notes.append(f"Left out the period of {label}: the rows cover only part of it.")
             rows = rows.filter(pl.col(PERIOD) != periods[edge])
     return rows
+
+
+def _rule(name: str, columns: Columns) -> str:
+    """Other people's forecasts of the target are combined as it is."""
+    is_alike = name in columns.external and columns.repeats in ("sum", "min", "max")
+    return columns.repeats if name == TARGET or is_alike else "mean"
+
+
+def _so_far(cells: pl.Series, rule: str) -> pl.Expr:
+    """As `combined`, of each row and those before it."""
+    values = pl.col(cells.name)
+    if cells.dtype == pl.String:
+        # Counts only rise, so the commonest label so far has the highest score so far.
+        labels = cells.drop_nulls().unique().sort(descending=True)
+        size, code = max(1, len(labels)), values.cast(pl.Enum(labels)).to_physical()
+        score = values.cum_count().over(values).cast(pl.Int64) * size + code
+        return (score.cum_max() % size).replace_strict(
+            dict(enumerate(labels)), default=None, return_dtype=pl.String
+        )
+    if rule == "mean":
+        return values.cum_sum() / values.cum_count()
+    return {"min": values.cum_min(), "max": values.cum_max()}.get(rule, values.cum_sum())
 
 
 def _combined(name: str, rule: str) -> pl.Expr:

@@ -1,18 +1,19 @@
 """Rows with measured values for periods that have not ended."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
-from robustcast.tables.io.raw import Raw, place_of
+from robustcast.tables.io.raw import FILE, Raw, place_of
 from robustcast.tables.present import Present, blanked, has_any, measured
-from robustcast.tables.table import PERIOD, TARGET, TIME
+from robustcast.tables.table import PERIOD, SERIES, TARGET, TIME
 
-FINAL_ADVICE = "If values are final on arrival, set --final."
+WRITTEN = "__written__"
+"""When a source last gave a value, in seconds since 1970."""
 _FEW_PERIODS = 3
 
 
@@ -32,6 +33,25 @@ def future_problem(future: pl.DataFrame, raws: Sequence[Raw]) -> str:
     return f"{place_of(future, raws)}: a value for {future[TIME].min()!s} lies in the future"
 
 
+def when_written(
+    rows: pl.DataFrame, grid: Grid, columns: Columns, raws: Sequence[Raw]
+) -> pl.DataFrame | None:
+    """SERIES, its last measured PERIOD, and when the file with that was WRITTEN. None: no file.
+
+    Series that ended long before are left out, as are files whose time cannot be right.
+    """
+    times = pl.Series(WRITTEN, [raw.written for raw in raws], pl.Float64)
+    if times.has_nulls():
+        return None
+    ends = np.array(times.gather([times.arg_min() or 0, times.arg_max() or 0]))
+    oldest, newest = (Present.at(grid, datetime.fromtimestamp(end, UTC)) for end in ends)
+    recent = rows.filter(pl.col(PERIOD) >= oldest.earliest - 1, has_any(measured(rows, columns)))
+    lasts = recent.group_by(SERIES, FILE).agg(pl.max(PERIOD))
+    lasts = lasts.select(SERIES, PERIOD, times.gather(lasts[FILE]).cast(pl.Int64))
+    lasts = lasts.sort(PERIOD, WRITTEN).unique(SERIES, keep="last")
+    return lasts.filter(pl.col(PERIOD) <= newest.latest)
+
+
 def only_ended(
     rows: pl.DataFrame,
     grid: Grid,
@@ -40,7 +60,7 @@ def only_ended(
     raws: Sequence[Raw],
     notes: list[str],
 ) -> pl.DataFrame:
-    """`rows` with no measured value for any period that has not ended by `now`."""
+    """`rows` with no measured value for a period that had not ended when they were written."""
     future, present = future_rows(rows, grid, columns, now)
     names = measured(rows, columns)
     periods = rows[PERIOD].filter(rows[TARGET].is_not_null())
@@ -50,12 +70,30 @@ def only_ended(
         return rows
     if future.height:
         notes.append(f"{future_problem(future, raws)}, and was left out.")
-    if periods.is_between(present.current, present.latest).any():
+    is_unfinished = pl.col(PERIOD) >= present.current
+    if not columns.final and (lasts := when_written(rows, grid, columns, raws)) is not None:
+        for (seconds,), series in lasts.group_by(WRITTEN):
+            written = min(now.timestamp(), seconds)
+            then = Present.at(grid, datetime.fromtimestamp(written, UTC).astimezone(now.tzinfo))
+            last = int(series[PERIOD].to_numpy().max())
+            # Hours with no zone that end a few before ours may be those of a place further west.
+            if last >= then.current or then.earliest <= last < then.current - 1:
+                is_unfinished |= pl.col(SERIES).is_in(series[SERIES].implode()) & (
+                    pl.col(PERIOD) == last
+                )
+    left_out = rows.filter(is_unfinished, pl.col(PERIOD) <= present.latest).drop_nulls(TARGET)
+    if left_out.height:
         notes.append(
-            f"Left out the period of {grid.time(present.current)}, which has not ended. "
-            f"{FINAL_ADVICE}"
+            f"Left out the period of {grid.time(left_out[PERIOD][0])}, which may not have ended "
+            f"when it was exported. {advice(grid)}"
         )
-    return blanked(rows, names, pl.col(PERIOD) >= present.current)
+    return blanked(rows, names, is_unfinished)
+
+
+def advice(grid: Grid) -> str:
+    """How to have a period counted that may be unfinished."""
+    final = "If values are final on arrival, set --final."
+    return final if grid.timezone else f"{final} If they are local times, --timezone settles it."
 
 
 def _is_simulated(future: pl.DataFrame, present: Present) -> bool:

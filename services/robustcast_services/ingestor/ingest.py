@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import polars as pl
 import xxhash
 from sqlalchemy import Connection, delete, insert, select
 
@@ -15,20 +16,21 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.io.raw import counted
 from robustcast.tables.parse.aliases import alias_notes
 from robustcast.tables.parse.times import parse_time
-from robustcast.tables.parse.unfinished import FINAL_ADVICE
-from robustcast.tables.present import Present
+from robustcast.tables.parse.unfinished import advice
+from robustcast.tables.present import Present, has_any, measured
 from robustcast.tables.table import KNOWN_AT, Table
 from robustcast.tables.tidy import EmptyTableError
 from robustcast_services.config import StreamConfig, with_setting_names
 from robustcast_services.ingestor import sources
 from robustcast_services.ingestor.arrival import clock as clocks
 from robustcast_services.ingestor.arrival import provisional
+from robustcast_services.ingestor.arrival.bare import fragment_notes
 from robustcast_services.ingestor.arrival.joining import write
 from robustcast_services.ingestor.opening import OpenPull, open_pulls, unsupplied
 from robustcast_services.ingestor.pull import PUSH, Request, SourceError
 from robustcast_services.ingestor.pushed import read_body
 from robustcast_services.ingestor.settings import PushSource, RemoteSource, Source
-from robustcast_services.ingestor.statements import number_series, with_spans
+from robustcast_services.ingestor.statements import number_series, reports_of, with_spans
 from robustcast_services.ingestor.writer import Baseline, Ledger, turn
 from robustcast_services.store import observations
 from robustcast_services.store.database import Store, parse_url, sqlite_url
@@ -37,6 +39,7 @@ from robustcast_services.store.observations import schema as observations_schema
 from robustcast_services.store.observations import segments as observations_segments
 from robustcast_services.store.observations.aliases import find_aliases, merged, tally
 from robustcast_services.store.observations.labels import Kinds
+from robustcast_services.store.observations.segments import SEQUENCE
 from robustcast_services.store.schema import to_utc
 from robustcast_services.store.upkeep.backup import copy_rows
 
@@ -125,14 +128,16 @@ def ingest(
     for name in sorted(idle, key=lambda name: (name == PUSH, name)):
         with store.write(turn(stream.name)) as connection:
             ledger = ledger_of(connection, name)
-            ledger.release()
-            ledger.close()
-        result.add(ledger, ledger.notes)
+            notes = _finish(ledger)
+        result.add(ledger, (f"Source {name}: {note}" for note in notes))
     for name, failure in faults.items():
         if isinstance(failure, EmptyTableError) and last[name]:
             result.notes.append(f"Source {name}: It has no rows. The stored values stay.")
         else:
             result.failures[name] = failure
+    if before.state and before.state.unchecked_until is not None:
+        with store.write(turn(stream.name)) as connection:
+            result.notes += fragment_notes(connection, stream)
     result.notes += _future_notes(before.state, stream, clock)
     return result
 
@@ -144,6 +149,8 @@ def _store(
     notes = list(pull.notes)
     for table in pull.tables():
         notes += write(ledger, table, may_be_cut=not isinstance(source, RemoteSource))
+    if pull.written is not None:
+        ledger.waiting.hear_all(pull.written)
     notes += _finish(ledger)
     if ledger.state is not None:
         cursor = {key: value for key, value in pull.cursor.items() if key != _SET_ASIDE}
@@ -159,10 +166,14 @@ def _store(
 def _finish(ledger: Ledger) -> list[str]:
     ledger.release()
     ledger.close()
-    if not ledger.waiting.count:
+    held = ledger.waiting.held.filter(has_any(measured(ledger.waiting.rows, ledger.stream.columns)))
+    if ledger.state is None or held.is_empty():
         return ledger.notes
-    rows = counted(ledger.waiting.count, "row")
-    return [*ledger.notes, f"Held {rows} until the period has ended. {FINAL_ADVICE}"]
+    return [
+        *ledger.notes,
+        f"Held {counted(held.height, 'row')} until the period has ended and the source has "
+        f"reported again. {advice(ledger.state.grid)}",
+    ]
 
 
 def _future_notes(state: StreamState | None, stream: StreamConfig, clock: datetime) -> list[str]:
@@ -212,18 +223,22 @@ def collect(stream: StreamConfig, now: datetime | None = None) -> Table:
     if fault := unsupplied(stream, pulls, None):
         raise fault
     series, statements, notes = observations.NO_SERIES, [], []
-    present = Present.at(grid, now, final=stream.columns.final)
     for pull in pulls:
         place = list(named).index(pull.name)
+        waiting = provisional.Waiting(stream.columns, now)
         try:
             for table in pull.tables():
                 frame, series = number_series(table, series, stream.columns, place)
-                frame = provisional.Waiting(stream.columns, now).admit(frame, present)
-                series = with_spans(series, frame)
-                statements.append(frame)
+                waiting.hear(reports_of(table, series))
+                statements.append(waiting.admit(frame, grid))
+                series = with_spans(series, statements[-1])
                 notes += [f"Source {pull.name}: {note}" for note in table.notes]
         except RobustcastError as error:
             IngestResult(failures={pull.name: error}).raise_failure()
+        if waiting.rows.height:
+            due = waiting.release(grid, series)
+            statements.append(due.with_columns(pl.lit(place, pl.Int64).alias(SEQUENCE)))
+            series = with_spans(series, due)
     joined = observations_segments.stack(statements)
     aliases = find_aliases(tally(joined, series), series, stream.columns, lambda *_: joined)
     notes += alias_notes(aliases)
@@ -272,7 +287,8 @@ def _request(
         grid, labelled = state.grid, Kinds.read(connection, stream.name, state, columns).labelled
     # Zeros for gaps are made on loading: two pushed corrections say nothing of the time between.
     reading = replace(columns, gaps="missing", categorical=tuple(sorted(labelled)))
-    return Request(reading, to_utc(now), grid, partial=len(stream.sources) > 1, clock=clock)
+    partial, zeros = len(stream.sources) > 1, columns.gaps_are_zero
+    return Request(reading, to_utc(now), grid, partial=partial, clock=clock, gaps_are_zero=zeros)
 
 
 def _settings_digest(source: Source, columns: Columns) -> str:

@@ -21,6 +21,7 @@ class OpenPull:
     rest: Iterator[Table]
     cursor: dict[str, Any]
     notes: tuple[str, ...]
+    written: float | None
 
     def tables(self) -> Iterator[Table]:
         """Can be taken once: the first table is let go, to keep memory bounded."""
@@ -52,7 +53,7 @@ def open_pulls(
             if not first.frame[TARGET].count():
                 continue
             request = replace(request, grid=first.grid)
-        pulls[name] = OpenPull(name, first, tables, pull.cursor, pull.notes)
+        pulls[name] = OpenPull(name, first, tables, pull.cursor, pull.notes, pull.written)
     return list(pulls.values()), faults
 
 

@@ -8,10 +8,12 @@ from typing import Any
 import polars as pl
 
 from robustcast._utils.errors import InputError, RobustcastError
-from robustcast.tables.columns import DESCRIBING, Columns, Repeats
+from robustcast.tables.columns import DESCRIBING, Columns, LaterRows, Repeats
 from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.io.raw import FILE, Raw
-from robustcast.tables.parse.unfinished import future_problem, future_rows
+from robustcast.tables.parse.repeats import counted_once
+from robustcast.tables.parse.stamps import as_exported
+from robustcast.tables.parse.unfinished import future_problem, future_rows, when_written
 from robustcast.tables.parse.zones import UNSURE
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import Placed, place, settle, tidy
@@ -45,6 +47,8 @@ class Request:
     """The rows are a piece of something larger, so a time far from the rest may be right."""
     clock: datetime | None = None
     """The real time, where `now` may be that of a replay. Later values lie in the future."""
+    gaps_are_zero: bool = False
+    """In the stream. `columns` leaves gaps missing, since the store makes the zeros."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +58,13 @@ class Delivery(Table):
     events: pl.DataFrame | None = None
     """The rows that `rule` combined, each with its PERIOD and the ORIGIN that names its file."""
     rule: Repeats = "refuse"
+    later_rows: LaterRows | None = None
     event_notes: tuple[str, ...] = ()
     """The notes that hold for `events` too."""
     unsure: pl.DataFrame | None = None
     """SERIES and TIME of the rows that may be from the second pass of an hour that came twice."""
+    written: pl.DataFrame | None = None
+    """As `when_written` gives it, for rows from files."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class Pull:
     cursor: dict[str, Any] = field(default_factory=dict)
     """Complete once the tables have been taken."""
     notes: tuple[str, ...] = ()
+    written: float | None = None
+    """All its files have been written since then, in seconds since 1970."""
 
 
 def own_columns(source: TableSource, columns: Columns) -> Columns:
@@ -93,8 +102,9 @@ def read_rows(
     source: TableSource,
     request: Request,
     from_pattern: bool = False,
+    check: Callable[[Placed], None] = lambda placed: None,
 ) -> Table:
-    """Tidy what was read with `own_columns`."""
+    """Tidy what was read with `own_columns`. `check` may refuse the rows once they are placed."""
     partial, counting = request.partial, columns.repeats == "count"
     if partial and counting and not any(raws[0].find(name) for name in columns.covariates):
         # A count has no column of its own, so the events are the rows with no covariate.
@@ -111,6 +121,7 @@ def read_rows(
         whole=whole,
         as_spelt=as_spelt,
     )
+    check(placed)
     table = delivered(placed, source, request, partial=partial)
     if counting and request.columns.repeats == "count":
         # These zeros stand for absent rows, and absence must not overwrite a stored count.
@@ -132,12 +143,11 @@ def delivered(placed: Placed, source: TableSource, request: Request, *, partial:
         return in_stream_terms(Table(frame, placed.grid, read), source, columns).frame
 
     events = unsure = None
-    if read.repeats != "refuse" and KNOWN_AT not in rows.columns:
-        origins = pl.Series([raw.name for raw in placed.raws]).gather(rows[FILE]).alias(ORIGIN)
-        values = [name for name in (TARGET, *read.covariates) if name in rows.columns]
-        events = ours(rows.select(SERIES, PERIOD, TIME, origins, pl.selectors.by_name(values)))
+    if read.repeats != "refuse":
+        events = ours(_events(placed))
     elif UNSURE in rows.columns and read.repeated_hour == "order":
         unsure = ours(rows.filter(UNSURE).select(SERIES, TIME))
+    written = when_written(rows, placed.grid, read, placed.raws)
     table = settle(placed, partial=partial)
     return Delivery(
         ours(table.frame),
@@ -146,9 +156,24 @@ def delivered(placed: Placed, source: TableSource, request: Request, *, partial:
         table.notes,
         events,
         read.repeats,
+        read.later_rows,
         event_notes,
         unsure,
+        None if written is None else ours(written),
     )
+
+
+def _events(placed: Placed) -> pl.DataFrame:
+    """The rows as `Delivery.events` has them. Of several exports, only those that still stand."""
+    rows, columns = placed.rows, placed.columns
+    names = [name for name in (KNOWN_AT, TARGET, *columns.covariates) if name in rows.columns]
+    if columns.later_rows == "replace" and KNOWN_AT in names:
+        rows = as_exported(counted_once(rows, [SERIES, TIME, *names]), placed.grid)
+        rows = rows.filter(pl.col(KNOWN_AT).eq_missing(pl.max(KNOWN_AT).over(SERIES, PERIOD)))
+        # The newest export answers for them all.
+        rows = rows.with_columns(pl.col(FILE).sort_by(KNOWN_AT, TIME, FILE).last().over(SERIES))
+    origins = pl.Series([raw.name for raw in placed.raws]).gather(rows[FILE]).alias(ORIGIN)
+    return rows.select(SERIES, PERIOD, TIME, origins, pl.selectors.by_name(names))
 
 
 def in_stream_terms(table: Table, source: BaseSource, columns: Columns) -> Table:

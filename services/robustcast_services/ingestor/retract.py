@@ -121,7 +121,7 @@ def withdraw(
     """The work of `retract`, in the caller's transaction. `names` are those that statements use."""
     name, names = stream.name, names or [TARGET, *stream.columns.past]
     state = _state(connection, stream)
-    low, high = _extent(connection, name)
+    low, high = _extent(connection, stream, now)
     first, last = (
         (low if span[0] is None else max(low, span[0])),
         min(high, span[1] if span[1] is not None else high),
@@ -141,8 +141,9 @@ def withdraw(
     # Provisional values are stored first, so that they too are listed and can be brought back.
     for source in provisional.sources_waiting(connection, name):
         ledger = Ledger(connection, stream, source, now, now, Baseline.read(connection, stream))
-        ledger.release(made.covers(ledger.series, state.aliases))
-        ledger.close()
+        if ledger.waiting.held.filter(covered := made.covers(ledger.series, state.aliases)).height:
+            ledger.release(covered)
+            ledger.close()
     state = _state(connection, stream)
     before = observations.load_at(connection, stream, Mark(state.sequence), first, last + 1)
     made = replace(made, sequence=state.sequence + 1, known_at=_stamp(state, now))
@@ -185,11 +186,11 @@ def _record(
     return old.join(series, [NUMBER, FIRST, LAST], "anti", nulls_equal=True)
 
 
-def _extent(connection: Connection, name: str) -> tuple[int, int]:
+def _extent(connection: Connection, stream: StreamConfig, now: datetime) -> tuple[int, int]:
     """The first and last period of all that is stored or provisional."""
-    periods = list(segments.extent(connection, name))
-    for source in provisional.sources_waiting(connection, name):
-        periods += provisional.read(connection, name, source)[PERIOD].to_list()
+    periods = list(segments.extent(connection, stream.name))
+    for source in provisional.sources_waiting(connection, stream.name):
+        periods += provisional.Waiting.read(connection, stream, source, now).rows[PERIOD].to_list()
     return min(periods, default=0), max(periods, default=-1)
 
 

@@ -8,16 +8,21 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
+from robustcast.tables.grid import Grid
 from robustcast.tables.limits import MAX_SERIES, check_span
 from robustcast.tables.strays import History, find_strays
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, Table
+from robustcast_services.ingestor.pull import Delivery
 from robustcast_services.store.observations import FIRST, LAST, LEFT_EMPTY, StreamState
 from robustcast_services.store.observations.segments import (
     BOOKKEEPING,
     EVERY_SERIES,
+    KEY,
     NUMBER,
     SEQUENCE,
     UTC_TIME,
+    key,
+    newest,
     value_names,
 )
 
@@ -44,21 +49,31 @@ def number_series(
         series = _with_new(series, runs[SERIES])
         runs = runs.join(series, SERIES, "left", maintain_order="left")
         numbers = pl.Series(runs[NUMBER].to_numpy().repeat(runs["len"].to_numpy()))
-    known_at = pl.lit(None, UTC_TIME)
-    if KNOWN_AT in frame.columns:
-        times = pl.col(KNOWN_AT).dt
-        known_at = (times.convert_time_zone if table.grid.timezone else times.replace_time_zone)(
-            "UTC"
-        )
     values = pl.selectors.by_name(names)
     statements = frame.select(
         numbers.alias(NUMBER),
         pl.Series(PERIOD, table.periods()),
-        known_at.alias(KNOWN_AT),
+        known_at_in_utc(frame, table.grid),
         pl.lit(sequence, pl.Int64).alias(SEQUENCE),
         values,
     )
     return statements.filter(pl.any_horizontal(values.is_not_null())), series
+
+
+def known_at_in_utc(rows: pl.DataFrame, grid: Grid) -> pl.Expr:
+    """The rows' KNOWN_AT as the store keeps it, or nulls."""
+    if KNOWN_AT not in rows.columns:
+        return pl.lit(None, UTC_TIME).alias(KNOWN_AT)
+    times = pl.col(KNOWN_AT).dt
+    return times.convert_time_zone("UTC") if grid.timezone else times.replace_time_zone("UTC")
+
+
+def reports_of(table: Table, series: pl.DataFrame) -> pl.DataFrame | None:
+    """`Delivery.written`, with each series' NUMBER."""
+    if not isinstance(table, Delivery) or table.written is None or table.written.is_empty():
+        return None
+    rows = table.written.join(series.select(SERIES, NUMBER), SERIES, "left")
+    return rows.with_columns(pl.col(NUMBER).fill_null(EVERY_SERIES))
 
 
 def _applies_to_all(
@@ -135,3 +150,27 @@ def check_times(statements: pl.DataFrame, state: StreamState, series: int, now: 
     outside = np.union1d(periods - periods.clip(history.first, history.last), [0])
     gap = np.diff(outside).max(initial=0)
     check_span("The gap between these rows and the stored ones", series, int(gap))
+
+
+def aligned(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
+    """What is stored for each of the rows, in their order."""
+    keys = [KEY, KNOWN_AT] if each_vintage else [KEY]
+    held = newest(stored, each_vintage=each_vintage).with_columns(key())
+    wanted = rows.with_columns(key()).select(keys)
+    return wanted.join(held, keys, "left", maintain_order="left")
+
+
+def differences(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
+    """The rows' values that are not stored as they are."""
+    if rows.is_empty() or stored.is_empty():
+        return rows
+    old = aligned(rows, stored, each_vintage=each_vintage)
+    return only(rows, {name: rows[name].ne_missing(old[name]) for name in value_names(rows)})
+
+
+def only(rows: pl.DataFrame, cells: dict[str, pl.Series]) -> pl.DataFrame:
+    """Blank every other cell, and drop the rows that then say nothing."""
+    kept = rows.with_columns(
+        pl.when(wanted).then(rows[name]).alias(name) for name, wanted in cells.items()
+    )
+    return kept.filter(pl.any_horizontal(pl.selectors.by_name(list(cells)).is_not_null()))

@@ -21,20 +21,24 @@ from sqlalchemy import Connection, insert
 from robustcast._utils.errors import InputError
 from robustcast.tables.grid import Grid
 from robustcast.tables.parse.aliases import LABEL, alias_notes, folded
-from robustcast.tables.present import Present
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.ingestor.arrival import provisional
 from robustcast_services.ingestor.pull import PUSH
 from robustcast_services.ingestor.statements import (
+    aligned,
     check_labels,
     check_times,
+    differences,
     number_series,
+    only,
+    reports_of,
     with_spans,
 )
 from robustcast_services.store.observations import (
     FIRST,
     LAST,
+    LEFT_EMPTY,
     StreamState,
     delay,
     retractions,
@@ -48,7 +52,6 @@ from robustcast_services.store.observations.labels import Kinds
 from robustcast_services.store.observations.schema import changes
 from robustcast_services.store.observations.segments import (
     EVERY_SERIES,
-    KEY,
     NUMBER,
     SEQUENCE,
     UTC_TIME,
@@ -108,8 +111,9 @@ class Ledger:
         self.sequence = self.state.sequence + 1 if self.state else 1
         self.kinds = Kinds.read(connection, name, self.state, columns)
         self.retractions = retractions.in_force(connection, name)
-        self._waited = provisional.read(connection, name, self.source)
-        self.waiting = provisional.Waiting(columns, self.clock, self.kinds.typed(self._waited))
+        self.waiting = self._waiting_of(self.source)
+        self.waiting.rows = self.kinds.typed(self.waiting.rows)
+        self._overrules = False
         self._changes: list[pl.DataFrame] = []
         self._old_tally = self._tally = stored_tally(connection, name)
 
@@ -124,6 +128,8 @@ class Ledger:
         """
         columns = self.stream.columns
         frame, self.series = number_series(table, self.series, columns, self.sequence)
+        self._overrules |= overrules
+        self.waiting.hear(reports_of(table, self.series))
         if not segments.value_names(frame):
             return
         state = self._open(table.grid, frame)
@@ -134,7 +140,7 @@ class Ledger:
         texts |= {name: True for name, text in state.is_text.items() if text}
         self.state = replace(state, is_text=state.is_text | texts)
         self.kinds = self.kinds.with_labels(frame)
-        frame = self.waiting.admit(frame, self._present())
+        frame = self.waiting.admit(frame, state.grid)
         if frame.is_empty():
             return
         if self.series[FIRST].count():
@@ -147,20 +153,38 @@ class Ledger:
 
     def release(self, chosen: pl.Expr | None = None) -> None:
         """Store the provisional values that are due, or those `chosen`."""
-        if self.waiting.rows.is_empty():
+        waiting = self.waiting
+        if self.state is None or waiting.rows.is_empty():
             return
-        due = self.waiting.release(self._present()) if chosen is None else self.waiting.take(chosen)
-        if due.height:
-            due = due.with_columns(pl.lit(self.sequence, pl.Int64).alias(SEQUENCE))
-            self._append(self._news(due))
+        due = (
+            waiting.release(self.state.grid, self.series)
+            if chosen is None
+            else waiting.take(chosen)
+        )
+        self._append_now(due)
+        if self.stream.columns.gaps_are_zero:
+            # Where other series have moved on, a value that waits must not pass for a zero.
+            passed = waiting.held.filter(
+                pl.col(PERIOD) <= self.state.spanning(self.series).last_period
+            )
+            blanks = passed.drop_nulls(TARGET).select(NUMBER, PERIOD, pl.lit(1.0).alias(LEFT_EMPTY))
+            self._append_now(segments.stack([blanks.unique()]))
+
+    def outdate(self, cells: pl.DataFrame) -> None:
+        """Drop other sources' waiting targets for these cells, by NUMBER and PERIOD."""
+        for other in set(provisional.sources_waiting(self.connection, self.stream.name)) - {
+            self.source
+        }:
+            waiting = self._waiting_of(other)
+            waiting.give_way(cells.drop_nulls(TARGET))
+            waiting.save(self.connection, self.stream.name, other)
 
     def close(self) -> None:
         """Record the pull, whether or not it changed anything."""
         if self.state is None:
             return
         connection, name = self.connection, self.stream.name
-        if not self.waiting.rows.equals(self._waited):
-            provisional.save(connection, name, self.source, self.waiting.rows)
+        self.waiting.save(connection, name, self.source)
         now = observations_state.clock(self.state.grid, self.now)
         old = state = replace(self.state, pulled_at=max(self.state.pulled_at, now))
         if self._changes:
@@ -201,9 +225,20 @@ class Ledger:
         aliases = self.state.aliases if self.state else {}
         return retractions.without_withdrawn(statements, self.retractions, self.series, aliases)
 
-    def _present(self) -> Present:
-        assert self.state is not None
-        return Present.at(self.state.grid, self.clock, final=self.stream.columns.final)
+    def revised_at(self, grid: Grid) -> datetime:
+        """Strictly after the last pull, so that asking as of that pull still gives what it saw."""
+        now, before = observations_state.clock(grid, self.now), self.before.state
+        return max(now, before.pulled_at + timedelta(microseconds=1)) if before else now
+
+    def _waiting_of(self, source: str) -> provisional.Waiting:
+        return provisional.Waiting.read(self.connection, self.stream, source, self.clock)
+
+    def _append_now(self, waited: pl.DataFrame) -> None:
+        if waited.height:
+            waited = waited.with_columns(pl.lit(self.sequence, pl.Int64).alias(SEQUENCE))
+            given = [name for name in segments.value_names(waited) if waited[name].count()]
+            waited = waited.select(*segments.BOOKKEEPING, *given)
+            self._append(self._news(waited, overrules=self._overrules))
 
     def _append(self, news: pl.DataFrame) -> None:
         if news.height:
@@ -211,6 +246,8 @@ class Ledger:
             self.rows += news.height
             self.series = with_spans(self.series, news)
             self._changes.append(_summary(news))
+            if TARGET in news.columns:
+                self.outdate(news)
             self._tally = add_up([self._tally, tally(news, self.series)])
 
     def _changed_from(self, period: int) -> None:
@@ -291,8 +328,8 @@ class Ledger:
             own = pl.concat([own.filter(is_early), said.filter(~is_early)])
         plain = pl.col(KNOWN_AT).is_null()
         # A vintage that repeats the one before is kept: one between them may be loaded later.
-        vintages = _differences(window.filter(~plain), own.filter(~plain), each_vintage=True)
-        news = _differences(window.filter(plain), own, each_vintage=False)
+        vintages = differences(window.filter(~plain), own.filter(~plain), each_vintage=True)
+        news = differences(window.filter(plain), own, each_vintage=False)
         if self.before.state is not None and news.height:
             earlier = others.filter(pl.col(SEQUENCE) <= self.before.state.sequence)
             news = self._stamp(news, segments.stack([said, earlier]), self.before.state)
@@ -303,9 +340,8 @@ class Ledger:
         assert self.state is not None
         names = segments.value_names(news)
         now = max(observations_state.clock(before.grid, self.now), before.pulled_at)
-        # Strictly after the last pull, so that asking as of that pull still gives what it saw.
-        revised_at = max(now, before.pulled_at + timedelta(microseconds=1))
-        old = _aligned(news, held, each_vintage=False)
+        revised_at = self.revised_at(before.grid)
+        old = aligned(news, held, each_vintage=False)
         revised = news.select(
             (pl.col(name).is_not_null() & old[name].is_not_null()).alias(name) for name in names
         )
@@ -316,7 +352,7 @@ class Ledger:
             "revised": (revised_at, {name: revised[name] for name in names}),
         }
         frames = {
-            kind: _only(news, cells).with_columns(pl.lit(known_at, UTC_TIME).alias(KNOWN_AT))
+            kind: only(news, cells).with_columns(pl.lit(known_at, UTC_TIME).alias(KNOWN_AT))
             for kind, (known_at, cells) in parts.items()
         }
         if frames["revised"].height:
@@ -346,31 +382,6 @@ class Ledger:
             return (late & pl.col(FIRST).is_not_null() & expected).fill_null(False).alias(name)
 
         return rows.select(is_late(name) for name in segments.value_names(news))
-
-
-def _aligned(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
-    """What is stored for each of the rows, in their order."""
-    keys = [KEY, KNOWN_AT] if each_vintage else [KEY]
-    held = segments.newest(stored, each_vintage=each_vintage).with_columns(segments.key())
-    wanted = rows.with_columns(segments.key()).select(keys)
-    return wanted.join(held, keys, "left", maintain_order="left")
-
-
-def _differences(rows: pl.DataFrame, stored: pl.DataFrame, *, each_vintage: bool) -> pl.DataFrame:
-    if rows.is_empty() or stored.is_empty():
-        return rows
-    old = _aligned(rows, stored, each_vintage=each_vintage)
-    return _only(
-        rows, {name: rows[name].ne_missing(old[name]) for name in segments.value_names(rows)}
-    )
-
-
-def _only(rows: pl.DataFrame, cells: dict[str, pl.Series]) -> pl.DataFrame:
-    """Blank every other cell, and drop the rows that then say nothing."""
-    kept = rows.with_columns(
-        pl.when(wanted).then(rows[name]).alias(name) for name, wanted in cells.items()
-    )
-    return kept.filter(pl.any_horizontal(pl.selectors.by_name(list(cells)).is_not_null()))
 
 
 def _summary(news: pl.DataFrame) -> pl.DataFrame:

@@ -1,4 +1,5 @@
-from datetime import datetime, timedelta
+import os
+from datetime import UTC, datetime, timedelta
 
 from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.ingestor.ingest import ingest, push
@@ -17,6 +18,11 @@ def csv(values, header="time,y"):
 
 def days(first, last):
     return {number: number * 10 for number in range(first, last + 1)}
+
+
+def set_written(path, when):
+    """Date a file by a time in UTC."""
+    os.utime(path, (when.replace(tzinfo=UTC).timestamp(),) * 2)
 
 
 def pull(store, stream, now):
@@ -39,7 +45,7 @@ def seen(store, stream, as_of=None, column=TARGET, series=None):
     frame = load(store, stream, as_of=as_of).frame.drop_nulls(column)
     if series:
         frame = frame.filter(frame[SERIES] == series)
-    return {(time - day(0)).days: value for time, value in frame.select(TIME, column).rows()}
+    return {(time.date() - day(0).date()).days: y for time, y in frame.select(TIME, column).rows()}
 
 
 def describe(store, stream):

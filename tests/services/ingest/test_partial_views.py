@@ -115,7 +115,7 @@ def test_events_of_the_running_period_add_up_from_file_and_push(sqlite_store, ga
     ingest(sqlite_store, stream, day(2.4), clock=day(2.4))
     send(sqlite_store, stream, text(rows[6:]), day(2.99))
     assert load(sqlite_store, stream).frame[TARGET].to_list() == [145]
-    ingest(sqlite_store, stream, day(3.1), clock=day(3.1))
+    send(sqlite_store, stream, text(events(3, 3)[:1]), day(3.1))
     assert load(sqlite_store, stream).frame[TARGET].to_list() == [145, 149]
 
 

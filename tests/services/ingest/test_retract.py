@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from robustcast._utils.errors import InputError
 from robustcast.tables.table import TARGET
 from robustcast_services.cli.app import app
-from robustcast_services.ingestor.ingest import ingest, preview
+from robustcast_services.ingestor.ingest import preview
 from robustcast_services.ingestor.retract import list_retractions, retract, undo
 from robustcast_services.store import observations
 from robustcast_services.store.observations.changes import changed_cells
@@ -106,7 +106,7 @@ def test_a_withdrawn_period_is_no_zero(sqlite_store, make_stream):
 def test_a_provisional_value_can_be_withdrawn(sqlite_store, stream):
     send(sqlite_store, stream, shops(days(1, 10)), day(10.3))
     retract(sqlite_store, stream, day(10.4), series=["a"], columns=["Y"], **span(10, 10))
-    ingest(sqlite_store, stream, day(11), clock=day(11))
+    send(sqlite_store, stream, shops(days(11, 11)), day(11.3))
     assert [max(seen(sqlite_store, stream, series=name)) for name in "ab"] == [9, 10]
 
 

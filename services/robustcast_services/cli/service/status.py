@@ -88,6 +88,7 @@ def _report(
     window = {"blocks": len(newest.blocks), "replayed": newest.replayed}
     return {
         "last_target": ingested and ingested.details.get("last_target"),
+        "notes": ingested.details.get("notes", []) if ingested else [],
         "model": live and vars(live.model) | {"pinned": live.pinned},
         "forecast": forecasts.latest(connection, name),
         "invariance": standing and standing.verdict,
@@ -134,6 +135,8 @@ def _print_report(name: str, report: dict[str, Any]) -> None:
     console.print(name, style="bold")
     for label, fact in facts.items():
         console.print(f"  {label:<11} {fact or 'none yet'}")
+    for note in report["notes"]:
+        console.print(f"  {note}", style="yellow")
     for incident in report["open_incidents"]:
         if incident["warning"]:
             console.print(f"  Incident {incident['id']}. {incident['warning']}", style="red")

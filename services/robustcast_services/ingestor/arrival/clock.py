@@ -80,10 +80,8 @@ def _hold_again(connection: Connection, stream: StreamConfig, period: int, now: 
         rows = segments.newest(segments.stack(frame for name, frame in stored if name == source))
         names = measured(rows, stream.columns)
         rows = rows.filter(has_any(names)).select(*segments.BOOKKEEPING, *names)
-        waiting = provisional.Waiting(
-            stream.columns, now, provisional.read(connection, stream.name, source)
-        )
+        waiting = provisional.Waiting.read(connection, stream, source, now)
         waiting.hold(rows.with_columns(pl.lit(None, segments.UTC_TIME).alias(KNOWN_AT)))
-        provisional.save(connection, stream.name, source, waiting.rows)
+        waiting.save(connection, stream.name, source)
     # An export that comes again unchanged must now be compared.
     connection.execute(update(schema.sources).filter_by(stream=stream.name).values(digests=[]))

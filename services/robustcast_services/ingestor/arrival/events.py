@@ -2,27 +2,29 @@
 
 An export is a view of some events. It speaks for its own file only, and for each series only from
 its first time to its last: there it replaces the file's old events, and elsewhere they stay. A
-push only adds. An event that two files or pushes share counts once.
+push only adds. An event that two files or pushes share counts once. Where events have stamps, a
+period is stated as of each.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import polars as pl
 
-from robustcast.tables.columns import Columns, Repeats
+from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
-from robustcast.tables.io.raw import FILE, LINE, counted
-from robustcast.tables.parse.repeats import combined, drop_part_periods
+from robustcast.tables.io.raw import counted
+from robustcast.tables.parse.repeats import combined, counted_once, drop_part_periods
 from robustcast.tables.present import has_any
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME
+from robustcast_services.ingestor.arrival import stamped
+from robustcast_services.ingestor.arrival.bare import STORED, partly_seen
+from robustcast_services.ingestor.arrival.identity import CELL, ID, RULE, SOURCE, identified
 from robustcast_services.ingestor.pull import ORIGIN, PUSH, SourceError
 from robustcast_services.store.observations import segments
 from robustcast_services.store.observations.segments import SEQUENCE
 
-SOURCE, RULE = "__source__", "__rule__"
-CELL = [SERIES, PERIOD]
-_ID, _STORED = "__id__", "__stored__"
 _FEW_ROWS = 4
 _MOST_LOST = 0.1
 """The share of its rows that an export may lose from the middle and still pass for whole."""
@@ -35,8 +37,8 @@ class Gathering:
     source: str
     own_names: Collection[str]
     """The names under which this source may have been stored."""
-    rule: Repeats
     columns: Columns
+    """The stream's, with the source's `repeats` and `later_rows`."""
     grid: Grid
     sequence: int
     is_withdrawn: Callable[[pl.DataFrame], pl.Series]
@@ -45,33 +47,55 @@ class Gathering:
     """The first and last period of the stored values and events that `merge` is given."""
     may_be_cut: bool
     """The view is a file, which may have been read when it was half written."""
+    start: int
+    """The stream's first period."""
+    now: datetime
+    """From when a change counts that no stamp dates, in UTC."""
     notes: list[str] = field(default_factory=list)
     _names: Sequence[str] = ()
+    """What tells two events of one series and time apart: their values, and any stamps."""
 
     def merge(
-        self, view: pl.DataFrame, stored: Sequence[pl.DataFrame], held: pl.DataFrame
+        self,
+        view: pl.DataFrame,
+        stored: Sequence[pl.DataFrame],
+        held: pl.DataFrame,
+        waiting: pl.DataFrame,
     ) -> tuple[pl.DataFrame, pl.Series, pl.DataFrame]:
         """The events to keep, the periods in which they changed, and the cells to state anew.
 
-        `held` has SERIES, PERIOD and TARGET for each cell that has ever been given a value of the
-        view's columns. Its TARGET is null if there is none, or if it was withdrawn.
+        `held` has SERIES, PERIOD, TARGET and STAMPS for each cell that has ever been given a value
+        of the view's columns. Its TARGET is null if there is none, or if it was withdrawn.
+        `waiting` has the cell and KNOWN_AT of each provisional value.
         """
         self._names = [name for name in (TARGET, *self.columns.covariates) if name in view.columns]
+        is_push = self.source == PUSH
         view = view.with_columns(
             pl.lit(self.source).alias(SOURCE),
-            pl.lit(self.rule).alias(RULE),
+            pl.lit(self.columns.repeats).alias(RULE),
             pl.lit(self.sequence, pl.Int64).alias(SEQUENCE),
         )
-        if self.source == PUSH:
+        if is_push:
             view = view.with_columns(pl.lit(PUSH).alias(ORIGIN))
-        both = segments.stack([view, *stored]).drop(segments.NUMBER, KNOWN_AT)
+        both = segments.stack([view, *stored]).drop(segments.NUMBER)
+        if not both[KNOWN_AT].count():
+            both = both.drop(KNOWN_AT)
         view, old = both.head(view.height), both.slice(view.height)
+        if KNOWN_AT in both.columns:
+            view = stamped.inherited(view, old, self._names, self.columns)
+            self._names = [*self._names, KNOWN_AT]
         view, carried = self._beside_bare_values(view, old, held)
-        is_push = self.source == PUSH
         new, touched, restated = (
             self._add(view, old, carried) if is_push else self._replace(view, old)
         )
-        return new, touched[PERIOD].unique(), self._values(new, restated, held)
+        pool = self._pool(new.join(self._to_state(new, restated, held), CELL, "semi"))
+        if KNOWN_AT not in self._names:
+            return new, touched[PERIOD].unique(), self._combined(pool)
+        before = old.join(pool, CELL, "semi")
+        added = identified(pool, self._names).join(identified(before, self._names), ID, "anti")
+        dates = stamped.to_restate(pool, added, held, waiting, self.now)
+        values = stamped.history(self._once(pool), dates, self._covariates, self.columns, self.grid)
+        return new, touched[PERIOD].unique(), values
 
     def _beside_bare_values(
         self, view: pl.DataFrame, old: pl.DataFrame, held: pl.DataFrame
@@ -84,13 +108,13 @@ class Gathering:
         rows = view.join(bare, CELL, "semi")
         if rows[TARGET].count() == 0:
             return view, view.clear()
-        cells = self._combined(rows).join(bare.rename({TARGET: _STORED}), CELL)
-        new, stored, is_push = pl.col(TARGET), pl.col(_STORED), self.source == PUSH
+        cells = self._combined(rows).join(bare.rename({TARGET: STORED}), CELL)
+        stored, is_push = pl.col(STORED), self.source == PUSH
         is_first = pl.col(PERIOD) == view[PERIOD].min()
-        looks_whole = new > stored if self.rule in ("sum", "count") else ~is_first & (not is_push)
-        parts = cells.filter(~(looks_whole | new.is_close(stored)).fill_null(True))
-        if is_push and self.rule != "mean":
-            firsts = rows.join(parts.select(*CELL, _STORED), CELL).unique(CELL)
+        adds_up = self.columns.repeats in ("sum", "count")
+        parts = partly_seen(view, cells, adds_up=adds_up, is_push=is_push, start=self.start)
+        if is_push and self.columns.repeats != "mean":
+            firsts = rows.join(parts.select(*CELL, STORED), CELL).unique(CELL)
             carried = firsts.select(*CELL, SOURCE, RULE, SEQUENCE, stored.alias(TARGET))
             # Dated where no event can be, so that none is taken for a repeat of it.
             starts = self.grid.starts(carried[PERIOD].to_numpy()).dt.offset_by("1us")
@@ -107,9 +131,11 @@ class Gathering:
     def _add(
         self, view: pl.DataFrame, old: pl.DataFrame, carried: pl.DataFrame
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+        if self.columns.later_rows == "replace" and KNOWN_AT in self._names:
+            old = stamped.without_revised(old, view, pl.col(SOURCE) == PUSH, self._names)
         pool = self._pool(old.join(view, CELL, "semi"))
         rows = self._identified(view)
-        fresh = rows.filter(~pl.col(_ID).is_in(self._identified(pool)[_ID].implode())).drop(_ID)
+        fresh = rows.filter(~pl.col(ID).is_in(self._identified(pool)[ID].implode())).drop(ID)
         if 0 < fresh.height < view.height:
             repeated = counted(view.height - fresh.height, "row")
             self.notes.append(f"Counted once {repeated} that had been stored already.")
@@ -117,7 +143,7 @@ class Gathering:
         added = view.join(fresh, CELL, "semi")
         pushed = pool.filter(pl.col(SOURCE) == PUSH).join(fresh, CELL, "semi")
         added = self._identified(added)
-        added = added.filter(~pl.col(_ID).is_in(self._identified(pushed)[_ID].implode())).drop(_ID)
+        added = added.filter(~pl.col(ID).is_in(self._identified(pushed)[ID].implode())).drop(ID)
         cells = fresh.select(CELL).unique()
         # Pushed events that were retracted give way for good, or an undoing would double them.
         in_cells = old.join(cells, CELL, "semi")
@@ -132,10 +158,10 @@ class Gathering:
         in_view = is_own & pl.col(ORIGIN).is_in(view[ORIGIN].unique().implode())
         # Only the cells whose rows differ are looked at row by row.
         key = [ORIGIN, *CELL]
-        digest = pl.struct(TIME, RULE, *self._names).hash().sum().alias(_ID)
+        digest = pl.struct(TIME, RULE, *self._names).hash().sum().alias(ID)
         now, then = (rows.group_by(key).agg(digest) for rows in (view, old.filter(in_view)))
         odd = (
-            now.join(then, [*key, _ID], "anti"),
+            now.join(then, [*key, ID], "anti"),
             then.join(now, key, "anti").join(now, CELL, "semi"),
         )
         cells = pl.concat(odd).select(CELL).unique()
@@ -143,6 +169,8 @@ class Gathering:
         spans = view.group_by(ORIGIN, SERIES).agg(
             __first__=pl.min(TIME), __last__=pl.max(TIME), __rows__=pl.len()
         )
+        if KNOWN_AT in self._names and self.columns.later_rows != "replace":
+            spans = spans.join(view.group_by(ORIGIN).agg(__since__=pl.min(KNOWN_AT)), ORIGIN)
         changed = view.join(cells, CELL, "semi")
         # Rows of cells that had none need no comparing.
         had = before.select(CELL).unique()
@@ -173,9 +201,10 @@ class Gathering:
             now, then = (rows.filter(pl.col(ORIGIN) == origin) for rows in (changed, old))
             spanned = then[TIME].is_between(now[TIME].min(), now[TIME].max()).sum()
             late = (now[TIME] <= then[TIME].max()).sum()
-            shared = self._identified(now)[_ID].is_in(self._identified(then)[_ID].implode())
-            # A file whose values were all corrected shares none either, but has as many.
-            if spanned > 2 * late and not shared.any():
+            shared = self._identified(now)[ID].is_in(self._identified(then)[ID].implode())
+            # A file whose values were all corrected shares none either, but has their times.
+            is_elsewhen = now.join(then, [SERIES, TIME], "semi").is_empty()
+            if (spanned > 2 * late or is_elsewhen) and not shared.any():
                 found.append(origin)
         return found
 
@@ -184,14 +213,14 @@ class Gathering:
     ) -> pl.DataFrame:
         """`events` without the source's own and the pushed ones that are in any of `files`."""
         is_pushed = pl.col(SOURCE) == PUSH
-        covariates = [name for name in self._names if name != TARGET]
+        covariates = self._covariates
         tests = [(self._names, is_own | is_pushed)]
         if covariates and TARGET in self._names:
             tests.append(([TARGET], is_pushed & ~has_any(covariates)))
         for names, applies in tests:
-            shared = pl.concat(self._identified(rows, names)[_ID] for rows in files).implode()
+            shared = pl.concat(self._identified(rows, names)[ID] for rows in files).implode()
             events = self._identified(events, names)
-            events = events.filter(~(applies & pl.col(_ID).is_in(shared))).drop(_ID)
+            events = events.filter(~(applies & pl.col(ID).is_in(shared))).drop(ID)
         return events
 
     def _renamed(
@@ -204,7 +233,7 @@ class Gathering:
             return unchanged
         new = self._identified(view.filter(pl.col(ORIGIN).is_in(present - known)))
         gone = self._identified(old.filter(is_own & pl.col(ORIGIN).is_in(known - present)))
-        shared = gone.join(new.select(_ID, __heir__=ORIGIN), _ID).group_by(ORIGIN, "__heir__").len()
+        shared = gone.join(new.select(ID, __heir__=ORIGIN), ID).group_by(ORIGIN, "__heir__").len()
         heirs: dict[str, str] = {}
         for origin, heir, count in shared.sort(
             "len", ORIGIN, "__heir__", descending=True
@@ -233,13 +262,16 @@ class Gathering:
             .len("__now__")
             .join(old.group_by(instant).len("__then__"), instant)
         )
-        lacking = old.join(view, [ORIGIN, _ID], "anti")
+        lacking = old.join(view, [ORIGIN, ID], "anti")
         spoken = lacking.join(spans, [ORIGIN, SERIES])
+        if "__since__" in spans.columns:
+            # A view of what has been loaded lately says nothing of what was loaded before.
+            spoken = spoken.filter((pl.col(KNOWN_AT) >= pl.col("__since__")).fill_null(True))
         inside = pl.col(TIME).is_between("__first__", "__last__", closed="none")
         # A view may begin or end among the rows of one instant, as with dates that have no clock.
         whole_instant = (pl.col("__now__") >= pl.col("__then__")).fill_null(False)
         replaced = spoken.join(counts, instant, "left").filter(inside | whole_instant)
-        added = view.join(old, [ORIGIN, _ID], "anti").join(old, [ORIGIN, *CELL], "semi")
+        added = view.join(old, [ORIGIN, ID], "anti").join(old, [ORIGIN, *CELL], "semi")
         excused = None
         for origin, count in replaced[ORIGIN].value_counts().iter_rows():
             of_file = pl.col(ORIGIN) == origin
@@ -260,31 +292,34 @@ class Gathering:
                     "written. Export it again. If those rows are gone for good, `robustcast "
                     "retract` that span, and the next pull loads it afresh."
                 )
-        return lacking.join(replaced, [ORIGIN, _ID], "anti").drop(_ID), excused
+        return lacking.join(replaced, [ORIGIN, ID], "anti").drop(ID), excused
 
     def _differing(self, before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
         """The cells whose events differ, however they are spread over files."""
         old, new = (
             self._identified(rows.filter(pl.col(SOURCE).is_in([*self.own_names, PUSH]))).select(
                 *CELL,
-                _ID,
-                pl.when(pl.col(SOURCE) == PUSH).then(pl.lit(self.rule)).otherwise(RULE).alias(RULE),
+                ID,
+                pl.when(pl.col(SOURCE) == PUSH)
+                .then(pl.lit(self.columns.repeats))
+                .otherwise(RULE)
+                .alias(RULE),
             )
             for rows in (before, after)
         )
-        sides = (old.join(new, [_ID, RULE], "anti"), new.join(old, [_ID, RULE], "anti"))
+        sides = (old.join(new, [ID, RULE], "anti"), new.join(old, [ID, RULE], "anti"))
         return pl.concat(sides).select(CELL).unique()
 
-    def _values(
+    def _to_state(
         self, events: pl.DataFrame, cells: pl.DataFrame, held: pl.DataFrame
     ) -> pl.DataFrame:
-        """The combined rows of these cells, and of any that still wait for their first value."""
+        """These cells, and any that still wait for their first value."""
         if self.source != PUSH:
             own = events.filter(
                 pl.col(SOURCE).is_in(list(self.own_names)), pl.col(PERIOD).is_between(*self.span)
             )
             cells = pl.concat([cells, own.select(CELL).unique().join(held, CELL, "anti")])
-            if self.rule in ("sum", "count") and self.columns.frequency:
+            if self.columns.repeats in ("sum", "count") and self.columns.frequency:
                 whole = drop_part_periods(own.select(PERIOD, TIME, TARGET), self.grid, [])
                 is_whole = pl.col(PERIOD).is_in(whole[PERIOD].unique().implode())
                 parts = cells.filter(~is_whole).join(held, CELL, "anti")
@@ -293,7 +328,7 @@ class Gathering:
                     for label in self.grid.times(parts[PERIOD].unique().sort().to_numpy())
                 ]
                 cells = cells.join(parts, CELL, "anti")
-        return self._combined(self._pool(events.join(cells, CELL, "semi")))
+        return cells
 
     def _pool(self, events: pl.DataFrame) -> pl.DataFrame:
         """The events that count: pushed ones, and those of one pulled source in each cell."""
@@ -307,22 +342,17 @@ class Gathering:
             is_pushed | (pl.col(SOURCE) == pl.col(SOURCE).sort_by(rank).last().over(CELL))
         )
 
+    @property
+    def _covariates(self) -> list[str]:
+        return [name for name in self._names if name not in (TARGET, KNOWN_AT)]
+
+    def _once(self, events: pl.DataFrame) -> pl.DataFrame:
+        if events[ORIGIN].n_unique() == 1:
+            return events
+        return counted_once(events, [*CELL, TIME, *self._names], ORIGIN)
+
     def _combined(self, events: pl.DataFrame) -> pl.DataFrame:
-        events = events.with_columns(pl.col(ORIGIN).alias(FILE))
-        names = [name for name in self._names if name != TARGET]
-        return combined(
-            events,
-            CELL,
-            names,
-            self.rule,
-            self.columns.external,
-            overlapping=events[ORIGIN].n_unique() > 1,
-        )
+        return combined(self._once(events), CELL, self._covariates, self.columns)
 
     def _identified(self, events: pl.DataFrame, names: Sequence[str] = ()) -> pl.DataFrame:
-        """Equal rows have one _ID in two files, and two in one file."""
-        content = events.with_columns(
-            pl.struct(SERIES, TIME, *(names or self._names)).hash().alias(_ID)
-        )
-        nth = pl.int_range(pl.len(), dtype=pl.UInt64).over(ORIGIN, _ID)
-        return content.with_columns(pl.struct(_ID, nth.alias(LINE)).hash().alias(_ID))
+        return identified(events, names or self._names)

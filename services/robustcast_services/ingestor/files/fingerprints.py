@@ -11,9 +11,9 @@ HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 18
 _ENDING_BYTES = 100
 _SETTLED_NANOSECONDS = 2 * 10**9
-_WRITING_NANOSECONDS = 600 * 10**9
+_WRITING_SECONDS = 600
 """How long an export may stall before it is taken to be finished."""
-_FIRST_LINES = 10
+_FIRST_LINES, _LAST_LINES = 10, 200
 _SHRUNK, _FEW_LINES = 0.9, 6
 
 
@@ -34,6 +34,8 @@ class File:
     path: Path
     now: Fingerprint
     last: Fingerprint | None
+    written: float
+    """When it was last written, in seconds since 1970."""
     appended: bool = False
     """Only whole lines were added."""
     cut_off: bool = False
@@ -58,18 +60,23 @@ class File:
         return self.last is None or self.last.digest != self.now.digest
 
     @property
-    def remembered(self) -> Fingerprint:
+    def is_fresh(self) -> bool:
+        """Whether its writer may only have stalled."""
+        return abs(time.time() - self.written) < _WRITING_SECONDS
+
+    @property
+    def remembered(self) -> Fingerprint | None:
         """The next export is held against the last whole one, as it may be cut off too."""
-        if self.unfinished and self.last:
-            return self.last._replace(stamp=None)
-        return self.last._replace(stamp=None, digest="") if self.cut_off and self.last else self.now
+        if self.cut_off:
+            return self.last and self.last._replace(stamp=None, digest="")
+        return self.last._replace(stamp=None) if self.unfinished and self.last else self.now
 
 
 def inspect(path: Path, last: Fingerprint | None) -> File:
     status = path.stat()
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     if last and last.stamp == stamp:
-        return File(path, last, last)
+        return File(path, last, last, status.st_mtime)
     age = time.time_ns() - status.st_mtime_ns
     settled = age > _SETTLED_NANOSECONDS
     digest = xxhash.xxh3_128()
@@ -81,17 +88,19 @@ def inspect(path: Path, last: Fingerprint | None) -> File:
         _hash(stream, status.st_size - old_size, digest)
         now = fingerprint(stream, status.st_size, digest.hexdigest(), stamp if settled else None)
         if last is None:
-            return File(path, now, None)
+            return File(path, now, None, status.st_mtime, cut_off=_stops_in_a_row(stream, now))
         cut_off = is_cut_off(stream, now, last)
         unfinished = appended and not now.ends_line and abs(age) < _SETTLED_NANOSECONDS
         half_written = (
             not cut_off
-            and abs(age) < _WRITING_NANOSECONDS
+            and abs(age) < _WRITING_SECONDS * 10**9
             and now.size < min(_SHRUNK * last.size, last.size - _FEW_LINES * len(last.ending) // 2)
             and "" != now.beginning == last.beginning
             and _lacks(stream, bytes.fromhex(last.ending))
         )
-        return File(path, now, last, appended, cut_off, unfinished, half_written, appended)
+        return File(
+            path, now, last, status.st_mtime, appended, cut_off, unfinished, half_written, appended
+        )
 
 
 def fingerprint(stream: BinaryIO, size: int, digest: str, stamp: str | None = None) -> Fingerprint:
@@ -115,6 +124,27 @@ def is_cut_off(stream: BinaryIO, now: Fingerprint, last: Fingerprint) -> bool:
         return False
     stream.seek(0)
     return has_lines(stream.read(HEAD_BYTES)) and _lacks(stream, ending)
+
+
+def _stops_in_a_row(stream: BinaryIO, now: Fingerprint) -> bool:
+    """With no line break after a last row that has fewer fields or digits than any before it."""
+    if now.ends_line or not now.beginning:
+        return False
+    stream.seek(max(0, now.size - HEAD_BYTES))
+    *rows, last = (line.rstrip() for line in stream.readlines()[-_LAST_LINES:])
+    rows = rows[1:]
+    if last[:1] not in {row[:1] for row in rows}:
+        return False  # A note at the foot.
+    has_fewer_digits = 0 < _last_digits(last) < min(map(_last_digits, rows))
+    return has_fewer_digits or _separators(last) < min(map(_separators, rows))
+
+
+def _last_digits(row: bytes) -> int:
+    return len(row) - len(row.rstrip(b"0123456789."))
+
+
+def _separators(row: bytes) -> int:
+    return sum(map(row.count, b",;|\t"))
 
 
 def _lacks(stream: BinaryIO, ending: bytes) -> bool:

@@ -4,21 +4,23 @@ import glob
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.io.formats import Upload
-from robustcast.tables.io.naming import names_from_files
+from robustcast.tables.io.naming import names_from_files, undated
 from robustcast.tables.io.raw import LINE, Raw
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_raws
-from robustcast.tables.table import PERIOD, Table
+from robustcast.tables.table import PERIOD, SERIES, Table
 from robustcast.tables.tidy import EmptyTableError, Placed, place
 from robustcast_services.ingestor.files import parts
 from robustcast_services.ingestor.files.fingerprints import File
 from robustcast_services.ingestor.files.parts import Lines
+from robustcast_services.ingestor.files.writing import check_not_stalled
 from robustcast_services.ingestor.pull import Request, delivered, own_columns, read_rows
 from robustcast_services.ingestor.settings import FileSource
 
@@ -31,6 +33,7 @@ Piece = tuple[Placed, list[File]]
 class FileReader:
     def __init__(self, source: FileSource, request: Request) -> None:
         self.source, self.request = source, request
+        self._is_first_load = request.grid is None
         columns = own_columns(source, request.columns)
         if source.series_pattern and source.columns.series is None:
             columns = replace(columns, series=())
@@ -43,6 +46,8 @@ class FileReader:
         """Why the last piece that had no rows had none."""
         self.has_several_tables: bool = request.cursor.get("several tables", False)
         """Lines that are appended to such a file may belong to another table."""
+        self.named: dict[str, str] = request.cursor.get("named", {})
+        """The series that were named after files, by undated path, for when only one is left."""
 
     def is_separable(self, files: list[File]) -> bool:
         """Whether some of the rows, read alone, mean what they mean among all."""
@@ -53,8 +58,8 @@ class FileReader:
         if self.source.series or self.source.series_pattern:
             return True
         if not columns.series:
-            names = names_from_files([str(file.path) for file in files], asked=False)
-            return len(set(names)) == 1
+            names = names_from_files([file.name for file in files], asked=False)
+            return len(set(names)) == 1 and not self.named
         if len(files) == 1 and not self.is_pattern:
             return True
         # A series column that the files lack is filled from all their names together.
@@ -63,8 +68,16 @@ class FileReader:
 
     def at_once(self, files: list[File]) -> Table:
         raws = [raw for file in files for raw in self._raws(file)]
-        table = read_rows(raws, self.columns, self.source, self.request, self.is_pattern)
+        paths = [undated(raw.name) for raw in raws]
+        if len(set(paths)) == 1 and paths[0] in self.named:
+            raws = [replace(raw, series=self.named[paths[0]]) for raw in raws]
+        check = partial(self._check_whole, files=files)
+        table = read_rows(raws, self.columns, self.source, self.request, self.is_pattern, check)
         self.columns = replace(self.columns, dayfirst=table.columns.dayfirst)
+        names = names_from_files([raw.name for raw in raws], asked=False)
+        is_unnamed = not (self.columns.series or raws[0].series) and len(set(names)) > 1
+        if is_unnamed and set(names) == set(table.frame[SERIES].unique()):
+            self.named = self.named | dict(zip(paths, names, strict=True))
         return table
 
     def settled(self, rows: Placed, *, partial: bool) -> Table:
@@ -92,7 +105,7 @@ class FileReader:
 
     def from_line(self, lines: Lines, start: int) -> Iterator[Piece]:
         """The rows from a byte on, with their lines counted as if they followed the heading."""
-        count, file = 0, lines.file
+        count, file, last = 0, lines.file, None
         for overlap, text in lines.parts(start):
             shift = max(0, count - lines.count(overlap))
             own = pl.col(LINE) > shift + lines.count(lines.heading + overlap)
@@ -101,8 +114,11 @@ class FileReader:
             for placed, files in self._placed(
                 labelled, whole=start > 0 and not self.columns.known_at
             ):
-                yield replace(placed, rows=placed.rows.filter(own)), files
+                last = replace(placed, rows=placed.rows.filter(own))
+                yield last, files
             count += lines.count(text)
+        if last:
+            self._check_whole(last, [file])
 
     def in_periods(self, file: File, first: int, last: int) -> Iterator[Piece]:
         """Those rows of a Parquet file that has `parts.weekly_digests`."""
@@ -114,6 +130,13 @@ class FileReader:
             for placed, files in self._placed([(self._labelled(raw, file), file)], whole=False):
                 rows = placed.rows.filter(pl.col(PERIOD).is_between(first, last))
                 yield replace(placed, rows=rows), files
+
+    def _check_whole(self, placed: Placed, files: list[File]) -> None:
+        """A first load has no earlier export to be held against. Only text is read by halves."""
+        makes_zeros = self.request.gaps_are_zero or self.columns.repeats != "refuse"
+        for file in files if self._is_first_load and makes_zeros else ():
+            if file.now.beginning and (file.is_fresh or not file.now.ends_line):
+                check_not_stalled(file, placed)
 
     def _sample(self, file: File) -> Raw:
         if lines := Lines.of(file, self.wanted):
@@ -127,7 +150,9 @@ class FileReader:
         raws = [(raw, file) for file in files for raw in self._raws(file)]
         # Among other files, a row far from the rest of its own may be a late one.
         cursor = self.request.cursor
-        yield from self._placed(raws, whole=cursor.get("files", {}).keys() <= {files[0].name})
+        for piece in self._placed(raws, whole=cursor.get("files", {}).keys() <= {files[0].name}):
+            self._check_whole(piece[0], files)
+            yield piece
 
     def _raws(self, file: File) -> list[Raw]:
         content: Path | Upload = file.path
@@ -152,7 +177,7 @@ class FileReader:
                     "Correct it, or narrow `path`."
                 )
             label = match[1]
-        raw.series = label
+        raw.series, raw.written = label, file.written
         self.has_several_tables |= not raw.is_one_table
         return raw
 

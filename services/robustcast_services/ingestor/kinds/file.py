@@ -4,13 +4,15 @@ import glob
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from robustcast._utils.errors import InputError
-from robustcast.tables.io.raw import FILE
+from robustcast.tables.io.naming import undated
+from robustcast.tables.io.raw import FILE, listed
 from robustcast.tables.read import expand
 from robustcast.tables.table import PERIOD, Table
 from robustcast_services.ingestor.files import parts
@@ -24,6 +26,7 @@ from robustcast_services.ingestor.pull import Pull, Request
 from robustcast_services.ingestor.settings import FileSource
 
 _EMPTY_BYTES = 4096
+_MISSED_FOR = timedelta(days=7)
 
 
 def pull(source: FileSource, request: Request) -> Pull:
@@ -34,16 +37,33 @@ def pull(source: FileSource, request: Request) -> Pull:
             "will be read when that file is whole, or has been left alone for ten minutes."
         )
         return Pull(cursor=request.cursor, notes=(note,))
-    cursor = {**request.cursor, "files": fingerprints(files)}
-    if not any(file.changed for file in files):
-        return Pull(cursor=cursor)
-    notes = tuple(
+    cursor = {**request.cursor, "files": fingerprints(files), "missing": _missing(files, request)}
+    notes = [
         f"{file.path} looks cut off, so its last line is left out. If it is whole, end it with a "
         "line break."
         for file in files
         if file.cut_off
-    )
-    return Pull(_tables(FileReader(source, request), files, cursor), cursor, notes)
+    ]
+    if missing := cursor["missing"]:
+        notes.append(
+            f"{listed(missing)} went missing. The stored values stay, but no new ones come."
+        )
+    is_changed = any(file.changed for file in files)
+    tables = _tables(FileReader(source, request), files, cursor) if is_changed else ()
+    return Pull(tables, cursor, tuple(notes), min(file.written for file in files))
+
+
+def _missing(files: list[File], request: Request) -> dict[str, str]:
+    """When each file went missing, for a week. One that a newly dated file replaces has not."""
+    present, seen = {file.name for file in files}, request.cursor.get("files", {}).keys()
+    heirs = {undated(name) for name in present - seen}
+    gone = (name for name in sorted(seen - present) if undated(name) not in heirs)
+    missing = request.cursor.get("missing", {}) | dict.fromkeys(gone, request.now.isoformat())
+    return {
+        name: since
+        for name, since in missing.items()
+        if name not in present and request.now - datetime.fromisoformat(since) < _MISSED_FOR
+    }
 
 
 def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[File]:
@@ -61,7 +81,7 @@ def find(paths: tuple[str, ...], folder: Path, cursor: dict[str, Any]) -> list[F
 
 
 def fingerprints(files: list[File]) -> dict[str, Any]:
-    return {file.name: file.remembered for file in files}
+    return {file.name: file.remembered for file in files if file.remembered}
 
 
 def _unreadable(error: OSError) -> InputError:
@@ -87,7 +107,7 @@ def _tables(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> It
             cursor.update(boxes={}, weeks={})
         check_unchanged(files)
         cursor["dayfirst"] = reader.columns.dayfirst
-        cursor["several tables"] = reader.has_several_tables
+        cursor["several tables"], cursor["named"] = reader.has_several_tables, reader.named
     except OSError as error:
         raise _unreadable(error) from None
 

@@ -20,6 +20,7 @@ streams = Table(
     Column("aliases", JSON, nullable=False),
     Column("tally", LargeBinary, nullable=False),
     Column("series", LargeBinary, nullable=False),
+    Column("unchecked_until", BigInteger),
 )
 
 segments = Table(
@@ -68,6 +69,7 @@ provisional = Table(
     Column("stream", Text, primary_key=True),
     Column("source", Text, primary_key=True),
     Column("parquet", LargeBinary, nullable=False),
+    Column("outcomes", JSON),
 )
 
 events = Table(

@@ -35,6 +35,8 @@ class StreamState:
     """The stream's clock, which goes back only when it is found to have run fast."""
     aliases: dict[str, dict[str, str]]
     """By column, the usual spelling of each rare name or label."""
+    unchecked_until: int | None = None
+    """The last period in which an earlier release may have stored a fragment of a total."""
 
     @property
     def is_empty(self) -> bool:
