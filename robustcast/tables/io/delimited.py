@@ -20,7 +20,8 @@ HEAD_ROWS = 200
 HEAD_BYTES = 2**19
 # Commas come last: a file with decimal commas also splits evenly on them.
 _SEPARATORS = "\t;|,"
-_BLANK_LINES = re.compile(rb"\n(?:[ \t\r,;|]*\n)+")
+_BLANK_LINES = re.compile(rb"\n[\s,;|]*\n")
+_MOST_TABLES = 20_000
 _BATCH_ROWS = 50_000
 _SMALL_BYTES = 2**24
 
@@ -136,7 +137,8 @@ def _table_starts(name: str, text: bytes, wanted: Wanted) -> dict[int, Rows]:
 
     A table begins after a blank line, with any titles, a heading of words, and then numbers.
     """
-    blanks = [edge for blank in _BLANK_LINES.finditer(text) for edge in blank.span()]
+    gaps = islice(_BLANK_LINES.finditer(text), _MOST_TABLES)
+    blanks = [edge for gap in gaps for edge in gap.span()]
     starts: dict[int, Rows] = {}
     for start, end in zip([0, *blanks[1::2]], [*blanks[::2], len(text)], strict=True):
         head = text[start : min(end, start + HEAD_BYTES)].decode(errors="ignore")
