@@ -76,6 +76,11 @@ def test_epidemiological_weeks(load, first, last, settings):
     assert later.frame[TIME].to_list() == [datetime(2021, 1, 3)]
 
 
+def test_a_bad_week_is_named_as_a_week(load):
+    with pytest.raises(InputError, match=r"line 3, column 'week': 'n/a' is no week \(1 to 53\)\."):
+        load("year,week,y\n2021,40,1\n2021,n/a,1\n", ("year", "week"))
+
+
 def test_iso_weeks_stay_so(load):
     mondays = pd.date_range(date(2014, 1, 6), periods=150, freq="7D")
     rows = "".join(f"{monday:%G,%V},1\n" for monday in mondays)

@@ -28,14 +28,15 @@ def assert_reads_the_sales(content):
     return " ".join(tables[0].notes)
 
 
-def test_a_row_of_geography_above_the_months(load):
+@pytest.mark.parametrize("separator", [",", ", "])
+def test_a_row_of_geography_above_the_months(load, separator):
     bare, levels = "," * 11, [("All", 100), ("Food", 200), ("Rent", 300)]
     content = (
         f'"Price index"\n"Frequency: Monthly"\n"Table: 1"\n""\n\n"Geography","Country"{bare}\n'
         f'"Products",{",".join(f"{month:%B %Y}" for month in MONTHS[:12])}\n,"2020=100"{bare}\n'
         + "".join(f"{name},{','.join(str(at + n) for n in range(12))}\n" for name, at in levels)
         + '\n\nFootnotes:\n1,"On food."\n2,"On rent."\n\n"How to cite: as you like"\n'
-    )
+    ).replace(",", separator)
     guessed = survey(Upload("data.csv", content.encode()), {}).table
     for table in (load(content, "month", "index", series="Products"), guessed):
         assert table.frame.select(SERIES, TIME, TARGET).rows() == [

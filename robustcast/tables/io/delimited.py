@@ -40,8 +40,9 @@ def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
         return hits.index(max(hits)), max(hits)
     # Titles and group headings leave some columns bare. A header may leave only the first.
     filled = [{i for i, cell in enumerate(row) if cell.strip()} for row in rows]
-    several = [positions for positions in filled if len(positions) > 1]
-    uses = Counter(i for positions in several or filled for i in positions)
+    # Notes may outnumber the rows of a short table, and one faulty row may be wider than the rest.
+    width = min(sorted(map(len, filled))[-3:], default=0)
+    uses = Counter(i for positions in filled if 2 * len(positions) > width for i in positions)
     usual = sorted(i for i, count in uses.items() if count > max(uses.values()) / 2)
     needed = set(usual[1:] or usual)
     covered = [

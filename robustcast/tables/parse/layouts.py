@@ -130,7 +130,7 @@ def unpivot_times(raw: Raw, columns: Columns) -> None:
 
 def _drop_rows_around(raw: Raw, across: list[str]) -> None:
     """Leave out units above the table and notes under it, which fill only the first period."""
-    cells = raw.frame.select(as_text(raw.frame[name]) for name in across)
+    cells = raw.frame.select(as_text(raw.frame[name]).str.strip_chars() for name in across)
     first, others = pl.first(), pl.exclude(across[0])
     is_data = first.str.contains(r"^[-+\d.,e ]*\d\W*$") | pl.any_horizontal(
         others.str.len_bytes() > 0

@@ -96,7 +96,8 @@ def from_calendar(
         text = as_text(cells)
         spelt = text.drop_nulls().unique(maintain_order=True).head(_MOST_SPELLINGS)
         found = {word: part for word in spelt if (part := parse_part(word, within_year=True))}
-        kind = next((unit for unit, _ in found.values() if unit in _IN_A_YEAR), "month")
+        kinds = (*(unit for unit, _ in found.values()), kind, "month")
+        kind = next(unit for unit in kinds if unit in _IN_A_YEAR)
         fitting = {word: n for word, (unit, n) in found.items() if unit in (kind, "number")}
         numbers = text.replace_strict(fitting, default=None, return_dtype=pl.Float64)
     largest = numbers.to_numpy().max()
