@@ -69,8 +69,9 @@ def sit(world, **settings):
     frame = model.predict()
     low, median, high = (cells(world, frame, name) for name in ("lo_80", "median", "hi_80"))
     futures, naive = world.futures, naive_errors(world)
-    typical = np.nanmean(np.where(world.history > 0, world.history, np.nan), axis=0)
-    level = np.where(world.mean.any(axis=0), world.mean.mean(axis=0), np.nan_to_num(typical, nan=1))
+    sales = np.where(world.history > 0, world.history, 0)
+    typical = (sales.sum(axis=0) + 1) / (np.count_nonzero(sales, axis=0) + 1)
+    level = np.where(world.mean.any(axis=0), world.mean.mean(axis=0), typical)
     error, least = (np.abs(futures - each).mean(axis=(0, 1)) for each in (median, world.mean))
     slack = 1e-6 * level
     inside = ((low - slack <= futures) & (futures <= high + slack)).mean(axis=(0, 1))

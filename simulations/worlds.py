@@ -176,7 +176,7 @@ def covariate(random, clock, kind):
     if kind == "delay":
         x, lag = spells(0.3) * np.repeat(random.uniform(20, 100, count), block)[:count], block
         lag *= int(random.integers(1, 4))
-        return x, lambda x: 1 + np.append(np.zeros(lag), x[:-lag]) / 100, np.where(ahead, 70, x)
+        return x, lambda x: 1 + np.append(np.zeros(lag), x)[:count] / 100, np.where(ahead, 70, x)
     if kind == "trending":
         x, slope = 50 + 40 * clock.age + 6 * drifting(0.5 ** (1 / block)), random.uniform(0.6, 1.5)
         return x, lambda x: np.exp(slope * (x - 70) / 100), np.where(ahead, x - 10, x)

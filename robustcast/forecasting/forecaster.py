@@ -106,6 +106,7 @@ class Forecaster:
         events: Sequence[Span | dict[str, Any]] | None = None,
         exclude: Sequence[Span | dict[str, Any]] | None = None,
         delays: dict[str, int] | None = None,
+        signs: dict[str, str] | None = None,
         point: Point | None = None,
         quantiles: float | Sequence[float] | None = None,
         exceeds: float | Sequence[float] | None = None,
@@ -170,7 +171,8 @@ class Forecaster:
 
     def weights(self) -> Any:
         """Each candidate's weight in each series."""
-        return _as_kind(self._fitted()[0].model().weights(), self._pandas)
+        learner, table = self._fitted()
+        return _as_kind(learner.model().make_up(table)[1].sort("series", maintain_order=True), self._pandas)
 
     def shares(self, future: Any = None) -> Any:
         """Each mean as a sum of `history` and a share for each covariate."""

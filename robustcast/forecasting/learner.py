@@ -14,21 +14,16 @@ from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
 from robustcast.forecasting.combine.distribution import Distribution
-from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.features.design import reach
 from robustcast.forecasting.log import ForecastLog
-from robustcast.forecasting.model import Model, check_size, enrolled, published_log
+from robustcast.forecasting.model import Model, check_size, enrolled
 from robustcast.forecasting.output import OUTPUT_NAMES
+from robustcast.forecasting.publish import publish
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
-from robustcast.forecasting.training.cohort import (
-    Cohort,
-    CohortPlan,
-    Forecasts,
-    plan_cohorts,
-    spans,
-)
+from robustcast.forecasting.training.cohort import Cohort, spans
+from robustcast.forecasting.training.lineup import Lineup, lineups
+from robustcast.forecasting.training.outputs import Outputs
 from robustcast.forecasting.training.schedule import Epochs
 from robustcast.forecasting.tuning import SCHEDULE
 from robustcast.tables.columns import Columns
@@ -90,12 +85,12 @@ class Learner:
             return None
         epochs, rhythm = self._epochs(), Rhythm(self.grid)
         block = rhythm.block(self.frontier or (until if since is None else since))
-        back = epochs.horizon + reach(rhythm, self.settings)
-        if self.frontier is not None and epochs.after(block) > rhythm.block(until):
-            return self.frontier - back
         begins = epochs.after(block) if self.frontier else epochs.start_of(max(block, epochs.first))
-        effects = rhythm.edge(begins) - CalendarEffects.reach(rhythm)
-        return min(rhythm.edge(min(begins - epochs.window, block)) - back, effects)
+        first = min(block, begins - epochs.warm_up)
+        if self.cohorts:
+            cutoff = min(cohort.stable.cutoff for cohort in self.cohorts)
+            first = min(first, rhythm.block(cutoff)) if begins <= rhythm.block(until) else rhythm.block(cutoff)
+        return rhythm.edge(first) - epochs.window * rhythm.per_block - max(self.settings.delays.values(), default=0)
 
     def history_for_monitor(self, until: int, n_series: int) -> int:
         """The period from which a first load is logged. Large panels get the present epoch only."""
@@ -219,13 +214,12 @@ class Learner:
         """Start the epoch at a block. With `watch`, yield the log of its warm-up."""
         epochs, stop = self._epochs(), Rhythm(self.grid).edge(block)
         first = replace(self, frontier=None).reads_from(stop) or 0
-        plans = plan_cohorts(observations, epochs, stop)
-        tasks = [(plan, observations.part(plan.series, first, stop)) for plan in plans]
-        done = run_each(partial(_begin, epochs=epochs, block=block, watch=watch), tasks, executor)
+        tasks = [(each, observations.part(each.series, first, stop)) for each in lineups(observations, epochs, stop)]
+        done = run_each(partial(_begin, epochs=epochs, start=stop, watch=watch), tasks, executor)
         self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
         if watch and done and done[0][1]:
-            logs = [Forecasts.end_to_end(made) for _, made in done]
-            yield Replayed(stop, published_log(logs, observations, self.settings))
+            parts = [Outputs.end_to_end(made) for _, made in done]
+            yield Replayed(stop, publish(parts, observations, self.settings).log)
 
     def _span(
         self,
@@ -237,22 +231,17 @@ class Learner:
     ) -> Replayed:
         rhythm, horizon = Rhythm(self.grid), self.horizon + self.settings.gap
         start, stop = rhythm.edge(numbers.start), rhythm.edge(numbers.stop)
-        first = start - horizon - reach(rhythm, self.settings)
+        first = self.reads_from(start) or 0
         tasks = [
             (cohort, observations.part(cohort.series, first, stop + horizon))
-            for cohort in enrolled(self.cohorts, observations, start, stop)
+            for cohort in enrolled(self.cohorts, observations, start, stop + horizon)
         ]
         done = run_each(
             partial(_replay, numbers=numbers, origins=origins, watch=watch), tasks, executor
         )
         self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
-        made = [forecasts for _, forecasts in done]
-        issued = [each.issued for each in made if each.issued]
-        return Replayed(
-            stop,
-            published_log(made, observations, self.settings) if watch else None,
-            self.model().published(observations, issued) if issued else None,
-        )
+        made = publish([outputs for _, outputs in done], observations, self.settings)
+        return Replayed(stop, made.log, made.issued)
 
     def _from_the_model(self, observations: Observations, origins: Integers) -> Iterator[Replayed]:
         """Origins in a block that is not yet whole."""
@@ -267,16 +256,16 @@ def _split(origins: Integers, period: int) -> tuple[Integers, Integers]:
 
 
 def _begin(
-    task: tuple[CohortPlan, Observations], epochs: Epochs, block: int, watch: bool
-) -> tuple[Cohort, list[Forecasts]]:
+    task: tuple[Lineup, Observations], epochs: Epochs, start: int, watch: bool
+) -> tuple[Cohort, list[Outputs]]:
     # A scheduler may run a task twice on the same input, so the input is left as it was.
     with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        return Cohort.begin(task[1], deepcopy(task[0]), epochs, block, watch)
+        return Cohort.begin(task[1], deepcopy(task[0]), epochs, start, watch)
 
 
 def _replay(
     task: tuple[Cohort, Observations], numbers: range, origins: Integers, watch: bool
-) -> tuple[Cohort, Forecasts]:
+) -> tuple[Cohort, Outputs]:
     cohort = deepcopy(task[0])
     with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         return cohort, cohort.replay(task[1], numbers, origins, watch)

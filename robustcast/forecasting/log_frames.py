@@ -7,7 +7,7 @@ import polars as pl
 
 from robustcast._utils.arrays import Floats
 from robustcast._utils.errors import InputError
-from robustcast.forecasting.data.faults import find_faults
+from robustcast.forecasting.data.faults import find_faults, input_role
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.tables.table import SERIES, TARGET, Table
 
@@ -39,10 +39,9 @@ def log_fields(table: Table, forecast: str) -> dict[str, Any]:
     values = np.stack([dense(name) for name in (TARGET, *variables)])
     faults = np.zeros(values.shape, np.int8)
     for column, name in enumerate((TARGET, *variables)):
-        # From day to day an input may be a plan, which can hold or jump at will.
-        role = "target" if not column else "sensor" if rhythm.intraday else "plan"
+        role = input_role(True, rhythm) if column else "target"
         if name not in labels:
-            faults[column], _ = find_faults(values[column], edges - start, role, rhythm.per_block)
+            faults[column] = find_faults(values[column], role, rhythm.per_block)
     return {
         "series": series,
         "variables": variables,

@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Floats
+from robustcast._utils.arrays import Floats, Integers
 from robustcast._utils.errors import InputError
-from robustcast._utils.tasks import one_blas_thread, run_each
+from robustcast._utils.tasks import run_each
 from robustcast.forecasting import output
 from robustcast.forecasting.candidates.pretrained import Pretrained
-from robustcast.forecasting.cold_start.blending import with_cold_starts
-from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
-from robustcast.forecasting.combine.reconcile import reconciled
+from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.explanation import applied_weights, caveats, describe, input_shares
-from robustcast.forecasting.features.design import reach
-from robustcast.forecasting.log import ForecastLog, join
+from robustcast.forecasting.log import ForecastLog
+from robustcast.forecasting.publish import publish
 from robustcast.forecasting.settings import MAX_CELLS, ModelSettings
-from robustcast.forecasting.training.cohort import Cohort, Forecasts, plan_cohorts
-from robustcast.forecasting.training.ensemble import Replay
+from robustcast.forecasting.training.cohort import Cohort
+from robustcast.forecasting.training.lineup import lineups
+from robustcast.forecasting.training.outputs import Outputs
+from robustcast.forecasting.training.replay import Replay
 from robustcast.forecasting.training.schedule import Epochs
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
@@ -66,7 +66,9 @@ class Model:
 
     def reads_from(self, origin: int) -> int:
         """The earliest period that a forecast from this origin depends on."""
-        return origin - reach(Rhythm(self.grid), self.settings)
+        starts = (min(each.stable.cutoff, origin) - each.reach for each in self.cohorts)
+        delay = max(self.settings.delays.values(), default=0)
+        return min(starts, default=origin - 2 * Rhythm(self.grid).per_season) - delay
 
     def forecast(self, table: Table | Observations, origin: int | None = None) -> Forecast:
         """Forecast every series. Known covariates come from the table's rows from the origin on."""
@@ -80,9 +82,13 @@ class Model:
         notes = output.notes(found, forecasts, observations, self.settings, origin)
         return Forecast(frame, notes, forecasts)
 
-    def distribution(self, table: Table | Observations, origin: int | None = None) -> Distribution:
-        observations, origin = self._checked(table, origin)
-        return self.published(observations, self._each(observations, origin, Replay.distribution))
+    def distribution(
+        self, table: Table | Observations, origin: int | Integers | None = None
+    ) -> Distribution:
+        """From one origin, or from several in rising order."""
+        observations, first = self._checked(table, None if origin is None else int(np.min(origin)))
+        origins = first if origin is None else origin
+        return self.published(observations, self._each(observations, origins, Replay.distribution))
 
     def shares(self, table: Table | Observations, origin: int | None = None) -> pl.DataFrame:
         """Each mean as a sum, in the user's units: `history`, and each covariate's share."""
@@ -116,16 +122,9 @@ class Model:
         """For when that model cannot be loaded. Its weight goes to the other candidates."""
         cohorts = []
         for cohort in self.cohorts:
-            others = [
-                replace(c, model="") if isinstance(c, Pretrained) else c
-                for c in cohort.ensemble.others
-            ]
-            cohorts.append(replace(cohort, ensemble=replace(cohort.ensemble, others=others)))
+            others = [replace(c, model="") if isinstance(c, Pretrained) else c for c in cohort.candidates]
+            cohorts.append(replace(cohort, candidates=others))
         return replace(self, cohorts=cohorts)
-
-    def weights(self) -> pl.DataFrame:
-        """The weight of each candidate in each series: `series`, `candidate` and `weight`."""
-        return output.weights_frame(self.cohorts)
 
     def explain(self) -> dict[str, Any]:
         """The first cohort's choices, and all breaks being followed, ready for JSON."""
@@ -139,16 +138,14 @@ class Model:
         made = self._run(
             observations, int(edges[0]), stop, lambda cohort, rows: cohort.log(rows, edges)
         )
-        return published_log(made, observations, self.settings).cut(start, stop)
+        log = publish(made, observations, self.settings).log
+        assert log is not None
+        return log.cut(start, stop)
 
     def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
-        """The cohorts' forecasts as one: with cold starts, reconciled, and without the gap."""
-        with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            forecasts = with_cold_starts(
-                Distribution.side_by_side(parts), observations, self.settings
-            )
-        forecasts = reconciled(forecasts, observations.hierarchy, self.settings.bounds)
-        return forecasts.steps(forecasts.targets - forecasts.origins >= self.settings.gap)
+        issued = publish([Outputs(part) for part in parts], observations, self.settings).issued
+        assert issued is not None
+        return issued
 
     def _checked(self, table: Table | Observations, origin: int | None) -> tuple[Observations, int]:
         observations = Observations.of(table)
@@ -165,12 +162,14 @@ class Model:
         return observations, origin
 
     def _each(
-        self, observations: Observations, origin: int, finish: Callable[[Replay], Result]
+        self, observations: Observations, origin: int | Integers, finish: Callable[[Replay], Result]
     ) -> list[Result]:
-        def one(cohort: Cohort, rows: Observations) -> Result:
-            return finish(cohort.forecast(rows, origin))
+        origins = np.atleast_1d(origin)
 
-        return self._run(observations, origin, origin, one)
+        def one(cohort: Cohort, rows: Observations) -> Result:
+            return finish(cohort.forecast(rows, origins))
+
+        return self._run(observations, int(origins[0]), int(origins[-1]), one)
 
     def _run(
         self,
@@ -186,7 +185,7 @@ class Model:
             self.cohorts or self._untrained(observations, stop),
             observations,
             first,
-            stop,
+            stop + self.steps,
         )
 
         def one(cohort: Cohort) -> Result:
@@ -200,44 +199,26 @@ class Model:
     def _untrained(self, observations: Observations, stop: int) -> list[Cohort]:
         """With no whole block to learn from, cohorts that give simple forecasts."""
         rhythm = Rhythm(self.grid)
-        block = rhythm.block(stop - 1)
-        epochs = Epochs(rhythm, self.settings, self.steps, block)
-        plans = plan_cohorts(
-            observations, replace(epochs, first=rhythm.block(observations.start or 0)), stop
-        )
+        epochs = Epochs(rhythm, self.settings, self.steps, rhythm.block(observations.start or 0))
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             return [
-                Cohort.begin(observations, plan, epochs, block + 1, False, stop)[0]
-                for plan in plans
+                Cohort.begin(observations, each, epochs, stop, False)[0]
+                for each in lineups(observations, epochs, stop)
             ]
 
 
 def enrolled(
     cohorts: list[Cohort], observations: Observations, start: int, stop: int
 ) -> list[Cohort]:
-    """With any other series that has a target in these periods, in the first cohort that suits."""
+    """With any other series that has a row in these periods, in the first cohort that suits."""
     cohorts, totals = list(cohorts), observations.hierarchy.totals
-    newcomers = observations.active(start, stop, but={n for each in cohorts for n in each.series})
+    newcomers = observations.with_rows(start, stop, but={n for each in cohorts for n in each.series})
     for of_totals in (False, True):
         names = tuple(name for name in newcomers if (name in totals) == of_totals)
         host = next((k for k, each in enumerate(cohorts) if each.of_totals == of_totals), 0)
         if names:
             cohorts[host] = replace(cohorts[host], series=cohorts[host].series + names)
     return cohorts
-
-
-def published_log(
-    parts: Sequence[Forecasts], observations: Observations, settings: ModelSettings
-) -> ForecastLog:
-    """The cohorts' logs of the same periods as one, with the forecasts as they are published."""
-    log = join([part.log for part in parts if part.log])
-    if not observations.hierarchy.totals:
-        return log
-    watched = Distribution.side_by_side([part.watched for part in parts if part.watched])
-    watched = reconciled(watched, observations.hierarchy, settings.bounds)
-    bounds = np.array([watched.quantile(level).T for level in BOUNDS.values()])
-    log = replace(log, totals=tuple(observations.hierarchy.totals))
-    return replace(log, forecast=watched.mean.T, bounds=bounds)
 
 
 def check_size(n_series: int, steps: int) -> None:

@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.combine.distribution import BOUNDS, MODELS, Distribution
+from robustcast.forecasting.combine.distribution import BOUNDS, COLD_START, Distribution
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.training.cohort import Cohort
 from robustcast.tables.io.raw import listed
 from robustcast.tables.table import SERIES, TARGET
 
@@ -30,7 +29,7 @@ _ABSENT = (
 def forecast_frame(
     forecasts: Distribution, settings: ModelSettings, *, scored: bool = False
 ) -> pl.DataFrame:
-    """The forecast table. `scored` adds what a backtest needs: `mean` and `unanchored`."""
+    """The forecast table. `scored` adds what a backtest needs: `mean`."""
     forecasts = forecasts.cumulative() if settings.cumulative else forecasts
     mean, median = forecasts.mean, forecasts.median
     columns: dict[str, Any] = {"forecast": mean if settings.point == "mean" else median}
@@ -38,9 +37,9 @@ def forecast_frame(
     columns |= {"model": forecasts.models, "median": median}
     columns |= {f"q_{_number(level)}": forecasts.quantile(level) for level in settings.quantiles}
     columns |= {f"p_above_{_number(limit)}": forecasts.exceeds(limit) for limit in settings.exceeds}
-    hidden = {"mean": mean, "unanchored": forecasts.unanchored} if scored else {}
+    hidden = {"mean": mean} if scored else {}
     frame = long_frame(forecasts, columns | hidden)
-    frame = frame.with_columns(model=pl.Series(MODELS).gather(frame["model"]))
+    frame = frame.with_columns(model=pl.Series(forecasts.model_names).gather(frame["model"]))
     if forecasts.hierarchy.totals:
         frame.insert_column(frame.width - len(hidden), forecasts.hierarchy.levels(frame["series"]))
     return frame
@@ -50,17 +49,6 @@ def shares_frame(forecasts: Distribution, shares: dict[str, Floats]) -> pl.DataF
     named = {f"share_{name}": share for name, share in shares.items()}
     history = forecasts.mean - sum(shares.values())
     return long_frame(forecasts, {"forecast": forecasts.mean, "history": history, **named})
-
-
-def weights_frame(cohorts: list[Cohort]) -> pl.DataFrame:
-    schema = pl.Schema({"series": pl.String, "candidate": pl.String, "weight": pl.Float64})
-    frames = [pl.DataFrame(schema=schema)]
-    for cohort in cohorts:
-        names, count = cohort.ensemble.combiner.names, len(cohort.series)
-        weights = cohort.ensemble.combiner.latest(count).T.ravel()
-        columns = np.repeat(cohort.series, len(names)), np.tile(names, count), weights
-        frames.append(pl.DataFrame(dict(zip(schema, columns, strict=True))))
-    return pl.concat(frames).sort("series", maintain_order=True)
 
 
 def long_frame(forecasts: Distribution, values: dict[str, Any]) -> pl.DataFrame:
@@ -90,7 +78,7 @@ def notes(
     """From pairs of a text and a series. Every series that has no forecast is named."""
     names, made = np.array(forecasts.series, object), np.isfinite(forecasts.mean)
     served = {*names[made.any(axis=0)]}
-    cold = {*names[(made & (forecasts.models == MODELS.index("cold-start"))).any(axis=0)]}
+    cold = {*names[(made & (forecasts.models == forecasts.model_names.index(COLD_START))).any(axis=0)]}
     found = [(_COLD, name) for name in cold] + [pair for pair in found if pair[1] not in cold]
     found = [(_ABSENT, name) for name in observations.series if name not in served] + found
     unknown = sorted(settings.named_series - {*observations.series})

@@ -61,6 +61,8 @@ class ModelSettings:
     """Targets to treat as missing; the name is the reason."""
     delays: dict[str, int] = field(default_factory=dict)
     """The periods between the end of a period and the publication of a column's value for it."""
+    signs: dict[str, str] = field(default_factory=dict)
+    """The known direction of some covariates' effects: "+" or "-"."""
     point: Point = "mean"
     """What the `forecast` column holds."""
     quantiles: tuple[float, ...] = ()

@@ -19,18 +19,22 @@ def _by_pace(*values: object) -> dict:  # type: ignore[type-arg]
 class Schedule:
     epoch: dict[str, int] = _by_pace(64, 256, 128, 32, 16, 8, 8)
     """Powers of two, and under a year wherever calendar effects are learnt."""
-    tree_epoch: int = 64
+    round: dict[str, int] = _by_pace(64, 256, 32, 8, 4, 2, 2)
     warm_up: dict[str, int] = _by_pace(32, 112, 84, 52, 40, 28, 20)
     warm_up_horizons: int = 3
-    window: dict[str, int] = _by_pace(384, 1100, 1100, 520, 480, 200, 100)
+    window: dict[str, int] = _by_pace(384, 1120, 1500, 520, 480, 200, 100)
+    young: dict[str, int] = _by_pace(4, 4, 14, 8, 6, 4, 3)
+    retired: dict[str, int] = _by_pace(56, 56, 56, 13, 12, 4, 3)
     rows_per_block: int = 2500
     """What a cohort's scored rows are held to, as far as the next two allow."""
-    most_origins: int = 12
+    most_per_band: int = 5
     least_targets: int = 12
+    first_weight: float = 0.5
+    band_weight: float = 0.7
+    news: float = 0.3
     cohort_size: int = 1000
-    rebuild_cells: int = 100_000
-    least_sample: int = 80
-    """The series whose older rows are learnt: as many as fill so many cells, and at least these."""
+    small_cells: int = 150_000
+    """A stream with no more cells in its window is refitted often, and richly."""
     log_cells: int = 200_000
     longest_log: int = 730
     """How much history a first load shows the monitor, beyond the present epoch."""
@@ -39,47 +43,106 @@ class Schedule:
 @dataclass(frozen=True)
 class Kinds:
     blocks: int = 168
-    zero_share: float = 0.25
+    zero_share: float = 0.2
     small_mean: float = 5
-    regular_zeros: int = 3
+    regular_zeros: int = 2
 
 
 @dataclass(frozen=True)
-class Effects:
-    years: float = 5.2
-    threshold: float = 3
-    """In standard errors, for a date that no calendar names. One more for a single series' own."""
-    declared_threshold: float = 2
-    feast_threshold: float = 1
-    closed: float = 0.05
-    """Below this factor a period is a closure, and says nothing about other periods."""
-    stands_out: float = 6
-    """In median distances from comparable blocks."""
-    intraday_surge: float = 1.3
+class StableFit:
+    passes: int = 3
+    updates: int = 6
+    half_life: dict[str, float] = _by_pace(120, 730, 730, 156, 120, 60, 40)
+    level_half_lives: tuple[float, ...] = (150, 20, 5, 1.5)
+    usual_blocks: dict[str, float] = _by_pace(32, 64, 64, 26, 12, 8, 5)
+    scepticism: tuple[float, float] = (0.3, 1.0)
+    link_votes: tuple[float, ...] = (3, 1, 1)
+    wild: float = 6
+    huber: float = 2.5
+    few_covariates: int = 12
+    most_strong: int = 2
+    strong: float = 0.7
+    season_doubt: float = 0.07
+    sign_bar: float = 3
+    unseen_effect: float = 0.3
+    least_factor: float = 0.01
+    sample_cells: int = 50_000
+    least_sample: int = 32
+    most_correlations: int = 200_000
 
 
 @dataclass(frozen=True)
-class Doubts:
-    blocks: int = 3
-    """After so long, a run that may be a fault is believed."""
-    shares: tuple[float, float] = (0.06, 0.2)
-    """The chance given to the other reading, when it is unlikely and when it is less so."""
-    forgotten: int = 28
-    longest_closure: int = 56
-    collapse: float = 0.4
-    spike: float = 3
-    surge: float = 1.5
-    """Both in times the largest recent value: with no known cause, and under a rare flag."""
-    one_off: float = 10
-    """In median absolute changes from the year before."""
-    least_count: float = 5
-    """A count whose usual value is below this can be zero by chance."""
-    closure_chance: float = 0.05
+class Inputs:
+    knots: tuple[float, ...] = (0.15, 0.4, 0.6, 0.85)
+    within_day: tuple[float, ...] = (0.1, 0.7)
+    slow: tuple[float, ...] = (1, 4)
+    most_labels: int = 12
+    rare: float = 0.1
+    level_blocks: float = 14
+    longest_delay: dict[str, int] = _by_pace(3, 3, 28, 13, 12, 6, 3)
+    delay_bar: float = 3.6
+    delays_at_once: int = 5
+
+
+@dataclass(frozen=True)
+class Gamma:
+    options: tuple[float, ...] = (0, 0.1, 1, 3, 10)
+    parts: int = 3
+    lead: dict[str, int] = _by_pace(1, 2, 7, 6, 6, 4, 3)
+    least_spans: int = 12
+    caution: float = 2
+    most_labels: int = 30
+
+
+@dataclass(frozen=True)
+class OccasionLimits:
+    bar: float = 3
+    declared_bar: float = 2
+    once: float = 0.8
+    level_blocks: float = 3
+    odd: float = 2.5
+    least_blocks: int = 53
+
+
+@dataclass(frozen=True)
+class ClosureLimits:
+    weeks: tuple[int, int] = (4, 52)
+    chance: float = 0.002
+    declared_chance: float = 0.05
     empty_weeks: tuple[int, int] = (3, 26)
     """A time of the week is not forecast after so many weeks: all of a series', or the last."""
-    retired: dict[str, int] = _by_pace(56, 56, 56, 13, 12, 4, 3)
-    counter: int = 60
-    """Periods. A series that has not fallen over so many changes is a counter."""
+
+
+@dataclass(frozen=True)
+class RegimeRates:
+    far: float = 5.5
+    far_intraday: float = 14
+    wary: float = 1.5
+    tail: float = 2.2
+    lasting: float = 0.13
+    closing: float = 0.003
+    sticking: float = 1e-4
+    least_count: float = 8
+    scale_blocks: float = 40
+
+
+@dataclass(frozen=True)
+class Trend:
+    wanders: tuple[float, ...] = (0, 0.01, 0.06, 0.3, 2, 30)
+    dampings: tuple[float, ...] = (0.98, 0.93, 0.8)
+    bends: tuple[tuple[float, float], ...] = ((0, 1e-5), (0, 1e-3), (0, 0.03), (1, 0.1), (10, 10))
+    departures: tuple[tuple[float, float], ...] = ((0.5, 3), (0.8, 0.3), (0.8, 10), (0.93, 1), (0.93, 30))
+    first_slope: float = 3
+    slope_prior: float = 1.0
+    bend_prior: float = -0.5
+    against_logs: float = 0.5
+    half_life: float = 120
+    sharpness: float = 0.8
+    least_share: float = 0.02
+    prior: float = 1
+    prior_blocks: float = 20
+    most_prior: float = 100
+    sibling_blocks: tuple[float, float] = (0.3, 7)
 
 
 @dataclass(frozen=True)
@@ -88,59 +151,40 @@ class FeatureLimits:
     spike_blocks: int = 7
     spike_limit: float = 2.5
     one_off_limit: float = 3
+    far_noise: float = 0
+    factors: int = 0
+    factor_fades: int = 1
     least_limit: float = 6
     most_height: float = 50
-    event_size: float = 4
-    """An indicator's value, in noise: a declared event is expected to do so much."""
+    ridges: tuple[float, ...] = (3.0, 10.0, 30.0, 3.0, 1.0, 300.0)
+    """By `Group`, in observations."""
+    series_weights: tuple[float, float] = (0.5, 2)
 
 
 @dataclass(frozen=True)
 class Regression:
-    half_lives: tuple[float, ...] = (500, 30, 5)
-    slow_half_lives: tuple[float, ...] = (200, 40, 10)
+    half_life: tuple[float, float] = (500, 200)
+    quick_half_lives: tuple[tuple[float, float], ...] = ((30, 4), (40, 10))
+    quick_ridges: tuple[float, float] = (60, 15)
     priors: tuple[float, ...] = (0.4, 0.4, 0.2)
     own_ridge: float = 10
-    medium_ridge: float = 30
-    recent_ridge: float = 10
-    own_fits_budget: float = 4e7
-    """Operations a block."""
-    rebuild_budget: float = 2e7
-    """Rows times (columns + 100), for the blocks before the warm-up."""
-    series_weights: tuple[float, float] = (0.2, 10)
-    huber: float = 1.5
-    huber_intraday: float = 1.8
+    most_own_fits: int = 64
+    furthest: dict[str, int] = _by_pace(7, 14, 56, 31, 31, 12, 8)
+    solve_every: dict[str, int] = _by_pace(4, 8, 8, 4, 2, 1, 1)
+    rebuild_cells: int = 100_000
+    least_sample: int = 80
+    """The series whose older rows are learnt: as many as fill so many cells, and at least these."""
+    rebuild_rows: int = 100_000
+    freezing_cells: int = 10_000
+    huber: tuple[float, float] = (1.5, 1.8)
     """In root mean squares. Within a day, large errors come in runs with a cause to be learnt."""
-    round_blocks: dict[str, int] = _by_pace(32, 32, 16, 8, 4, 4, 4)
-    wide: int = 100
-    slow_every: int = 4
-
-
-@dataclass(frozen=True)
-class Search:
-    gammas: tuple[float, ...] = (1.0, 0.0, 0.3, 3.0, 10.0, 100.0)
-    factors: tuple[float, ...] = (1.0, 0.1, 10.0, 100.0)
-    ridges: tuple[float, ...] = (3.0, 10.0, 1.0, 30.0, 3.0)
-    """By `Group`, in observations."""
-    most_droppable: int = 8
-    margin: float = 0.02
-
-
-@dataclass(frozen=True)
-class Robust:
-    gamma: float = 10
-    priors: tuple[float, ...] = (0.4, 0.4)
-    unusual: float = 0.25
-    """Standard deviations beyond its range in training, from which an input is unusual."""
-    blocks: int = 96
-    recent_blocks: int = 12
-    """ICP compares the last few blocks with the rest of those kept."""
 
 
 @dataclass(frozen=True)
 class Trees:
-    least_rows: int = 6_000
+    least_cells: int = 3_000
     most_rows: int = 30_000
-    prior: float = 3
+    prior: float = 2
     growth: Growth = field(default_factory=lambda: Growth(60, 6, 0.12, 50, 0.6, 0.25))
 
 
@@ -177,22 +221,6 @@ class Autoregression:
 
 
 @dataclass(frozen=True)
-class DayAhead:
-    most_series: int = 12
-    most_days: int = 3
-    """Of horizon."""
-    most_inputs: int = 8
-    least_days: int = 60
-    window: int = 520
-    half_life: float = 300
-    refit_every: int = 14
-    ridge: float = 6
-    input_size: float = 1.8
-    weekday_size: float = 9
-    asinh_width: float = 2.2
-
-
-@dataclass(frozen=True)
 class Pretrained:
     context: dict[str, int] = _by_pace(4096, 2048, 730, 1024, 512, 256, 128)
     """In periods."""
@@ -220,6 +248,8 @@ class Sparse:
 @dataclass(frozen=True)
 class Combining:
     half_life: dict[str, float] = _by_pace(45, 45, 60, 26, 24, 24, 24)
+    knot_ratio: float = 6.0
+    fresh_prior: float = 0.5
     young_share: float = 0.35
     """The half-life is at most this share of the stream's age, as young models err differently."""
     softness: float = 0.15
@@ -231,7 +261,7 @@ class Combining:
     gain_half_life: float = 15
     gain_caution: float = 0.2
     """For how much the guests lower the error. The caution is in blocks' worth of naive errors."""
-    group_evidence: float = 3
+    group_evidence: float = 1
     ridge: float = 0.03
     series_caution: float = 5
     group_caution: float = 1
@@ -242,7 +272,6 @@ class Combining:
 class Calibrating:
     slow: float = 40
     fast: float = 4
-    slot: float = 60
     pooled: float = 120
     """Half-lives: of each series' errors by step, lately and by slot; and of all that is pooled."""
     series_caution: float = 2
@@ -250,44 +279,17 @@ class Calibrating:
     skew_ridge: float = 40
     independence: float = 0.6
     """The power of its number of rows that a block counts for."""
-    novelty: float = 0.1
     wild_block: float = 3.5
     most_ratio: float = 6
     shape_caution: float = 15
     tails: float = 4
     """The degrees of freedom of the errors' shape, before there is evidence."""
-    most_times_largest: float = 4
+    drift: float = 1
+    corrections: tuple[float, float] = (-2.5, 1.5)
+    unknown_noise: float = 0.25
+    counter: int = 60
     attenuation: tuple[float, float] = (0.95, 0.75)
     """How much of the correlation of normal scores shows in errors: usually, and if sparse."""
-
-
-@dataclass(frozen=True)
-class ColdStart:
-    young: dict[str, int] = _by_pace(4, 4, 14, 8, 6, 4, 3)
-    """A series passes to the ordinary forecast over so many blocks of its own."""
-    refit_every: dict[str, int] = _by_pace(128, 128, 64, 16, 8, 4, 2)
-    most_cells: int = 200_000
-    least_donors: int = 12
-    most_rows: int = 16_000
-    folds: int = 6
-    gammas: tuple[float, ...] = (0, 0.3, 1, 3, 10, 30, 100)
-    subset_gammas: tuple[float, ...] = (0.3, 1, 10)
-    most_droppable: int = 12
-    most_invariant_sets: int = 4
-    temperatures: tuple[float, float] = (0.02, 0.25)
-    """A fit whose log risk is so much above the best one's has 1/e of its weight: on other series,
-    and on later spans, which say less about the spans to come."""
-    plain_handicap: float = 1.5
-    """In temperatures. Roots keep forecasts of a positive target sound far from the data."""
-    drift: float = 2
-    ridge: float = 3
-    most_labels: int = 30
-    daily_waves: int = 6
-    launch_blocks: tuple[float, ...] = (1.5, 6, 24)
-    least_tree_rows: int = 600
-    growth: Growth = field(default_factory=lambda: Growth(60, 5, 0.12, 40, 0.5, 0.5))
-    damping: float = 0.6
-    novelty: float = 0.15
 
 
 @dataclass(frozen=True)
@@ -298,14 +300,8 @@ class Reconciling:
     """That share falls to none as cold starts grow to so much of the total."""
 
 
-SCHEDULE, KINDS, EFFECTS, DOUBTS, FEATURES = (
-    Schedule(),
-    Kinds(),
-    Effects(),
-    Doubts(),
-    FeatureLimits(),
-)
-REGRESSION, SEARCH, ROBUST, TREES = Regression(), Search(), Robust(), Trees()
-SMOOTHING, AUTOREGRESSION, DAY_AHEAD, SPARSE = Smoothing(), Autoregression(), DayAhead(), Sparse()
+SCHEDULE, KINDS, FEATURES, REGIMES = Schedule(), Kinds(), FeatureLimits(), RegimeRates()
+STABLE, INPUTS, GAMMA, OCCASIONS, CLOSURES = StableFit(), Inputs(), Gamma(), OccasionLimits(), ClosureLimits()
+REGRESSION, TREES, TREND, PRETRAINED = Regression(), Trees(), Trend(), Pretrained()
+SMOOTHING, AUTOREGRESSION, SPARSE = Smoothing(), Autoregression(), Sparse()
 COMBINING, CALIBRATING, RECONCILING = Combining(), Calibrating(), Reconciling()
-COLD_START, PRETRAINED = ColdStart(), Pretrained()

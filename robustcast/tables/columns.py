@@ -174,6 +174,11 @@ class Columns:
         return self.known + self.past
 
     @property
+    def attributes(self) -> tuple[str, ...]:
+        """The columns that describe a series as a whole."""
+        return tuple(dict.fromkeys((*self.hierarchy, *self.static)))
+
+    @property
     def ahead(self) -> tuple[str, ...]:
         """The columns that can have values for periods to come."""
         return tuple(name for name in self.covariates if name not in self.past)

@@ -9,49 +9,43 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.candidates.base import Candidate, refit_points
-from robustcast.forecasting.data.adjusted import Panel
-from robustcast.forecasting.data.filters import carried, filled, profile
-from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.panel import Panel
+from robustcast.forecasting.data.filters import decayed_mean, filled, to_power
+from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.training.timeline import Timeline
+from robustcast.forecasting.training.timeline import widened
 from robustcast.forecasting.tuning import AUTOREGRESSION as TUNED
 
 
 @dataclass
 class Autoregression(Candidate):
-    reads_inputs = False
-
-    fits: Timeline = field(default_factory=Timeline)
-    """(entry, lag and then drift, 1 + series): the pooled fit first; zeros for no fit."""
+    fits: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """(lag and then drift, 1 + series): the pooled fit first; zeros for no fit."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return ("autoregression",)
 
-    def learn(self, panel: Panel, blocks: Blocks) -> None:
-        rhythm, values = panel.rhythm, _gapless(panel)
-        lags, cycle = _lags(rhythm)
-        ends = refit_points(blocks, TUNED.refit_every[rhythm.pace], first=not len(self.fits.starts))
-        window = min(TUNED.window[rhythm.pace] * rhythm.per_block, panel.reach // 2 + 200)
-        stride = -(-window // TUNED.most_rows) | 1
-        seen = np.ascontiguousarray(np.isfinite(panel.scaled).T & ~panel.calendar.special.T)
-        fits = np.zeros((len(ends), len(lags) + 1, 1 + len(panel.series)))
-        for fit, end in zip(fits, ends - panel.start, strict=True):
-            periods = np.arange(end - 1, max(end - window, lags[-1]), -stride)
-            fit[:] = _fit(*_moments(values, seen, periods, lags, cycle, TUNED.huber))
-        self.fits = self.fits.extended(ends, fits)
+    def reach(self, rhythm: Rhythm) -> float:
+        return _lags(rhythm)[0][-1] + 4 * rhythm.per_season
+
+    def fit(self, panel: Panel) -> None:
+        rhythm, end, (lags, cycle) = panel.rhythm, len(panel.periods), _lags(panel.rhythm)
+        window = TUNED.window[rhythm.pace] * rhythm.per_block
+        periods = np.arange(end - 1, max(end - window, lags[-1]), -(-(-window // TUNED.most_rows) | 1))
+        seen = np.ascontiguousarray(np.isfinite(panel.scaled).T)
+        self.fits = _fit(*_moments(_gapless(panel), seen, periods, lags, cycle, TUNED.huber))
 
     def forecast(self, panel: Panel, queries: Queries) -> Floats:
-        if not len(self.fits.starts):
+        if not self.fits.any():
             return np.full((len(queries), len(panel.series)), np.nan)
         order = np.argsort(queries.origins, kind="stable")
         origins, firsts = np.unique(queries.origins[order], return_index=True)
-        entries = self.fits.serving(origins + panel.start)
-        entries[origins + panel.start < self.fits.starts[0]] = -1
-        rows = origins, entries, np.append(firsts, len(order)), order, queries.steps
-        values = np.ascontiguousarray(_gapless(panel).T)
-        return panel.unscaled(_recurse(values, rows, self.fits.values, *_lags(panel.rhythm)))
+        rows = origins, np.append(firsts, len(order)), order, queries.steps
+        values, coefs = np.ascontiguousarray(_gapless(panel).T), widened(self.fits, 1 + len(panel.series))
+        coefs = np.where(coefs[0, 1:] != 0, coefs[:, 1:], coefs[:, :1])
+        return panel.unscaled(_recurse(values, rows, np.ascontiguousarray(coefs), *_lags(panel.rhythm)))
 
 
 def _lags(rhythm: Rhythm) -> tuple[Integers, int]:
@@ -67,15 +61,12 @@ def _lags(rhythm: Rhythm) -> tuple[Integers, int]:
 
 
 def _gapless(panel: Panel) -> Floats:
-    """(series, period): a missing value is taken from recent cycles, or else carried on."""
-    values = np.where(panel.calendar.special, np.nan, panel.scaled)
-    gaps = np.flatnonzero((np.isnan(values) & (panel.last_value_at > 0)).any(axis=1))
-    if len(gaps):
-        rhythm, any_day = panel.rhythm, np.zeros(values.shape, bool)
-        usual = profile(values, any_day, any_day, panel.season_before, Queries(gaps, gaps, 1), 1, 4)
-        near = carried(values, max(rhythm.per_block // 12, 1))[gaps]
-        first, second = (usual, near) if rhythm.pace == "days" else (near, usual)
-        values[gaps] = filled(values[gaps], filled(first, second))
+    """(series, period): a missing value is the stable model's season on the last level."""
+    values, structure = panel.scaled, panel.structure
+    if (np.isnan(values) & (panel.last_value_at > 0)).any():
+        level = decayed_mean(panel.remainder, max(panel.rhythm.per_block / 12, 1))
+        level = np.take_along_axis(level, panel.last_value_at, 0)
+        values = filled(values, to_power(structure.links.inverse(level + structure.seasons), panel.kind.power))
     return np.ascontiguousarray(values.T)
 
 
@@ -159,28 +150,23 @@ def _moments(
 @kernel
 def _recurse(
     values: Floats,
-    rows: tuple[Integers, Integers, Integers, Integers, Integers],
-    fits: Floats,
+    rows: tuple[Integers, Integers, Integers, Integers],
+    coefs: Floats,
     lags: Integers,
     cycle: int,
 ) -> Floats:
     """(row, series), from (period, series) `values`."""
-    origins, entries, firsts, order, steps = rows
+    origins, firsts, order, steps = rows
     width, back = values.shape[1], lags[-1]
     result, path = np.full((len(order), width), np.nan), np.empty((back + steps.max(), width))
-    total, rest, low, high = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
-    coefs, loaded = np.empty((fits.shape[1], width)), -1
+    total, rest, low, high = np.empty(width), np.ones(width), np.empty(width), np.empty(width)
+    for column in range(len(lags)):
+        for series in range(width):
+            rest[series] -= coefs[column, series]
     for position, origin in enumerate(origins):
-        entry, wanted = entries[position], order[firsts[position] : firsts[position + 1]]
-        if entry < 0 or origin <= back or not fits[entry, :, 0].any():
+        wanted, furthest = order[firsts[position] : firsts[position + 1]], 0
+        if origin <= back:
             continue
-        for series in range(width if entry != loaded else 0):
-            has_own = series + 1 < fits.shape[2] and fits[entry, 0, series + 1] != 0
-            rest[series] = 1.0
-            for column in range(len(coefs)):
-                coefs[column, series] = fits[entry, column, series + 1 if has_own else 0]
-                rest[series] -= coefs[column, series] if column < len(lags) else 0.0
-        loaded, furthest = entry, 0
         for row in wanted:
             furthest = max(furthest, steps[row])
         for series in range(width):

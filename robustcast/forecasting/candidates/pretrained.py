@@ -17,7 +17,8 @@ from robustcast._utils.arrays import Floats
 from robustcast._utils.errors import InputError
 from robustcast._utils.progress import tell
 from robustcast.forecasting.candidates.base import Candidate
-from robustcast.forecasting.data.adjusted import Kind, Panel
+from robustcast.forecasting.data.kinds import Kind
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.tuning import PRETRAINED as TUNED
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers, kernel, summing_kernel
-from robustcast.forecasting.candidates.base import Candidate, refit_points
-from robustcast.forecasting.data.adjusted import Panel
-from robustcast.forecasting.data.queries import Blocks, Queries
-from robustcast.forecasting.training.timeline import Timeline
+from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.panel import Panel
+from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.tuning import SMOOTHING
 
 _MOST_SERIES = 300
@@ -22,43 +22,29 @@ _MOST_SERIES = 300
 
 @dataclass
 class Smoothing(Candidate):
-    reads_inputs = False
-
-    shared: Timeline = field(default_factory=Timeline)
-    """(entry, period modulo the season): the panel's season, relative to a series' level."""
+    shared: Floats = field(default_factory=lambda: np.zeros(1))
+    """(period modulo the season,): the panel's season, relative to a series' level."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(name for name, *_ in SMOOTHING.families)
 
-    def learn(self, panel: Panel, blocks: Blocks) -> None:
-        season, values = panel.rhythm.per_season, _ordinary(panel)
-        # Each new shape makes every series start its filters again.
-        every = max(season // 2, SMOOTHING.refit_every[panel.rhythm.pace], 1)
-        ends = refit_points(blocks, every, first=not len(self.shared.starts))
-        shapes = [
-            np.roll(
-                _shared_season(
-                    values[max(end - panel.start - 3 * season, 1) : end - panel.start], season
-                ),
-                end,
-            )
-            for end in ends
-        ]
-        self.shared = self.shared.extended(ends, np.reshape(shapes, (len(ends), season)))
+    def reach(self, rhythm: Rhythm) -> float:
+        return SMOOTHING.window[rhythm.pace] + SMOOTHING.refit_every[rhythm.pace]
+
+    def fit(self, panel: Panel) -> None:
+        season = panel.rhythm.per_season
+        shape = _shared_season(panel.scaled[1:][-3 * season :], season)
+        self.shared = np.roll(shape, panel.periods[-1] + 1)
 
     def forecast(self, panel: Panel, queries: Queries) -> Floats:
-        rhythm, season = panel.rhythm, panel.rhythm.per_season
+        rhythm = panel.rhythm
         order = np.argsort(queries.origins, kind="stable")
         origins, firsts = np.unique(queries.origins[order], return_index=True)
         every = SMOOTHING.refit_every[rhythm.pace]
         refits = (origins + panel.start) // every * every - panel.start
-        shared = np.zeros((len(origins), season))
-        if len(self.shared.starts):
-            ready = origins + panel.start >= self.shared.starts[0]
-            shared[ready] = np.roll(self.shared.at(origins[ready] + panel.start), -panel.start, 1)
-        values, forecasts = np.ascontiguousarray(_ordinary(panel).T), []
-        window = min(SMOOTHING.window[rhythm.pace], panel.reach - every)
+        shared, window = np.roll(self.shared, -panel.start), SMOOTHING.window[rhythm.pace]
+        values, forecasts = np.ascontiguousarray(panel.scaled.T), []
         rows = origins, refits, np.append(firsts, len(order)), order, queries.steps
         grid = np.array(
             [(alpha, *trend) for alpha in SMOOTHING.alphas for trend in SMOOTHING.trends]
@@ -71,10 +57,6 @@ class Smoothing(Candidate):
             )
             forecasts.append(_smooth(values, rows, shared, window, grid.copy(), tuned).T)
         return panel.unscaled(np.array(forecasts))
-
-
-def _ordinary(panel: Panel) -> Floats:
-    return np.where(panel.calendar.special, np.nan, panel.scaled)
 
 
 def _shared_season(values: Floats, season: int) -> Floats:
@@ -108,7 +90,7 @@ def _smooth(
     """(series, row). `grid` is (alpha, beta, damping and share of the first slope; filter)."""
     origins, refits, firsts, order, steps = rows
     half_life, ahead, decay, sharpness = tuned
-    season, size = shared.shape[1], grid.shape[1]
+    season, size = len(shared), grid.shape[1]
     alphas, betas, dampings = grid[0], grid[1], grid[2]
     result = np.full((len(values), len(order)), np.nan)
     reach, far, lag = np.zeros((steps.max() + 1, size)), np.empty(size), int(ahead)
@@ -119,7 +101,7 @@ def _smooth(
     level, slope, loss, weights = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     before, indices = np.empty((lag + 1, size)), np.zeros(season)
     for series in range(len(values)):
-        own, fitted, fitted_with = values[series], -1, -1
+        own, fitted = values[series], -1
         done = seen = 0
         count = 0.0
         for position, origin in enumerate(origins):
@@ -131,15 +113,12 @@ def _smooth(
             refit = origin if refit - start < 2 * season + 8 else refit
             if origin - start < 2:
                 continue
-            stale = refit != fitted
-            for slot in range(season):
-                stale |= shared[position, slot] != shared[fitted_with, slot]
-            if stale:
-                drift = _decompose(own, start, refit, half_life, shared[position], indices)
+            if refit != fitted:
+                drift = _decompose(own, start, refit, half_life, shared, indices)
                 for g in range(size):
                     level[g], loss[g] = own[start] - indices[start % season], 0.0
                     slope[g] = drift * grid[3, g]
-                fitted, fitted_with, done, seen, count = refit, position, start + 1, 1, 0.0
+                fitted, done, seen, count = refit, start + 1, 1, 0.0
                 before.fill(level[0])
             for period in range(done, origin):
                 value, earlier = own[period] - indices[period % season], before[period % (lag + 1)]

@@ -11,31 +11,32 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.candidates.base import Candidate
-from robustcast.forecasting.data.adjusted import Panel
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.filters import decayed_mean, filled, profile, trailing_mean
 from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.tuning import SPARSE
 
 
 @dataclass
 class DemandRates(Candidate):
     prior = 0.5
-    reads_inputs = False
-
     @property
     def names(self) -> tuple[str, ...]:
         return "recent rate", "medium rate", "long rate"
+
+    def reach(self, rhythm: Rhythm) -> float:
+        return SPARSE.seasons * rhythm.per_season
 
     def forecast(self, panel: Panel, queries: Queries) -> Floats:
         rhythm, values = panel.rhythm, panel.scaled
         lives = np.array(SPARSE.half_lives[rhythm.pace]) * rhythm.per_block
         rates = np.array([decayed_mean(values, life)[queries.latest] for life in lives])
-        any_day = np.zeros(values.shape, bool)
         earlier = rhythm.days_before(panel.periods, 1) if rhythm.intraday else panel.season_before
         level = trailing_mean(values, rhythm.per_block if rhythm.intraday else rhythm.per_season)
         hops = SPARSE.seasons if rhythm.has_weekdays else 8
         seen, usual, square = (
-            filled(profile(part, any_day, any_day, earlier, queries, hops / 2, hops), 0)
+            filled(profile(part, earlier, queries, hops / 2, hops), 0)
             for part in (values + 0 * level, level + 0 * values, decayed_mean(values**2, lives[-1]))
         )
         # A Poisson count of n has the evidence of n events; a lumpy one, of n over its lot size.

@@ -1,10 +1,10 @@
-"""Quantiles around a point forecast, calibrated on forward errors.
+"""Quantiles around a blend, calibrated on forward errors.
 
-An error, on the panel's scale, is a size times a shape. The size starts from the errors that naive
-forecasts have had at that step, and is corrected by how this series' own forward errors compared
-with those. A regression that pools the series then adjusts it for the time of day, the size of the
-forecast, recent turbulence, the candidates' disagreement and unusual inputs. The shape is the
-histogram of errors over their sizes, so bands hold whatever their skew and tails.
+An error, on the kind's scale, is a size times a shape. The size starts from the errors of naive
+forecasts nearby, and grows with the stable model's doubt about the level. It is corrected by how
+this series' own forward errors compared with that, and then by a regression that pools the series,
+on recent turbulence, the candidates' disagreement and the like. Doubt about effects is added as it
+is. The shape is the histogram of errors over their sizes, so bands hold whatever their skew.
 """
 
 from dataclasses import dataclass, field, replace
@@ -14,56 +14,52 @@ import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast._utils.packing import Tagged
+from robustcast.forecasting.combine.combiner import Blend, hats
 from robustcast.forecasting.combine.distribution import LEVELS, expectation
 from robustcast.forecasting.combine.tracking import faded, tracked_ratios
-from robustcast.forecasting.data.adjusted import Panel
 from robustcast.forecasting.data.filters import (
     carried,
     decayed_mean,
     filled,
+    lagged,
     to_power,
+    trailing_count,
     trailing_mean,
 )
+from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.training.timeline import Timeline, widened
 from robustcast.forecasting.tuning import CALIBRATING as TUNED
 
-# The trackers of each series' errors. One for each slot of the day or week follows.
-_ALL, _NEAR, _MIDDLE, _FAR, _LATELY, _SLOTS = range(6)
+# The trackers of each series' errors: all, the latest, and then those at each distance.
+_ALL, _LATELY, _KNOTS = range(3)
+_KNOT_COUNT = 4
 _EDGES = np.sinh(np.linspace(-5, 5, 201))
-_TERMS = 20
-
-
-@dataclass(frozen=True)
-class Blend:
-    """The combined forecast, and what bears on its error. Arrays are (row, series)."""
-
-    centre: Floats
-    disagreement: Floats
-    """The candidates' weighted mean distance from `centre`."""
-    input_effect: Floats
-    novelty: Floats
-    widening: Floats
-    """As in `RegressionForecasts`."""
+_TERMS = 21
+_MIDDLE = len(LEVELS) // 2
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    """What `Calibration.quantiles` needs for each (row, series), on the panel's scale."""
+    """What `Calibration.quantiles` needs for each (row, series)."""
 
     centre: Floats
+    """On the kind's scale, as is `size`."""
     size: Floats
     """(below or above, row, series)"""
     errors: Floats
     """The training rows' errors over their sizes."""
+    noise_share: Floats
+    """The share of the variance that is noise, and not doubt about the level or the effects."""
 
 
 @dataclass
 class Calibration(Tagged):
-    trackers: Floats = field(default_factory=lambda: np.zeros((2, 0, 0)))
+    trackers: Floats = field(default_factory=lambda: np.zeros((2, _KNOTS + _KNOT_COUNT, 0)))
     moments: Floats = field(default_factory=lambda: np.zeros((2, _TERMS + 1, _TERMS + 1)))
     counts: Floats = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
-    ratios: Timeline = field(default_factory=Timeline)
+    ratios: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((_KNOTS + _KNOT_COUNT, 0))))
     """(entry, tracker, series), as `tracked_ratios` gives them."""
     coefs: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((2, _TERMS))))
     """(entry, below or above, term)"""
@@ -75,85 +71,94 @@ class Calibration(Tagged):
     def frozen(self) -> Self:
         return replace(self, trackers=self.trackers[..., :0])
 
-    def replay(self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend) -> Calibrated:
-        """Learn from the training rows' errors, and size each row as at its origin."""
+    def replay(
+        self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend, actual: Floats, drift: Floats
+    ) -> Calibrated:
+        """Learn from the training rows' `actual` values, and size each row as at its origin.
+
+        `drift` is the variance that the level has gained by each target, on its link.
+        """
         power, origins, rows = panel.kind.power, queries.origins + panel.start, blocks.rows
-        centre = to_power(blend.centre, power)
-        naive, reach, terms = _naive_errors(panel, queries, centre)
-        naive, slots = naive * blend.widening, panel.rhythm.slots(panel.periods)[queries.targets]
-        errors = to_power(panel.actual[queries.targets[rows]], power) - centre[rows]
+        centre, structure, targets = to_power(blend.regular, power), panel.structure, queries.targets
+        noise, reach, terms = _naive_errors(panel, queries)
+        doubt = (structure.doubt + structure.novelty + structure.unplanned)[targets]
+        # Sizes are mean absolute errors, which are 0.8 of a normal's standard deviation.
+        checked = noise**2 + 0.64 * TUNED.drift * drift
+        linked = np.sqrt(checked + 0.64 * doubt)
+        naive, share = _on_scale(panel, queries, blend.regular, linked), filled(checked / linked**2, 1)
+        errors = to_power(actual, power) - centre[rows]
         errors[~(naive[rows] > 0)] = np.nan
         sizes = np.minimum(np.abs(errors) / naive[rows], TUNED.most_ratio)
-        basis = _hats(np.log(queries.steps) / np.log(max(queries.horizon, 2)))
-        if not len(self.ratios.starts):
-            self.trackers = np.zeros((2, _SLOTS + _slot_count(panel), 0))
-            self.ratios = Timeline.of(self.trackers[0])
+        sizes[blend.coldness[rows] > 0.5] = np.nan
+        basis = hats(queries.steps, _KNOT_COUNT).T
         if len(blocks):
-            self._track(panel, queries, blocks, sizes, basis[rows], slots[rows])
+            self._track(panel, blocks, sizes, basis[rows])
         logs = np.log1p(widened(self.ratios.values, len(panel.series)))
         entries = self.ratios.serving(origins)
-        by_step = (basis[:, None] @ logs[entries, _NEAR:_LATELY])[:, 0]
+        by_step = (basis[:, None] @ logs[entries, _KNOTS:])[:, 0]
         own, lately = logs[entries, _ALL] + by_step, logs[entries, _LATELY]
-        base = naive * np.exp(own)
-        apart = to_power(blend.centre + blend.disagreement, power) - centre
+        base = naive * np.exp(own * share)
+        apart = to_power(blend.regular + blend.disagreement, power) - centre
         apart = np.log(np.clip(apart / base, 0.05, 3) + 0.2)
-        pushed = np.arcsinh(blend.input_effect / base / 2)
+        pushed = np.arcsinh(structure.effects_ahead(queries) / linked / 2)
+        usual = to_power(panel.shifted(trailing_mean(panel.values, panel.rhythm.per_season)[queries.latest], queries), power)
+        height = np.log(np.clip((np.abs(centre) + base) / (np.abs(usual) + base), 0.2, 5))
+        lean = np.arcsinh((centre - usual) / base / 2)
         terms = [
-            logs[entries, _SLOTS + slots],
-            np.minimum(blend.novelty, 2),
+            *basis.T[..., None],
             *terms,
             *(own.clip(-2, 2), by_step, lately, lately * reach, apart, pushed, np.abs(pushed)),
-            panel.calendar.planned[queries.targets].astype(float),
+            *(height, lean, np.abs(lean), 1 - noise**2 / checked),
+            np.log(structure.noise[targets]),
+            structure.is_occasion[targets].astype(float),
         ]
         design = np.empty((len(queries), _TERMS + 1, len(panel.series)))
         for position, term in enumerate(terms):
             design[:, position] = term
-        design[rows, -1] = np.log(sizes * np.exp(-own[rows]) + 0.2)
-        weights = np.isfinite(errors) * blocks.weights[:, None]
+        design[rows, -1] = np.log(sizes * np.exp(-(own * share)[rows]) + 0.2)
+        weights = np.isfinite(sizes) * blocks.weights[:, None] * (share * (1 - blend.coldness))[rows]
         np.nan_to_num(design, copy=False, nan=0, posinf=0, neginf=0)
         if len(blocks):
             self._regress(design[rows], weights, errors > 0, blocks)
-        # Inputs outside their range widen the band before they have been seen to need it.
-        fitted = self.coefs.at(origins) @ design[:, :-1] + TUNED.novelty * design[:, 1:2]
-        size = np.where(naive > 0, base, 0) * np.exp(fitted.clip(-2.5, 2.5)).swapaxes(0, 1)
+        # What is learnt from series with a history says little of those with none.
+        fitted = (self.coefs.at(origins) @ design[:, :-1]).swapaxes(0, 1)
+        corrections = (own + fitted * (1 - blend.coldness)).clip(*TUNED.corrections)
+        size = np.where(naive > 0, naive, 0) * np.exp(corrections * share)
         errors /= np.where(errors > 0, size[1, rows], size[0, rows])
         if len(blocks):
             added = _histograms(errors, weights, blocks.offsets, _EDGES, float(TUNED.wild_block))
             counts = faded(added, self.counts, TUNED.pooled)
             self.shapes = self.shapes.extended(blocks.ends, _shapes(counts))
-        return Calibrated(centre, size, errors)
+        noise_share = filled(noise**2 / linked**2, 1)
+        return Calibrated(to_power(blend.centre, power), size * blend.narrowing, errors, noise_share)
 
     def quantiles(
         self, panel: Panel, queries: Queries, calibrated: Calibrated, rows: Integers | slice
-    ) -> tuple[Floats, Floats]:
-        """For some of the rows: the (row, series) mean, and the (level, row, series) quantiles."""
+    ) -> Floats:
+        """(level, row, series) quantiles in the user's units, for some of the rows."""
         shapes = self.shapes.at(queries.origins[rows] + panel.start).T[..., None]
         below, above = calibrated.size[:, rows]
-        middle = shapes[len(LEVELS) // 2]
+        middle, noise = shapes[_MIDDLE], calibrated.noise_share[rows]
         errors = np.where(shapes > middle, above, below) * (shapes - middle)
         # Errors that lean one way for a while do not go on doing so. So the median moves toward
         # where it has been only as far as puts the mean error at zero, as skew demands.
         lean = middle * np.where(middle > 0, above, below)
         shift = np.clip(-expectation(errors), np.minimum(lean, 0), np.maximum(lean, 0))
-        knots = panel.unscaled(calibrated.centre[rows] + shift + errors)
-        return expectation(knots), knots
+        centre = calibrated.centre[rows] + shift * noise**0.5
+        floors = panel.floors(queries[rows])
+        knots = np.maximum(panel.unscaled(centre + errors), floors)
+        # Noise may be skewed, but doubt far ahead must not carry the mean away from the median.
+        sound = np.maximum(panel.unscaled(centre + errors * noise**0.5), floors)
+        upper = np.maximum(knots - sound, 0)
+        excess = filled((expectation(knots) - expectation(sound)) / expectation(upper), 0)
+        return np.asarray(knots - upper * np.clip(excess, 0, 1))
 
-    def _track(
-        self,
-        panel: Panel,
-        queries: Queries,
-        blocks: Blocks,
-        sizes: Floats,
-        basis: Floats,
-        slots: Integers,
-    ) -> None:
-        count, span = _slot_count(panel), max(queries.horizon / panel.rhythm.per_block, 1)
+    def _track(self, panel: Panel, blocks: Blocks, sizes: Floats, basis: Floats) -> None:
         ones, weights = np.ones((len(basis), 1)), blocks.weights[:, None] / panel.rhythm.per_block
-        # Each step's tracker counts a period once, however few of its rows are at that step.
-        basis = np.hstack([ones, 3 * basis, ones, count * np.eye(count)[slots]]) * weights
-        slow = max(TUNED.slow, 2 * span)
-        lives = np.array([*[slow] * 4, TUNED.fast, *[TUNED.slot] * count])
-        priors = TUNED.series_caution * np.array([0.5, 2, 2, 2, 0.3, *[count**0.5 * 2] * count])
+        basis = np.hstack([ones, ones, basis]) * weights
+        spans = np.maximum(6.0 ** np.arange(_KNOT_COUNT) / panel.rhythm.per_block, 1)
+        lives = np.array([TUNED.slow, TUNED.fast, *np.maximum(TUNED.slow, 2 * spans)])
+        priors = TUNED.series_caution * np.array([1, 0.6, *spans**0.5])
         self.trackers = widened(self.trackers, len(panel.series))
         tuned = 0.5 ** (1 / lives), priors
         ratios = tracked_ratios(
@@ -174,67 +179,54 @@ class Calibration(Tagged):
         )
         gram += np.diag(np.repeat([TUNED.ridge, TUNED.skew_ridge], _TERMS))
         right = np.hstack([both[:, :-1, -1:], apart[:, :-1, -1:]])
-        right[:, 0] += TUNED.ridge  # A slot's errors are taken to be as they have been.
         shared, skew = np.split(np.linalg.solve(gram, right)[..., 0], 2, axis=1)
         self.coefs = self.coefs.extended(blocks.ends, np.stack([shared - skew, shared + skew], 1))
 
 
-def _slot_count(panel: Panel) -> int:
-    return 24 if panel.rhythm.intraday else 7 if panel.rhythm.has_weekdays else 1
+def _on_scale(panel: Panel, queries: Queries, centre: Floats, linked: Floats) -> Floats:
+    """Sizes on each series' link, as sizes on the kind's scale around a centre in user's units."""
+    links, power = panel.structure.links, panel.kind.power
+    level = np.abs(panel.shifted(centre, queries, -1)) / links.sizes
+    # Next to zero, a series on any link has some noise.
+    slope = np.maximum(level, linked.clip(1e-3, 1) ** 2 / 4) ** (1 - links.powers) * links.sizes
+    size = linked * slope if power == 1 else panel.shifted(linked * slope, queries)
+    if panel.kind is Kind.SIGNED:
+        return np.asarray(size)
+    low = np.maximum(centre - size / 2, 0)
+    return np.asarray(np.sqrt(low + size) - np.sqrt(low))
 
 
-def _hats(reach: Floats) -> Floats:
-    """(row, 3): linear interpolation between the first, the middle and the last step."""
-    return np.asarray(np.maximum(1 - 2 * np.abs(reach[:, None] - [0, 0.5, 1]), 0))
-
-
-def _naive_errors(
-    panel: Panel, queries: Queries, centre: Floats
-) -> tuple[Floats, Floats, list[Floats]]:
-    """The size of naive forecasts' errors at each row's step; that step from 0 to 1; and terms."""
-    rhythm, values, latest, horizon = panel.rhythm, panel.scaled, queries.latest, queries.horizon
-    day, each, memory = rhythm.per_block, np.arange(len(values)), 24 * rhythm.per_block
+def _naive_errors(panel: Panel, queries: Queries) -> tuple[Floats, Floats, list[Floats]]:
+    """The size of naive errors on the link, up to a span ahead; each step from 0 to 1; and terms."""
+    rhythm, structure, latest = panel.rhythm, panel.structure, queries.latest
+    day, memory = rhythm.per_block, 24 * rhythm.per_block
+    first = max(int(latest.min()) - 5 * memory - 2 * rhythm.per_season, 0)
+    values, noise, latest = panel.remainder[first:], structure.noise[first:], latest - first
     cycle = day if rhythm.intraday else rhythm.per_season
 
     def mean_size(changes: Floats, half_life: float) -> Floats:
-        return carried(decayed_mean(np.abs(changes), half_life), rhythm.per_year)[latest]
+        return decayed_mean(np.abs(changes) / noise, half_life)[latest]
 
-    def change(part: Floats, lag: int) -> Floats:
-        return np.asarray(part - part[np.maximum(each - lag, 0)])
-
-    moves = values - carried(values, 7)[np.maximum(each - 1, 0)]
-    plain, level = mean_size(moves, memory), mean_size(values, 4 * day)
-    seasonal = change(moves, cycle) / 2**0.5
-    adjusted = mean_size(seasonal, memory)
-    near = np.fmin(plain, adjusted)
+    moves = values - lagged(carried(values, 7), 1, np.nan)
+    seasonal = (moves - lagged(moves, cycle, np.nan)) / 2**0.5
+    plain, adjusted = mean_size(moves, memory), mean_size(seasonal, memory)
     recent = np.where(adjusted < plain, mean_size(seasonal, 3 * day), mean_size(moves, 3 * day))
-    # One value says nothing about the spread but the size of the numbers.
-    near = filled(near, level / 4)
-    lag = min(max(horizon, 2), 28 * day)
-    far = np.fmin(*(mean_size(change(values, k), memory) for k in (lag, -(-lag // cycle) * cycle)))
-    growth = np.log(np.clip(filled(far / near, lag**0.5), 1, lag))
-    # A series that is late is forecast from further back.
-    steps = queries.targets[:, None] - panel.last_value_at[latest]
-    reach = np.minimum(np.log(np.maximum(steps, 1)) / np.log(lag), 1.5)
-    near[~(near > 1e-9 * level)] = 0
-    height = np.log(np.clip((np.abs(centre) + near) / (level + near), 0.2, 5))
+    near, fitted = np.fmin(plain, adjusted), structure.stable.spreads[structure.entries]
+    # With few changes to go by, a series is taken to be as noisy as the fit found it, or others.
+    count = trailing_count(np.isfinite(moves), 4 * memory, latest)
+    usual = np.where(fitted[:, 0] > 0, 1.2 * fitted[:, 0], np.where(count > 1, near, TUNED.unknown_noise))
+    near = np.where(count > 0, near + (usual - near) * 4 / (4 + count**2), usual)
+    lag = max(cycle if rhythm.has_weekdays else 1, 1)
+    far = mean_size(values - lagged(values, lag, np.nan), memory) if lag > 1 else near
+    typical = fitted[:, 1] / fitted[:, 0]
+    growth = np.log(np.clip(filled(filled(far / near, typical), 1), 1, lag))
+    distances = np.log(panel.distances(queries))
+    reach = np.minimum(distances / np.log(6 * max(lag, 3)), 1)
+    near[~(near > 1e-9)] = 0
     turbulence = np.log(np.clip(recent / near, 0.25, 4))
-    noise = np.log(np.clip(near / level, 0.01, 1)) / 2 + 1
-    usual = filled(trailing_mean(values, cycle)[latest], centre)
-    lean = np.arcsinh((centre - usual) / (near * np.exp(growth)) / 2)
-    terms = [
-        np.ones(1),
-        reach,
-        reach**2,
-        growth * reach,
-        turbulence,
-        turbulence * reach,
-        height,
-        noise,
-        lean,
-        np.abs(lean),
-    ]
-    return near * np.exp(growth * reach), reach, terms
+    terms = [growth * reach, turbulence, turbulence * reach, np.log(np.clip(near, 0.02, 2)) / 2 + 1]
+    grown = np.exp(growth * np.minimum(distances / np.log(max(lag, 2)), 1))
+    return near * grown * structure.noise[queries.targets], reach, terms
 
 
 def _shapes(counts: Floats) -> Floats:

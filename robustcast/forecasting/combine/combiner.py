@@ -1,268 +1,142 @@
-"""Weights for the candidates, from their forward errors over the whole horizon.
+"""One forecast from all the candidates' forecasts.
 
-The weights are positive, add up to 1, and minimise a loss between the absolute and the squared
-error of the weighted forecast. The group's weights are shrunk toward the candidates' priors, and
-each series' toward the group's. Errors are recorded as differences from the first candidate's, so
-one that abstains, or joins late, leaves the evidence on the others as it is.
+Weights differ by series and by situation. A situation is a distance from the series' last value,
+or the lack of recent values, as when a series is new or long silent. Guests are weighed after the
+other candidates, against their finished blend, so where a guest abstains that blend remains.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.data.adjusted import Kind, Panel
+from robustcast._utils.arrays import Floats
+from robustcast._utils.errors import InputError
+from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.combine.tracking import tracked_ratios
+from robustcast.forecasting.combine.weights import Scored, Weights
+from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.training.timeline import Timeline, widened
 from robustcast.forecasting.tuning import COMBINING as TUNED
+
+
+def knots_for(horizon: int) -> Floats:
+    """The distances that have weights of their own: 1, 6, 36 and so on, up to the horizon."""
+    return TUNED.knot_ratio ** np.arange(np.ceil(np.log(horizon / 1.3) / np.log(TUNED.knot_ratio)).clip(0) + 1)
+
+
+def hats(distances: Floats, count: int) -> Floats:
+    """(knot, ...): each distance's share in the first `count` knots. The last takes all beyond."""
+    places = np.minimum(np.log(distances) / np.log(TUNED.knot_ratio), count - 1)
+    return np.array([np.maximum(1 - np.abs(places - knot), 0) for knot in range(count)])
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Arrays are (row, series), in the user's units."""
+
+    centre: Floats
+    regular: Floats
+    """The same without the guests."""
+    disagreement: Floats
+    """The regular candidates' weighted mean distance from `regular`."""
+    narrowing: Floats
+    """The error of `centre` over that of `regular`."""
+    heaviest: NDArray[np.int8]
+    """The position of the candidate with the most weight."""
+    shares: Floats
+    """(candidate, row, series): the weights that were applied, for the rows that are issued."""
+    coldness: Floats
 
 
 @dataclass
 class Combiner:
     names: tuple[str, ...]
-    priors: Floats
-    weights: Timeline
-    """(entry, candidate, 1 + series): the group's first. Zeros stand for the group's."""
-    products: Floats
-    """(1 + candidate, candidate, series): decayed sums of products of the first candidate's error
-    and the others' differences from it. The last line is the weight of each one's rows."""
-    sizes: Floats
-    """(series,): the decayed sum of the candidates' mean absolute error."""
+    regulars: Weights
+    guests: Weights | None
+    """Its first member is the regulars' blend."""
+    errors: Floats = field(default_factory=lambda: np.zeros((2, 1, 0)))
+    """(with or without guests, 1, 1 + series): faded sums of errors, where a guest served."""
+    gains: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((1, 1))))
+    """(entry, 1, 1 + series): the error with guests over that without, less 1. All series' first."""
 
     @classmethod
-    def begin(cls, names: tuple[str, ...], priors: tuple[float, ...]) -> "Combiner":
-        shares, count = np.array(priors) / sum(priors), len(names)
-        products = np.zeros((count + 1, count, 0))
-        return cls(names, shares, Timeline.of(shares[:, None]), products, np.zeros(0))
+    def begin(cls, candidates: list[Candidate], rhythm: Rhythm, horizon: int) -> "Combiner":
+        """The guests are the last of the candidates."""
+        names = tuple(name for candidate in candidates for name in candidate.names)
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"Two candidates are called {twice[0]!r}. Rename one of them.")
+        ahead = [*knots_for(horizon) / rhythm.per_block, np.inf]
+        priors = np.array([[p for each in candidates for p in each.priors(blocks)] for blocks in ahead])
+        cut = sum(len(each.names) for each in candidates if not each.guest)
+        guests = np.column_stack([np.full(len(ahead), TUNED.blend_prior), priors[:, cut:]])
+        second = Weights.begin(guests, 0) if cut < len(names) else None
+        return cls(names, Weights.begin(priors[:, :cut], TUNED.fresh_prior), second)
 
     def frozen(self) -> Self:
-        return replace(self, products=self.products[..., :0], sizes=self.sizes[:0])
+        regulars, guests = self.regulars.frozen(), self.guests and self.guests.frozen()
+        return replace(self, regulars=regulars, guests=guests, errors=self.errors[..., :0])
 
-    def learn(self, panel: Panel, queries: Queries, blocks: Blocks, members: Floats) -> None:
-        """`members` is (candidate, row, series). Where the first abstains, all do."""
-        rhythm, count = panel.rhythm, len(panel.series)
-        self.products, self.sizes = widened(self.products, count), widened(self.sizes, count)
-        span = max(queries.horizon / rhythm.per_block, 1)
-        half_life = max(TUNED.half_life[rhythm.pace], 2 * span)
+    def mean_weights(self, horizon: int) -> dict[str, float]:
+        """By candidate: its weight in the series together, averaged over the steps."""
+        steps = hats(np.arange(1.0, horizon + 1), len(knots_for(horizon))).mean(axis=1)
+        weights = steps @ self.regulars.learnt.values[-1, :-1, :, 0]
+        if self.guests:
+            shares = steps @ self.guests.learnt.values[-1, :-1, :, 0]
+            weights = np.r_[shares[0] * weights, shares[1:]]
+        return dict(zip(self.names, weights.tolist(), strict=True))
+
+    def replay(self, panel: Panel, queries: Queries, blocks: Blocks, members: Floats, actual: Floats) -> Blend:
+        """Learn from the training rows, and combine each row as at its origin.
+
+        `members` is (candidate, row, series), and `actual` (training row, series).
+        """
+        rhythm, knots, cut = panel.rhythm, knots_for(queries.horizon), self.regulars.priors.shape[1]
+        distances, origins = panel.distances(queries), queries.origins + panel.start
+        beyond = np.log(distances / max(knots[-1], queries.horizon, 4 * rhythm.per_block)) / np.log(TUNED.knot_ratio)
+        coldness = np.maximum(panel.coldness(queries), beyond.clip(0, 1))
+        situations = np.vstack([hats(distances, len(knots)) * (1 - coldness), coldness[None]])
+        spans = np.maximum(np.append(knots, 1) / rhythm.per_block, 1)
+        half_lives = np.maximum(TUNED.half_life[rhythm.pace], 2 * spans)
         # The rows of one block, and of forecasts that overlap, are far from independent.
-        worth = 1 / rhythm.per_block / span**0.5
+        worth = 1 / rhythm.per_block / spans**0.5
         softness = 1.0 if panel.kind is Kind.SPARSE else TUNED.softness
-        tuned = (
-            TUNED.wild,
-            TUNED.group_evidence,
-            TUNED.ridge,
-            TUNED.series_caution,
-            TUNED.group_caution,
-        )
-        latest = widened(self.weights.values[-1], 1 + count)
-        weights = _learn(
-            (members, panel.actual[queries.targets[blocks.rows]], blocks.weights, blocks.offsets),
-            0.5 ** (1 / np.clip(TUNED.young_share * blocks.ages, 2, half_life)),
-            (self.products, self.sizes, self.priors, latest[:, :1].copy(), latest[:, 1:].copy()),
-            (worth, float(softness), *map(float, tuned)),
-        )
-        self.weights = self.weights.extended(blocks.ends, weights)
+        scored = Scored(actual, situations, blocks, half_lives, worth, softness)
+        self.regulars.learn(members[:cut], scored)
+        regular, distance, heaviest, shares = self.regulars.combine(members[:cut], situations, origins, queries.issued)
+        if not self.guests:
+            return Blend(regular, regular, distance, np.ones(regular.shape), heaviest, shares, coldness)
+        second = np.vstack([regular[None], members[cut:]])
+        served = np.isfinite(second[1:]).any(axis=0)
+        self.guests.learn(second, replace(scored, actual=np.where(served[blocks.rows], actual, np.nan)))
+        centre, _, top, applied = self.guests.combine(second, situations, origins, len(queries))
+        if len(blocks):
+            errors = np.abs(np.array([centre, regular])[:, blocks.rows] - actual)
+            self._track_gains(np.where(served[blocks.rows], errors, np.nan), panel, blocks)
+        gains = self.gains.at(origins, 1 + len(panel.series))[:, 0] + 1
+        usual = 1 - self.guests.intended(situations, origins)[0]
+        present = np.minimum((1 - applied[0]) / (usual + 1e-12), 1)
+        narrowing = 1 + (np.minimum(gains[:, :1] * gains[:, 1:], 1) - 1) * present
+        issued = applied[:, len(queries) - queries.issued :]
+        shares = np.vstack([shares * issued[0], issued[1:]])
+        heaviest = np.where(top > 0, cut + top - 1, heaviest).astype(np.int8)
+        return Blend(centre, regular, distance, narrowing, heaviest, shares, coldness)
 
-    def combine(self, members: Floats, origins: Integers) -> tuple[Floats, Floats]:
-        """The weighted (row, series) forecast, and the candidates' mean distance from it."""
-        weights = widened(self.weights.values, 1 + members.shape[2])
-        return _combine(members, weights, self.weights.serving(origins))
-
-    def at(self, origins: Integers, n_series: int) -> Floats:
-        """(candidate, origin, series): the weights in force at some periods."""
-        weights = self.weights.at(origins, 1 + n_series).swapaxes(0, 1)
-        return np.where(weights[..., 1:].any(axis=0), weights[..., 1:], weights[..., :1])
-
-    def latest(self, n_series: int) -> Floats:
-        """(candidate, series): the weights in force."""
-        return self.at(self.weights.starts[-1:], n_series)[:, 0]
-
-    def applied(self, served: Flags) -> Floats:
-        """(candidate, row, series): those weights, shared among the candidates that `served`."""
-        entry = widened(self.weights.values[-1], 1 + served.shape[2])
-        members = np.where(served, 0.0, np.nan).swapaxes(0, 1)
-        shares = np.empty(members.shape)
-        for row, out in zip(members, shares, strict=True):
-            _share(entry, row, out)
-        return np.asarray(shares.swapaxes(0, 1) * served[0])
-
-
-@kernel
-def _combine(members: Floats, weights: Floats, entries: Integers) -> tuple[Floats, Floats]:
-    count, n_rows, width = members.shape
-    centres, distances = members[0].copy(), np.zeros((n_rows, width))
-    shares = np.empty((count, width))
-    for row in range(n_rows):
-        _share(weights[entries[row]], members[:, row], shares)
-        for i in range(1, count):
-            for s in range(width):
-                gap = members[i, row, s] - members[0, row, s]
-                centres[row, s] += shares[i, s] * gap if shares[i, s] else 0.0
-        for i in range(count):
-            for s in range(width):
-                distance = abs(members[i, row, s] - centres[row, s])
-                distances[row, s] += shares[i, s] * distance if shares[i, s] else 0.0
-    return centres, distances
-
-
-@kernel
-def _share(entry: Floats, members: Floats, shares: Floats) -> None:
-    """Set the (candidate, series) `shares` of one row, in which NaN `members` abstain.
-
-    A little free weight goes to the others in proportion. The more of it there is, the less the
-    others' weights say, and the more of it goes to the first candidate.
-    """
-    count, width = members.shape
-    own, free = np.zeros(width), np.ones(width)
-    for i in range(count):
-        for s in range(width):
-            own[s] += entry[i, 1 + s]
-    for i in range(count):
-        for s in range(width):
-            weight = entry[i, 1 + s] if own[s] else entry[i, 0]
-            shares[i, s] = weight if members[i, s] == members[i, s] else 0.0
-            free[s] -= shares[i, s]
-    for i in range(count):
-        for s in range(width):
-            shares[i, s] = shares[i, s] * (1 + free[s]) + (0.0 if i else free[s] ** 2)
-
-
-@kernel
-def _learn(
-    rows: tuple[Floats, Floats, Floats, Integers],
-    decays: Floats,
-    state: tuple[Floats, Floats, Floats, Floats, Floats],
-    tuned: tuple[float, ...],
-) -> Floats:
-    """The weights after each block. Series are the last axis, so each step serves many at once."""
-    members, actual, row_weights, offsets = rows
-    products, sizes, priors, group, own = state
-    worth, softness, wild, group_evidence, ridge, series_caution, group_caution = tuned
-    count, width = len(members), len(sizes)
-    history = np.empty((len(offsets) - 1, count, 1 + width))
-    gaps, shares, present = np.empty((count, width)), np.empty(width), np.empty((count, width))
-    losses, evidence = np.empty((count, count, width)), np.empty((count, width))
-    cautions, centres, lent = np.empty((count, width)), np.empty((count, width)), np.empty(width)
-    pooled, caution, prior = np.empty((count, count, 1)), np.empty((count, 1)), np.empty((count, 1))
-    totals = np.empty(count)
-    for block in range(len(history)):
-        for s in range(width):
-            sizes[s] *= decays[block]
-        for i in range(count + 1):
-            for j in range(count):
-                for s in range(width):
-                    products[i, j, s] *= decays[block]
-        for row in range(offsets[block], offsets[block + 1]):
-            shares.fill(0.0)
-            for i in range(count):
-                for s in range(width):
-                    error = members[i, row, s] - actual[row, s]
-                    present[i, s] = row_weights[row] if error == error else 0.0
-                    gaps[i, s] = error - (gaps[0, s] if i else 0.0) if error == error else 0.0
-                    shares[s] += priors[i] * abs(gaps[i, s] + (gaps[0, s] if i else 0.0))
-                    products[count, i, s] += present[i, s]
-            for s in range(width):
-                earlier = products[count, 0, s] - present[0, s]
-                most = wild * sizes[s] / earlier if earlier > 4 and sizes[s] > 0 else np.inf
-                tamed = most / shares[s] if shares[s] > most and softness < 1 else 1.0
-                sizes[s] += present[0, s] * shares[s] * tamed**0.5
-                # Dividing by the size makes a squared loss an absolute one.
-                size = (1 - softness) * shares[s] + softness * sizes[s] / products[count, 0, s]
-                size = 1.0 if softness == 1 else size
-                shares[s] = present[0, s] * tamed / size if size > 0 else 0.0
-            for i in range(count):
-                for j in range(i + 1):
-                    for s in range(width):
-                        products[i, j, s] += shares[s] * gaps[i, s] * gaps[j, s]
-        _losses(products, priors, losses)
-        seen = 0.0
-        for i in range(count):
-            totals[i] = 0.0
-            for s in range(width):
-                evidence[i, s] = worth * products[count, i, s] * (losses[0, 0, s] > 0)
-                totals[i] += evidence[i, s]
-            seen += priors[i] * (totals[i] > 0)
-        if totals[0] > 0:
-            for i in range(count):
-                for j in range(count):
-                    pooled[i, j, 0] = np.dot(losses[i, j], evidence[0]) / totals[0]
-                caution[i, 0] = ridge + group_caution / (totals[i] + 1e-9)
-                prior[i, 0] = priors[i] * (totals[i] > 0) / seen
-            _descend(pooled, caution, prior, group)
-            for s in range(width):
-                lent[s], shares[s] = group_evidence / (group_evidence + evidence[0, s]), 0.0
-            for i in range(count):
-                for j in range(count):
-                    for s in range(width):
-                        losses[i, j, s] += lent[s] * (pooled[i, j, 0] - losses[i, j, s])
-                for s in range(width):
-                    shares[s] += own[i, s]
-            for i in range(count):
-                for s in range(width):
-                    own[i, s] = own[i, s] if shares[s] else group[i, 0]
-                    cautions[i, s] = ridge + series_caution / (evidence[i, s] + 1e-9)
-                    centres[i, s] = group[i, 0]
-            _descend(losses, cautions, centres, own)
-        for i in range(count):
-            history[block, i, 0] = group[i, 0]
-            for s in range(width):
-                own[i, s] *= evidence[0, s] > 0 or totals[0] == 0
-                history[block, i, 1 + s] = own[i, s]
-    return history
-
-
-@kernel
-def _losses(products: Floats, priors: Floats, losses: Floats) -> None:
-    """Set each series' mean products of errors, scaled so that the priors' mean square is 1."""
-    count, _, width = losses.shape
-    rows, scale = 1 / (products[count] + 1e-300), np.zeros(width)
-    for i in range(count):
-        for j in range(i + 1):
-            for s in range(width):
-                value = products[0, 0, s] * rows[0, s]
-                value += products[i, 0, s] * rows[i, s] if i else 0.0
-                value += products[j, 0, s] * rows[j, s] if j else 0.0
-                value += products[i, j, s] * max(rows[i, s], rows[j, s]) if j else 0.0
-                losses[i, j, s] = losses[j, i, s] = value
-        for s in range(width):
-            scale[s] += priors[i] * abs(losses[i, i, s])
-    for i in range(count):
-        for j in range(count):
-            for s in range(width):
-                losses[i, j, s] = losses[i, j, s] / scale[s] if scale[s] > 1e-200 else 0.0
-
-
-@kernel
-def _descend(losses: Floats, caution: Floats, prior: Floats, weights: Floats) -> None:
-    """Lower w'Lw + sum(ridge (w - prior)²) over the simplex, by moving weight between pairs.
-
-    A candidate's ridge is its `caution` times the best candidate's loss.
-    """
-    count, width = weights.shape
-    least, slopes, moves = np.full(width, np.inf), np.zeros((count, width)), np.empty(width)
-    for i in range(count):
-        for s in range(width):
-            # A loss from few rows can come out below zero, which is no reason to drop all caution.
-            least[s] = min(least[s], max(abs(losses[i, i, s]), 1e-6))
-        for j in range(count):
-            for s in range(width):
-                slopes[i, s] += losses[i, j, s] * weights[j, s]
-    ridges = np.empty((count, width))
-    for i in range(count):
-        for s in range(width):
-            ridges[i, s] = caution[i, s] * least[s]
-    for _ in range(2):
-        for i in range(count):
-            for j in range(i):
-                for s in range(width):
-                    slope = slopes[i, s] + ridges[i, s] * (weights[i, s] - prior[i, s])
-                    slope -= slopes[j, s] + ridges[j, s] * (weights[j, s] - prior[j, s])
-                    curve = max(losses[i, i, s] + losses[j, j, s] - 2 * losses[i, j, s], 0.0)
-                    move = slope / (curve + ridges[i, s] + ridges[j, s])
-                    moves[s] = min(max(move, -weights[j, s]), weights[i, s])
-                    weights[i, s] -= moves[s]
-                    weights[j, s] += moves[s]
-                for k in range(count):
-                    for s in range(width):
-                        slopes[k, s] += moves[s] * (losses[k, j, s] - losses[k, i, s])
+    def _track_gains(self, errors: Floats, panel: Panel, blocks: Blocks) -> None:
+        """`errors` is (with or without guests, training row, series)."""
+        structure = panel.structure
+        errors = errors / (structure.links.sizes * structure.stable.spreads[structure.entries, 1] + 1e-300)
+        errors /= np.maximum(errors.max(axis=0) / TUNED.wild, 1)
+        count = np.isfinite(errors[0]).sum(axis=1, keepdims=True)
+        errors = np.concatenate([np.nansum(errors, axis=2, keepdims=True) / count, errors], axis=2)
+        self.errors = widened(self.errors, errors.shape[2])
+        decay, caution = np.array([[0.5 ** (1 / TUNED.gain_half_life)], [TUNED.gain_caution]])
+        weights = blocks.weights[:, None] / panel.rhythm.per_block
+        gains = 1 + tracked_ratios(errors[0], errors[1], weights, blocks.offsets, decay, caution, self.errors)
+        # A series with no evidence of its own has the gain of all.
+        gains[..., 1:] = np.where(gains[..., 1:] == 1, 1, gains[..., 1:] / gains[..., :1])
+        self.gains = self.gains.extended(blocks.ends, gains - 1)

@@ -10,11 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.combine.calibration import Blend, Calibrated, Calibration
-from robustcast.forecasting.combine.distribution import LEVELS
+from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.forecasting.combine.calibration import Calibrated, Calibration
+from robustcast.forecasting.combine.combiner import Blend
+from robustcast.forecasting.combine.distribution import LEVELS, normal_scores
 from robustcast.forecasting.combine.tracking import tracked_ratios
-from robustcast.forecasting.data.adjusted import Panel
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.filters import decayed_mean, filled
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.training.timeline import Timeline, widened
@@ -33,6 +34,8 @@ class CalibratedCounts(Calibrated):
 
 @dataclass
 class CountCalibration(Calibration):
+    trackers: Floats = field(default_factory=lambda: np.zeros((2, 3, 0)))
+    ratios: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((3, 0))))
     order_trackers: Floats = field(default_factory=lambda: np.zeros((2, 1, 0)))
     orders: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((1, 0))))
     """(entry, 1, series): how many more orders came than the history's k implied."""
@@ -40,8 +43,10 @@ class CountCalibration(Calibration):
     def frozen(self) -> Self:
         return replace(super().frozen(), order_trackers=self.order_trackers[..., :0])
 
-    def replay(self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend) -> Calibrated:
-        values, rhythm, rows, count = panel.values, panel.rhythm, blocks.rows, len(panel.series)
+    def replay(
+        self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend, actual: Floats, drift: Floats
+    ) -> Calibrated:
+        values, rhythm, rows, count = panel.regimes.values, panel.rhythm, blocks.rows, len(panel.series)
         life, origins = (
             TUNED.half_lives[rhythm.pace][-1] * rhythm.per_block,
             queries.origins + panel.start,
@@ -52,21 +57,17 @@ class CountCalibration(Calibration):
                 values,
                 values**2,
                 np.sign(values),
-                np.sign(values % 1 * (panel.factors == 1)),
+                np.sign(values % 1),
             )
         )
         mean, whole = np.maximum(blend.centre, 0), ~(fractions > 0)
         # With no sale yet, orders are taken to be single.
         rate = filled(-np.log1p(-np.minimum(busy, 0.97)) / usual, 1)
-        dispersion = np.fmax(filled(square / usual - usual, 1), 0.5 / rate) * blend.widening**2
-        actual, weights = (
-            panel.actual[queries.targets[rows]],
-            blocks.weights[:, None] / rhythm.per_block,
-        )
-        reach = np.log(queries.steps)[:, None] / np.log(max(queries.horizon, 2))
-        if not len(self.ratios.starts):
-            self.trackers = np.zeros((2, 3, 0))
-            self.ratios = Timeline.of(self.trackers[0])
+        dispersion = np.fmax(filled(square / usual - usual, 1), 0.5 / rate)
+        structure, weights = panel.structure, blocks.weights[:, None] / rhythm.per_block / 2
+        doubt = (structure.doubt + structure.novelty + structure.unplanned)[queries.targets]
+        dispersion += mean * np.minimum(doubt + drift * blend.coldness, 2)
+        reach = np.minimum(np.log(queries.steps)[:, None] / np.log(36), 1)
         if len(blocks):
             decays, offsets = np.full(3, 0.5 ** (rhythm.per_block / life)), blocks.offsets
             orders = rate[rows] * mean[rows]
@@ -93,11 +94,11 @@ class CountCalibration(Calibration):
         )
         chance = np.where(whole, np.minimum(chance, mean), chance)
         errors = (actual - mean[rows]) / np.where(size[rows] > 0, size[rows], np.nan)
-        return CalibratedCounts(mean, size[None], errors, chance, whole.astype(float))
+        return CalibratedCounts(mean, size[None], errors, np.ones(1), chance, whole.astype(float))
 
     def quantiles(
         self, panel: Panel, queries: Queries, calibrated: Calibrated, rows: Integers | slice
-    ) -> tuple[Floats, Floats]:
+    ) -> Floats:
         from scipy.special import ndtri
 
         assert isinstance(calibrated, CalibratedCounts)
@@ -117,4 +118,19 @@ class CountCalibration(Calibration):
             # Wilson and Hilferty's cube.
             cube = np.maximum(1 - ninth[cells] + scores * np.sqrt(ninth[cells]), 0) ** 3
             knot[cells] = start[cells] * 1.0001 + (lot - start)[cells] * cube
-        return mean, knots
+        return _crossing_at(knots, chance, least > 0)
+
+
+def _crossing_at(knots: Floats, chance: Floats, whole: Flags) -> Floats:
+    """Between the last knot of zero and the next, whole numbers must pass a half at `chance`."""
+    from scipy.special import ndtri
+
+    scores, upper = normal_scores(LEVELS), (knots <= 0).sum(axis=0)
+    cells = whole & (upper > 0) & (upper < len(LEVELS))
+    rows, series = np.nonzero(cells)
+    upper, crossing = upper[cells], -ndtri(chance[cells])
+    share = ((crossing - scores[upper - 1]) / (scores[upper] - scores[upper - 1])).clip(0, 0.9999)
+    high = knots[upper, rows, series]
+    knots[upper - 1, rows, series] = np.maximum((0.5 - share * high) / (1 - share), 0)
+    knots[upper, rows, series] = np.minimum(high, 0.5 / np.maximum(share, 1e-9))
+    return knots

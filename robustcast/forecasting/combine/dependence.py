@@ -13,7 +13,7 @@ from robustcast._utils.arrays import Floats, Integers, kernel
 from robustcast.forecasting.combine.tracking import faded
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.training.schedule import Sampling
-from robustcast.forecasting.training.timeline import Timeline, widened
+from robustcast.forecasting.training.timeline import Timeline
 from robustcast.forecasting.tuning import CALIBRATING
 
 _MOST_SERIES = 300
@@ -24,6 +24,7 @@ _PRIOR = np.array([1.0, 0.6, 0.3, 1.0])
 @dataclass
 class Dependence:
     sampling: Sampling
+    n_series: int
     paths: Floats = field(default_factory=lambda: np.zeros((0, 4, 0)))
     """(origin in flight, its period and the last, sum and count of its errors, series)"""
     sums: Floats = field(default_factory=lambda: np.zeros(4))
@@ -36,19 +37,23 @@ class Dependence:
 
     def learn(self, queries: Queries, start: int, blocks: Blocks, errors: Floats) -> None:
         """`errors` is (training row, series), each over its size. `start` is the panel's."""
-        stride, errors = self.sampling.stride, errors[:, :_MOST_SERIES]
+        if not self.sampling.bands:
+            return
+        (low, high, stride), errors = self._band, errors[:, : min(self.n_series, _MOST_SERIES)]
         if not len(self.paths):
-            self.paths = np.zeros((queries.horizon // stride + 2, 4, 0))
-        self.paths, origins = (
-            widened(self.paths, errors.shape[1]),
-            queries.origins[blocks.rows] + start,
-        )
-        counted = (origins % stride == 0) & (blocks.weights > 0)
-        counted[:: blocks.per_target] &= stride == 1 and blocks.per_target == queries.horizon
+            self.paths = np.zeros((high // stride + 2, 4, errors.shape[1]))
+        origins, steps = queries.origins[blocks.rows] + start, queries.steps[blocks.rows]
+        counted = (steps >= low) & (steps <= high) & (blocks.weights > 0)
+        counted[:: blocks.per_target] = False
         rows = origins // stride, counted, blocks.offsets
         added = _products(np.clip(errors, -5, 5), *rows, self.paths)
         sums = faded(added, self.sums, CALIBRATING.pooled) + 2 * _PRIOR
         self.correlations = self.correlations.extended(blocks.ends, sums[:, 1:3] / sums[:, :1])
+
+    @property
+    def _band(self) -> tuple[int, int, int]:
+        """The band of steps whose errors are compared: the widest."""
+        return max(self.sampling.bands, key=lambda band: band[1] - band[0], default=(1, 2, 1))
 
     def at(self, origins: Integers, attenuation: float) -> Floats:
         """(2, origin): `shared` and `carry`.
@@ -57,7 +62,7 @@ class Dependence:
         """
         entries, rows = np.unique(self.correlations.serving(origins), return_inverse=True)
         last, earlier = np.clip(self.correlations.values[entries].T / attenuation, 0, 0.99)
-        horizon, shared = max(self.sampling.horizon, 2), np.zeros(len(entries))
+        horizon, shared = max(self._band[1] - self._band[0] + 1, 2), np.zeros(len(entries))
         steps = np.unique(np.geomspace(1, horizon - 1, 20).round())[:, None]
         widths = np.gradient(steps[:, 0]) if len(steps) > 1 else np.ones(1)
         for _ in range(8):

@@ -1,5 +1,6 @@
 """Forecasts as whole distributions: the mean, any quantile, chances, sums and sample paths."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
@@ -18,12 +19,12 @@ _UPPER = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.998, 0.9999)
 LEVELS = np.array([*(round(1 - level, 4) for level in reversed(_UPPER)), 0.5, *_UPPER])
 """Where a distribution's quantiles are kept. Between them it is linear in the normal score."""
 BOUNDS = {"lo_80": 0.1, "hi_80": 0.9, "lo_95": 0.025, "hi_95": 0.975}
-MODELS = ("anchor", "anchor-without-covariates", "fallback", "cold-start")
-"""The values of the `model` column."""
+COLD_START, FALLBACK, CLOSED = "cold-start", "fallback", "closed"
+"""What the `model` column holds, where it does not name a candidate."""
 
 _PATHS = 1024
 _NORMAL = NormalDist()
-_CELLS = ("mean", "knots", "whole", "dependence", "models", "unanchored")
+_CELLS = ("mean", "knots", "whole", "dependence", "models")
 
 
 def normal_scores(levels: Floats) -> Floats:
@@ -44,6 +45,15 @@ def expectation(knots: Floats) -> Floats:
     """The mean of (level, ...) quantiles at `LEVELS`. It is exact where they are all equal."""
     middle = knots[len(LEVELS) // 2]
     return np.asarray(middle + np.tensordot(_MEAN_WEIGHTS, knots - middle, 1))
+
+
+def mean_of(knots: Floats, whole: Flags) -> Floats:
+    """The mean of (level, step, series) quantiles, allowing for the rounding of `whole` series."""
+    mean = expectation(knots)
+    # Rounding evens out over a wide band.
+    if (cells := whole & (knots[-4] - knots[3] < 12)).any():
+        mean[cells] = _rounded_means(np.ascontiguousarray(knots[:, cells].T), normal_scores(LEVELS))
+    return mean
 
 
 def before_rounding(knots: Floats, whole: Flags) -> Floats:
@@ -72,9 +82,9 @@ class Distribution:
     dependence: Floats
     """(2, step, series): the share of error that all steps have in common, and the carry-over."""
     models: NDArray[np.int8]
-    """Positions in `MODELS`."""
-    unanchored: Floats
-    """The mean of the same model at gamma = 1."""
+    """Positions in `model_names`."""
+    model_names: tuple[str, ...] = ("anchor", "anchor-without-covariates", FALLBACK, COLD_START)
+    """The default is that of forecasts which were stored without them."""
     levels: tuple[float, ...] = tuple(LEVELS.tolist())
     hierarchy: Hierarchy = field(default_factory=Hierarchy)
 
@@ -129,7 +139,7 @@ class Distribution:
         """
         knots, missing = np.empty_like(self.knots), np.isnan(self.mean)
         ranks = np.array(self.levels) * _PATHS - 0.5
-        mean, unanchored = self.mean.copy(), self.unanchored.copy()
+        mean = self.mean.copy()
         # Whole sums are spread over their unit, as `before_rounding` expects. Otherwise each
         # would be moved to a half, and rounded to an even number.
         spread = (np.arange(_PATHS) + 0.5) / _PATHS - 0.5
@@ -150,11 +160,9 @@ class Distribution:
                     ].T
             knots[:, rows] = before_rounding(knots[:, rows], self.whole[rows])
             knots[:, rows.start] = self.knots[:, rows.start]
-            mean[rows], unanchored[rows] = (
-                np.nancumsum(part[rows], 0) for part in (mean, unanchored)
-            )
-        mean[missing] = unanchored[missing] = knots[:, missing] = np.nan
-        return replace(self, mean=mean, knots=knots, unanchored=unanchored)
+            mean[rows] = np.nancumsum(mean[rows], 0)
+        mean[missing] = knots[:, missing] = np.nan
+        return replace(self, mean=mean, knots=knots)
 
     def steps(self, rows: Integers | Flags | slice) -> Self:
         """Some of the steps."""
@@ -190,7 +198,7 @@ class Distribution:
         factor = np.divide(mean, self.mean, out=np.ones(mean.shape), where=scalable)
         knots = self.knots * factor + np.where(scalable, 0, mean - self.mean)
         knots = np.where((self.knots[0] >= 0) & (mean >= 0), np.maximum(knots, 0), knots)
-        return replace(self, mean=mean, knots=knots, unanchored=self.unanchored + mean - self.mean)
+        return replace(self, mean=mean, knots=knots)
 
     def only_bounds(self) -> Self:
         """A lighter copy that keeps just the quantiles of the two bands."""
@@ -202,6 +210,7 @@ class Distribution:
         """Distributions of other series over the same steps, as one."""
         if len(parts) == 1:
             return parts[0]
+        parts = _with_same_names(parts)
         cells: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts], -1) for name in _CELLS
         }
@@ -210,6 +219,7 @@ class Distribution:
     @classmethod
     def end_to_end(cls, parts: Sequence["Distribution"]) -> "Distribution":
         """Distributions of the same series over further steps, as one."""
+        parts = _with_same_names(parts)
         cells: dict[str, Any] = {
             name: np.concatenate(
                 [getattr(part, name) for part in parts], -2 if name in _CELLS else 0
@@ -238,6 +248,15 @@ class Distribution:
         return list(map(slice, cuts, cuts[1:]))
 
 
+def _with_same_names(parts: Sequence[Distribution]) -> list[Distribution]:
+    names = tuple(dict.fromkeys(name for part in parts for name in part.model_names))
+    codes = (np.array(list(map(names.index, part.model_names)), np.int8) for part in parts)
+    return [
+        replace(part, models=own[part.models], model_names=names)
+        for part, own in zip(parts, codes, strict=True)
+    ]
+
+
 def _correlated(noise: Floats, shared: float, carry: float) -> Floats:
     """(step, path) standard normal scores, from one more line of independent ones."""
     scores = noise[1:].copy()
@@ -250,6 +269,23 @@ def _stratified(scores: Floats) -> Floats:
     """The same ranks, with each step's scores spread exactly as a normal's are."""
     even = normal_scores((np.arange(_PATHS) + 0.5) / _PATHS)
     return np.asarray(even[scores.argsort(axis=1).argsort(axis=1)])
+
+
+@kernel
+def _rounded_means(knots: Floats, scores: Floats) -> Floats:
+    """(cell,), from (cell, level) knots: each half that can be passed adds its chance."""
+    means = np.empty(len(knots))
+    for cell, own in enumerate(knots):
+        mean = whole = np.rint(own[0])
+        for level in range(len(own) - 1):
+            # A far tail is stepped through coarsely.
+            stride = 1 + (own[level + 1] - own[level]) // 16
+            while whole + 0.5 < own[level + 1]:
+                share = (whole + stride / 2 - own[level]) / (own[level + 1] - own[level])
+                score = scores[level] + share * (scores[level + 1] - scores[level])
+                mean, whole = mean + stride * math.erfc(score / 2**0.5) / 2, whole + stride
+        means[cell] = mean
+    return means
 
 
 @kernel

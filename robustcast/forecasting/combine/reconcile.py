@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.combine.distribution import MODELS, Distribution
+from robustcast.forecasting.combine.distribution import COLD_START, Distribution
 from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.forecasting.tuning import RECONCILING as TUNED
 
@@ -46,7 +46,7 @@ def reconciled(
         return sums.T
 
     size = np.abs(mean)
-    cold = size * (forecasts.models == MODELS.index("cold-start"))
+    cold = size * (forecasts.models == forecasts.model_names.index(COLD_START))
     for members in tiers:
         totals = np.unique(parents[members])
         cold[:, totals], size[:, totals] = (summed(a, members)[:, totals] for a in (cold, size))
@@ -68,9 +68,9 @@ def reconciled(
     moved = forecasts.with_mean(np.where(counts > 0, mean, np.nan))
     for members in tiers if (lacking := ~present & (counts > 0)).any() else ():
         # A total with no forecast of its own has the band of members that all err together.
-        for values in (*moved.knots, moved.unanchored):
+        for values in moved.knots:
             sums = summed(np.nan_to_num(values), members)
             np.copyto(values, sums, where=lacking & np.isin(range(len(parents)), parents[members]))
-        np.copyto(moved.models, MODELS.index("cold-start"), where=lacking)
+        np.copyto(moved.models, forecasts.model_names.index(COLD_START), where=lacking)
     moved.knots[..., leaves] = moved.knots[..., leaves].clip(*bounds)
     return replace(moved, hierarchy=hierarchy)

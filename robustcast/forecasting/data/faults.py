@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.forecasting.data.rhythm import Rhythm
 
 
 class Fault(IntEnum):
@@ -56,18 +57,17 @@ def is_code(values: Floats) -> Flags:
     return np.asarray(coded)
 
 
-def find_faults(
-    values: Floats, edges: Integers, role: str, periods_per_block: int
-) -> tuple[Faults, Faults]:
-    """The `Fault` of each (series, period), twice: `online` and `settled`.
+def input_role(known: bool, rhythm: Rhythm) -> str:
+    """From day to day a known covariate may be a plan, which can hold or jump at will."""
+    return "plan" if known and not rhythm.intraday else "sensor"
+
+
+def find_faults(values: Floats, role: str, periods_per_block: int) -> Faults:
+    """The `Fault` of each (series, period), judged by that value and earlier ones.
 
     `role` is "target", "sensor" or "plan". A plan is only checked for codes.
-    `online` uses nothing later than the value itself. `settled` also uses the rest of the value's
-    block, whose `edges` are column positions, so it marks a stuck run from its start.
     """
-    search = _Search(values, periods_per_block, role == "target")
-    online, settled = np.zeros_like(values, np.int8), np.zeros_like(values, np.int8)
-    ends = np.append(edges, values.shape[1])
+    search, faults = _Search(values, periods_per_block, role == "target"), np.zeros_like(values, np.int8)
     searches = [
         (Fault.UNIT_JUMP, search.jumps_up()),
         (Fault.UNIT_JUMP, search.jumps_down()),
@@ -77,13 +77,9 @@ def find_faults(
     ]
     for fault, findings in searches[-1:] if role == "plan" else searches:
         for series, onsets, wrong, proof in findings:
-            event, offset = np.nonzero(wrong & proof.any(axis=1, keepdims=True))
-            rows, columns = series[event], onsets[event] + offset
-            proven_at = (onsets + proof.argmax(axis=1))[event]
-            block_end = ends[np.searchsorted(edges, columns, side="right")]
-            for marks, known in ((online, proven_at <= columns), (settled, proven_at < block_end)):
-                marks[rows[known], columns[known]] = fault
-    return online, settled
+            event, offset = np.nonzero(wrong & np.logical_or.accumulate(proof, axis=1))
+            faults[series[event], onsets[event] + offset] = fault
+    return faults
 
 
 # Each event's series and first column; then, by offset from that column, the cells that are wrong

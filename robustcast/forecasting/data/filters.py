@@ -1,14 +1,15 @@
 """Causal averages down the columns of (period, series) arrays. All skip NaN and forget in time."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.data.queries import Queries
 
 HALF_LIVES_KEPT = 4
-_CELLS_IN_CACHE = 512
 
 
 def memory(half_life: float) -> int:
@@ -40,6 +41,24 @@ def trailing_max(values: Floats, length: int) -> Floats:
     return largest
 
 
+def centred_mean(values: Floats, weights: Floats, half_life: float) -> Floats:
+    """The weighted mean of the periods on either side of each. It is the one that is not causal."""
+    sides = [
+        lagged(decayed_mean(part[::way], half_life), 1, 0)[::way]
+        for part in (filled(values * weights, 0), weights)
+        for way in (1, -1)
+    ]
+    total = sides[2] + sides[3]
+    return np.divide(sides[0] + sides[1], total, out=np.full(total.shape, np.nan), where=total > 0)
+
+
+def lagged(values: NDArray[Any], lag: int, first: float) -> NDArray[Any]:
+    """Each period's value from `lag` periods before, with `first` where there is none."""
+    result = np.empty_like(values)
+    result[:lag], result[lag:] = first, values[: max(len(values) - lag, 0)]
+    return result
+
+
 def last_set(flags: Flags) -> Integers:
     """The latest position, up to each one, at which a flag was set; 0 if there is none."""
     return np.maximum.accumulate(flags * np.arange(len(flags))[:, None], axis=0)
@@ -62,23 +81,14 @@ def filled(values: Floats, otherwise: Floats | float) -> Floats:
 
 
 def profile(
-    values: Floats,
-    kinds: Flags,
-    wanted: Flags,
-    earlier: Integers,
-    queries: Queries,
-    half_life: float,
-    hops: int,
-    shift: int = 0,
+    values: Floats, earlier: Integers, queries: Queries, half_life: float, hops: int, shift: int = 0
 ) -> Floats:
-    """For each target, the decayed mean of the comparable values from before its origin.
+    """For each target, the decayed mean of the `hops` comparable values before its origin.
 
-    `earlier` leads from a period to the comparable one before it: the same hour a day earlier,
-    say. Of the `hops` latest, those count whose kind is the one wanted at the target.
+    `earlier` leads from a period to the comparable one before it: the same hour a day earlier, say.
     """
-    cells = np.ascontiguousarray(values), np.ascontiguousarray(kinds), np.ascontiguousarray(wanted)
     rows = np.ascontiguousarray(queries.targets), np.ascontiguousarray(queries.origins)
-    return _profile(*cells, earlier, *rows, shift, 0.5 ** (1 / half_life), hops)
+    return _profile(np.ascontiguousarray(values), earlier, *rows, shift, 0.5 ** (1 / half_life), hops)
 
 
 @kernel
@@ -117,8 +127,6 @@ def _running_mean(values: Floats, decay: float, length: int) -> Floats:
 @kernel
 def _profile(
     values: Floats,
-    kinds: Flags,
-    wanted: Flags,
     earlier: Integers,
     targets: Integers,
     origins: Integers,
@@ -126,71 +134,28 @@ def _profile(
     decay: float,
     hops: int,
 ) -> Floats:
-    width, straight = values.shape[1], _straight_runs(earlier)
-    firsts = np.empty(len(targets), np.int64)
+    width, previous = values.shape[1], -1
+    means, weights = np.zeros((len(targets), width)), np.empty(width)
     for row, target in enumerate(targets):
         first = earlier[target] + shift if earlier[target] else 0
         while first > 0 and first >= origins[row]:
             first = earlier[first]
-        firsts[row] = max(first, 0)
-    cells, cell_kinds, cells_wanted = values.reshape(-1), kinds.reshape(-1), wanted.reshape(-1)
-    means, weights = np.zeros(len(targets) * width), np.empty(max(width, _CELLS_IN_CACHE))
-    row = 0
-    while row < len(targets):
-        target, first, count = targets[row], firsts[row], 1
         # A target's origins often see the same comparable periods.
-        if row and target == targets[row - 1] and first == firsts[row - 1]:
-            for cell in range(row * width, (row + 1) * width):
-                means[cell] = means[cell - width]
-            row += 1
+        if first == previous and row:
+            for series in range(width):
+                means[row, series] = means[row - 1, series]
             continue
-        # Rows that read consecutive periods at every hop are summed as one long line of cells.
-        most, period = min(len(weights) // width, len(targets) - row), first
-        if most > 1 and targets[row + 1] == target + 1:
-            for _ in range(hops):
-                most, period = min(most, straight[period]) if period else most, earlier[period]
-        while (
-            count < most
-            and targets[row + count] == target + count
-            and firsts[row + count] == (first + count if first else 0)
-        ):
-            count += 1
-        size, share = np.uint64(count * width), 1.0
-        out, own = np.uint64(row * width), np.uint64(target * width)
-        row += count
-        if size == 1:
-            total = weight = 0.0
-            for _ in range(hops):
-                if first == 0:
-                    break
-                at = np.uint64(first)
-                if cells[at] == cells[at] and cell_kinds[at] == cells_wanted[own]:
-                    total, weight = total + share * cells[at], weight + share
-                first, share = earlier[at], share * decay
-            means[out] = total / weight
-            continue
-        for cell in range(size):
-            weights[cell] = 0.0
+        previous, share = first, 1.0
+        for series in range(width):
+            weights[series] = 0.0
         for _ in range(hops):
-            if first == 0:
+            if first <= 0:
                 break
-            at = np.uint64(first * width)
-            for cell in range(size):
-                value = cells[at + cell]
-                counts = (value == value) & (cell_kinds[at + cell] == cells_wanted[own + cell])
-                means[out + cell] += share * value if counts else 0.0
-                weights[cell] += share if counts else 0.0
+            for series in range(width):
+                value = values[first, series]
+                means[row, series] += share * value if value == value else 0.0
+                weights[series] += share if value == value else 0.0
             first, share = earlier[first], share * decay
-        for cell in range(size):
-            means[out + cell] /= weights[cell]
-    return means.reshape(len(targets), width)
-
-
-@kernel
-def _straight_runs(earlier: Integers) -> Integers:
-    """How many periods, from each on, lead to consecutive periods or all to none."""
-    lengths = np.ones(len(earlier), np.int64)
-    for period in range(len(earlier) - 2, -1, -1):
-        if earlier[period + 1] == earlier[period] + (earlier[period] > 0):
-            lengths[period] += lengths[period + 1]
-    return lengths
+        for series in range(width):
+            means[row, series] /= weights[series]
+    return means

@@ -43,14 +43,27 @@ class Observations:
             )
         return self.end
 
-    def active(self, start: int, stop: int, but: Container[str] = ()) -> tuple[str, ...]:
-        """The series with a target in some periods, in the order of their first one there."""
-        targets = self.table.frame[TARGET].is_not_null().to_numpy()
-        rows = np.flatnonzero(targets & (self.periods >= start) & (self.periods < stop))
+    def active(self, start: int, stop: int) -> tuple[str, ...]:
+        """The series with a target in some periods."""
+        counts = self.count(TARGET, np.array([start]), np.array([stop]))[0]
+        return tuple(self.series[code] for code in np.flatnonzero(counts))
+
+    def with_rows(self, start: int, stop: int, but: Container[str] = ()) -> tuple[str, ...]:
+        """The series with a row in some periods, in the order of their first one there."""
+        rows = np.flatnonzero((self.periods >= start) & (self.periods < stop))
         firsts = rows[np.flatnonzero(np.diff(self.codes[rows], prepend=-1))]
         names = (self.series[code] for code in self.codes[firsts])
         order = sorted(zip(self.periods[firsts].tolist(), names, strict=True))
         return tuple(name for _, name in order if name not in but)
+
+    def by_content(self, series: Container[str], start: int, stop: int) -> tuple[str, ...]:
+        """Some series, ordered by their targets in some periods, so that names change nothing."""
+        values = self.table.frame[TARGET].to_numpy()
+        rows = np.isfinite(values) & (self.periods >= start) & (self.periods < stop)
+        # Roots add up without overflow, and the second sum tells apart equal totals.
+        roots, ages = np.sqrt(np.abs(values[rows])), np.sqrt(stop - self.periods[rows])
+        sums = [np.bincount(self.codes[rows], part, len(self.series)) for part in (roots * ages, roots)]
+        return tuple(name for k in np.lexsort(sums) if (name := self.series[k]) in series)
 
     def count(self, column: str | None, starts: Integers, stops: Integers) -> Integers:
         """(span, series): how many values of a column, or else rows, lie from start up to stop."""

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast.forecasting.data.calendar.days import Calendar
 from robustcast.forecasting.data.calendar.spans import covered
-from robustcast.forecasting.data.faults import Fault, find_faults
+from robustcast.forecasting.data.faults import Fault, Faults, find_faults, input_role
 from robustcast.forecasting.data.observations import Observations
-from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.table import TARGET
@@ -18,10 +17,13 @@ from robustcast.tables.table import TARGET
 
 @dataclass(frozen=True)
 class Covariate:
+    """One column. A category's values are positions in its `labels`."""
+
     name: str
     known: bool
     values: Floats
-    """Positions in `labels` for a category. A past covariate stands where it became known."""
+    """(period, series), or (series,) for an attribute. A past covariate stands where it became
+    known."""
     labels: tuple[str, ...] | None
 
 
@@ -37,11 +39,14 @@ class RawPanel:
     periods: Integers
     observed: Floats
     """The target as it came, less excluded spans."""
-    faults: NDArray[np.int8]
-    """(1 + covariate, period, series): each value's `Fault`, judged by it and earlier ones."""
-    sound: Flags
-    """Nothing in the row is faulty, as judged at the end of its block."""
+    target: Floats
+    """The same without codes for "no value", such as -9999."""
+    has_row: Flags
     covariates: tuple[Covariate, ...]
+    input_faults: Faults
+    """(covariate, period, series): each value's `Fault`, judged by it and earlier ones."""
+    static: tuple[Covariate, ...]
+    """The attributes of each series, its groups among them."""
     anchors: tuple[Covariate, ...]
     external: dict[str, Floats]
     """Other people's forecasts, by column."""
@@ -51,12 +56,9 @@ class RawPanel:
         """The period at position 0."""
         return int(self.periods[0])
 
-    def lacks_known(self, queries: Queries) -> Flags:
-        """(row, series): where there are known covariates, and none has a value."""
-        absent = [np.isnan(each.values[queries.targets]) for each in self.covariates if each.known]
-        return (
-            np.all(absent, axis=0) if absent else np.zeros((len(queries), len(self.series)), bool)
-        )
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(self.rhythm, self.periods)
 
     @cached_property
     def season_before(self) -> Integers:
@@ -65,42 +67,56 @@ class RawPanel:
 
 
 def cut_panel(
-    observations: Observations, series: tuple[str, ...], periods: range, settings: ModelSettings
+    observations: Observations,
+    series: tuple[str, ...],
+    periods: range,
+    settings: ModelSettings,
+    cutoff: int,
 ) -> RawPanel:
-    """These series in this order. Periods before the table's first are left out."""
+    """These series in this order, with their attributes as they stood at the period `cutoff`.
+
+    Periods before the table's first are left out.
+    """
     grid, columns = observations.table.grid, observations.table.columns
     rhythm, start = Rhythm(grid), min(max(periods.start, observations.first), periods.stop - 1)
-    window, numbers = (
-        observations.window(series, start, periods.stop),
-        np.arange(start - 1, periods.stop),
-    )
-    edges = 1 + np.flatnonzero(np.diff(rhythm.blocks(numbers)))
+    window = observations.window(series, start, periods.stop)
+    numbers = np.arange(start - 1, periods.stop)
     observed = window.column(TARGET)[0]
     observed[covered(settings.exclude, grid, numbers, series)] = np.nan
-    faults, sound = (
-        np.zeros((1 + len(columns.inputs), *observed.shape), np.int8),
-        ~np.isnan(observed),
-    )
-    online, settled = find_faults(observed.T, edges, "target", rhythm.per_block)
-    faults[0], sound = online.T, sound & (settled.T == 0)
-
-    covariates = []
-    for position, name in enumerate(columns.inputs, start=1):
+    codes = find_faults(observed.T, "plan", rhythm.per_block).T
+    covariates, faults = [], np.zeros((len(columns.inputs), *observed.shape), np.int8)
+    for name, marks in zip(columns.inputs, faults, strict=True):
         known = name in columns.known
         delay = settings.delays.get(name, 0) - settings.delays.get(columns.target, 0)
         values, labels = window.column(name, 0 if known else max(delay, 0))
         if labels is None:
-            # From day to day a known covariate may be a plan, which can hold or jump at will.
-            role = "plan" if known and not rhythm.intraday else "sensor"
-            online, settled = find_faults(values.T, edges, role, rhythm.per_block)
-            faults[position] = online.T
-            # Within a day it may be one too, so a value that holds is still read.
-            values[(online.T > 0) & ~(known & (online.T == Fault.STUCK))] = np.nan
-            # A faulty past covariate is only ever read as missing, so it spoils no row.
-            sound &= (settled.T == 0) | (not known)
+            marks[:] = find_faults(values.T, input_role(known, rhythm), rhythm.per_block).T
+            # A known covariate may be a plan that holds for hours, so that is still read.
+            values[(marks > 0) & ~(known & (marks == Fault.STUCK))] = np.nan
         covariates.append(Covariate(name, known, values, labels))
-    anchors = tuple(Covariate(name, True, *window.column(name)) for name in columns.anchor)
-    external = {name: window.column(name)[0] for name in columns.external}
+    static = []
+    for name in columns.attributes:
+        values, labels = window.column(name)
+        static.append(Covariate(name, True, _as_at(values, cutoff - start + 1), labels))
     return RawPanel(
-        rhythm, series, numbers, observed, faults, sound, tuple(covariates), anchors, external
+        rhythm,
+        series,
+        numbers,
+        observed,
+        np.where(codes > 0, np.nan, observed) if codes.any() else observed,
+        window.has_row(),
+        tuple(covariates),
+        faults,
+        tuple(static),
+        tuple(Covariate(name, True, *window.column(name)) for name in columns.anchor),
+        {name: window.column(name)[0] for name in columns.external},
     )
+
+
+def _as_at(values: Floats, position: int) -> Floats:
+    """(series,): the last value before a position or, failing that, the first from there on."""
+    present = np.isfinite(values)
+    earlier = present[: max(position, 1)]
+    last = len(earlier) - 1 - earlier[::-1].argmax(axis=0)
+    rows = np.where(earlier.any(axis=0), last, present.argmax(axis=0))
+    return np.asarray(values[rows, np.arange(values.shape[1])])

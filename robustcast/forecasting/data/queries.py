@@ -56,8 +56,7 @@ class Queries:
     @cached_property
     def fades(self) -> list[Floats]:
         """(row, 1) decays with the step, the first constant, for what was known at the origin."""
-        count = min(self.horizon - 1, 2 if self.horizon <= 48 else 3)
-        spans = [self.horizon ** (0.7 - 0.5 * k / max(count - 1, 1)) for k in range(count)]
+        spans = [span for span in (2, 10, 50) if span < 1.5 * self.horizon]
         return [np.exp((1 - self.steps[:, None]) / span) for span in (np.inf, *spans)]
 
 

@@ -52,8 +52,8 @@ class Rhythm:
         return round(7 * DAY / self.grid.seconds) if self.has_weekdays else self.per_year
 
     @property
-    def blocks_per_group(self) -> int:
-        """An anchor group is one series over a day, a week, a quarter, a year or several."""
+    def blocks_per_span(self) -> int:
+        """An anchor is one series over a span: a day, a week, a quarter, a year or several."""
         if self.intraday:
             return 1
         if self.has_weekdays:

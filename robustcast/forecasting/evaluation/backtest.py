@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,11 +12,11 @@ import polars as pl
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.combine.distribution import Distribution
-from robustcast.forecasting.combine.reconcile import reconciled
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.evaluation import shifts
 from robustcast.forecasting.evaluation.baselines import with_actuals, with_baselines
-from robustcast.forecasting.evaluation.summary import Backtest, summarise
+from robustcast.forecasting.evaluation.summary import UNANCHORED, UNANCHORED_MEDIAN, Backtest, summarise
 from robustcast.forecasting.evaluation.vintages import shared_vintages
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
@@ -27,14 +27,12 @@ from robustcast.tables.grid import DAY
 from robustcast.tables.io.raw import counted, listed
 from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, Table
 
-if TYPE_CHECKING:
-    from robustcast.forecasting.evaluation.shifts import Shifted
-
 Progress = Callable[[float], None]
 """Called with the share of the work that is done, from 0 to 1."""
 Watcher = Callable[[Table, ForecastLog], None]
 
 MAX_FORECASTS = 50_000_000
+_KEYS = ["series", "origin", "time"]
 _NAIVE_NOTE = "The naive forecasts read the recent targets that were kept from ours."
 _LATEST_NOTE = "This test learnt from the latest values, and not from those published at the time."
 _LONGEST_WAIT = 1024
@@ -62,28 +60,30 @@ def backtest(
     origins = _origins(latest, horizon, start, horizon if step is None else step)
     run = _Run(table, horizon, settings, origins, watcher, progress or (lambda _: None), executor)
     revised = KNOWN_AT in table.frame.columns and table.frame[KNOWN_AT].count() > 0
-    shifted = None
-    if unseen or freeze:
-        from robustcast.forecasting.evaluation import shifts
+    is_shifted = unseen or freeze
 
-        steps = horizon + settings.gap
-        shifted = shifts.forecast_shifted(
-            latest, origins, steps, settings, run.progress, unseen=unseen, freeze=freeze
-        )
-        parts = [run.of_shifted(shifted, latest)]
-    else:
-        parts = list(run.by_vintage() if revised else run.at_once(latest))
-    frame = with_actuals(pl.concat(parts), latest, settings) if parts else pl.DataFrame()
+    def forecasts(run: _Run) -> pl.DataFrame:
+        if is_shifted:
+            parts = list(run.withheld(latest, unseen=unseen, freeze=freeze))
+        else:
+            parts = list(run.by_vintage() if revised else run.at_once(latest))
+        return with_actuals(pl.concat(parts), latest, settings) if parts else pl.DataFrame()
+
+    frame = forecasts(run)
     if frame.is_empty() or not frame["actual"].count():
         raise InputError(
             f"No forecast from {start} on could be scored: too little was known before it, or "
             "there are no targets after it. Give another --start."
         )
-    notes = (*table.notes, *_notes(frame, run, latest, revised and shifted is None))
+    if settings.gamma != 1 and (is_shifted or settings.gamma is not None):
+        plain = forecasts(replace(run, settings=replace(settings, gamma=1.0), watcher=None))
+        plain = plain.select(*_KEYS, **{UNANCHORED: "mean", UNANCHORED_MEDIAN: "median"})
+        frame = frame.join(plain, _KEYS, "left", maintain_order="left")
+    notes = (*table.notes, *_notes(frame, run, latest, revised and not is_shifted))
     result = summarise(frame, latest, settings, horizon, origins[0], run.explanation, notes)
-    if shifted is None:
+    if not is_shifted:
         return result
-    shift = shifts.risks(shifted, latest, result.scored, unseen=unseen)
+    shift = shifts.risks(result.scored, latest, unseen=unseen)
     notes = (*notes, _NAIVE_NOTE, *[_LATEST_NOTE] * revised)
     return replace(result, shift=shift, verdict=shifts.shift_verdict(shift), notes=notes)
 
@@ -136,11 +136,23 @@ class _Run:
                     frame = self._issued(forecasts, origin - end)
                     yield with_baselines(frame, observations, self.settings, origin - end)
 
-    def of_shifted(self, shifted: "Shifted", observations: Observations) -> pl.DataFrame:
-        self.explanation, hierarchy = shifted.explanation, observations.hierarchy
-        each = (reconciled(part, hierarchy, self.settings.bounds) for part in shifted.forecasts)
-        frame = pl.concat(self._issued(forecasts, self.delay) for forecasts in each)
-        return with_baselines(frame, observations, self.settings, self.delay)
+    def withheld(self, latest: Observations, *, unseen: bool, freeze: bool) -> Iterator[pl.DataFrame]:
+        """With each series' own targets withheld, or all from the first origin on, or both."""
+        origins, parts = self.origins - self.delay, []
+        folds = shifts.folds(latest) if unseen else [()]
+        for done, hidden in enumerate(folds):
+            self.progress(done / len(folds))
+            rows = shifts.without(self.table.latest(), hidden, origins[0] if freeze else None)
+            learner, known = self._learner(self.delay), Observations(rows)
+            if freeze:
+                made = [learner.fit(known).model().distribution(known, origins)]
+                self.explanation = learner.model().explain()
+            else:
+                spans = self._replay(learner, known, int(origins[-1]), origins)
+                made = [each for _, each in spans if each]
+            parts.append([each.of([n for n in hidden if n in each.series]) if unseen else each for each in made])
+        for each in shifts.together(parts, latest.hierarchy if unseen else None):
+            yield with_baselines(self._issued(each, self.delay), latest, self.settings, self.delay)
 
     def _learner(self, wait: int) -> Learner:
         return Learner(self.table.grid, self.table.columns, self.horizon + wait, self.settings)

@@ -1,136 +1,77 @@
 """Backtests of forecasts that have no recent targets: of unseen series, and from a frozen fit."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
-from robustcast._utils.tasks import one_blas_thread
-from robustcast.forecasting.cold_start.blending import cutoff_for, donors_at
-from robustcast.forecasting.cold_start.model import ColdForecast, Task, forecast
 from robustcast.forecasting.combine.distribution import Distribution
+from robustcast.forecasting.combine.reconcile import reconciled
+from robustcast.forecasting.data.hierarchy import BOTTOM, Hierarchy
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.output import long_frame
-from robustcast.forecasting.settings import ModelSettings
-from robustcast.tables.table import TARGET
+from robustcast.forecasting.evaluation.summary import UNANCHORED
+from robustcast.tables.table import SERIES, TARGET, Table
 
 _MOST_FOLDS = 12
 _NEGLIGIBLE = 0.02
 
 
-@dataclass(frozen=True)
-class Shifted:
-    forecasts: list[Distribution]
-    by_gamma: pl.DataFrame
-    """`series`, `origin` and `time`, the mean as `chosen`, and that at each gamma."""
-    explanation: dict[str, Any]
-
-
-def forecast_shifted(
-    observations: Observations,
-    origins: Integers,
-    horizon: int,
-    settings: ModelSettings,
-    progress: Callable[[float], None],
-    *,
-    unseen: bool,
-    freeze: bool,
-) -> Shifted:
-    """Cold-start forecasts of `horizon` steps from each origin, with some targets withheld.
-
-    With `unseen`, series are held out one by one, or in twelve groups if there are more. Where the
-    target has a delay, the distributions start that much before each origin.
-    """
-    delay = settings.delays.get(observations.table.columns.target, 0)
-    origins, horizon = origins - delay, horizon + delay
-    names = tuple(name for name in observations.series if name not in observations.hierarchy.totals)
-    if unseen and len(names) < 2:
+def folds(observations: Observations) -> list[tuple[str, ...]]:
+    """The series to hold out: one by one, or in twelve groups if there are more."""
+    members = {*observations.series} - {*observations.hierarchy.totals}
+    names = observations.by_content(members, observations.first, observations.require_end())
+    if len(names) < 2:
         raise InputError("--unseen learns from other series, and there is only one. Try --freeze.")
-    folds = (
-        [names[k::_MOST_FOLDS] for k in range(min(len(names), _MOST_FOLDS))] if unseen else [names]
-    )
-    cutoffs = np.array(
-        [origins[0] if freeze else cutoff_for(observations, o) for o in origins.tolist()]
-    )
-    runs: list[list[ColdForecast]] = []
-    for cutoff in np.unique(cutoffs).tolist():
-        donors, some = donors_at(observations, cutoff, settings), origins[cutoffs == cutoff]
-        runs.append([])
-        for done, fold in enumerate(folds):
-            progress(
-                float(np.mean(cutoffs < cutoff) + np.mean(cutoffs == cutoff) * done / len(folds))
-            )
-            hidden = fold if unseen else ()
-            others = tuple(name for name in donors if name not in hidden)
-            task = Task(
-                fold, others, cutoff, some, horizon, not unseen, hidden=hidden, frozen=freeze
-            )
-            with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-                made = forecast(observations, task, settings) if others else None
-            runs[-1] += [made] if made else []
-    if not (runs := [run for run in runs if run]):
-        raise InputError(
-            "There are too few targets before --start to learn from. Give a later one."
-        )
-    frames = [
-        long_frame(
-            replace(made.distribution, origins=made.distribution.origins + delay),
-            {"chosen": made.distribution.mean} | {f"{g:g}": m for g, m in made.by_gamma.items()},
-        )
-        for run in runs
-        for made in run
+    return [names[k::_MOST_FOLDS] for k in range(min(len(names), _MOST_FOLDS))]
+
+
+def without(table: Table, series: tuple[str, ...], since: int | None) -> Table:
+    """The table without the targets of some series, nor any from a period on."""
+    hidden = pl.col(SERIES).is_in(series)
+    if since is not None:
+        hidden |= pl.Series(table.periods() >= since)
+    return replace(table, frame=table.frame.with_columns(pl.when(~hidden).then(TARGET)))
+
+
+def together(parts: list[list[Distribution]], hierarchy: Hierarchy | None) -> Iterator[Distribution]:
+    """The folds' forecasts. With a `hierarchy`, its totals are added."""
+    if not hierarchy or not hierarchy.totals:
+        yield from (each for fold in parts for each in fold if each.series)
+        return
+    names = [sorted({name for each in fold for name in each.series}) for fold in parts]
+    whole = [
+        Distribution.end_to_end([each.including(own).of(own) for each in fold])
+        for fold, own in zip(parts, names, strict=True)
     ]
-    forecasts = [Distribution.side_by_side([made.distribution for made in run]) for run in runs]
-    explanation = {
-        "gamma_curve": [],
-        "weights": {},
-        "not_invariant": [],
-        "breaks": [],
-        "blocks_scored": 0,
-    }
-    return Shifted(forecasts, pl.concat(frames), runs[-1][-1].explanation | explanation)
+    yield reconciled(Distribution.side_by_side(whole), hierarchy, (-np.inf, np.inf))
 
 
-def risks(
-    shifted: Shifted, observations: Observations, scored: pl.DataFrame, *, unseen: bool
-) -> dict[str, Any]:
-    """The mean squared error of each period's forecast, by environment and gamma, ready for JSON.
+def risks(scored: pl.DataFrame, observations: Observations, *, unseen: bool) -> dict[str, Any]:
+    """The mean squared error by environment, beside that at gamma = 1, ready for JSON.
 
     An environment is an `unseen` series, or else a month or, for slow data, a year.
     """
-    keys, grid = ["series", "origin", "time"], observations.table.grid
-    rows = shifted.by_gamma.join(scored.select(keys), keys, "semi")
-    rows = rows.join(
-        observations.table.frame.select(series=pl.nth(0), time=pl.nth(1), actual=TARGET),
-        ["series", "time"],
-    )
+    grid = observations.table.grid
+    rows = scored.filter(level=BOTTOM) if "level" in scored.columns else scored
     kind = "series" if unseen else "month" if Rhythm(grid).has_weekdays else "year"
     key = (
         pl.col("series")
         if unseen
         else pl.col("time").dt.strftime("%Y-%m" if kind == "month" else "%Y")
     )
-    variants = shifted.by_gamma.columns[4:]
+    plain = UNANCHORED if UNANCHORED in rows.columns else "mean"
+    squares = {"mse": "mean", "unanchored_mse": plain}
     table = rows.group_by(environment=key).agg(
-        pl.len().alias("rows"), (pl.col(variants) - pl.col("actual")).pow(2).mean()
+        rows=pl.len(), **{k: (pl.col(name) - pl.col("actual")).pow(2).mean() for k, name in squares.items()}
     )
     # A stub of a month would be the worst or the best by chance.
     table = table.filter(pl.col("rows") >= pl.col("rows").median() / 4).sort("environment")
-    figures = {name: {"mean": table[name].mean(), "worst": table[name].max()} for name in variants}
-    return {
-        "environment": kind,
-        **figures["chosen"],
-        "unanchored": figures["1"],
-        "environments": table.select(
-            "environment", "rows", mse="chosen", unanchored_mse="1"
-        ).to_dicts(),
-        "gamma_curve": [{"gamma": float(name), **figures[name]} for name in variants[1:]],
-    }
+    ours, theirs = ({"mean": table[name].mean(), "worst": table[name].max()} for name in squares)
+    return {"environment": kind, **ours, "unanchored": theirs, "environments": table.to_dicts()}
 
 
 def shift_verdict(shift: dict[str, Any]) -> str:
@@ -143,6 +84,6 @@ def shift_verdict(shift: dict[str, Any]) -> str:
         "helped" if worst < -_NEGLIGIBLE else "hurt" if worst > _NEGLIGIBLE else "bought little"
     )
     return (
-        f"Choosing for the shift {finding} here: against gamma = 1 with every covariate, the mean "
+        f"Anchoring {finding} here: against gamma = 1, the mean "
         f"squared error is {worst:+z.0%} in the worst {kind} and {mean:+z.0%} on average."
     )

@@ -20,7 +20,9 @@ from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.raw import LINE, Wanted
 from robustcast.tables.table import SERIES, TIME, Table
 
-BASELINES = {"unanchored": "at gamma = 1", **NAIVE}
+UNANCHORED, UNANCHORED_MEDIAN = "unanchored", "__unanchored_median__"
+"""The mean and the median of a run at gamma = 1, where a backtest makes one."""
+BASELINES = {UNANCHORED: "at gamma = 1", **NAIVE}
 METHODS = {"forecast": scorecard.OWN, **BASELINES}
 """Columns of a backtest's forecasts, and what people call them."""
 BANDS = (80, 95)
@@ -85,7 +87,7 @@ class Backtest(Accuracy):
     @property
     def compared(self) -> tuple[str, ...]:
         """The baselines worth showing: all, but for gamma = 1 where its errors are ours."""
-        plain = self.baselines["unanchored"]
+        plain = self.baselines.get(UNANCHORED, self)
         ours, theirs = ([a.mae, a.rmse, *a.block_risk.values()] for a in (self, plain))
         same = np.allclose(ours, theirs, rtol=_SAME, atol=0)
         return tuple(name for name in self.baselines if not (same and name == "unanchored"))
@@ -124,10 +126,10 @@ def summarise(
 ) -> Backtest:
     """`forecasts` has the columns of `with_baselines` and `with_actuals`."""
     table, actual = observations.table, pl.col("actual")
-    grid, rhythm, methods = table.grid, Rhythm(table.grid), (*METHODS, *table.columns.external)
+    grid, rhythm = table.grid, Rhythm(table.grid)
+    methods = [name for name in (*METHODS, *table.columns.external) if name in forecasts.columns]
     means = {name: pl.col(name) for name in methods} | {"forecast": pl.col("mean")}
-    shift = pl.col("unanchored") - pl.col("mean")
-    medians = means | {"forecast": pl.col("median"), "unanchored": pl.col("median") + shift}
+    medians = means | {"forecast": pl.col("median"), UNANCHORED: pl.col(UNANCHORED_MEDIAN)}
     scored = forecasts.drop_nulls("actual")
     every = scored.select(
         pl.col("^(series|step|time|level)$"),
@@ -167,10 +169,13 @@ def summarise(
     tails = all_blocks.group_by("series").agg(
         pl.col(name).quantile(0.95, "linear").alias(figure_name(name, "q95")) for name in methods
     )
-    anchoring = anchoring_verdict(blocks, settings, horizon // rhythm.per_block)
+    anchoring = ""
+    if UNANCHORED in methods:
+        anchoring = anchoring_verdict(blocks, settings, horizon // rhythm.per_block)
     # The columns of the first release keep their places.
-    first = [*forecasts.columns[: forecasts.columns.index("median")], "actual", *methods[1:4]]
-    hidden = [SCALE, *["mean"] * (settings.point == "mean")]
+    first = [*forecasts.columns[: forecasts.columns.index("median")], "actual"]
+    first += [name for name in (UNANCHORED, "seasonal_naive", "last_value") if name in methods]
+    hidden = [SCALE, UNANCHORED_MEDIAN, *["mean"] * (settings.point == "mean")]
     return Backtest(
         **vars(accuracy("forecast")),
         coverage={n: float(errors[f"coverage_{n}"].to_numpy().mean()) for n in BANDS},

@@ -1,205 +1,73 @@
-"""The columns that come from covariates."""
+"""The regression's columns from covariates: what remains of known ones, and news of past ones."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from robustcast._utils.arrays import Flags, Floats
-from robustcast.forecasting.data.filters import carried, decayed_mean, last_set, trailing_mean
-from robustcast.forecasting.data.panel import Covariate
+from robustcast._utils.arrays import Floats
+from robustcast.forecasting.data.filters import carried, decayed_mean, lagged
+from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.features.seasons import Seasons
 from robustcast.forecasting.features.terms import Group, Term
-
-_MOST_LABELS = 12
-_NEWCOMER_BLOCKS = 64
-_NEWCOMER_LIMIT = 8.0
-# About what a rare flag measures once it is frozen.
-_FLAG_SIZE = 4.0
-FEW_COVARIATES = 12
-"""Beyond this many of a kind, each gets only its plainest columns."""
+from robustcast.forecasting.panel import Panel
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.tuning import STABLE
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """How one covariate is read, frozen from a window of history. Bounds and knots are standard."""
-
-    centre: float | None = None
-    """None if it has had no value."""
-    spread: float = 0.0
-    """Zero if it has not varied."""
-    low: float = 0.0
-    high: float = 0.0
-    knots: tuple[float, ...] = ()
-    wanders: bool = False
-    """It has no level to return to, so its changes say more than its values."""
-    labels: tuple[str, ...] | None = None
-    """A category's commonest labels. Any other reads as unknown, never as one of them."""
-    shares: tuple[float, ...] = ()
-
-    @classmethod
-    def freeze(cls, covariate: Covariate) -> "Encoding":
-        seen = covariate.values[np.isfinite(covariate.values)]
-        if covariate.labels is not None:
-            counts = np.bincount(seen.astype(np.int64), minlength=len(covariate.labels))
-            common = [i for i in np.argsort(-counts, kind="stable")[:_MOST_LABELS] if counts[i] > 2]
-            shares = tuple(counts[common] / max(len(seen), 1))
-            return cls(labels=tuple(covariate.labels[i] for i in common), shares=shares)
-        if not len(seen):
-            return cls()
-        low, high = np.quantile(seen, [0.005, 0.995])
-        if low == high:
-            low, high = seen.min(), seen.max()
-        if low == high:
-            return cls(centre=low)
-        seen = np.clip(seen, low, high)
-        # A rare flag keeps its natural size, or its few rows would escape the penalty.
-        centre, spread = seen.mean(), max(seen.std(), (high - low) / 8)
-        inner = seen[(seen > low) & (seen < high)]
-        knots = np.unique(np.quantile(inner, [0.2, 0.5, 0.8])) if len(inner) else inner
-        changes = np.abs(np.diff(covariate.values, axis=0))
-        changes = changes[np.isfinite(changes)]
-        wanders = bool(len(changes) and changes.mean() < 0.15 * spread)
-        low, high, *knots = (np.array([low, high, *knots]) - centre) / spread
-        return cls(centre, spread, low, high, tuple(knots), wanders)
-
-    def standard(self, covariate: Covariate, per_block: int) -> list[Floats]:
-        """A number as one array, or a category as one indicator for each label."""
-        values = covariate.values
-        if (self.labels is None) != (covariate.labels is None):
-            values = np.full(values.shape, np.nan)
-        if self.labels is None:
-            if self.centre is None or not self.spread:
-                return [_newcomer(values, self.centre, _NEWCOMER_BLOCKS * per_block)]
-            # An ordinary shift or trend extrapolates; a wild value does not.
-            room = self.high - self.low
-            return [
-                np.clip((values - self.centre) / self.spread, self.low - room, self.high + room)
-            ]
-        codes = {label: code for code, label in enumerate(covariate.labels or ())}
-        hits = [values == codes.get(label, -1) for label in self.labels]
-        if len(hits) == 1:
-            # It has had one label, so any other is a flag going up.
-            return [np.where(np.isnan(values), np.nan, _FLAG_SIZE * ~hits[0])]
-        familiar = np.any(hits, axis=0)
-        pairs = zip(hits, self.shares, strict=True)
-        return [np.where(familiar, 2 * (hit - share), np.nan) for hit, share in pairs]
-
-
-def _newcomer(values: Floats, centre: float | None, length: int) -> Floats:
-    """A number that had nothing to freeze, scaled by its own recent departures.
-
-    The next feature version may be more than a year away, and a first promotion cannot wait for it.
-    """
-    middle = trailing_mean(values, length) if centre is None else centre
-    gaps = np.where(np.abs(values - middle) > 1e-9 * np.abs(values), values - middle, 0 * values)
-    size = trailing_mean(np.where(gaps == 0, np.nan, np.abs(gaps)), length // 2)
-    unit = 1 if centre is None else _FLAG_SIZE
-    return np.clip(np.where(gaps == 0, 0, unit * gaps / size), -_NEWCOMER_LIMIT, _NEWCOMER_LIMIT)
-
-
-class Known:
-    """A covariate whose value is given for the period being forecast.
-
-    The target's own past already carries the covariate's usual effect, so most columns are
-    departures from its usual value.
-    """
+class Covariates:
+    """Each has the same columns through an epoch, whatever the stable model makes of it."""
 
     def __init__(
-        self,
-        variable: int,
-        covariate: Covariate,
-        encoding: Encoding,
-        seasons: Seasons,
-        rich: bool,
-        surged: Flags,
+        self, panel: Panel, cut: Callable[[Floats], Floats], seasons: Seasons, settings: ModelSettings
     ) -> None:
-        """The target's past lacks the `surged` cells, so the covariate's past leaves them out."""
-
-        def past(part: Floats) -> Floats:
-            return np.where(surged, np.nan, part) if surged.any() else part
-
-        self.variable, self.rich, self.numeric = variable, rich, encoding.labels is None
-        block, intraday = seasons.rhythm.per_block, seasons.rhythm.intraday
-        self.lines = [carried(line, block // 4) for line in encoding.standard(covariate, block)]
-        # Hinges stop at the range seen, so only the straight line extrapolates.
-        hinges = [
-            np.maximum(
-                np.copysign(1, knot) * (np.clip(line, encoding.low, encoding.high) - knot), 0
-            )
-            for line in self.lines
-            for knot in (encoding.knots if rich else ())
-        ]
-        self.departures, self.curves = (
-            [part - seasons.usual(past(part), seasons.each) for part in parts]
-            for parts in (self.lines, hinges)
-        )
-        self.recent = [decayed_mean(past(part), max(2, block)) for part in self.departures]
-        self.last = last_set(~surged) if surged.any() else None
-        lives = [block / 3, block / 12][: 1 + self.numeric] if intraday else [1.0]
-        echoes = [(part, life) for part in self.departures for life in lives * rich]
-        echoes += [(curve, block / 4 if intraday else 3.0) for curve in self.curves]
-        self.echoes = [(decayed_mean(part, life), life) for part, life in echoes]
-        """Effects that build up and linger, each with its half-life."""
+        """`cut` takes the periods and series that are wanted out of a panel's array."""
+        structure, block = panel.structure, panel.rhythm.per_block
+        kinds = [covariate.known for covariate in panel.covariates]
+        self._few_past = kinds.count(False) <= STABLE.few_covariates
+        # A sparse series shows too little of what remains, and a given sign must hold.
+        reads_known = sum(kinds) <= STABLE.few_covariates and panel.kind is not Kind.SPARSE
+        self._lines, self._departures, self._signals = [], [], []
+        order = sorted(range(len(kinds)), key=lambda k: _fingerprint(panel, k))
+        for variable in order:
+            covariate, lines = panel.covariates[variable], structure.lines[variable]
+            is_number = len(lines.values) == 1
+            line = cut(lines.values[0] if is_number else np.zeros(panel.values.shape))
+            if not covariate.known:
+                memory = structure.stable.basis.encodings[variable].memory
+                self._signals += self._news(line, memory, block)
+            elif reads_known and covariate.name not in settings.signs:
+                noise = structure.stable.spreads[structure.entries, 1] + 1e-9
+                effect = cut(structure.parts[variable] / noise)
+                self._lines += [line, effect]
+                self._departures += [(part, decayed_mean(part - seasons.usual(part, seasons.each), max(2, block))) for part in (line, effect)]
+        self._seasons = seasons
 
     def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
-        """Many effects are proportional, so the curved columns also come times `size`."""
-        targets, latest, variable = queries.targets, queries.latest, self.variable
-        main = Group.LINEAR if self.numeric else Group.CURVED
-        last = latest if self.last is None else (self.last[latest], np.arange(self.last.shape[1]))
-        for line, departures, recent in zip(self.lines, self.departures, self.recent, strict=True):
-            departure = departures[targets]
-            yield Term(departure, main, variable, quick=True)
-            if self.numeric:
-                yield Term(line[targets], main, variable, quick=self.rich)
-            if not self.rich:
-                continue
-            yield Term(departure * size, Group.CURVED, variable)
-            # What the covariate did to the last values will not last as their other causes do.
-            for fade in queries.fades[1 : 2 + self.numeric] or queries.fades:
-                yield Term(departures[last] * fade, main, variable)
-            if self.numeric:
-                change = line[targets] - line[last]
-                yield Term(change, main, variable)
-                yield Term(change * size, Group.CURVED, variable)
-                yield Term(recent[latest], main, variable)
-        curved = [curve[targets] for curve in self.curves]
-        # What had built up by the origin is already in the target's last values.
-        curved += [
-            echo[targets] - echo[latest] * 0.5 ** (queries.steps[:, None] / life)
-            for echo, life in self.echoes
-        ]
-        for values in curved:
-            yield Term(values, Group.CURVED, variable)
-            yield Term(values * size, Group.CURVED, variable)
+        targets, latest = queries.targets, queries.latest
+        fade = queries.fades[min(2, len(queries.fades) - 1)]
+        for position, (part, recent) in enumerate(self._departures):
+            departure = part[targets] - self._seasons.usual(part, queries)
+            yield Term(departure, Group.KNOWN, quick=not position % 2)
+            yield Term((part[targets] - part[latest]) * fade, Group.KNOWN)
+            yield Term(recent[latest], Group.KNOWN)
+        for signal in self._signals:
+            for each in queries.fades if self._few_past else queries.fades[:1]:
+                yield Term(signal[latest] * each, Group.PAST)
+
+    def extras(self, queries: Queries) -> Iterator[Floats]:
+        return (line[queries.targets] for line in self._lines)
+
+    def _news(self, line: Floats, memory: float, block: int) -> list[Floats]:
+        """A covariate that has no level to return to says more by its changes."""
+        change = line - lagged(line, 1, np.nan)
+        change = np.clip(change / decayed_mean(np.abs(change), 24 * block), -4, 4)
+        wanders = memory**block > 0.97
+        plain = change if wanders else line
+        signals = [plain, decayed_mean(plain, max(1.5, block / 4))]
+        return [*signals, line if wanders else lagged(carried(line, 1), 1, np.nan)] if self._few_past else signals
 
 
-class Past:
-    """A covariate that is only known up to the origin."""
-
-    def __init__(
-        self, variable: int, covariate: Covariate, encoding: Encoding, seasons: Seasons, rich: bool
-    ) -> None:
-        self.variable, self.rich = variable, rich
-        block = seasons.rhythm.per_block
-        self.signals: list[Floats] = []
-        for standard in encoding.standard(covariate, block):
-            line = carried(standard, 3 * block)
-            if encoding.wanders:
-                self.signals += [line] * rich
-                change = np.diff(line, axis=0, prepend=np.nan)
-                with np.errstate(invalid="ignore", divide="ignore"):
-                    line = np.clip(change / decayed_mean(np.abs(change), 24 * block), -4, 4)
-            elif not rich and encoding.labels is None:
-                # Among many inputs, one is always wild.
-                line = np.clip(line, encoding.low, encoding.high)
-            self.signals += [line, decayed_mean(line, max(1.5, block / 4))]
-            if rich:
-                self.signals.append(line[seasons.each.latest])
-
-    def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
-        for position, signal in enumerate(self.signals):
-            known, quick = signal[queries.latest], self.rich and not position
-            for fade in queries.fades if self.rich else queries.fades[:1]:
-                yield Term(known * fade, Group.PAST, self.variable, quick)
+def _fingerprint(panel: Panel, variable: int) -> tuple[float, ...]:
+    """Orders covariates by what they hold, so that their names and order change nothing."""
+    return (panel.covariates[variable].known, panel.structure.stable.basis.ranks[variable])

@@ -1,190 +1,197 @@
-"""Feature versions, and the design matrices that they give."""
+"""The regression's design matrices, and what is frozen about them for an epoch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.data.adjusted import Kind, Panel
-from robustcast.forecasting.data.faults import fault_reach
-from robustcast.forecasting.data.filters import filled, to_power
+from robustcast.forecasting.data.filters import decayed_mean, to_power
+from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Queries
-from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.features import history
-from robustcast.forecasting.features.covariates import FEW_COVARIATES, Encoding, Known, Past
+from robustcast.forecasting.features.covariates import Covariates
 from robustcast.forecasting.features.history import History
 from robustcast.forecasting.features.seasons import Seasons
 from robustcast.forecasting.features.terms import Group, Term
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import FEATURES
 
 _TARGET_LIMIT = 1e4
-_CELLS_IN_CACHE = 16_000
 
 
 @dataclass(frozen=True)
 class FeatureVersion:
-    """Everything that turns a panel into a design matrix. It is frozen for an epoch."""
-
-    encodings: tuple[Encoding, ...]
     baseline: int
     """Which simple forecast the regression corrects."""
-    scales: Floats
-    """(series,): the noise of each; NaN where there was too little history to say."""
     limits: Floats
-    """(column,): how large each may be. The next three hold the fields of each `Term`."""
-    groups: Integers
-    variables: Integers
+    """(column,): how large each may be."""
+    ridges: Floats
+    """(column,): in observations."""
     quick: Flags
+    loadings: Floats
+    """(signal, series, factor): how the series' recent moves combine into shared factors."""
 
 
 @dataclass(frozen=True)
 class Design:
-    """Arrays are (row, series), or (column, row, series) for `columns`."""
+    """Arrays are (row, series), or (column, row, series) for `columns` and `extras`."""
 
     columns: Floats
     """The last is the scaled target, less `base`, over `scale`; zero where it is unknown."""
+    extras: Floats
+    """Further inputs, which only trees can use."""
     base: Floats
     scale: Floats
     """Zero where the series has no variation to learn from."""
+    level: Floats
+    usable: Flags
     power: float
 
-    @cached_property
-    def of_series(self) -> Floats:
-        """`columns` as (series, column, row)."""
-        if self.columns.shape[2] == 1:
-            return self.columns.transpose(2, 0, 1)
-        by_series = np.empty((self.columns.shape[2], *self.columns.shape[:2]))
-        # A few columns at a time stay in the cache while each series is picked out.
-        size = _CELLS_IN_CACHE // max(self.base.size, 1) + 1
-        for first in range(0, len(self.columns), size):
-            some = slice(first, first + size)
-            by_series[:, some] = self.columns[some].transpose(2, 0, 1)
-        return by_series
+    def take(self, rows: slice) -> "Design":
+        cells = (part[rows] for part in (self.base, self.scale, self.level, self.usable))
+        return Design(self.columns[:, rows], self.extras[:, rows], *cells, self.power)  # type: ignore[call-arg]
 
-    def take(self, rows: slice | Integers, series: slice = slice(None)) -> "Design":
-        cells = rows, series
-        return Design(self.columns[:, *cells], self.base[cells], self.scale[cells], self.power)
+    def tree_inputs(self) -> Floats:
+        """(column, cell)"""
+        return np.vstack([self.columns[:-2], self.extras]).reshape(-1, self.base.size)
 
     def fitted(self, coefs: Floats) -> Floats:
-        """By one set of coefficients, the intercept last."""
-        return np.asarray(coefs[-1] + np.einsum("c,crs->rs", coefs[:-1], self.columns[:-1]))
+        """By (series, column) coefficients."""
+        return np.asarray(np.einsum("cs,crs->rs", coefs.T, self.columns[:-1]))
 
     def restore(self, fitted: Floats) -> Floats:
         """From the regression's scale to the units of the panel's values."""
         return to_power(self.base + self.scale * fitted, 1 / self.power)
 
+    def cost(self, fitted: Floats) -> Floats:
+        """On the scale of roots a rush hour is no noisier than a night, but its errors cost more."""
+        height = np.clip(np.abs(self.base + self.scale * fitted) / self.level, 0.2, 4)
+        return np.asarray(np.where(self.usable, height, 0) ** (1 / self.power - 1))
 
-def reach(rhythm: Rhythm, settings: ModelSettings) -> int:
-    """How many periods before its origin a forecast can depend on."""
-    delay = max(settings.delays.values(), default=0)
-    return history.reach(rhythm) + fault_reach(rhythm.per_block) + delay
+    @cached_property
+    def sizes(self) -> Floats:
+        """A series' errors over a typical one's, within bounds, so that none rules a pooled fit."""
+        logs = np.log(np.where(self.usable, self.scale * self.level ** (1 / self.power - 1), 1))
+        typical = logs.sum(axis=1, keepdims=True) / np.maximum(self.usable.sum(1, keepdims=True), 1)
+        return np.asarray(np.clip(np.exp(logs - typical), *FEATURES.series_weights))
 
 
 class Features:
-    """A panel read through a feature version."""
+    """Some series of a panel, as the regression reads them."""
 
-    def __init__(self, panel: Panel, version: FeatureVersion) -> None:
-        self.panel, self.version, seasons = panel, version, Seasons(panel)
-        self.history = History(panel.scaled, seasons)
-        kinds = [covariate.known for covariate in panel.covariates]
-        self.covariates: list[Known | Past] = [
-            Known(i, covariate, encoding, seasons, sum(kinds) <= FEW_COVARIATES, panel.surged)
-            if known
-            else Past(i, covariate, encoding, seasons, kinds.count(False) <= FEW_COVARIATES)
-            for i, (known, covariate, encoding) in enumerate(
-                zip(kinds, panel.covariates, version.encodings, strict=True)
-            )
-        ]
-        shapes = [shape + 0 * panel.factors for shape in panel.calendar.month_shapes()]
-        self._month_shapes = [
-            shape - filled(seasons.by_season(shape, seasons.each, 3), usual)
-            for shape, usual in zip(shapes, (1.0146, 0.29, 0.0), strict=False)
-        ]
+    def __init__(self, panel: Panel, series: Integers, settings: ModelSettings, earliest: int = 0) -> None:
+        """It serves origins from the position `earliest` on."""
+        self.panel, self.series = panel, series
+        self._first = first = max(earliest - history.reach(panel.rhythm), 0)
+        some = slice(None) if len(series) == len(panel.series) else series
 
-    @classmethod
-    def frozen(cls, panel: Panel, sample: Queries) -> "Features":
-        """Make a version from a panel's history, judging choices on a sample of its rows."""
-        encodings = tuple(Encoding.freeze(covariate) for covariate in panel.covariates)
-        nothing = np.zeros(0), np.zeros(0), np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool)
-        features = cls(panel, FeatureVersion(encodings, 0, *nothing))
-        past, scales = features.history, features.rescale(-1).scales
-        baselines, scale = past.baselines(sample), features._scale(sample)
+        def cut(values: Floats) -> Floats:
+            part = np.array(values[first:, some])
+            part[0] = np.nan
+            return part
+
+        seasons = Seasons(panel.rhythm, panel.periods[first:], len(series))
+        structure = panel.structure
+        stable = cut(structure.seasons), cut(panel.remainder), structure.links[some]
+        self._history = History(cut(panel.scaled), seasons, stable, panel.kind)
+        self._covariates = Covariates(panel, cut, seasons, settings)
+
+    def freeze(self, sample: Queries, has_own_fits: bool) -> FeatureVersion:
+        """Make a version, judging choices on a sample of rows."""
+        sample, past = self._shifted(sample), self._history
+        baselines, scale = past.baselines(sample), self._scale(sample)
         errors = np.abs(np.array(baselines) - past.values[sample.targets]) * _inverse(scale)
         errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
-        losses = errors**2 if panel.kind is Kind.SPARSE else errors
+        losses = errors**2 if self.panel.kind is Kind.SPARSE else errors
         best = int(losses.sum(axis=1).round(6).argmin()) if errors.size else past.last_value
-        terms = list(features._terms(sample, baselines, baselines[best], scale))
-        limits = np.array(list(map(_limit, terms)))
-        groups, variables, quick = map(np.array, zip(*(term[1:] for term in terms), strict=True))
-        features.version = FeatureVersion(encodings, best, scales, limits, groups, variables, quick)
-        return features
+        loadings = self._loadings(has_own_fits)
+        terms = list(self._terms(sample, baselines, baselines[best], scale, loadings))
+        groups = np.array([term.group for term in terms])
+        ridges = np.array(FEATURES.ridges)[groups]
+        # Many past covariates share one budget: most of them will be noise.
+        ridges[groups == Group.PAST] *= (groups == Group.PAST).sum()
+        limits, quick = np.array(list(map(_limit, terms))), np.array([term.quick for term in terms])
+        return FeatureVersion(best, limits, ridges, quick, loadings)
 
-    def rescale(self, position: int) -> FeatureVersion:
-        """Freeze each series' scale at its noise in one period."""
-        noise = self.history.noise[position]
-        self.version = replace(self.version, scales=np.where(noise > 0, noise, np.nan))
-        return self.version
-
-    @cached_property
-    def known_columns(self) -> Integers:
-        known = [i for i, covariate in enumerate(self.panel.covariates) if covariate.known]
-        return np.flatnonzero(np.isin(self.version.variables, known))
-
-    def novelty(self, queries: Queries) -> Floats:
-        """(row, series): the furthest that a known number lies outside its range in training."""
-        furthest = np.zeros((len(queries), len(self.panel.series)))
-        for known, encoding in zip(self.covariates, self.version.encodings, strict=True):
-            if isinstance(known, Known) and encoding.knots:
-                line = known.lines[0][queries.targets]
-                furthest = np.fmax(furthest, np.fmax(line - encoding.high, encoding.low - line))
-        return furthest
-
-    def design(self, queries: Queries) -> Design:
-        baselines, scale = self.history.baselines(queries), self._scale(queries)
-        base, limits = baselines[self.version.baseline], self.version.limits
-        columns = np.empty((len(limits) + 1, *base.shape))
-        terms = self._terms(queries, baselines, base, scale)
-        for column, term in zip(columns, terms, strict=False):
+    def design(self, queries: Queries, version: FeatureVersion, *, for_trees: bool = False) -> Design:
+        queries, past = self._shifted(queries), self._history
+        baselines, scale = past.baselines(queries), self._scale(queries)
+        base, actual = baselines[version.baseline], past.values[queries.targets]
+        columns = np.empty((len(version.limits) + 1, *base.shape))
+        for column, term in zip(columns, self._terms(queries, baselines, base, scale, version.loadings), strict=False):
             column[:] = term.values
-        actual = to_power(self.panel.actual[queries.targets], self.panel.kind.power)
         columns[-1] = (actual - base) * _inverse(scale)
-        _bound(columns.reshape(len(columns), -1), np.append(limits, _TARGET_LIMIT))
-        return Design(columns, base, scale, self.panel.kind.power)
+        _bound(columns.reshape(len(columns), -1), np.append(version.limits, _TARGET_LIMIT))
+        level = np.abs(past.means[-1][queries.latest]) + scale
+        extras = list(self._extras(queries, base / level, level * _inverse(scale))) if for_trees else []
+        extras = np.nan_to_num(np.reshape([np.broadcast_to(each, base.shape) for each in extras], (len(extras), *base.shape)))
+        usable = np.isfinite(actual + base) & (scale > 0)
+        return Design(columns, extras, base, scale, level, usable, self.panel.kind.power)
+
+    def _shifted(self, queries: Queries) -> Queries:
+        first = self._first
+        return Queries(queries.targets - first, np.maximum(queries.origins - first, 0), queries.horizon)
 
     def _terms(
-        self, queries: Queries, baselines: list[Floats], base: Floats, scale: Floats
+        self, queries: Queries, baselines: list[Floats], base: Floats, scale: Floats, loadings: Floats
     ) -> Iterator[Term]:
-        inverse, size = _inverse(scale), self.history.size(queries, baselines, scale)
-        calendar, targets = self.panel.calendar, queries.targets
-        for term in self.history.terms(queries, baselines, base, size):
+        inverse, size = _inverse(scale), self._history.size(queries, baselines, scale)
+        calendar, targets = self._history.seasons.calendar, queries.targets
+        for term in self._history.terms(queries, baselines, base, size):
             yield Term(term.values * inverse, *term[1:])
         height = np.clip(base * inverse, -FEATURES.most_height, FEATURES.most_height)
         if self.panel.kind is Kind.SPARSE:
             # Rates seen through so much noise regress toward zero and toward one another.
             yield from (Term(part, Group.HISTORY, quick=True) for part in (height, inverse))
-        for shape in self._month_shapes:
-            yield Term(shape[targets] * height, Group.LINEAR)
-        for wave in (*queries.fades[1:], *calendar.waves(targets)):
-            yield Term(wave, Group.CALENDAR)
-        events = [days[targets].astype(float) * FEATURES.event_size for days in calendar.events]
-        for position, days in enumerate(events + calendar.special_days(targets)):
-            yield Term(days, Group.LINEAR, quick=position < len(events))
-            yield Term(days * size, Group.LINEAR)
-        for covariate in self.covariates:
-            yield from covariate.terms(queries, size)
+        yield from (Term(fade, Group.CALENDAR) for fade in queries.fades[1:])
+        rhythm = calendar.rhythm
+        harmonics = 2 if rhythm.has_weekdays else min(6, rhythm.per_year // 2)
+        for wave in calendar.yearly_waves(range(1, harmonics + 1)):
+            yield Term(wave[targets, None], Group.CALENDAR)
+        yield from self._covariates.terms(queries, size)
+        for signal, weights in zip(self._signals if loadings.size else (), loadings, strict=False):
+            for factor in (signal[queries.latest, : len(weights)] @ weights).T:
+                yield from (Term(factor[:, None] * fade, Group.SIBLINGS) for fade in queries.fades[:FEATURES.factor_fades])
+        yield Term(np.ones(1), Group.CONSTANT, quick=True)
+
+    @cached_property
+    def _signals(self) -> list[Floats]:
+        """(period, series), twice: how far each series has moved just now, and lately."""
+        last, short, *_, long = self._history.adjusted_means
+        middle = self._history.adjusted_means[2]
+        gaps = last - middle, short - long
+        return [np.nan_to_num(gap / decayed_mean(np.abs(gap), 24 * self.panel.rhythm.per_block)).clip(-4, 4) for gap in gaps]
+
+    def _loadings(self, wanted: bool) -> Floats:
+        """The first principal components of each signal, scaled to a variance of 1."""
+        count = min(FEATURES.factors, len(self.series)) * wanted
+        if not count:
+            return np.zeros((0, 0, 0))
+        found = []
+        for signal in self._signals:
+            variances, vectors = np.linalg.eigh(signal.T @ signal / len(signal))
+            vectors *= np.sign(vectors.sum(axis=0) + 1e-9)
+            found.append((vectors / np.sqrt(variances.clip(0) + 0.5))[:, ::-1][:, :count])
+        return np.array(found)
+
+    def _extras(self, queries: Queries, height: Floats, clarity: Floats) -> Iterator[Floats]:
+        calendar, targets = self._history.seasons.calendar, queries.targets
+        yield from (height, clarity, queries.steps[:, None])
+        if calendar.rhythm.has_weekdays:
+            yield calendar.weekday[targets, None]
+        if calendar.rhythm.intraday:
+            yield calendar.time_of_day[targets, None]
+        yield from self._covariates.extras(queries)
 
     def _scale(self, queries: Queries) -> Floats:
-        """The frozen noise, so that effects keep their size, unless the series has left it."""
-        local, scales = self.history.noise[queries.latest], self.version.scales
+        local = self._history.noise[queries.latest]
         if self.panel.kind is Kind.SPARSE:
             # The mean change of a rare count is far below its standard deviation.
             return np.where(local > 0, np.fmax(local, np.sqrt(local / 2)), 0)
-        frozen = np.full(local.shape[1], np.nan)
-        frozen[: len(scales)] = scales[: len(frozen)]
-        return np.clip(filled(frozen, local), local / 4, local * 4)
+        return local
 
 
 def _inverse(scale: Floats) -> Floats:

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.data.filters import carried, decayed_mean, filled, memory
+from robustcast.forecasting.data.filters import carried, decayed_mean, filled, lagged, memory, to_power
+from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.features.last_year import LastYear
-from robustcast.forecasting.features.seasons import DAYS_READ, SEASONS_READ, Seasons
+from robustcast.forecasting.features.seasons import SEASONS_READ, Seasons
 from robustcast.forecasting.features.terms import Group, Term
+from robustcast.forecasting.stable.links import Links
 from robustcast.forecasting.tuning import FEATURES
 
 
@@ -22,7 +23,7 @@ def reach(rhythm: Rhythm) -> int:
     noise = memory(FEATURES.noise_blocks) * block + 8
     if not rhythm.has_weekdays:
         return usual + noise + 14 * season + 8
-    return rhythm.per_year + noise + usual + (DAYS_READ + memory(FEATURES.spike_blocks)) * block
+    return noise + usual
 
 
 def _half_lives(rhythm: Rhythm) -> list[float]:
@@ -38,7 +39,10 @@ def _half_lives(rhythm: Rhythm) -> list[float]:
 class History:
     """Arrays are (period, series), and know nothing later than their own period."""
 
-    def __init__(self, values: Floats, seasons: Seasons) -> None:
+    def __init__(
+        self, values: Floats, seasons: Seasons, stable: tuple[Floats, Floats, Links], kind: Kind
+    ) -> None:
+        """`stable` holds the stable model's seasons, what they leave, and the links."""
         self.seasons, self.rhythm = seasons, seasons.rhythm
         weekly = self.rhythm.has_weekdays
         self.values = values
@@ -59,10 +63,13 @@ class History:
         ]
         self.noise = np.fmin(*(self._lasting_mean(part) for part in changes))
         """The error of the better of two naive forecasts; zero if there is none to speak of."""
+        if FEATURES.far_noise:
+            lag = max(self.rhythm.per_block // 4, 4)
+            far = np.fmin(*(self._lasting_mean(np.abs(part - lagged(part, lag, np.nan))) for part in (values, adjusted)))
+            self.noise = filled(self.noise ** (1 - FEATURES.far_noise) * far ** FEATURES.far_noise, self.noise)
         self.noise[~(self.noise > 1e-9 * np.abs(self.means[-1]))] = 0
-        self.last_year = (
-            LastYear(values, self.typical, self.departures, self.noise, seasons) if weekly else None
-        )
+        self._structure, remainder, self._links = stable
+        self._kind, self._remainders = kind, self._means(remainder)
 
     def baselines(self, queries: Queries) -> list[Floats]:
         """Simple forecasts: the usual value, that plus each recent departure, and recent means."""
@@ -70,7 +77,16 @@ class History:
         usual = filled(self.seasons.usual(self.typical, queries), plain[-1])
         season = usual if self.rhythm.has_weekdays else usual - self.level[queries.latest]
         pairs = zip(self.adjusted_means, plain, strict=True)
-        return [usual, *(filled(season + mean[queries.latest], m) for mean, m in pairs), *plain]
+        adjusted = [filled(season + mean[queries.latest], m) for mean, m in pairs]
+        stable = [self._stable(mean[queries.latest], queries) for mean in self._remainders]
+        return [usual, *adjusted, *plain, *stable]
+
+    def _stable(self, level: Floats, queries: Queries) -> Floats:
+        """The stable model's seasons on a level."""
+        if self._kind is Kind.SPARSE:
+            return np.asarray(level * np.exp(self._structure[queries.targets]) * self._links.sizes)
+        values = self._links.inverse(level + self._structure[queries.targets])
+        return to_power(values, self._kind.power)
 
     @property
     def last_value(self) -> int:
@@ -96,11 +112,11 @@ class History:
             yield Term(gap, Group.HISTORY, quick=True)
             yield from (Term(gap * fade, Group.HISTORY) for fade in queries.fades[1:])
         more = (
-            self._yearly_terms(queries, baselines[0])
-            if self.last_year is None
-            else self._weekly_terms(queries, baselines, size, self.last_year)
+            self._weekly_terms(queries, baselines, size)
+            if self.rhythm.has_weekdays
+            else self._yearly_terms(queries, baselines[0])
         )
-        yield from (Term(values, Group.HISTORY) for values in more)
+        yield from (Term(values, Group.HISTORY, quick=k == 1) for k, values in enumerate(more))
 
     def _lasting_mean(self, values: Floats) -> Floats:
         mean = decayed_mean(values, FEATURES.noise_blocks * self.rhythm.per_block)
@@ -137,7 +153,7 @@ class History:
         return means
 
     def _weekly_terms(
-        self, queries: Queries, baselines: list[Floats], size: Floats, last_year: LastYear
+        self, queries: Queries, baselines: list[Floats], size: Floats
     ) -> Iterator[Floats]:
         seasons, usual = self.seasons, baselines[0]
         yield seasons.usual(self.values, queries) - usual
@@ -150,18 +166,15 @@ class History:
             yield seasons.by_day(self.values, queries, 4, 14) - usual
             yield seasons.by_day(self.departures, queries, 1, 1)
             yield seasons.by_day(self.departures, queries, 3, 7)
-        # A departure grows with the usual value, and does not outlast an undeclared holiday.
+        # A departure grows with the usual value.
         for position in (2, 4):
             yield from ((baselines[position] - usual) * size * fade for fade in queries.fades[:2])
-        for position in (3, 4):
-            yield (baselines[position] - usual) * last_year.idleness[queries.latest]
-        yield from last_year.terms(queries)
 
     def _yearly_terms(self, queries: Queries, usual: Floats) -> Iterator[Floats]:
         seasons, length, level = self.seasons, self.rhythm.per_season, self.level[queries.latest]
         for span in sorted({min(length, 4), max(length, 2), max(3 * length // 2, 8)}):
             before = np.maximum(queries.latest - span, 0)
-            yield (level - self.level[before]) * queries.steps[:, None] / queries.horizon
+            yield (level - self.level[before]) * queries.steps[:, None] / 12
         if length == 1:
             return
         for half_life, count in ((1, 1), (20, SEASONS_READ)):

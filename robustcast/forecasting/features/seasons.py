@@ -3,9 +3,10 @@
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers
-from robustcast.forecasting.data.adjusted import Panel
+from robustcast.forecasting.data.calendar.days import Calendar
 from robustcast.forecasting.data.filters import filled, profile, trailing_mean
 from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.data.rhythm import Rhythm
 
 DAYS_READ = 21
 SEASONS_READ = 10
@@ -14,33 +15,24 @@ SEASONS_READ = 10
 class Seasons:
     """Half-lives here count comparable periods: days, or seasons."""
 
-    def __init__(self, panel: Panel) -> None:
-        self.rhythm, self.calendar, self.periods = panel.rhythm, panel.calendar, panel.periods
-        self._working = np.zeros(panel.actual.shape, bool)
-        self.season_before = panel.season_before
-        self._day_before = self.rhythm.days_before(panel.periods, 1)
-        positions = np.arange(len(panel.periods))
+    def __init__(self, rhythm: Rhythm, periods: Integers, n_series: int) -> None:
+        self.rhythm, self.calendar = rhythm, Calendar(rhythm, periods)
+        self.season_before = rhythm.seasons_before(periods)
+        self._day_before = rhythm.days_before(periods, 1)
+        # The last day of the same type: a working day, or a day of the weekend.
+        back = np.array([3, 1, 1, 1, 1, 6, 1])[self.calendar.weekday]
+        self._alike_before = rhythm.days_before(periods, back)
+        positions = np.arange(len(periods))
         self.each = Queries(positions, positions, 1)
         """Every period, from itself."""
 
     def by_day_type(self, values: Floats, queries: Queries, half_life: float) -> Floats:
         """The same time on recent days of the same type."""
-        off = self.calendar.day_off
-        return profile(values, off, off, self._day_before, queries, half_life, DAYS_READ)
-
-    def working_and_off(self, values: Floats, queries: Queries) -> tuple[Floats, Floats]:
-        """The same time on recent working days and on recent days off, whichever this one is."""
-        working, off = (
-            profile(values, self.calendar.day_off, wanted, self._day_before, queries, 10, DAYS_READ)
-            for wanted in (self._working, ~self._working)
-        )
-        return working, off
+        return profile(values, self._alike_before, queries, half_life * 0.7, int(2 * half_life))
 
     def by_day(self, values: Floats, queries: Queries, half_life: float, days: int) -> Floats:
         """The same time on recent days of any type."""
-        return profile(
-            values, self._working, self._working, self._day_before, queries, half_life, days
-        )
+        return profile(values, self._day_before, queries, half_life, days)
 
     def by_season(
         self,
@@ -51,28 +43,18 @@ class Seasons:
         shift: int = 0,
     ) -> Floats:
         """The same point of recent weeks, or of recent years for slower data."""
-        off = self.calendar.day_off
-        return profile(values, off, off, self.season_before, queries, half_life, seasons, shift)
+        return profile(values, self.season_before, queries, half_life, seasons, shift)
 
     def level(self, values: Floats) -> Floats:
         return trailing_mean(values, self.rhythm.per_season)
 
     def usual(self, values: Floats, queries: Queries) -> Floats:
         if self.rhythm.has_weekdays:
-            by_type, by_weekday = (
-                self.by_day_type(values, queries, 7),
-                self.by_season(values, queries, 4),
-            )
+            by_type = self.by_day_type(values, queries, 7)
+            by_weekday = self.by_season(values, queries, 4)
             return (filled(by_type, by_weekday) + filled(by_weekday, by_type)) / 2
         # Over years the level moves far, so the season is taken as a departure from it.
         level = self.level(values)
         if self.rhythm.per_season == 1:
             return level[queries.latest]
         return level[queries.latest] + filled(self.by_season(values - level, queries, 3), 0)
-
-    def years_before(self) -> tuple[Integers, Integers]:
-        """The positions of the same weekday and of the same date, a year earlier."""
-        months = self.rhythm.grid.local(self.periods).astype("datetime64[M]")
-        lengths = months.astype("datetime64[D]") - (months - 12).astype("datetime64[D]")
-        same_date = self.rhythm.days_before(self.periods, lengths.astype(np.int64))
-        return self.rhythm.days_before(self.periods, 364), same_date

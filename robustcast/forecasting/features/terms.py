@@ -1,4 +1,4 @@
-"""The columns of a design matrix, and what is known about each."""
+"""The columns of the regression's design matrix, and what is known about each."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -11,9 +11,10 @@ class Group(IntEnum):
 
     HISTORY = 0
     CALENDAR = 1
-    LINEAR = 2
-    CURVED = 3
-    PAST = 4
+    KNOWN = 2
+    PAST = 3
+    CONSTANT = 4
+    SIBLINGS = 5
 
 
 class Term(NamedTuple):
@@ -21,7 +22,5 @@ class Term(NamedTuple):
 
     values: Floats
     group: Group
-    variable: int = -1
-    """The covariate that it comes from, if any."""
     quick: bool = False
-    """Whether the shortest memory may move its coefficient."""
+    """Whether the short memories may move its coefficient."""

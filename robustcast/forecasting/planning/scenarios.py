@@ -12,7 +12,7 @@ from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.model import Forecast, Model
-from robustcast.forecasting.tuning import DOUBTS
+from robustcast.forecasting.tuning import SCHEDULE
 from robustcast.tables.io.raw import fold, listed, quoted
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import future_raws, future_rows
@@ -124,8 +124,8 @@ def _check_labels(model: Model, table: Table, rows: pl.DataFrame) -> None:
     for position, name in enumerate(model.columns.known):
         if rows.schema.get(name) != pl.String:
             continue
-        versions = (cohort.ensemble.regression.version for cohort in model.cohorts)
-        seen = {label for each in versions for label in each.encodings[position].labels or ()}
+        bases = (cohort.stable.basis for cohort in model.cohorts)
+        seen = {label for each in bases for label in each.encodings[position].labels or ()}
         seen.update(table.frame[name].drop_nulls().unique())
         if new := {*rows[name].drop_nulls().unique()} - seen:
             raise InputError(
@@ -137,7 +137,7 @@ def _check_labels(model: Model, table: Table, rows: pl.DataFrame) -> None:
 def _active_series(table: Table, origin: int) -> pl.Series:
     """Those whose targets before the origin are recent enough to forecast from."""
     rhythm = Rhythm(table.grid)
-    ends = table.grid.times([origin - 1 - DOUBTS.retired[rhythm.pace] * rhythm.per_block, origin])
+    ends = table.grid.times([origin - 1 - SCHEDULE.retired[rhythm.pace] * rhythm.per_block, origin])
     is_recent = (
         pl.col(TIME).is_between(ends[0], ends[1], closed="left") & pl.col(TARGET).is_not_null()
     )

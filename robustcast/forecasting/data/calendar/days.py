@@ -1,155 +1,91 @@
-"""Day types, holidays and events, period by period."""
+"""Where in the day, the week, the month and the year each period falls."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers
-from robustcast.forecasting.data.calendar.holidays import THURSDAY, holiday_counts
-from robustcast.forecasting.data.calendar.spans import covered
-from robustcast.forecasting.data.filters import filled, last_set
-from robustcast.forecasting.data.panel import Covariate, RawPanel
-from robustcast.forecasting.data.rhythm import YEAR
-from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.data.calendar.holidays import THURSDAY, Dates
+from robustcast.forecasting.data.rhythm import YEAR, Rhythm
 from robustcast.tables.grid import DAY
-
-_RARE = 0.1
-
-
-@dataclass(frozen=True)
-class DayMark:
-    """A known covariate that singles out a few weekdays, by differing from its ordinary value."""
-
-    variable: str
-    ordinary: float | None
-    ordinary_label: str | None
-    day_off: bool
-    """Those days have looked more like weekends than like other weekdays."""
 
 
 class Calendar:
-    """Arrays are (period, series), or (period, 1) where the series do not differ."""
+    """Arrays are (period,), for consecutive periods. Times of day and year run from 0 to 1."""
 
-    def __init__(
-        self, panel: RawPanel, marks: tuple[DayMark, ...], learnt: Flags, settings: ModelSettings
-    ) -> None:
-        """`learnt` marks the periods whose calendar effect has been taken out of the target."""
-        rhythm, periods = panel.rhythm, panel.periods
+    def __init__(self, rhythm: Rhythm, periods: Integers) -> None:
         self.rhythm, self.periods = rhythm, periods
         clock = rhythm.grid.local(periods).astype(np.int64)
+        self.dates: Dates = (clock // DAY).astype("datetime64[D]")
         self.weekday: Integers = (clock // DAY + THURSDAY) % 7
-        self.time_of_day, self.time_of_year = clock % DAY / DAY, clock % YEAR / YEAR
-        self.weekend = ((self.weekday >= 5) & rhythm.has_weekdays)[:, None]
-        self.events = [
-            covered(spans, rhythm.grid, periods, panel.series)
-            for name in dict.fromkeys(event.name for event in settings.events)
-            if (spans := tuple(event for event in settings.events if event.name == name))
-        ]
-        brief = rhythm.per_season * 2 if rhythm.has_weekdays else 2
-        self.brief_events = covered(settings.events, rhythm.grid, periods, panel.series, brief)
-        """Their values say nothing about the days that follow."""
-        # An excluded span has no targets, and must not pass for a feed that has stopped.
-        self.planned = learnt | covered(settings.exclude, rhythm.grid, periods, panel.series)
-        self.day_off = np.zeros(panel.observed.shape, bool)
-        covariates = {covariate.name: covariate for covariate in panel.covariates}
-        for mark in marks:
-            marked = _marked(covariates[mark.variable], mark, rhythm.blocks(periods))
-            self.planned |= marked & ~self.weekend
-            self.day_off |= marked & mark.day_off
-        self.holidays: list[Floats] = []
-        """With a country: the holidays in each period, and in the block after it."""
-        if settings.country or settings.countries:
-            places = settings.places(panel.series)
-            counts = [holiday_counts(rhythm, periods + k, places) for k in (0, rhythm.per_block)]
-            self.holidays = [count * ~learnt for count in counts]
-            self.planned |= counts[0] > 0
-            self.day_off |= (counts[0] > 0) & rhythm.has_weekdays
-        self.special = self.day_off & ~learnt & ~self.weekend
-        """Events and days off, which only a model that knows the calendar can forecast."""
-        self.day_off = self.special | self.weekend
-        for days in self.events:
-            self.planned, self.special = self.planned | days, self.special | days
-        self.has_days_off = bool(self.holidays) or any(mark.day_off for mark in marks)
+        self.weekend: Flags = (self.weekday >= 5) & rhythm.has_weekdays
+        self.time_of_day: Floats = clock % DAY / DAY
+        self.time_of_year: Floats = clock // DAY * DAY % YEAR / YEAR
+        if rhythm.per_year <= 12:
+            self.time_of_year = self.dates.astype("datetime64[M]").astype(np.int64) % 12 / 12
+        blocks = clock // DAY if rhythm.intraday else periods
+        self.block: Integers = blocks - blocks[0]
+        """The block of each period, counted from the first."""
+        self.numbers: Integers = np.arange(blocks[0], blocks[-1] + 1)
+        """(block,)"""
 
-    def special_days(self, targets: Integers) -> list[Floats]:
-        """Indicators of holidays and of the days next to them."""
-        columns: list[Floats] = []
-        if self.rhythm.has_weekdays and self.has_days_off:
-            for position in (targets, np.maximum(targets - self.rhythm.per_block, 0)):
-                columns.append((self.day_off[position] & ~self.weekend[position]).astype(float))
-        return columns + [days[targets] for days in self.holidays]
+    @cached_property
+    def ends(self) -> Dates:
+        """The day after each period's last."""
+        if self.rhythm.has_weekdays:
+            return self.dates + 1
+        return self.rhythm.grid.local(self.periods + 1).astype("datetime64[D]")
 
-    def month_shapes(self) -> list[Floats]:
-        """For monthly data: each month's days, weekend days and holidays, over its usual days."""
-        if self.rhythm.per_year != 12:
-            return []
-        first, stop = (
-            self.rhythm.grid.local(self.periods + k).astype("datetime64[D]") for k in (0, 1)
-        )
-        days = (stop - first).astype(float)
-        counts = days, days - np.busday_count(first, stop)
-        return [count / 30 for count in (*(c[:, None] for c in counts), *self.holidays[:1])]
+    @cached_property
+    def day_of_month(self) -> Integers:
+        """From 1."""
+        return (self.dates - self.dates.astype("datetime64[M]")).astype(np.int64) + 1
 
-    def waves(self, targets: Integers) -> list[Floats]:
-        """Where in the week, the day and the year each target falls."""
-        rhythm, columns = self.rhythm, []
-        harmonics = 2 if rhythm.has_weekdays else min(6, rhythm.per_year // 2)
-        columns += _waves(self.time_of_year[targets], harmonics)
-        if rhythm.has_weekdays:
-            columns += [(self.weekday[targets, None] == day) * 1.0 for day in range(7)]
-        if rhythm.intraday:
-            daily = _waves(self.time_of_day[targets], min(2, rhythm.per_block // 2))
-            columns += daily + [wave * self.day_off[targets] for wave in daily]
-        return columns
+    @cached_property
+    def slot_of_week(self) -> Integers:
+        """The same for periods that lie whole weeks apart."""
+        day = self.rhythm.per_block
+        return self.weekday * day + (self.time_of_day * day + 1e-6).astype(np.int64)
+
+    def daily_waves(self, harmonics: range) -> list[Floats]:
+        """A sine and a cosine for each harmonic that the frequency can show, up to the 24th."""
+        return [wave for pair in self._daily[harmonics.start - 1 : harmonics.stop - 1] for wave in pair]
+
+    def yearly_waves(self, harmonics: range) -> list[Floats]:
+        """The same for the year, up to the 12th."""
+        return [wave for pair in self._yearly[harmonics.start - 1 : harmonics.stop - 1] for wave in pair]
+
+    @cached_property
+    def _daily(self) -> Floats:
+        return _waves(self.time_of_day, min(self.rhythm.per_block // 2, 24))
+
+    @cached_property
+    def _yearly(self) -> Floats:
+        return _waves(self.time_of_year, min(self.rhythm.per_year // 2, 12))
+
+    def block_sums(self, values: Floats) -> Floats:
+        """(block, series) sums of a (period, series) array."""
+        if not self.rhythm.intraday:
+            return values
+        return sums_by(self.block, len(self.numbers), values)
 
 
-def find_day_marks(panel: RawPanel) -> tuple[DayMark, ...]:
-    """Covariates of any name that flag a few whole weekdays, or only the start of each."""
-    rhythm, marks = panel.rhythm, []
-    if not rhythm.has_weekdays:
-        return ()
-    days = rhythm.blocks(panel.periods)
-    weekdays = (days + THURSDAY) % 7 < 5
-    same_day = np.append(False, days[1:] == days[:-1])
-    for covariate in panel.covariates:
-        values = covariate.values if covariate.labels is None else filled(covariate.values, -1)
-        seen = weekdays[:, None] & np.isfinite(panel.observed) & np.isfinite(values)
-        levels, counts = np.unique(values[seen], return_counts=True)
-        if not covariate.known or len(levels) < 2 or counts.max() < (1 - _RARE) * counts.sum():
-            continue
-        ordinary = float(levels[counts.argmax()])
-        unusual = seen & (values != ordinary)
-        begins_late = unusual & np.roll(seen & ~unusual, 1, axis=0) & same_day[:, None]
-        if begins_late.any() or (covariate.labels is None and len(levels) > 2):
-            continue
-        label = covariate.labels[int(ordinary)] if covariate.labels and ordinary >= 0 else None
-        mark = DayMark(covariate.name, None if covariate.labels else ordinary, label, False)
-        day_off = _like_weekends(panel, _marked(covariate, mark, days), weekdays)
-        marks.append(DayMark(mark.variable, mark.ordinary, label, day_off))
-    return tuple(marks)
+def sums_by(keys: Integers, count: int, values: Floats) -> Floats:
+    """(key, series): the sums of the rows of `values` that have each key, from 0 up to `count`.
+
+    Rows with a negative key are left out.
+    """
+    rows = np.flatnonzero(keys >= 0)
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    found, firsts = np.unique(keys[rows], return_index=True)
+    sums = np.zeros((count, values.shape[1]))
+    if len(rows):
+        sums[found] = np.add.reduceat(values[rows], firsts, dtype=float)
+    return sums
 
 
-def _marked(covariate: Covariate, mark: DayMark, days: Integers) -> Flags:
-    ordinary = mark.ordinary
-    if covariate.labels is not None and mark.ordinary_label in covariate.labels:
-        ordinary = covariate.labels.index(mark.ordinary_label)
-    unusual = np.isfinite(covariate.values) & (covariate.values != ordinary)
-    latest = last_set(unusual)
-    return np.asarray((latest > 0) & (days[latest] == days[:, None]))
-
-
-def _like_weekends(panel: RawPanel, marked: Flags, weekdays: Flags) -> bool:
-    rhythm, values = panel.rhythm, np.where(panel.sound, panel.observed, np.nan)
-    targets = np.flatnonzero(weekdays & marked.any(axis=1))
-    lags = np.arange(1, 15)[:, None] * rhythm.per_block
-    before = np.maximum(targets - lags, 0)
-    distances = np.abs(values[before] - values[targets])
-    usable = np.isfinite(distances) & marked[targets]
-    to_weekend = distances[usable & ~weekdays[before][..., None]]
-    to_weekday = distances[usable & weekdays[before][..., None] & ~marked[before]]
-    return bool(len(to_weekend) and len(to_weekday) and to_weekend.mean() < to_weekday.mean())
-
-
-def _waves(phase: Floats, harmonics: int) -> list[Floats]:
-    angle = 2 * np.pi * phase[:, None]
-    return [wave(k * angle) for k in range(1, harmonics + 1) for wave in (np.sin, np.cos)]
+def _waves(phases: Floats, count: int) -> Floats:
+    """(harmonic, sine or cosine, period), from the first harmonic on."""
+    distinct, places = np.unique(phases, return_inverse=True)
+    angles = 2 * np.pi * np.arange(1, count + 1)[:, None] * distinct
+    return np.stack([np.sin(angles), np.cos(angles)], axis=1).take(places, axis=2)

@@ -1,44 +1,37 @@
-"""Pooled trees, which learn what the long-memory regression left over."""
+"""Pooled trees, which learn what the regression left over."""
 
 import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.core.boosting import boost
 from robustcast.core.trees import Trees
-from robustcast.forecasting.candidates.anchor.weights import TrainingRows
-from robustcast.forecasting.data.adjusted import Kind, Panel
+from robustcast.forecasting.data.kinds import Kind
+from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.features.design import Design
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.settings import Method
 from robustcast.forecasting.tuning import TREES as TUNED
 
 
-def are_wanted(method: Method, n_rows: float, panel: Panel) -> bool:
-    """By default, only where there are covariates to interact, and rows enough to show how."""
-    if method == "auto":
-        return n_rows >= TUNED.least_rows and bool(panel.covariates)
-    return method != "linear"
-
-
 def grow(
-    panel: Panel, rows: TrainingRows, fitted: Floats, method: Method, gamma: float
+    panel: Panel, queries: Queries, design: Design, fitted: Floats, method: Method
 ) -> Trees | None:
     """`fitted` is the regression's (row, series) fit to the rows, on its own scale."""
-    design, cells = rows.design, rows.weights > 0
+    cells = design.usable
     if cells.sum() < 100:
         return None
-    inputs, target = (
-        design.columns[:-1].reshape(-1, cells.size).compress(cells.ravel(), axis=1),
-        (design.columns[-1] - fitted)[cells],
-    )
+    inputs = design.tree_inputs().compress(cells.ravel(), axis=1)
+    target = (design.columns[-1] - fitted)[cells]
     if panel.kind is not Kind.SPARSE:
         # Leaves are means, which a few wild errors would set.
         target = np.clip(target, *np.quantile(target, [0.005, 0.995]))
     if method == "auto":
-        cost = design.scale * np.abs(design.base + design.scale * fitted) ** (1 / design.power - 1)
-        weights = np.clip(cost[cells] / (np.median(cost[cells]) + 1e-300), 0.2, 10)
-        return boost(inputs, target, weights, TUNED.growth)
+        return boost(inputs, target, (design.sizes * design.cost(fitted))[cells], TUNED.growth)
     positions, series = np.nonzero(cells)
-    blocks = panel.rhythm.blocks(panel.periods[rows.queries.targets[positions]])
-    anchors = blocks // panel.rhythm.blocks_per_group * len(panel.series) + series
+    blocks = panel.rhythm.blocks(panel.periods[queries.targets[positions]])
+    anchors = blocks // panel.rhythm.blocks_per_span * len(panel.series) + series
+    choice = panel.structure.stable.gamma
+    gamma = max(choice.value if choice else 1, 1)
     if method == "forest":
         from robustcast.estimators.forest import AnchorForest
 

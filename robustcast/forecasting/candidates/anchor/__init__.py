@@ -1,1 +1,0 @@
-"""Anchor regression on lags, seasons and covariates, as a candidate."""

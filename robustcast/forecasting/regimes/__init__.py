@@ -1,0 +1,1 @@
+"""Which values are ordinary, and what follows from those that are not."""

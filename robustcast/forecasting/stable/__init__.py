@@ -1,0 +1,1 @@
+"""The stable model: seasons, calendar and effects, fitted with no lags of the target."""
