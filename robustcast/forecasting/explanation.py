@@ -44,7 +44,9 @@ def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
     # The whole effect is shared out in proportion, as if the link were straight over it.
     total = np.where(np.abs(total) < 1e-6, 1e-6, total)
     without = panel.shifted(structure.links.moved(mean, -total), queries)
-    return np.asarray(np.nan_to_num(effects * (forecasts.mean - without) / total * (forecasts.mean != 0)))
+    return np.asarray(
+        np.nan_to_num(effects * (forecasts.mean - without) / total * (forecasts.mean != 0))
+    )
 
 
 def applied_weights(replay: Replay, forecasts: Distribution, gap: int) -> pl.DataFrame:
@@ -70,7 +72,9 @@ def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:
         **_of_runs(replay),
     }
     found = {text: cells & made for text, cells in found.items()}
-    found["times of the week or year that have had no data are not forecast."] = ~made & ~replay.retired(queries)
+    found["times of the week or year that have had no data are not forecast."] = (
+        ~made & ~replay.retired(queries)
+    )
     return [
         (text, panel.series[series])
         for text, cells in found.items()
@@ -90,9 +94,13 @@ def _of_covariates(replay: Replay) -> dict[str, Flags]:
         )
         found[text] = lines.unknown[targets] > 0
         if lines.values:
-            found[f"{name} lies outside its range in training, so the band is wider."] = beyond >= 0.25
+            found[f"{name} lies outside its range in training, so the band is wider."] = (
+                beyond >= 0.25
+            )
         else:
-            found[f"{name} has never varied, so its effect is not known and the band is wider."] = beyond > 0
+            found[f"{name} has never varied, so its effect is not known and the band is wider."] = (
+                beyond > 0
+            )
     for proposal in replay.proposals:
         for name in proposal.diagnostics.keys() & panel.external.keys():
             text = f"some future values of {name!r} lie far outside the history, and are not used."
@@ -105,6 +113,9 @@ def _of_runs(replay: Replay) -> dict[str, Flags]:
     in_run = runs.states >= State.HELD
     believed = runs.chances[:1] > 0.5
     return {
-        f"the last values may be a fault, so the forecast does not follow them yet. {both}": in_run & ~believed,
-        f"the last values looked like a fault, but have lasted and are followed. {both}": in_run & believed & (runs.chances < 0.975),
+        f"the last values may be a fault, so the forecast does not follow them yet. {both}": in_run
+        & ~believed,
+        f"the last values looked like a fault, but have lasted and are followed. {both}": in_run
+        & believed
+        & (runs.chances < 0.975),
     }

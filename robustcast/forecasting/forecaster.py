@@ -172,7 +172,9 @@ class Forecaster:
     def weights(self) -> Any:
         """Each candidate's weight in each series."""
         learner, table = self._fitted()
-        return _as_kind(learner.model().make_up(table)[1].sort("series", maintain_order=True), self._pandas)
+        return _as_kind(
+            learner.model().make_up(table)[1].sort("series", maintain_order=True), self._pandas
+        )
 
     def shares(self, future: Any = None) -> Any:
         """Each mean as a sum of `history` and a share for each covariate."""

@@ -89,8 +89,16 @@ class Learner:
         first = min(block, begins - epochs.warm_up)
         if self.cohorts:
             cutoff = min(cohort.stable.cutoff for cohort in self.cohorts)
-            first = min(first, rhythm.block(cutoff)) if begins <= rhythm.block(until) else rhythm.block(cutoff)
-        return rhythm.edge(first) - epochs.window * rhythm.per_block - max(self.settings.delays.values(), default=0)
+            first = (
+                min(first, rhythm.block(cutoff))
+                if begins <= rhythm.block(until)
+                else rhythm.block(cutoff)
+            )
+        return (
+            rhythm.edge(first)
+            - epochs.window * rhythm.per_block
+            - max(self.settings.delays.values(), default=0)
+        )
 
     def history_for_monitor(self, until: int, n_series: int) -> int:
         """The period from which a first load is logged. Large panels get the present epoch only."""
@@ -214,7 +222,10 @@ class Learner:
         """Start the epoch at a block. With `watch`, yield the log of its warm-up."""
         epochs, stop = self._epochs(), Rhythm(self.grid).edge(block)
         first = replace(self, frontier=None).reads_from(stop) or 0
-        tasks = [(each, observations.part(each.series, first, stop)) for each in lineups(observations, epochs, stop)]
+        tasks = [
+            (each, observations.part(each.series, first, stop))
+            for each in lineups(observations, epochs, stop)
+        ]
         done = run_each(partial(_begin, epochs=epochs, start=stop, watch=watch), tasks, executor)
         self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
         if watch and done and done[0][1]:

@@ -122,7 +122,9 @@ class Model:
         """For when that model cannot be loaded. Its weight goes to the other candidates."""
         cohorts = []
         for cohort in self.cohorts:
-            others = [replace(c, model="") if isinstance(c, Pretrained) else c for c in cohort.candidates]
+            others = [
+                replace(c, model="") if isinstance(c, Pretrained) else c for c in cohort.candidates
+            ]
             cohorts.append(replace(cohort, candidates=others))
         return replace(self, cohorts=cohorts)
 
@@ -212,7 +214,9 @@ def enrolled(
 ) -> list[Cohort]:
     """With any other series that has a row in these periods, in the first cohort that suits."""
     cohorts, totals = list(cohorts), observations.hierarchy.totals
-    newcomers = observations.with_rows(start, stop, but={n for each in cohorts for n in each.series})
+    newcomers = observations.with_rows(
+        start, stop, but={n for each in cohorts for n in each.series}
+    )
     for of_totals in (False, True):
         names = tuple(name for name in newcomers if (name in totals) == of_totals)
         host = next((k for k, each in enumerate(cohorts) if each.of_totals == of_totals), 0)

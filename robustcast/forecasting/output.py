@@ -78,7 +78,9 @@ def notes(
     """From pairs of a text and a series. Every series that has no forecast is named."""
     names, made = np.array(forecasts.series, object), np.isfinite(forecasts.mean)
     served = {*names[made.any(axis=0)]}
-    cold = {*names[(made & (forecasts.models == forecasts.model_names.index(COLD_START))).any(axis=0)]}
+    cold = {
+        *names[(made & (forecasts.models == forecasts.model_names.index(COLD_START))).any(axis=0)]
+    }
     found = [(_COLD, name) for name in cold] + [pair for pair in found if pair[1] not in cold]
     found = [(_ABSENT, name) for name in observations.series if name not in served] + found
     unknown = sorted(settings.named_series - {*observations.series})

@@ -75,7 +75,9 @@ class Panel(RawPanel):
     def shifted(self, values: Floats, queries: Queries, way: int = 1) -> Floats:
         """From the level at the cutoff to that at each row's origin or, with a `way` of -1, back."""
         shifts = self.regimes.shifts[queries.latest]
-        return np.asarray(values + way * shifts if self.kind is Kind.SIGNED else values * shifts**way)
+        return np.asarray(
+            values + way * shifts if self.kind is Kind.SIGNED else values * shifts**way
+        )
 
     def actual(self, queries: Queries) -> Floats:
         """(row, series): what each forecast is scored on, which is the target less later steps."""

@@ -13,7 +13,9 @@ from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.training.outputs import Outputs
 
 
-def publish(parts: Sequence[Outputs], observations: Observations, settings: ModelSettings) -> Outputs:
+def publish(
+    parts: Sequence[Outputs], observations: Observations, settings: ModelSettings
+) -> Outputs:
     """The cohorts' outputs for the same periods, as one. Issued forecasts lose the gap's steps."""
 
     def published(forecasts: list[Distribution | None]) -> Distribution | None:
@@ -21,7 +23,10 @@ def publish(parts: Sequence[Outputs], observations: Observations, settings: Mode
             return None
         return reconciled(Distribution.side_by_side(made), observations.hierarchy, settings.bounds)
 
-    issued, watched = published([each.issued for each in parts]), published([each.watched for each in parts])
+    issued, watched = (
+        published([each.issued for each in parts]),
+        published([each.watched for each in parts]),
+    )
     if issued:
         issued = issued.steps(issued.targets - issued.origins >= settings.gap)
     if not watched:

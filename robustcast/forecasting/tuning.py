@@ -131,7 +131,13 @@ class Trend:
     wanders: tuple[float, ...] = (0, 0.01, 0.06, 0.3, 2, 30)
     dampings: tuple[float, ...] = (0.98, 0.93, 0.8)
     bends: tuple[tuple[float, float], ...] = ((0, 1e-5), (0, 1e-3), (0, 0.03), (1, 0.1), (10, 10))
-    departures: tuple[tuple[float, float], ...] = ((0.5, 3), (0.8, 0.3), (0.8, 10), (0.93, 1), (0.93, 30))
+    departures: tuple[tuple[float, float], ...] = (
+        (0.5, 3),
+        (0.8, 0.3),
+        (0.8, 10),
+        (0.93, 1),
+        (0.93, 30),
+    )
     first_slope: float = 3
     slope_prior: float = 1.0
     bend_prior: float = -0.5
@@ -301,7 +307,13 @@ class Reconciling:
 
 
 SCHEDULE, KINDS, FEATURES, REGIMES = Schedule(), Kinds(), FeatureLimits(), RegimeRates()
-STABLE, INPUTS, GAMMA, OCCASIONS, CLOSURES = StableFit(), Inputs(), Gamma(), OccasionLimits(), ClosureLimits()
+STABLE, INPUTS, GAMMA, OCCASIONS, CLOSURES = (
+    StableFit(),
+    Inputs(),
+    Gamma(),
+    OccasionLimits(),
+    ClosureLimits(),
+)
 REGRESSION, TREES, TREND, PRETRAINED = Regression(), Trees(), Trend(), Pretrained()
 SMOOTHING, AUTOREGRESSION, SPARSE = Smoothing(), Autoregression(), Sparse()
 COMBINING, CALIBRATING, RECONCILING = Combining(), Calibrating(), Reconciling()

@@ -33,7 +33,9 @@ class Autoregression(Candidate):
     def fit(self, panel: Panel) -> None:
         rhythm, end, (lags, cycle) = panel.rhythm, len(panel.periods), _lags(panel.rhythm)
         window = TUNED.window[rhythm.pace] * rhythm.per_block
-        periods = np.arange(end - 1, max(end - window, lags[-1]), -(-(-window // TUNED.most_rows) | 1))
+        periods = np.arange(
+            end - 1, max(end - window, lags[-1]), -(-(-window // TUNED.most_rows) | 1)
+        )
         seen = np.ascontiguousarray(np.isfinite(panel.scaled).T)
         self.fits = _fit(*_moments(_gapless(panel), seen, periods, lags, cycle, TUNED.huber))
 
@@ -43,9 +45,14 @@ class Autoregression(Candidate):
         order = np.argsort(queries.origins, kind="stable")
         origins, firsts = np.unique(queries.origins[order], return_index=True)
         rows = origins, np.append(firsts, len(order)), order, queries.steps
-        values, coefs = np.ascontiguousarray(_gapless(panel).T), widened(self.fits, 1 + len(panel.series))
+        values, coefs = (
+            np.ascontiguousarray(_gapless(panel).T),
+            widened(self.fits, 1 + len(panel.series)),
+        )
         coefs = np.where(coefs[0, 1:] != 0, coefs[:, 1:], coefs[:, :1])
-        return panel.unscaled(_recurse(values, rows, np.ascontiguousarray(coefs), *_lags(panel.rhythm)))
+        return panel.unscaled(
+            _recurse(values, rows, np.ascontiguousarray(coefs), *_lags(panel.rhythm))
+        )
 
 
 def _lags(rhythm: Rhythm) -> tuple[Integers, int]:
@@ -66,7 +73,9 @@ def _gapless(panel: Panel) -> Floats:
     if (np.isnan(values) & (panel.last_value_at > 0)).any():
         level = decayed_mean(panel.remainder, max(panel.rhythm.per_block / 12, 1))
         level = np.take_along_axis(level, panel.last_value_at, 0)
-        values = filled(values, to_power(structure.links.inverse(level + structure.seasons), panel.kind.power))
+        values = filled(
+            values, to_power(structure.links.inverse(level + structure.seasons), panel.kind.power)
+        )
     return np.ascontiguousarray(values.T)
 
 

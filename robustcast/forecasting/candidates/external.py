@@ -41,6 +41,8 @@ def _is_wild(panel: Panel, name: str, queries: Queries) -> Flags:
     high, low = (way * np.fmax.accumulate(way * panel.values)[queries.latest] for way in (1, -1))
     room = np.maximum(high - low, np.maximum(np.abs(high), np.abs(low)))
     high, low = lifted(high + room, queries), lifted(low, queries) - room
-    is_known = np.cumsum(np.isfinite(panel.values) & (panel.values != 0), axis=0)[queries.latest] >= 8
+    is_known = (
+        np.cumsum(np.isfinite(panel.values) & (panel.values != 0), axis=0)[queries.latest] >= 8
+    )
     outside = (given > high) | (given < low)
     return np.asarray(np.where(is_known, outside, is_code(given) & (np.abs(given) >= 9999)))

@@ -58,7 +58,10 @@ class Regression(Candidate):
         return (*_MEMORIES, "trees") if self.has_trees else _MEMORIES
 
     def priors(self, blocks_ahead: float) -> tuple[float, ...]:
-        near = blocks_ahead <= 1.3 * self._furthest / self.sampling.rhythm.per_block or blocks_ahead == np.inf
+        near = (
+            blocks_ahead <= 1.3 * self._furthest / self.sampling.rhythm.per_block
+            or blocks_ahead == np.inf
+        )
         return tuple(prior * near for prior in (*TUNED.priors, TREES.prior)[: len(self.names)])
 
     def reach(self, rhythm: Rhythm) -> float:
@@ -97,7 +100,9 @@ class Regression(Candidate):
             rows = training[(training >= span.start) & (training < span.stop)]
             design = features.design(queries[rows], self.version, for_trees=self.trees is not None)
             offsets = np.searchsorted(rows, span.start + part.offsets)
-            self._learn(design, replace(part, offsets=offsets, weights=blocks.weights[rows]), panel.kind)
+            self._learn(
+                design, replace(part, offsets=offsets, weights=blocks.weights[rows]), panel.kind
+            )
             made[:, rows] = self._forecast(design, queries.origins[rows] + panel.start)
         size = 2 * _CELLS_AT_ONCE // count + 1
         for rows in np.split(others, range(size, len(others), size)) if len(others) else ():
@@ -123,9 +128,15 @@ class Regression(Candidate):
 
     def _begin(self, features: Features, window: range, n_series: int) -> None:
         panel, some = features.panel, features.series
-        queries = self._rows(window or range(window.stop, window.stop + 1), panel.start, TUNED.freezing_cells / len(some))[0]
+        queries = self._rows(
+            window or range(window.stop, window.stop + 1),
+            panel.start,
+            TUNED.freezing_cells / len(some),
+        )[0]
         fits = 1 + n_series * (1 < n_series <= TUNED.most_own_fits and len(some) == n_series)
-        self.version = version = features.freeze(queries[queries.targets < len(panel.periods)], fits > 1)
+        self.version = version = features.freeze(
+            queries[queries.targets < len(panel.periods)], fits > 1
+        )
         width, quick = len(version.ridges) + 1, int(version.quick.sum()) + 1
         self.products, self.lasting = np.zeros((fits, width, width)), np.zeros((fits, width - 1))
         self.quick = np.zeros((2, fits, quick, quick))
@@ -143,21 +154,33 @@ class Regression(Candidate):
 
     def _learn(self, design: Design, blocks: Blocks, kind: Kind) -> None:
         assert self.version is not None
-        every = np.minimum(TUNED.solve_every[self.sampling.rhythm.pace], 2 ** np.log2(np.maximum(blocks.ages // 12, 1)).astype(np.int64))
+        every = np.minimum(
+            TUNED.solve_every[self.sampling.rhythm.pace],
+            2 ** np.log2(np.maximum(blocks.ages // 12, 1)).astype(np.int64),
+        )
         solves = (blocks.numbers + 1) % every == 0
         lasting, added = [], []
         for first, stop in pairwise(np.unique([0, *np.flatnonzero(solves) + 1, len(blocks)])):
             part, rows = blocks.part(first, stop)
             some = design.take(rows)
             errors, weights = self._add(some, part, kind)
-            added.append(_by_block(some, self.version.quick, errors, weights, part.offsets, len(self.lasting)))
+            added.append(
+                _by_block(
+                    some, self.version.quick, errors, weights, part.offsets, len(self.lasting)
+                )
+            )
             lasting += [self.lasting] * (stop - first)
             if solves[stop - 1]:
                 self._solve()
                 lasting[-1] = self.lasting
         lives = TUNED.quick_half_lives[not self.sampling.rhythm.has_weekdays]
-        quick = [faded(np.concatenate(added), state, life) for state, life in zip(self.quick, lives, strict=True)]
-        self.coefs = self.coefs.extended(blocks.ends, self._with_quick(np.array(lasting), np.stack(quick, 1)))
+        quick = [
+            faded(np.concatenate(added), state, life)
+            for state, life in zip(self.quick, lives, strict=True)
+        ]
+        self.coefs = self.coefs.extended(
+            blocks.ends, self._with_quick(np.array(lasting), np.stack(quick, 1))
+        )
 
     def _add(self, design: Design, blocks: Blocks, kind: Kind) -> tuple[Floats, Floats]:
         """Add rows to the long memory. Gives their (row, series) errors and weights."""
@@ -174,7 +197,9 @@ class Regression(Candidate):
         roots = np.sqrt(weights * decay ** ages[:, None])
         self.products *= decay ** len(blocks)
         if own:
-            rows = np.ascontiguousarray((design.columns[..., :own] * roots[:, :own]).transpose(2, 0, 1))
+            rows = np.ascontiguousarray(
+                (design.columns[..., :own] * roots[:, :own]).transpose(2, 0, 1)
+            )
             self.products[:-1] += rows @ rows.swapaxes(1, 2)
         rows = (design.columns * (roots * np.sqrt(design.sizes))).reshape(len(design.columns), -1)
         self.products[-1] += rows @ rows.T
@@ -182,7 +207,10 @@ class Regression(Candidate):
 
     def _solve(self) -> None:
         assert self.version is not None
-        ridges, (gram, right) = self.version.ridges, (self.products[:, :-1, :-1], self.products[:, :-1, -1])
+        ridges, (gram, right) = (
+            self.version.ridges,
+            (self.products[:, :-1, :-1], self.products[:, :-1, -1]),
+        )
         pooled = np.linalg.solve(gram[-1] + np.diag(ridges), right[-1])
         rest = (right[:-1] - gram[:-1] @ pooled)[..., None]
         own = np.linalg.solve(gram[:-1] + np.diag(ridges + TUNED.own_ridge), rest)[..., 0]
@@ -196,7 +224,9 @@ class Regression(Candidate):
         assert self.version is not None
         ridge = np.multiply.outer(TUNED.quick_ridges, np.eye(quick.shape[-1] - 1))[:, None]
         added = np.linalg.solve(quick[..., :-1, :-1] + ridge, quick[..., :-1, -1:])[..., 0]
-        coefs = np.stack([np.broadcast_to(lasting[:, -1:], lasting.shape), lasting, lasting], axis=2)
+        coefs = np.stack(
+            [np.broadcast_to(lasting[:, -1:], lasting.shape), lasting, lasting], axis=2
+        )
         coefs[:, :, 1:, self.version.quick] += added.swapaxes(1, 2)
         return coefs
 

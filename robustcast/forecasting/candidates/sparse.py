@@ -21,6 +21,7 @@ from robustcast.forecasting.tuning import SPARSE
 @dataclass
 class DemandRates(Candidate):
     prior = 0.5
+
     @property
     def names(self) -> tuple[str, ...]:
         return "recent rate", "medium rate", "long rate"

@@ -50,7 +50,9 @@ class StableCandidate(Candidate):
             return Proposal(centre, diagnostics={DRIFT_VARIANCE: variance})
         level, variance = _trends(panel, queries)
         if (unseen := seen == 0).any():
-            wander = (structure.stable.spreads[structure.entries, 0] * structure.dynamics.gains) ** 2
+            wander = (
+                structure.stable.spreads[structure.entries, 0] * structure.dynamics.gains
+            ) ** 2
             own = wander * panel.distances(queries)
             level = np.where(unseen, links.forward(borrowed) + _siblings(panel, queries), level)
             variance = np.where(unseen, np.where(structure.is_fitted, own, apart), variance)
@@ -76,7 +78,8 @@ def _rates(panel: Panel, queries: Queries, borrowed: Floats, apart: float) -> tu
     life = SPARSE.half_lives[panel.rhythm.pace][-1] * panel.rhythm.per_block * 1.5
     exposure = np.where(np.isfinite(panel.values), np.exp(panel.structure.seasons), 0)
     sales, periods, squares = (
-        decayed_mean(part, life)[queries.latest] * np.minimum(queries.latest[:, None] + 1, life / 0.7)
+        decayed_mean(part, life)[queries.latest]
+        * np.minimum(queries.latest[:, None] + 1, life / 0.7)
         for part in (filled(panel.values, 0), exposure, filled(panel.values, 0) ** 2)
     )
     # The borrowed rate is worth as many orders as its spread over similar series says.
@@ -89,7 +92,9 @@ def _rates(panel: Panel, queries: Queries, borrowed: Floats, apart: float) -> tu
 def _trends(panel: Panel, queries: Queries) -> tuple[Floats, Floats]:
     """(row, series): the level at each target, and its added variance, both on the link."""
     rhythm, structure, links = panel.rhythm, panel.structure, panel.structure.links
-    length = rhythm.per_block if rhythm.intraday else rhythm.per_season if rhythm.has_weekdays else 1
+    length = (
+        rhythm.per_block if rhythm.intraday else rhythm.per_season if rhythm.has_weekdays else 1
+    )
     spans = panel.periods // length - panel.start // length
     order = np.argsort(queries.latest, kind="stable")
     latest, firsts = np.unique(queries.latest[order], return_index=True)
@@ -114,7 +119,9 @@ def _trends(panel: Panel, queries: Queries) -> tuple[Floats, Floats]:
     first_noise = (1.25 * structure.stable.spreads[structure.entries, 1]) ** 2 / length**0.5 + 1e-18
 
     def bank(observed: Floats, noises: Floats) -> tuple[Floats, Floats, Floats]:
-        cells = (np.ascontiguousarray(a.T) for a in (observed, totals / length, centres / totals, noises))
+        cells = (
+            np.ascontiguousarray(a.T) for a in (observed, totals / length, centres / totals, noises)
+        )
         reach, wander = _tables(1 << int(ahead.max() + 2).bit_length())
         return _filter(*cells, first_noise, rows, _BANK, reach, wander, _tuned(rhythm))  # type: ignore[no-any-return]
 
@@ -168,7 +175,9 @@ def _tables(count: int) -> tuple[Floats, Floats]:
     """(spans ahead, filter): the second state's effect on the level, and the shocks' variance."""
     into, left, level, both, second = _BANK[:5]
     reach = np.vstack([0 * into, np.cumsum(into * left ** np.arange(count)[:, None], axis=0)])
-    return reach, np.vstack([0 * into, np.cumsum(level + 2 * both * reach + second * reach**2, 0)[:-1]])
+    return reach, np.vstack(
+        [0 * into, np.cumsum(level + 2 * both * reach + second * reach**2, 0)[:-1]]
+    )
 
 
 @summing_kernel
@@ -228,19 +237,30 @@ def _filter(
                         into, left = bank[0, f], bank[1, f]
                         state[0, f] += into * state[1, f]
                         state[1, f] *= left
-                        state[2, f] += into * (2 * state[3, f] + into * state[4, f]) + bank[2, f] * own_noise
-                        state[3, f] = left * (state[3, f] + into * state[4, f]) + bank[3, f] * own_noise
+                        state[2, f] += (
+                            into * (2 * state[3, f] + into * state[4, f]) + bank[2, f] * own_noise
+                        )
+                        state[3, f] = (
+                            left * (state[3, f] + into * state[4, f]) + bank[3, f] * own_noise
+                        )
                         state[4, f] = left * left * state[4, f] + bank[4, f] * own_noise
                 if weight > 0 and seen:
                     centre, own_count = centres[series, at], count + 1
                     for f in range(size):
                         offset, scale = centre * bank[6, f], state[5, f] / count
                         error = value - state[0, f] - offset * state[1, f]
-                        first, second = state[2, f] + offset * state[3, f], state[3, f] + offset * state[4, f]
+                        first, second = (
+                            state[2, f] + offset * state[3, f],
+                            state[3, f] + offset * state[4, f],
+                        )
                         spread = first + offset * second + own_noise / weight
                         score = error / np.sqrt(spread * scale)
                         # Two large errors in a row, on one side, are a step.
-                        step = error**2 / scale if min(score * score, state[8, f] ** 2) > 6 and score * state[8, f] > 0 else 0.0
+                        step = (
+                            error**2 / scale
+                            if min(score * score, state[8, f] ** 2) > 6 and score * state[8, f] > 0
+                            else 0.0
+                        )
                         state[2, f] += step
                         first += step
                         state[0, f] += first * error / (spread + step)
@@ -250,8 +270,13 @@ def _filter(
                         state[4, f] -= second * second / (spread + step)
                         tame = min(score * score, 9.0)
                         state[5, f] += scale * tame
-                        state[6, f] *= spread / own_noise * weight * (max(score * score, 9.0) / 9) ** 2
-                        state[8, f], state[9, f] = 0.0 if step else score, spread - own_noise / weight + own_noise
+                        state[6, f] *= (
+                            spread / own_noise * weight * (max(score * score, 9.0) / 9) ** 2
+                        )
+                        state[8, f], state[9, f] = (
+                            0.0 if step else score,
+                            spread - own_noise / weight + own_noise,
+                        )
                     if not last and span % 8 == 7:
                         own_count *= decay**8
                         for f in range(size):
@@ -263,7 +288,9 @@ def _filter(
                 continue
             state, best, total = states[1], -np.inf, 0.0
             for f in range(size):
-                shares[f] = bank[7, f] - sharpness / 2 * (own_count * np.log(state[5, f]) + state[7, f] + np.log(state[6, f]))
+                shares[f] = bank[7, f] - sharpness / 2 * (
+                    own_count * np.log(state[5, f]) + state[7, f] + np.log(state[6, f])
+                )
                 best = max(best, shares[f])
             for f in range(size):
                 shares[f] = np.exp(shares[f] - best) if shares[f] - best > -12 else 0.0
@@ -278,11 +305,17 @@ def _filter(
                     full = reach[low, f] + (far - low) * (reach[low + 1, f] - reach[low, f])
                     shocks = wander[low, f] + (far - low) * (wander[low + 1, f] - wander[low, f])
                     path = state[0, f] - state[0, 0] + move * state[1, f]
-                    doubt = state[2, f] + full * (2 * state[3, f] + full * state[4, f]) + own_noise * (1 + shocks)
+                    doubt = (
+                        state[2, f]
+                        + full * (2 * state[3, f] + full * state[4, f])
+                        + own_noise * (1 + shocks)
+                    )
                     mean, square = mean + shares[f] * path, square + shares[f] * path * path
                     added += shares[f] * state[5, f] * (doubt - state[9, f])
                 mean /= total
                 levels[row, series] = state[0, 0] + mean
-                variances[row, series] = max(added / own_count / total + square / total - mean * mean, 0.0)
+                variances[row, series] = max(
+                    added / own_count / total + square / total - mean * mean, 0.0
+                )
                 evidences[row, series] = best + np.log(total)
     return levels, variances, evidences

@@ -59,7 +59,9 @@ class Calibration(Tagged):
     trackers: Floats = field(default_factory=lambda: np.zeros((2, _KNOTS + _KNOT_COUNT, 0)))
     moments: Floats = field(default_factory=lambda: np.zeros((2, _TERMS + 1, _TERMS + 1)))
     counts: Floats = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
-    ratios: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((_KNOTS + _KNOT_COUNT, 0))))
+    ratios: Timeline = field(
+        default_factory=lambda: Timeline.of(np.zeros((_KNOTS + _KNOT_COUNT, 0)))
+    )
     """(entry, tracker, series), as `tracked_ratios` gives them."""
     coefs: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((2, _TERMS))))
     """(entry, below or above, term)"""
@@ -72,20 +74,33 @@ class Calibration(Tagged):
         return replace(self, trackers=self.trackers[..., :0])
 
     def replay(
-        self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend, actual: Floats, drift: Floats
+        self,
+        panel: Panel,
+        queries: Queries,
+        blocks: Blocks,
+        blend: Blend,
+        actual: Floats,
+        drift: Floats,
     ) -> Calibrated:
         """Learn from the training rows' `actual` values, and size each row as at its origin.
 
         `drift` is the variance that the level has gained by each target, on its link.
         """
         power, origins, rows = panel.kind.power, queries.origins + panel.start, blocks.rows
-        centre, structure, targets = to_power(blend.regular, power), panel.structure, queries.targets
+        centre, structure, targets = (
+            to_power(blend.regular, power),
+            panel.structure,
+            queries.targets,
+        )
         noise, reach, terms = _naive_errors(panel, queries)
         doubt = (structure.doubt + structure.novelty + structure.unplanned)[targets]
         # Sizes are mean absolute errors, which are 0.8 of a normal's standard deviation.
         checked = noise**2 + 0.64 * TUNED.drift * drift
         linked = np.sqrt(checked + 0.64 * doubt)
-        naive, share = _on_scale(panel, queries, blend.regular, linked), filled(checked / linked**2, 1)
+        naive, share = (
+            _on_scale(panel, queries, blend.regular, linked),
+            filled(checked / linked**2, 1),
+        )
         errors = to_power(actual, power) - centre[rows]
         errors[~(naive[rows] > 0)] = np.nan
         sizes = np.minimum(np.abs(errors) / naive[rows], TUNED.most_ratio)
@@ -101,7 +116,12 @@ class Calibration(Tagged):
         apart = to_power(blend.regular + blend.disagreement, power) - centre
         apart = np.log(np.clip(apart / base, 0.05, 3) + 0.2)
         pushed = np.arcsinh(structure.effects_ahead(queries) / linked / 2)
-        usual = to_power(panel.shifted(trailing_mean(panel.values, panel.rhythm.per_season)[queries.latest], queries), power)
+        usual = to_power(
+            panel.shifted(
+                trailing_mean(panel.values, panel.rhythm.per_season)[queries.latest], queries
+            ),
+            power,
+        )
         height = np.log(np.clip((np.abs(centre) + base) / (np.abs(usual) + base), 0.2, 5))
         lean = np.arcsinh((centre - usual) / base / 2)
         terms = [
@@ -116,7 +136,9 @@ class Calibration(Tagged):
         for position, term in enumerate(terms):
             design[:, position] = term
         design[rows, -1] = np.log(sizes * np.exp(-(own * share)[rows]) + 0.2)
-        weights = np.isfinite(sizes) * blocks.weights[:, None] * (share * (1 - blend.coldness))[rows]
+        weights = (
+            np.isfinite(sizes) * blocks.weights[:, None] * (share * (1 - blend.coldness))[rows]
+        )
         np.nan_to_num(design, copy=False, nan=0, posinf=0, neginf=0)
         if len(blocks):
             self._regress(design[rows], weights, errors > 0, blocks)
@@ -130,7 +152,9 @@ class Calibration(Tagged):
             counts = faded(added, self.counts, TUNED.pooled)
             self.shapes = self.shapes.extended(blocks.ends, _shapes(counts))
         noise_share = filled(noise**2 / linked**2, 1)
-        return Calibrated(to_power(blend.centre, power), size * blend.narrowing, errors, noise_share)
+        return Calibrated(
+            to_power(blend.centre, power), size * blend.narrowing, errors, noise_share
+        )
 
     def quantiles(
         self, panel: Panel, queries: Queries, calibrated: Calibrated, rows: Integers | slice
@@ -214,7 +238,9 @@ def _naive_errors(panel: Panel, queries: Queries) -> tuple[Floats, Floats, list[
     near, fitted = np.fmin(plain, adjusted), structure.stable.spreads[structure.entries]
     # With few changes to go by, a series is taken to be as noisy as the fit found it, or others.
     count = trailing_count(np.isfinite(moves), 4 * memory, latest)
-    usual = np.where(fitted[:, 0] > 0, 1.2 * fitted[:, 0], np.where(count > 1, near, TUNED.unknown_noise))
+    usual = np.where(
+        fitted[:, 0] > 0, 1.2 * fitted[:, 0], np.where(count > 1, near, TUNED.unknown_noise)
+    )
     near = np.where(count > 0, near + (usual - near) * 4 / (4 + count**2), usual)
     lag = max(cycle if rhythm.has_weekdays else 1, 1)
     far = mean_size(values - lagged(values, lag, np.nan), memory) if lag > 1 else near

@@ -26,7 +26,9 @@ from robustcast.forecasting.tuning import COMBINING as TUNED
 
 def knots_for(horizon: int) -> Floats:
     """The distances that have weights of their own: 1, 6, 36 and so on, up to the horizon."""
-    return TUNED.knot_ratio ** np.arange(np.ceil(np.log(horizon / 1.3) / np.log(TUNED.knot_ratio)).clip(0) + 1)
+    return TUNED.knot_ratio ** np.arange(
+        np.ceil(np.log(horizon / 1.3) / np.log(TUNED.knot_ratio)).clip(0) + 1
+    )
 
 
 def hats(distances: Floats, count: int) -> Floats:
@@ -71,7 +73,9 @@ class Combiner:
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"Two candidates are called {twice[0]!r}. Rename one of them.")
         ahead = [*knots_for(horizon) / rhythm.per_block, np.inf]
-        priors = np.array([[p for each in candidates for p in each.priors(blocks)] for blocks in ahead])
+        priors = np.array(
+            [[p for each in candidates for p in each.priors(blocks)] for blocks in ahead]
+        )
         cut = sum(len(each.names) for each in candidates if not each.guest)
         guests = np.column_stack([np.full(len(ahead), TUNED.blend_prior), priors[:, cut:]])
         second = Weights.begin(guests, 0) if cut < len(names) else None
@@ -90,14 +94,18 @@ class Combiner:
             weights = np.r_[shares[0] * weights, shares[1:]]
         return dict(zip(self.names, weights.tolist(), strict=True))
 
-    def replay(self, panel: Panel, queries: Queries, blocks: Blocks, members: Floats, actual: Floats) -> Blend:
+    def replay(
+        self, panel: Panel, queries: Queries, blocks: Blocks, members: Floats, actual: Floats
+    ) -> Blend:
         """Learn from the training rows, and combine each row as at its origin.
 
         `members` is (candidate, row, series), and `actual` (training row, series).
         """
         rhythm, knots, cut = panel.rhythm, knots_for(queries.horizon), self.regulars.priors.shape[1]
         distances, origins = panel.distances(queries), queries.origins + panel.start
-        beyond = np.log(distances / max(knots[-1], queries.horizon, 4 * rhythm.per_block)) / np.log(TUNED.knot_ratio)
+        beyond = np.log(distances / max(knots[-1], queries.horizon, 4 * rhythm.per_block)) / np.log(
+            TUNED.knot_ratio
+        )
         coldness = np.maximum(panel.coldness(queries), beyond.clip(0, 1))
         situations = np.vstack([hats(distances, len(knots)) * (1 - coldness), coldness[None]])
         spans = np.maximum(np.append(knots, 1) / rhythm.per_block, 1)
@@ -107,12 +115,18 @@ class Combiner:
         softness = 1.0 if panel.kind is Kind.SPARSE else TUNED.softness
         scored = Scored(actual, situations, blocks, half_lives, worth, softness)
         self.regulars.learn(members[:cut], scored)
-        regular, distance, heaviest, shares = self.regulars.combine(members[:cut], situations, origins, queries.issued)
+        regular, distance, heaviest, shares = self.regulars.combine(
+            members[:cut], situations, origins, queries.issued
+        )
         if not self.guests:
-            return Blend(regular, regular, distance, np.ones(regular.shape), heaviest, shares, coldness)
+            return Blend(
+                regular, regular, distance, np.ones(regular.shape), heaviest, shares, coldness
+            )
         second = np.vstack([regular[None], members[cut:]])
         served = np.isfinite(second[1:]).any(axis=0)
-        self.guests.learn(second, replace(scored, actual=np.where(served[blocks.rows], actual, np.nan)))
+        self.guests.learn(
+            second, replace(scored, actual=np.where(served[blocks.rows], actual, np.nan))
+        )
         centre, _, top, applied = self.guests.combine(second, situations, origins, len(queries))
         if len(blocks):
             errors = np.abs(np.array([centre, regular])[:, blocks.rows] - actual)
@@ -129,14 +143,18 @@ class Combiner:
     def _track_gains(self, errors: Floats, panel: Panel, blocks: Blocks) -> None:
         """`errors` is (with or without guests, training row, series)."""
         structure = panel.structure
-        errors = errors / (structure.links.sizes * structure.stable.spreads[structure.entries, 1] + 1e-300)
+        errors = errors / (
+            structure.links.sizes * structure.stable.spreads[structure.entries, 1] + 1e-300
+        )
         errors /= np.maximum(errors.max(axis=0) / TUNED.wild, 1)
         count = np.isfinite(errors[0]).sum(axis=1, keepdims=True)
         errors = np.concatenate([np.nansum(errors, axis=2, keepdims=True) / count, errors], axis=2)
         self.errors = widened(self.errors, errors.shape[2])
         decay, caution = np.array([[0.5 ** (1 / TUNED.gain_half_life)], [TUNED.gain_caution]])
         weights = blocks.weights[:, None] / panel.rhythm.per_block
-        gains = 1 + tracked_ratios(errors[0], errors[1], weights, blocks.offsets, decay, caution, self.errors)
+        gains = 1 + tracked_ratios(
+            errors[0], errors[1], weights, blocks.offsets, decay, caution, self.errors
+        )
         # A series with no evidence of its own has the gain of all.
         gains[..., 1:] = np.where(gains[..., 1:] == 1, 1, gains[..., 1:] / gains[..., :1])
         self.gains = self.gains.extended(blocks.ends, gains - 1)

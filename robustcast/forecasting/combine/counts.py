@@ -44,9 +44,20 @@ class CountCalibration(Calibration):
         return replace(super().frozen(), order_trackers=self.order_trackers[..., :0])
 
     def replay(
-        self, panel: Panel, queries: Queries, blocks: Blocks, blend: Blend, actual: Floats, drift: Floats
+        self,
+        panel: Panel,
+        queries: Queries,
+        blocks: Blocks,
+        blend: Blend,
+        actual: Floats,
+        drift: Floats,
     ) -> Calibrated:
-        values, rhythm, rows, count = panel.regimes.values, panel.rhythm, blocks.rows, len(panel.series)
+        values, rhythm, rows, count = (
+            panel.regimes.values,
+            panel.rhythm,
+            blocks.rows,
+            len(panel.series),
+        )
         life, origins = (
             TUNED.half_lives[rhythm.pace][-1] * rhythm.per_block,
             queries.origins + panel.start,

@@ -33,7 +33,9 @@ def limited(panel: Panel, queries: Queries, knots: Floats, bounds: tuple[float, 
         knots = np.where(counter & same, np.clip(knots, last, bounds[1]), knots)
         goes_on = (np.diff(queries.origins) == 0) & (np.diff(cycles[queries.targets]) == 0)
         for row in np.flatnonzero(goes_on & counter[1:].any(axis=1)) + 1:
-            knots[:, row] = np.where(counter[row], knots[:, row - 1 : row + 1].max(1), knots[:, row])
+            knots[:, row] = np.where(
+                counter[row], knots[:, row - 1 : row + 1].max(1), knots[:, row]
+            )
     return knots
 
 
@@ -49,6 +51,10 @@ def _cycles(panel: Panel) -> Iterator[Integers]:
     """For each way in which a counter may start again, the cycle of each period."""
     dates, rhythm = panel.calendar.dates, panel.rhythm
     yield np.zeros(len(dates), np.int64)
-    for unit, periods in (("Y", rhythm.per_year), ("M", rhythm.per_year // 12), ("D", rhythm.per_block)):
+    for unit, periods in (
+        ("Y", rhythm.per_year),
+        ("M", rhythm.per_year // 12),
+        ("D", rhythm.per_block),
+    ):
         if periods >= 12:
             yield dates.astype(f"datetime64[{unit}]").astype(np.int64)

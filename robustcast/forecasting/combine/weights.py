@@ -73,13 +73,21 @@ class Weights:
             return
         self.sums, latest = widened(self.sums, width), widened(self.learnt.values[-1], 1 + width)
         learnt = np.empty((len(self.priors), len(blocks), *latest.shape[1:]))
-        tuned = TUNED.wild, TUNED.group_evidence, TUNED.ridge, TUNED.series_caution, TUNED.group_caution
+        tuned = (
+            TUNED.wild,
+            TUNED.group_evidence,
+            TUNED.ridge,
+            TUNED.series_caution,
+            TUNED.group_caution,
+        )
         for place, prior in enumerate(self.priors):
             centres = np.tile(prior, (len(blocks), 1))
             if place:
                 nearer = self.priors[place - 1]
                 ratios = (learnt[place - 1, :, :, 0] + _LEAST_PRIOR) / (nearer + _LEAST_PRIOR)
-                centres = (prior + _LEAST_PRIOR * (nearer == 0)) * (self.fresh + (1 - self.fresh) * ratios)
+                centres = (prior + _LEAST_PRIOR * (nearer == 0)) * (
+                    self.fresh + (1 - self.fresh) * ratios
+                )
                 centres /= centres.sum(axis=1, keepdims=True)
             weights = scored.situations[place, blocks.rows] * blocks.weights[:, None]
             # A young stream's models err differently from its later ones.
@@ -93,10 +101,21 @@ class Weights:
             )
         self.learnt = self.learnt.extended(blocks.ends, learnt.swapaxes(0, 1))
 
-    def combine(self, members: Floats, situations: Floats, origins: Integers, last: int) -> Combined:
+    def combine(
+        self, members: Floats, situations: Floats, origins: Integers, last: int
+    ) -> Combined:
         """Each row as at its origin. The shares are given for so many of the `last` rows."""
         learnt = np.ascontiguousarray(widened(self.learnt.values, 1 + members.shape[2]))
-        return Combined(*_combine(members, situations, learnt, self.learnt.serving(origins), self.priors + _LEAST_PRIOR, last))
+        return Combined(
+            *_combine(
+                members,
+                situations,
+                learnt,
+                self.learnt.serving(origins),
+                self.priors + _LEAST_PRIOR,
+                last,
+            )
+        )
 
     def intended(self, situations: Floats, origins: Integers) -> Floats:
         """(candidate, row, series): the weights, were no candidate to abstain."""
@@ -106,7 +125,12 @@ class Weights:
 
 @kernel
 def _combine(
-    members: Floats, situations: Floats, learnt: Floats, entries: Integers, priors: Floats, last: int
+    members: Floats,
+    situations: Floats,
+    learnt: Floats,
+    entries: Integers,
+    priors: Floats,
+    last: int,
 ) -> tuple[Floats, Floats, NDArray[np.int8], Floats]:
     """A little free weight goes to the others in proportion, and much of it by their priors."""
     count, n_rows, width = members.shape
@@ -135,7 +159,9 @@ def _combine(
         for i in range(count):
             for s in range(width):
                 free = 1 - sums[0, s]
-                shares[i, s] = share = shares[i, s] * (1 + free) + free**2 * plain[i, s] / sums[1, s]
+                shares[i, s] = share = (
+                    shares[i, s] * (1 + free) + free**2 * plain[i, s] / sums[1, s]
+                )
                 centres[row, s] += share * members[i, row, s] if share else 0.0
                 heaviest[row, s] = i if share > sums[2, s] else heaviest[row, s]
                 sums[2, s] = max(share, sums[2, s])
@@ -169,7 +195,11 @@ def _learn(
     counts, sizes = sums[-count - 2 : -1], sums[-1]
     gaps, work = np.empty((count + 1, width)), np.empty((3, width))
     losses, cautions = np.empty((count + 1, count + 1, width)), np.empty((count, width))
-    pooled, caution, prior = np.empty((count + 1, count + 1, 1)), np.empty((count, 1)), np.empty((count, 1))
+    pooled, caution, prior = (
+        np.empty((count + 1, count + 1, 1)),
+        np.empty((count, 1)),
+        np.empty((count, 1)),
+    )
     for block in range(len(history)):
         is_news = False
         for line in range(len(sums)):
@@ -194,8 +224,15 @@ def _learn(
                     counts[i, s] += row_weights[row, s] if share else 0.0
             for s in range(width):
                 weight = row_weights[row, s] if work[0, s] else 0.0
-                gaps[count, s], size = work[1, s] / (work[0, s] + 1e-300), work[2, s] / (work[0, s] + 1e-300)
-                most = wild * sizes[s] / counts[count, s] if counts[count, s] > 2 and sizes[s] > 0 else np.inf
+                gaps[count, s], size = (
+                    work[1, s] / (work[0, s] + 1e-300),
+                    work[2, s] / (work[0, s] + 1e-300),
+                )
+                most = (
+                    wild * sizes[s] / counts[count, s]
+                    if counts[count, s] > 2 and sizes[s] > 0
+                    else np.inf
+                )
                 tamed = most / size if size > most and softness < 1 else 1.0
                 counts[count, s] += weight
                 sizes[s] += weight * size * tamed**0.5

@@ -67,7 +67,10 @@ def find_faults(values: Floats, role: str, periods_per_block: int) -> Faults:
 
     `role` is "target", "sensor" or "plan". A plan is only checked for codes.
     """
-    search, faults = _Search(values, periods_per_block, role == "target"), np.zeros_like(values, np.int8)
+    search, faults = (
+        _Search(values, periods_per_block, role == "target"),
+        np.zeros_like(values, np.int8),
+    )
     searches = [
         (Fault.UNIT_JUMP, search.jumps_up()),
         (Fault.UNIT_JUMP, search.jumps_down()),

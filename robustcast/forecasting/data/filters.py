@@ -88,7 +88,9 @@ def profile(
     `earlier` leads from a period to the comparable one before it: the same hour a day earlier, say.
     """
     rows = np.ascontiguousarray(queries.targets), np.ascontiguousarray(queries.origins)
-    return _profile(np.ascontiguousarray(values), earlier, *rows, shift, 0.5 ** (1 / half_life), hops)
+    return _profile(
+        np.ascontiguousarray(values), earlier, *rows, shift, 0.5 ** (1 / half_life), hops
+    )
 
 
 @kernel

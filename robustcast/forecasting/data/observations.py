@@ -62,7 +62,9 @@ class Observations:
         rows = np.isfinite(values) & (self.periods >= start) & (self.periods < stop)
         # Roots add up without overflow, and the second sum tells apart equal totals.
         roots, ages = np.sqrt(np.abs(values[rows])), np.sqrt(stop - self.periods[rows])
-        sums = [np.bincount(self.codes[rows], part, len(self.series)) for part in (roots * ages, roots)]
+        sums = [
+            np.bincount(self.codes[rows], part, len(self.series)) for part in (roots * ages, roots)
+        ]
         return tuple(name for k in np.lexsort(sums) if (name := self.series[k]) in series)
 
     def count(self, column: str | None, starts: Integers, stops: Integers) -> Integers:

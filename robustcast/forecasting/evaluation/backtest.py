@@ -16,7 +16,12 @@ from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.evaluation import shifts
 from robustcast.forecasting.evaluation.baselines import with_actuals, with_baselines
-from robustcast.forecasting.evaluation.summary import UNANCHORED, UNANCHORED_MEDIAN, Backtest, summarise
+from robustcast.forecasting.evaluation.summary import (
+    UNANCHORED,
+    UNANCHORED_MEDIAN,
+    Backtest,
+    summarise,
+)
 from robustcast.forecasting.evaluation.vintages import shared_vintages
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
@@ -136,7 +141,9 @@ class _Run:
                     frame = self._issued(forecasts, origin - end)
                     yield with_baselines(frame, observations, self.settings, origin - end)
 
-    def withheld(self, latest: Observations, *, unseen: bool, freeze: bool) -> Iterator[pl.DataFrame]:
+    def withheld(
+        self, latest: Observations, *, unseen: bool, freeze: bool
+    ) -> Iterator[pl.DataFrame]:
         """With each series' own targets withheld, or all from the first origin on, or both."""
         origins, parts = self.origins - self.delay, []
         folds = shifts.folds(latest) if unseen else [()]
@@ -150,7 +157,12 @@ class _Run:
             else:
                 spans = self._replay(learner, known, int(origins[-1]), origins)
                 made = [each for _, each in spans if each]
-            parts.append([each.of([n for n in hidden if n in each.series]) if unseen else each for each in made])
+            parts.append(
+                [
+                    each.of([n for n in hidden if n in each.series]) if unseen else each
+                    for each in made
+                ]
+            )
         for each in shifts.together(parts, latest.hierarchy if unseen else None):
             yield with_baselines(self._issued(each, self.delay), latest, self.settings, self.delay)
 

@@ -37,7 +37,9 @@ def without(table: Table, series: tuple[str, ...], since: int | None) -> Table:
     return replace(table, frame=table.frame.with_columns(pl.when(~hidden).then(TARGET)))
 
 
-def together(parts: list[list[Distribution]], hierarchy: Hierarchy | None) -> Iterator[Distribution]:
+def together(
+    parts: list[list[Distribution]], hierarchy: Hierarchy | None
+) -> Iterator[Distribution]:
     """The folds' forecasts. With a `hierarchy`, its totals are added."""
     if not hierarchy or not hierarchy.totals:
         yield from (each for fold in parts for each in fold if each.series)
@@ -66,7 +68,8 @@ def risks(scored: pl.DataFrame, observations: Observations, *, unseen: bool) -> 
     plain = UNANCHORED if UNANCHORED in rows.columns else "mean"
     squares = {"mse": "mean", "unanchored_mse": plain}
     table = rows.group_by(environment=key).agg(
-        rows=pl.len(), **{k: (pl.col(name) - pl.col("actual")).pow(2).mean() for k, name in squares.items()}
+        rows=pl.len(),
+        **{k: (pl.col(name) - pl.col("actual")).pow(2).mean() for k, name in squares.items()},
     )
     # A stub of a month would be the worst or the best by chance.
     table = table.filter(pl.col("rows") >= pl.col("rows").median() / 4).sort("environment")

@@ -19,7 +19,11 @@ class Covariates:
     """Each has the same columns through an epoch, whatever the stable model makes of it."""
 
     def __init__(
-        self, panel: Panel, cut: Callable[[Floats], Floats], seasons: Seasons, settings: ModelSettings
+        self,
+        panel: Panel,
+        cut: Callable[[Floats], Floats],
+        seasons: Seasons,
+        settings: ModelSettings,
     ) -> None:
         """`cut` takes the periods and series that are wanted out of a panel's array."""
         structure, block = panel.structure, panel.rhythm.per_block
@@ -40,7 +44,10 @@ class Covariates:
                 noise = structure.stable.spreads[structure.entries, 1] + 1e-9
                 effect = cut(structure.parts[variable] / noise)
                 self._lines += [line, effect]
-                self._departures += [(part, decayed_mean(part - seasons.usual(part, seasons.each), max(2, block))) for part in (line, effect)]
+                self._departures += [
+                    (part, decayed_mean(part - seasons.usual(part, seasons.each), max(2, block)))
+                    for part in (line, effect)
+                ]
         self._seasons = seasons
 
     def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
@@ -65,7 +72,11 @@ class Covariates:
         wanders = memory**block > 0.97
         plain = change if wanders else line
         signals = [plain, decayed_mean(plain, max(1.5, block / 4))]
-        return [*signals, line if wanders else lagged(carried(line, 1), 1, np.nan)] if self._few_past else signals
+        return (
+            [*signals, line if wanders else lagged(carried(line, 1), 1, np.nan)]
+            if self._few_past
+            else signals
+        )
 
 
 def _fingerprint(panel: Panel, variable: int) -> tuple[float, ...]:

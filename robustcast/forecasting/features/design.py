@@ -82,7 +82,9 @@ class Design:
 class Features:
     """Some series of a panel, as the regression reads them."""
 
-    def __init__(self, panel: Panel, series: Integers, settings: ModelSettings, earliest: int = 0) -> None:
+    def __init__(
+        self, panel: Panel, series: Integers, settings: ModelSettings, earliest: int = 0
+    ) -> None:
         """It serves origins from the position `earliest` on."""
         self.panel, self.series = panel, series
         self._first = first = max(earliest - history.reach(panel.rhythm), 0)
@@ -116,27 +118,44 @@ class Features:
         limits, quick = np.array(list(map(_limit, terms))), np.array([term.quick for term in terms])
         return FeatureVersion(best, limits, ridges, quick, loadings)
 
-    def design(self, queries: Queries, version: FeatureVersion, *, for_trees: bool = False) -> Design:
+    def design(
+        self, queries: Queries, version: FeatureVersion, *, for_trees: bool = False
+    ) -> Design:
         queries, past = self._shifted(queries), self._history
         baselines, scale = past.baselines(queries), self._scale(queries)
         base, actual = baselines[version.baseline], past.values[queries.targets]
         columns = np.empty((len(version.limits) + 1, *base.shape))
-        for column, term in zip(columns, self._terms(queries, baselines, base, scale, version.loadings), strict=False):
+        for column, term in zip(
+            columns, self._terms(queries, baselines, base, scale, version.loadings), strict=False
+        ):
             column[:] = term.values
         columns[-1] = (actual - base) * _inverse(scale)
         _bound(columns.reshape(len(columns), -1), np.append(version.limits, _TARGET_LIMIT))
         level = np.abs(past.means[-1][queries.latest]) + scale
-        extras = list(self._extras(queries, base / level, level * _inverse(scale))) if for_trees else []
-        extras = np.nan_to_num(np.reshape([np.broadcast_to(each, base.shape) for each in extras], (len(extras), *base.shape)))
+        extras = (
+            list(self._extras(queries, base / level, level * _inverse(scale))) if for_trees else []
+        )
+        extras = np.nan_to_num(
+            np.reshape(
+                [np.broadcast_to(each, base.shape) for each in extras], (len(extras), *base.shape)
+            )
+        )
         usable = np.isfinite(actual + base) & (scale > 0)
         return Design(columns, extras, base, scale, level, usable, self.panel.kind.power)
 
     def _shifted(self, queries: Queries) -> Queries:
         first = self._first
-        return Queries(queries.targets - first, np.maximum(queries.origins - first, 0), queries.horizon)
+        return Queries(
+            queries.targets - first, np.maximum(queries.origins - first, 0), queries.horizon
+        )
 
     def _terms(
-        self, queries: Queries, baselines: list[Floats], base: Floats, scale: Floats, loadings: Floats
+        self,
+        queries: Queries,
+        baselines: list[Floats],
+        base: Floats,
+        scale: Floats,
+        loadings: Floats,
     ) -> Iterator[Term]:
         inverse, size = _inverse(scale), self._history.size(queries, baselines, scale)
         calendar, targets = self._history.seasons.calendar, queries.targets
@@ -154,7 +173,10 @@ class Features:
         yield from self._covariates.terms(queries, size)
         for signal, weights in zip(self._signals if loadings.size else (), loadings, strict=False):
             for factor in (signal[queries.latest, : len(weights)] @ weights).T:
-                yield from (Term(factor[:, None] * fade, Group.SIBLINGS) for fade in queries.fades[:FEATURES.factor_fades])
+                yield from (
+                    Term(factor[:, None] * fade, Group.SIBLINGS)
+                    for fade in queries.fades[: FEATURES.factor_fades]
+                )
         yield Term(np.ones(1), Group.CONSTANT, quick=True)
 
     @cached_property
@@ -163,7 +185,12 @@ class Features:
         last, short, *_, long = self._history.adjusted_means
         middle = self._history.adjusted_means[2]
         gaps = last - middle, short - long
-        return [np.nan_to_num(gap / decayed_mean(np.abs(gap), 24 * self.panel.rhythm.per_block)).clip(-4, 4) for gap in gaps]
+        return [
+            np.nan_to_num(gap / decayed_mean(np.abs(gap), 24 * self.panel.rhythm.per_block)).clip(
+                -4, 4
+            )
+            for gap in gaps
+        ]
 
     def _loadings(self, wanted: bool) -> Floats:
         """The first principal components of each signal, scaled to a variance of 1."""

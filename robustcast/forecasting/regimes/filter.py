@@ -65,7 +65,9 @@ class Regimes:
     """What it holds, or how far it lies apart, as a further shift."""
 
 
-def judge(target: Floats, expected: Expectation, kind: Kind, per_block: int, cutoff: int) -> Regimes:
+def judge(
+    target: Floats, expected: Expectation, kind: Kind, per_block: int, cutoff: int
+) -> Regimes:
     """Runs that were decided before the position `cutoff` are marked from their first value."""
     shape, links, dynamics = target.shape, expected.links, expected.dynamics
     regimes = Regimes(
@@ -77,14 +79,29 @@ def judge(target: Floats, expected: Expectation, kind: Kind, per_block: int, cut
         np.zeros(shape),
     )
     series = np.zeros(shape[1], _SERIES)
-    series["power"], series["size"], series["has_opened"] = links.powers, links.sizes, expected.has_opened
+    series["power"], series["size"], series["has_opened"] = (
+        links.powers,
+        links.sizes,
+        expected.has_opened,
+    )
     series["gain"], series["memory"] = dynamics.gains, dynamics.memories
     series["error"], series["departure"] = expected.spreads.T
     series["shift"] = series["earlier_shift"] = kind is not Kind.SIGNED
     series["last"] = np.nan
-    cells = (np.ascontiguousarray(part) for part in (expected.structure, expected.noise, expected.doubt))
+    cells = (
+        np.ascontiguousarray(part) for part in (expected.structure, expected.noise, expected.doubt)
+    )
     kinds = kind is Kind.SIGNED, kind is Kind.SPARSE
-    _judge(target, *cells, expected.off_season, series, kinds, per_block, cutoff, tuple(vars(regimes).values()))
+    _judge(
+        target,
+        *cells,
+        expected.off_season,
+        series,
+        kinds,
+        per_block,
+        cutoff,
+        tuple(vars(regimes).values()),
+    )
     now = regimes.shifts[min(max(cutoff - 1, 0), len(target) - 1)].copy()
     if kind is Kind.SIGNED:
         regimes.values[:] += now
@@ -158,7 +175,10 @@ def _judge(
             if own.state == _HELD and before != _HELD and period < cutoff:
                 for earlier in range(int(own.began), period):
                     values[earlier, k] = np.nan
-            present, in_runs = present + 1, in_runs + (own.state >= _HELD and own.length <= 3 * per_block)
+            present, in_runs = (
+                present + 1,
+                in_runs + (own.state >= _HELD and own.length <= 3 * per_block),
+            )
         for k in range(len(series)):
             own = series[k]
             if own.state >= _HELD and target[period, k] == target[period, k]:
@@ -192,7 +212,9 @@ def _step(
         own.state, own.other, own.lasting = _NOT_OPEN, 0.0, 1.0
         return
     own.has_opened = 1.0
-    departure = _linked(own, value - own.shift if signed else value / own.shift) - structure - own.level
+    departure = (
+        _linked(own, value - own.shift if signed else value / own.shift) - structure - own.level
+    )
     carried = own.last_departure * (own.memory if own.gap == 1 else own.memory**own.gap)
     # While a series is not seen, its level goes on wandering.
     wander = 1 + (own.gap - 1) * (own.gain + own.memory * (1 - own.gain)) ** 2
@@ -201,13 +223,19 @@ def _step(
         abs(departure - carried) / error_size,
         abs(departure) / (np.sqrt((own.departure * noise) ** 2 + doubt) + 1e-9) * 1.3,
     )
-    is_held = (value == own.last or value == 0) and _is_held(own, value, period, far, signed, sparse)
+    is_held = (value == own.last or value == 0) and _is_held(
+        own, value, period, far, signed, sparse
+    )
     if value != own.last and value != 0:
         own.zero_chances += own.last != 0
         own.rezero_chances += own.last == 0
     own.last, judged = value, own.count >= _LEAST_COUNT * min(per_block, 4) and not sparse
     # Far values that keep coming are the series' ordinary tail.
-    bar = (_FAR_INTRADAY if per_block > 1 else _FAR) * np.sqrt(1 + 100 * own.fars / (own.count + 100)) * _WARY**own.lasted
+    bar = (
+        (_FAR_INTRADAY if per_block > 1 else _FAR)
+        * np.sqrt(1 + 100 * own.fars / (own.count + 100))
+        * _WARY**own.lasted
+    )
     expected = _unlinked(own, own.level + carried + structure)
     if is_held:
         own.length = own.length + 1 if own.state == _HELD else period - own.held_since + 1
@@ -234,15 +262,24 @@ def _step(
     if own.count > 1:
         rate = max(1 / (own.count + 4), 1 / (_SCALE_BLOCKS * per_block))
         limit = 4 * error_size if own.count > _LEAST_COUNT else np.inf
-        own.error += rate * (min(abs(departure - carried), limit) / noise / np.sqrt(wander) - own.error)
-        own.departure += rate * (min(abs(departure), 4 * own.departure * noise + limit) / noise - own.departure)
+        own.error += rate * (
+            min(abs(departure - carried), limit) / noise / np.sqrt(wander) - own.error
+        )
+        own.departure += rate * (
+            min(abs(departure), 4 * own.departure * noise + limit) / noise - own.departure
+        )
     gain = max(1 / own.count, min(own.gain * own.gap, 1.0))
     own.level += gain * departure
-    own.last_departure, own.gap = departure * (1 - gain) if own.gap > 1 or own.count == 1 else departure, 0.0
+    own.last_departure, own.gap = (
+        departure * (1 - gain) if own.gap > 1 or own.count == 1 else departure,
+        0.0,
+    )
 
 
 @inner_kernel
-def _is_held(own: np.void, value: float, period: int, far: float, signed: bool, sparse: bool) -> bool:
+def _is_held(
+    own: np.void, value: float, period: int, far: float, signed: bool, sparse: bool
+) -> bool:
     """Whether chance cannot explain a zero or a repeat, going by how often those have come."""
     if value != own.last:
         own.held_since, own.odds = period, _CLOSING / (30 if sparse or signed else 1)

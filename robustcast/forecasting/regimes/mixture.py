@@ -50,7 +50,9 @@ class Runs:
         lower = np.minimum(places.astype(np.int64), len(LEVELS) - 2)
         own, other = knots[:, cells].T, self.others[cells, None]
         own = own[:, lower] + (places - lower) * (own[:, lower + 1] - own[:, lower])
-        values = np.hstack([own, np.where(held[cells, None], other, own + other if signed else own * other)])
+        values = np.hstack(
+            [own, np.where(held[cells, None], other, own + other if signed else own * other)]
+        )
         mass, chance = np.exp(-(_SCORES**2) / 2), self.chances[cells, None]
         masses = np.hstack([(1 - chance) * mass, chance * mass]) / mass.sum()
         order = values.argsort(axis=1, kind="stable")

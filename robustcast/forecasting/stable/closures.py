@@ -139,7 +139,10 @@ def _recurrences(calendar: Calendar, place: str) -> list[Occasions]:
     months, per_year = dates.astype("datetime64[M]"), calendar.rhythm.per_year
     month, day = months.astype(np.int64) % 12, (dates.astype("datetime64[D]") - months).astype(int)
     if calendar.rhythm.has_weekdays:
-        return [Occasions(month * 32 + day - (month == 1) * (day == 28)), *occasions(calendar, place)]
+        return [
+            Occasions(month * 32 + day - (month == 1) * (day == 28)),
+            *occasions(calendar, place),
+        ]
     others = list(occasions(calendar, place))
     return others[::-1] or [Occasions(month)] * (per_year > 1)
 

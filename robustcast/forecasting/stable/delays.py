@@ -40,7 +40,9 @@ def with_delays(
         # Large errors beside large surprises may be an effect or a coincidence, so both count.
         variances = np.sqrt(squares.clip(1) * squares.mean(axis=0).clip(1))
         # Series that move together are not so many independent witnesses.
-        alike = [np.sum(part.sum(axis=1) ** 2) / (np.sum(part**2) + 1e-9) for part in (surprises, errors)]
+        alike = [
+            np.sum(part.sum(axis=1) ** 2) / (np.sum(part**2) + 1e-9) for part in (surprises, errors)
+        ]
         shared = 1 + max(alike[0] - 1, 0) * max(alike[1] - 1, 0) / max(errors.shape[1] - 1, 1)
         scores = np.abs(sums.sum(axis=1)) / np.sqrt(variances.sum(axis=1) * shared)
         alone = (np.abs(sums) / np.sqrt(variances)).max(axis=1) - np.log(errors.shape[1]) / 3
@@ -48,7 +50,9 @@ def with_delays(
         scores[[lag - 1 for lag in encoding.lags]] = 0
         best = np.argsort(-scores)[: INPUTS.delays_at_once]
         lags = (1 + best[scores[best] > bar]).tolist()
-        found.append(replace(encoding, lags=(*sorted({*encoding.lags, *lags}),)) if lags else encoding)
+        found.append(
+            replace(encoding, lags=(*sorted({*encoding.lags, *lags}),)) if lags else encoding
+        )
     return tuple(found)
 
 

@@ -53,7 +53,10 @@ def expectation(structure: Structure) -> Expectation:
     return Expectation(
         structure.drift + structure.seasons + structure.effects,
         structure.noise,
-        structure.doubt + structure.novelty + structure.unplanned + stable.season_doubts[structure.entries],
+        structure.doubt
+        + structure.novelty
+        + structure.unplanned
+        + stable.season_doubts[structure.entries],
         structure.closed_dated,
         structure.links,
         structure.dynamics,
@@ -79,7 +82,9 @@ class Fit:
         self.links = Links(np.full(count, PLAIN), _sizes(self.target, kind))
         nothing = np.zeros(self.target.shape)
         blind = nothing, nothing + 1, nothing, self.off_season, self.links, self.dynamics
-        self.values = self._ordinary(Expectation(*blind, np.zeros((count, 2)), np.zeros(count, bool)), False)
+        self.values = self._ordinary(
+            Expectation(*blind, np.zeros((count, 2)), np.zeros(count, bool)), False
+        )
         self.fitted, self.occasions, self.robust = nothing, nothing, nothing + 1
         self.overlap = 0.3
         ages = (length - 1 - np.arange(length))[:, None] / raw.rhythm.per_block
@@ -109,7 +114,13 @@ class Fit:
         kind = self.kind if has_structure else Kind.SPARSE
         regimes = judge(self.target, expected, kind, self.raw.rhythm.per_block, len(self.target))
         if has_structure:
-            self.apart = np.where(regimes.states == 3, self.target / regimes.shifts if self.kind is not Kind.SIGNED else self.target - regimes.shifts, np.nan)
+            self.apart = np.where(
+                regimes.states == 3,
+                self.target / regimes.shifts
+                if self.kind is not Kind.SIGNED
+                else self.target - regimes.shifts,
+                np.nan,
+            )
         return regimes.values
 
     def _evidence(self, *, choose_links: bool) -> tuple[Rows, Evidence]:
@@ -123,7 +134,9 @@ class Fit:
             targets = target[..., None]
         elif self.kind is Kind.POSITIVE and choose_links:
             options = [Links(np.full(len(sizes), power), sizes) for power in POWERS]
-            targets = np.stack([links.forward(np.maximum(values, _floor(links))) for links in options], 2)
+            targets = np.stack(
+                [links.forward(np.maximum(values, _floor(links))) for links in options], 2
+            )
         else:
             self.links = Links(powers, sizes)
             targets = self.links.forward(values)[..., None]
@@ -134,7 +147,9 @@ class Fit:
         if targets.shape[2] > 1:
             chosen = self._likeliest_links(products, counts, rows.weights * seen, sizes)
             self.links = Links(np.array(POWERS)[chosen], sizes)
-            kept = np.column_stack([np.tile(np.arange(len(design)), (len(every), 1)), len(design) + chosen])
+            kept = np.column_stack(
+                [np.tile(np.arange(len(design)), (len(every), 1)), len(design) + chosen]
+            )
             products = products[every[:, None, None], kept[:, :, None], kept[:, None]]
             rows = replace(rows, targets=targets[:, every, chosen][..., None])
         linked = np.where(seen, rows.targets[..., 0], np.nan)
@@ -160,7 +175,9 @@ class Fit:
         self.means = means
         return np.log(means) + shares / means - 1, means
 
-    def _likeliest_links(self, products: Floats, counts: Floats, weights: Floats, sizes: Floats) -> Integers:
+    def _likeliest_links(
+        self, products: Floats, counts: Floats, weights: Floats, sizes: Floats
+    ) -> Integers:
         """(series,): positions in `POWERS`, by the likelihood of the errors one period ahead."""
         width = len(self.reading.design)
         gram, right = products[:, :width, :width].copy(), products[:, :width, width:]
@@ -184,16 +201,25 @@ class Fit:
         self.fitted = design.fitted(posterior.coefs, np.ones(len(design), bool))
         left = rows.targets[..., 0] + self.occasions - self.fitted
         left = np.where(seen, left, np.nan)
-        recent = 0.5 ** (np.arange(len(left))[::-1, None] / (STABLE.usual_blocks[rhythm.pace] * rhythm.per_block))
+        recent = 0.5 ** (
+            np.arange(len(left))[::-1, None] / (STABLE.usual_blocks[rhythm.pace] * rhythm.per_block)
+        )
         usual = design.means(seen * (recent + 1e-9))
         stable = Stable(
             int(raw.periods[-1]) + 1,
             self.kind,
             self.basis,
             self.closures,
-            Links(_with_other(self.links.powers, seen, np.median).round(1).clip(0, 1) // 0.5 * 0.5, _with_other(self.links.sizes, seen, np.median)),
-            Dynamics(*(_with_other(part, seen, np.median) for part in vars(self.dynamics).values())),
-            np.vstack([posterior.coefs, posterior.common if len(usual) > 1 else posterior.coefs[0]]),
+            Links(
+                _with_other(self.links.powers, seen, np.median).round(1).clip(0, 1) // 0.5 * 0.5,
+                _with_other(self.links.sizes, seen, np.median),
+            ),
+            Dynamics(
+                *(_with_other(part, seen, np.median) for part in vars(self.dynamics).values())
+            ),
+            np.vstack(
+                [posterior.coefs, posterior.common if len(usual) > 1 else posterior.coefs[0]]
+            ),
             _with_other(usual, seen, np.mean),
             np.zeros(len(usual) + 1),
             np.append(raw.start + seen.argmax(axis=0), raw.start),
@@ -206,18 +232,30 @@ class Fit:
         left -= self.occasions
         roots = np.sqrt(rows.precisions)
         if self.kind is Kind.SPARSE:
-            departures = errors = (left - filled(centred_mean(left, rows.precisions, STABLE.level_half_lives[1] * rhythm.per_block), 0)) * roots
+            departures = errors = (
+                left
+                - filled(
+                    centred_mean(
+                        left, rows.precisions, STABLE.level_half_lives[1] * rhythm.per_block
+                    ),
+                    0,
+                )
+            ) * roots
         else:
             self.dynamics, departures, errors = Dynamics.of(left, rhythm.per_block)
         spreads = np.column_stack([_mean_size(errors), _mean_size(departures)])
         # A short series is fitted too well, and is taken to be as noisy as the others.
         counts = np.isfinite(errors).sum(axis=0)[:, None]
-        fitted = np.minimum((1 - np.diagonal(posterior.kept, axis1=1, axis2=2)).sum(axis=1)[:, None], counts * 0.8)
+        fitted = np.minimum(
+            (1 - np.diagonal(posterior.kept, axis1=1, axis2=2)).sum(axis=1)[:, None], counts * 0.8
+        )
         spreads *= np.sqrt(counts / (counts - fitted + 1e-9)) * (counts > 0)
         typical = np.median(spreads[counts[:, 0] >= np.median(counts)], axis=0)
         spreads += (typical - spreads) * 9 / (9 + counts**2)
         if self.kind is not Kind.SPARSE:
-            self.robust = 1 / np.maximum(filled(np.abs(errors) / (STABLE.huber * spreads[:, 0] + 1e-300), 1), 1)
+            self.robust = 1 / np.maximum(
+                filled(np.abs(errors) / (STABLE.huber * spreads[:, 0] + 1e-300), 1), 1
+            )
         self.overlap = _overlap(errors / (spreads[:, 0] + 1e-300))
         drift = design.fitted(posterior.coefs, design.roles == Role.DRIFT)
         constant = (usual * posterior.coefs)[:, design.is_effect].sum(axis=1)
@@ -227,10 +265,22 @@ class Fit:
         levels = (filled(left, 0) * last).sum(axis=0) / last.sum(axis=0) + constant + ends
         stable = replace(
             stable,
-            dynamics=Dynamics(*(_with_other(part, seen, np.median) for part in vars(self.dynamics).values())),
+            dynamics=Dynamics(
+                *(_with_other(part, seen, np.median) for part in vars(self.dynamics).values())
+            ),
             levels=_with_other(levels, seen, np.median),
             spreads=_with_other(spreads, seen, np.median),
-            season_doubts=_with_other((STABLE.season_doubt * design.fitted(posterior.coefs, np.isin(design.roles, (Role.SEASON, Role.YEARLY))).std(axis=0)) ** 2, seen, np.median),
+            season_doubts=_with_other(
+                (
+                    STABLE.season_doubt
+                    * design.fitted(
+                        posterior.coefs, np.isin(design.roles, (Role.SEASON, Role.YEARLY))
+                    ).std(axis=0)
+                )
+                ** 2,
+                seen,
+                np.median,
+            ),
             noise=() if self.kind is Kind.SPARSE else fit_noise(raw.calendar, errors),
         )
         return stable, errors
@@ -245,10 +295,18 @@ class Fit:
             factors = np.where(precisions > 0, np.exp(self.fitted.clip(-4, 4)), 0)
             shares = self.values / self.links.sizes
             usual = np.nansum(shares, axis=0) / (factors.sum(axis=0) + 1e-300)
-            near = centred_mean(shares / factors, factors, STABLE.level_half_lives[1] * raw.rhythm.per_block)
+            near = centred_mean(
+                shares / factors, factors, STABLE.level_half_lives[1] * raw.rhythm.per_block
+            )
             precisions = factors * (0.9 * filled(near, usual) + 0.1 * usual)
             weights = calendar.block_sums(precisions)
-            found = find_occasions(calendar, calendar.block_sums(filled(shares, 0)) / weights - 1, weights, self.places, ratios=True)
+            found = find_occasions(
+                calendar,
+                calendar.block_sums(filled(shares, 0)) / weights - 1,
+                weights,
+                self.places,
+                ratios=True,
+            )
             stable = replace(stable, occasions=found)
             self.occasions = Structure(stable, raw, self.settings, self.reading).occasions
             return stable
@@ -259,7 +317,9 @@ class Fit:
         found = find_occasions(calendar, from_neighbours(means, weights), weights, self.places)
         stable = replace(stable, occasions=found)
         if raw.rhythm.per_block >= 12:
-            shape = Structure(stable, raw, self.settings, self.reading).sunday_shape() * (precisions > 0)
+            shape = Structure(stable, raw, self.settings, self.reading).sunday_shape() * (
+                precisions > 0
+            )
             weights = calendar.block_sums(shape**2)
             shares = calendar.block_sums(filled(left - means[calendar.block], 0) * shape) / weights
             found = find_occasions(calendar, from_neighbours(shares, weights), weights, self.places)
@@ -279,15 +339,33 @@ class Fit:
         if not (encodings := self.basis.encodings):
             return
         some = self.sample
-        lines = [type(each)([line[:, some] for line in each.values], each.unknown[:, some], each.beyond) for each in self.reading.lines]
-        found = list(with_delays(encodings, lines, errors[:, some], self.dynamics.memories[some], self.raw.rhythm))
-        if self.rich and len(encodings) <= STABLE.few_covariates and not any(each.strong for each in encodings):
+        lines = [
+            type(each)([line[:, some] for line in each.values], each.unknown[:, some], each.beyond)
+            for each in self.reading.lines
+        ]
+        found = list(
+            with_delays(
+                encodings, lines, errors[:, some], self.dynamics.memories[some], self.raw.rhythm
+            )
+        )
+        if (
+            self.rich
+            and len(encodings) <= STABLE.few_covariates
+            and not any(each.strong for each in encodings)
+        ):
             usual = _mean_size(errors)[some] + 1e-300
-            sizes = np.array([np.median(part[:, some].std(axis=0) / usual) for part in structure.parts])
+            sizes = np.array(
+                [np.median(part[:, some].std(axis=0) / usual) for part in structure.parts]
+            )
             sizes *= [bool(each.knots) for each in encodings]
             for variable in np.argsort(-sizes)[: STABLE.most_strong]:
-                found[variable] = replace(found[variable], strong=bool(sizes[variable] > STABLE.strong))
-        if any((new.lags, new.strong) != (old.lags, old.strong) for new, old in zip(found, encodings, strict=True)):
+                found[variable] = replace(
+                    found[variable], strong=bool(sizes[variable] > STABLE.strong)
+                )
+        if any(
+            (new.lags, new.strong) != (old.lags, old.strong)
+            for new, old in zip(found, encodings, strict=True)
+        ):
             self.basis = replace(self.basis, encodings=tuple(found))
             self.reading = self.basis.read(self.raw, self.settings)
 
@@ -298,13 +376,27 @@ class Fit:
         choice = self._gamma(pool, evidence, posterior, rows)
         if choice.value:
             every, whole = np.arange(len(raw.series)), np.array([len(raw.periods)])
-            products = anchoring.Scatters.of(rows, raw, self.dynamics, every, whole).at(choice.value)
+            products = anchoring.Scatters.of(rows, raw, self.dynamics, every, whole).at(
+                choice.value
+            )
             posterior = anchoring.posterior_at(pool, evidence, posterior.priors, products[:, 0])
-        posterior = signed(posterior, design, doubted, covariances, [settings.signs.get(each.name) for each in raw.covariates])
+        posterior = signed(
+            posterior,
+            design,
+            doubted,
+            covariances,
+            [settings.signs.get(each.name) for each in raw.covariates],
+        )
         stable = self._model(posterior)[0]
         # A new series is as unlike the others as they are unlike each other.
-        other = posterior.common_covariance + np.diag(posterior.priors.typical) if len(covariances) > 1 else None
-        covariances = np.concatenate([covariances, covariances if other is None else other[np.ix_(doubted, doubted)][None]])
+        other = (
+            posterior.common_covariance + np.diag(posterior.priors.typical)
+            if len(covariances) > 1
+            else None
+        )
+        covariances = np.concatenate(
+            [covariances, covariances if other is None else other[np.ix_(doubted, doubted)][None]]
+        )
         errors = np.sqrt(np.einsum("sii->si", covariances).clip(1e-300))
         correlations = covariances / errors[:, :, None] / errors[:, None]
         if correlations.size > STABLE.most_correlations:
@@ -317,7 +409,9 @@ class Fit:
             gamma=choice,
         )
 
-    def _gamma(self, pool: Pool, evidence: Evidence, posterior: Posterior, rows: Rows) -> GammaChoice:
+    def _gamma(
+        self, pool: Pool, evidence: Evidence, posterior: Posterior, rows: Rows
+    ) -> GammaChoice:
         if self.settings.gamma is not None:
             return GammaChoice(self.settings.gamma, "It is fixed in the settings.")
         if not (self.reading.design.variables >= 0).any():
@@ -325,7 +419,14 @@ class Fit:
         some, priors = self.sample, posterior.priors
         priors = replace(priors, own=priors.own[some], noises=priors.noises[some])
         return anchoring.choose_gamma(
-            pool, evidence[some], priors, rows, self.raw, self.dynamics, some, self.settings.risk_quantile
+            pool,
+            evidence[some],
+            priors,
+            rows,
+            self.raw,
+            self.dynamics,
+            some,
+            self.settings.risk_quantile,
         )
 
     def _donors(self, stable: Stable) -> Donors:
@@ -355,7 +456,9 @@ def _floor(links: Links) -> Floats:
 
 
 def _mean_size(values: Floats) -> Floats:
-    return np.asarray(np.nansum(np.abs(values), axis=0) / np.maximum(np.isfinite(values).sum(axis=0), 1))
+    return np.asarray(
+        np.nansum(np.abs(values), axis=0) / np.maximum(np.isfinite(values).sum(axis=0), 1)
+    )
 
 
 def _spread(values: Floats) -> Floats:

@@ -69,7 +69,9 @@ def posterior_at(pool: Pool, evidence: Evidence, priors: Priors, products: Float
     before, after = (np.einsum("sii->si", each)[:, :-1] for each in (evidence.products, products))
     ratios = np.where(after > 0, before / (after + 1e-300), 1).clip(1e-9, 1e3)
     typical = np.median(ratios, axis=0)
-    scaled = Priors(priors.common * typical, priors.typical * typical, priors.own * ratios, priors.noises)
+    scaled = Priors(
+        priors.common * typical, priors.typical * typical, priors.own * ratios, priors.noises
+    )
     return pool.solve(replace(evidence, products=products), scaled)
 
 
@@ -106,7 +108,11 @@ def choose_gamma(
     usual = np.nansum(losses[0], axis=0) / np.isfinite(losses[0]).sum(axis=0) + 1e-300
     counts = raw.calendar.block_sums(np.isfinite(losses[0])).sum(axis=1)
     risks = [raw.calendar.block_sums(filled(each / usual, 0)).sum(axis=1) for each in losses]
-    return _judged(np.array(risks).T[counts > 0] / counts[counts > 0, None] + 1e-300, quantile, lead / rhythm.per_block)
+    return _judged(
+        np.array(risks).T[counts > 0] / counts[counts > 0, None] + 1e-300,
+        quantile,
+        lead / rhythm.per_block,
+    )
 
 
 def _judged(risks: Floats, quantile: float, overlap: float) -> GammaChoice:
@@ -116,7 +122,9 @@ def _judged(risks: Floats, quantile: float, overlap: float) -> GammaChoice:
     means, tails, roots = risks.mean(axis=0), tail_risk(risks, quantile), np.sqrt(risks)
     # Options that are far apart differ by chance too, so each is charged its own noise.
     noise = (roots - roots[:, :1]).std(axis=0) / roots[:, 0].mean() * (overlap / len(risks)) ** 0.5
-    best = int((np.log(tails) / 4 + np.log(roots.mean(axis=0)) / 2 + GAMMA.caution * noise).argmin())
+    best = int(
+        (np.log(tails) / 4 + np.log(roots.mean(axis=0)) / 2 + GAMMA.caution * noise).argmin()
+    )
     name, span = f"q{100 * quantile:g}", f"over {len(risks)} held-out blocks"
     points = zip(GAMMA.options, means.tolist(), tails.tolist(), strict=True)
     curve = tuple({"gamma": gamma, "mean": mean, name: tail} for gamma, mean, tail in points)

@@ -98,7 +98,9 @@ class Structure:
             self.effects = self.effects + self.part(design.lags > 0)
         self.noise = noise_factors(stable.noise, raw.calendar, self.entries)
         """Factors on the size of the noise."""
-        self.closed_weekly, self.closed_dated, self.absent = stable.closures.apply(raw, self._places)
+        self.closed_weekly, self.closed_dated, self.absent = stable.closures.apply(
+            raw, self._places
+        )
         if stable.kind is not Kind.SIGNED and not self.is_fitted.all():
             self._as_factors(np.flatnonzero(~self.is_fitted))
 
@@ -136,7 +138,10 @@ class Structure:
     def doubt(self) -> Floats:
         """The variance of the covariates' effects that comes from doubt about their size."""
         stable, design = self.stable, self.design
-        doubt, columns = np.zeros(self.seasons.shape), doubted_columns(design.roles, design.variables)
+        doubt, columns = (
+            np.zeros(self.seasons.shape),
+            doubted_columns(design.roles, design.variables),
+        )
         recent = slice(max(stable.cutoff - self._raw.start, 0), None)
         if stable.errors is None or stable.correlations is None or not columns.any():
             return doubt
@@ -150,7 +155,9 @@ class Structure:
     def novelty(self) -> Floats:
         """The variance that comes from known covariates outside their range in the fit."""
         total = np.zeros(self.seasons.shape)
-        for variable, (covariate, lines) in enumerate(zip(self._raw.covariates, self.lines, strict=True)):
+        for variable, (covariate, lines) in enumerate(
+            zip(self._raw.covariates, self.lines, strict=True)
+        ):
             if not (covariate.known and lines.beyond.any()):
                 continue
             if not lines.values:
@@ -164,7 +171,10 @@ class Structure:
     @cached_property
     def unplanned(self) -> Floats:
         """The variance that comes from known covariates that have no value."""
-        total, past = np.zeros(self.seasons.shape), slice(1, max(self.stable.cutoff - self._raw.start, 2))
+        total, past = (
+            np.zeros(self.seasons.shape),
+            slice(1, max(self.stable.cutoff - self._raw.start, 2)),
+        )
         known = [k for k, each in enumerate(self._raw.covariates) if each.known]
         if not any(self.lines[k].unknown.any() for k in known):
             return total
@@ -190,7 +200,9 @@ class Structure:
         if self.is_fitted.all() or stable.donors is None:
             return np.broadcast_to(own, self.seasons.shape)
         effects = self.part(self.design.variables >= 0)
-        borrowed = stable.donors.levels(attribute_columns(stable.attributes, raw), effects, raw.has_row)
+        borrowed = stable.donors.levels(
+            attribute_columns(stable.attributes, raw), effects, raw.has_row
+        )
         signed = stable.kind is Kind.SIGNED
         borrowed = borrowed * self.links.sizes if signed else np.exp(borrowed)
         return np.where(self.is_fitted, own, borrowed)

@@ -84,7 +84,9 @@ class Rows:
         design, gains = self.design, dynamics.gains
         cuts = np.array([len(self.weights)]) if cuts is None else cuts
         places = np.flatnonzero(design.is_shared), np.flatnonzero(~design.is_shared)
-        cells = (np.ascontiguousarray(part[:, series].T) for part in (self.precisions, self.weights))
+        cells = (
+            np.ascontiguousarray(part[:, series].T) for part in (self.precisions, self.weights)
+        )
         return _products(
             (np.ascontiguousarray(design.shared.T), design.own, *places),
             series,

@@ -49,7 +49,9 @@ def find_occasions(
                 found = effects[:, 0] != 0
                 everyone = np.full(found.sum(), -1)
                 tables.append(Table(place, kind, keys[found], everyone, effects[found, 0]))
-        for kind, keys, effects in _estimates(left, precisions, kinds, None, len(series) > 1, ratios):
+        for kind, keys, effects in _estimates(
+            left, precisions, kinds, None, len(series) > 1, ratios
+        ):
             rows, own = np.nonzero(effects)
             tables.append(Table(place, kind, keys[rows], series[own], effects[rows, own]))
     return tuple(table for table in tables if len(table.keys))

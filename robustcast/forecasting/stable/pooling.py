@@ -106,7 +106,11 @@ class Pool:
         kept = _inverses(precisions * outer)
         # What each series says of its prior mean, once its own departure is allowed for.
         says, pulls = (np.eye(width) - kept) / outer, _times(kept, scores * roots) / roots
-        means, common, covariance = np.zeros((count, width)), np.zeros(width), np.zeros((width,) * 2)
+        means, common, covariance = (
+            np.zeros((count, width)),
+            np.zeros(width),
+            np.zeros((width,) * 2),
+        )
         by_group = []
         if count > 1:
             common, covariance = self._shared(says, pulls, priors.common)

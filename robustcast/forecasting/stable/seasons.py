@@ -114,6 +114,8 @@ def _holidays(calendar: Calendar, places: list[str]) -> Iterator[Term]:
     yield Term(days * ~weekend, Role.MAIN, "holiday")
     yield Term(days * weekend, Role.DETAIL, "holiday at a weekend")
     for shift in (-1, 1):
-        yield Term(holiday_counts(calendar, places, shift) * (1 - days), Role.DETAIL, f"eve {shift}")
+        yield Term(
+            holiday_counts(calendar, places, shift) * (1 - days), Role.DETAIL, f"eve {shift}"
+        )
     for wave in calendar.daily_waves(range(1, 7)):
         yield Term(days * ~weekend * wave[:, None], Role.DETAIL, "holiday by day")

@@ -40,7 +40,9 @@ def signed(
             continue
         # Close to the mean of a normal variable that is known to be positive, in standard errors.
         scores = side * own / error
-        kept = np.maximum((scores + np.sqrt(scores**2 + 2.5 * np.exp(-scores.clip(0) ** 2 / 3))) / 2, 0)
+        kept = np.maximum(
+            (scores + np.sqrt(scores**2 + 2.5 * np.exp(-(scores.clip(0) ** 2) / 3))) / 2, 0
+        )
         if design.roles[column] != Role.MAIN:
             kept = np.maximum(scores, 0)
         coefs[:, column] = np.where(bound, side * kept * error, own)

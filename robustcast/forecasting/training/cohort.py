@@ -91,7 +91,9 @@ class Cohort:
 
     def frozen(self, frontier: int) -> Self:
         """Without the state that only learning needs."""
-        parts = {name: getattr(self, name).frozen() for name in ("combiner", "calibration", "dependence")}
+        parts = {
+            name: getattr(self, name).frozen() for name in ("combiner", "calibration", "dependence")
+        }
         candidates = [candidate.frozen() for candidate in self.candidates]
         return forgetting(replace(self, candidates=candidates, **parts), np.array([frontier]))
 
@@ -126,7 +128,9 @@ class Cohort:
             due = min(due, _outgrown_at(panel, first, min(due, numbers.stop)))
             stop = min(due, numbers.stop)
             within = origins < rhythm.edge(stop) + (due > stop)
-            made.append(self._learn(observations, panel, range(first, stop), origins[within], watch))
+            made.append(
+                self._learn(observations, panel, range(first, stop), origins[within], watch)
+            )
             first, origins = stop, origins[~within]
             if due == stop < self.epochs.after(numbers.start):
                 self.refit(observations, rhythm.edge(stop))
@@ -144,15 +148,26 @@ class Cohort:
         """Each period between `edges` from its block's start, with what has been learnt."""
         panel = self.panel(observations, edges[0], edges[-1])
         queries = Queries.from_block_starts(edges - panel.start, self.epochs.horizon)
-        return logged(self.compete(observations, panel, queries, Blocks.none()), slice(None), edges, self.epochs.settings)
+        return logged(
+            self.compete(observations, panel, queries, Blocks.none()),
+            slice(None),
+            edges,
+            self.epochs.settings,
+        )
 
-    def compete(self, observations: Observations, panel: Panel, queries: Queries, blocks: Blocks) -> Replay:
+    def compete(
+        self, observations: Observations, panel: Panel, queries: Queries, blocks: Blocks
+    ) -> Replay:
         """Learn the blocks, and forecast every row as at its origin. No blocks, no change."""
         proposals = [proposal_of(each, panel, queries, blocks) for each in self.candidates]
-        members = np.maximum(np.concatenate([each.centre for each in proposals]), panel.floors(queries))
+        members = np.maximum(
+            np.concatenate([each.centre for each in proposals]), panel.floors(queries)
+        )
         scored = queries[blocks.rows]
         # A series that is not there, or is in a run, is not forecast by the candidates alone.
-        is_plain = (panel.last_value_at[scored.latest] > 0) & (panel.regimes.states[scored.latest] == 0)
+        is_plain = (panel.last_value_at[scored.latest] > 0) & (
+            panel.regimes.states[scored.latest] == 0
+        )
         actual = np.where(is_plain, panel.actual(scored), np.nan)
         blend = self.combiner.replay(panel, queries, blocks, members, actual)
         drift = proposals[0].diagnostics[DRIFT_VARIANCE]
@@ -163,10 +178,26 @@ class Cohort:
         dependence = self.dependence.at(queries.origins + panel.start, attenuation)
         bounds = (-np.inf, np.inf) if self.of_totals else self.epochs.settings.bounds
         end = observations.end or 0
-        return Replay(panel, queries, self.combiner.names, proposals, blend, self.calibration, calibrated, dependence, bounds, end)
+        return Replay(
+            panel,
+            queries,
+            self.combiner.names,
+            proposals,
+            blend,
+            self.calibration,
+            calibrated,
+            dependence,
+            bounds,
+            end,
+        )
 
     def _learn(
-        self, observations: Observations, panel: Panel, numbers: range, origins: Integers, watch: bool
+        self,
+        observations: Observations,
+        panel: Panel,
+        numbers: range,
+        origins: Integers,
+        watch: bool,
     ) -> Outputs:
         horizon = self.epochs.horizon
         edges = self.epochs.rhythm.edges(np.arange(numbers.start, numbers.stop + 1))
@@ -209,6 +240,10 @@ def _outgrown_at(panel: Panel, first: int, stop: int) -> int:
     news = np.minimum((structure.doubt + structure.novelty) / noise, 1) * np.isfinite(panel.target)
     news[: structure.stable.cutoff - panel.start] = 0
     fitted = structure.is_fitted
-    by_block = panel.calendar.block_sums(news[:, fitted]).sum(axis=1) / max(fitted.sum(), 1) / rhythm.per_block
+    by_block = (
+        panel.calendar.block_sums(news[:, fitted]).sum(axis=1)
+        / max(fitted.sum(), 1)
+        / rhythm.per_block
+    )
     ends = panel.calendar.numbers[by_block >= SCHEDULE.news] + 1
     return int(min([stop + 1, *ends[ends > first][:1]]))

@@ -94,6 +94,8 @@ def _guests(epochs: Epochs, sampling: Sampling, n_series: int, columns: Columns)
         stride = int(np.lcm.reduce([1, *(stride for *_, stride in sampling.bands[-1:])]))
         inputs = min(len(columns.inputs), PRETRAINED.most_inputs)
         sample = range(0, n_series, -(-n_series * (1 + inputs) // PRETRAINED.most_scored) or 1)
-        chosen.append(Pretrained(settings.pretrained, stride * max(every // stride, 1), tuple(sample)))
+        chosen.append(
+            Pretrained(settings.pretrained, stride * max(every // stride, 1), tuple(sample))
+        )
     names = (name.rpartition(":")[2] for name in settings.candidates)
     return chosen + [subclass_named(Candidate, name)() for name in names]

@@ -81,25 +81,37 @@ class Replay:
         closed, is_open = flagged_closed(panel, queries), np.abs(panel.target) > 0
         if structure.closed_weekly.any():
             last = profile(np.abs(panel.target), panel.season_before, queries, 0.01, 3)
-            closed |= structure.closed_weekly[queries.targets] & ~(last > 1e-12 * structure.links.sizes)
+            closed |= structure.closed_weekly[queries.targets] & ~(
+                last > 1e-12 * structure.links.sizes
+            )
         if (dated := structure.closed_dated).any():
             began = last_set(dated & ~lagged(dated, 1, False))[queries.targets]
-            closed |= dated[queries.targets] & (last_set(dated & is_open)[queries.latest] < np.maximum(began, 1))
+            closed |= dated[queries.targets] & (
+                last_set(dated & is_open)[queries.latest] < np.maximum(began, 1)
+            )
         return closed
 
     def retired(self, queries: Queries) -> Flags:
         """Series that had no recent value at the origin, and were not expected to have any."""
         panel, rhythm, latest = self.panel, self.panel.rhythm, queries.latest
-        last, due = last_set(np.isfinite(panel.observed))[latest], np.cumsum(~panel.structure.absent, 0)
+        last, due = (
+            last_set(np.isfinite(panel.observed))[latest],
+            np.cumsum(~panel.structure.absent, 0),
+        )
         silence = due[latest] - np.take_along_axis(due, last, 0)
         off_season = (last == 0) & panel.structure.absent[latest]
-        silent = ((last == 0) & ~off_season) | (silence > SCHEDULE.retired[rhythm.pace] * rhythm.per_block)
+        silent = ((last == 0) & ~off_season) | (
+            silence > SCHEDULE.retired[rhythm.pace] * rhythm.per_block
+        )
         if not silent.any():
             return np.asarray(silent)
         ends = np.minimum(latest + queries.horizon, len(panel.periods) - 1)
         ahead = trailing_count(panel.has_row, queries.horizon, ends) > 0
         # At a past origin, only its earlier rows show that anyone knew of a series.
-        known = trailing_count(panel.has_row, max(rhythm.per_season * rhythm.has_weekdays, 1), latest) > 0
+        known = (
+            trailing_count(panel.has_row, max(rhythm.per_season * rhythm.has_weekdays, 1), latest)
+            > 0
+        )
         is_live = (queries.origins + panel.start >= self.end)[:, None]
         return np.asarray(silent & ~np.where(is_live, ahead, known))
 

@@ -70,7 +70,9 @@ class Epochs:
         first = max(start - self.warm_up, self.first + 1)
         age, count = first - self.first, 1 + (is_small and not self.rhythm.intraday)
         # While a stream is young, each round doubles its age, or a fit would be of little use.
-        young = [self.first + age * 2**k for k in range(1, 12) if age * 2**k < 0.7 * (start - self.first)]
+        young = [
+            self.first + age * 2**k for k in range(1, 12) if age * 2**k < 0.7 * (start - self.first)
+        ]
         young = [block for block in young if block - self.first >= (start - self.first) / 5]
         even = np.linspace(first, start, count + 1).astype(int).tolist()
         return sorted({first, *young, start} if young else {*even}) if first < start else [start]
@@ -133,7 +135,10 @@ class Sampling:
         # Turns of the golden ratio spread evenly, and keep time with no season.
         firsts = firsts[np.flatnonzero(firsts.targets * _GOLDEN % 1 < share)]
         targets, first_steps = firsts.targets[:, None], firsts.steps[:, None]
-        steps, weights = [first_steps], [np.full(targets.shape, SCHEDULE.first_weight if self.bands else 1)]
+        steps, weights = (
+            [first_steps],
+            [np.full(targets.shape, SCHEDULE.first_weight if self.bands else 1)],
+        )
         for low, high, stride in self.bands:
             count = -(-(high - low + 1) // stride)
             some = low + (targets + 1 - low) % stride + stride * np.arange(count)
@@ -142,12 +147,18 @@ class Sampling:
             steps.append(np.where(some <= high, some, first_steps))
             weights.append((some <= high) * worth * stride / (high - low + 1))
         positions = np.repeat(firsts.targets - start, self.per_target)
-        queries = Queries(positions, np.maximum(positions - np.hstack(steps).ravel() + 1, 0), self.horizon)
+        queries = Queries(
+            positions, np.maximum(positions - np.hstack(steps).ravel() + 1, 0), self.horizon
+        )
         offsets = np.searchsorted(firsts.targets, edges) * self.per_target
         weighted = np.hstack(weights).ravel() / share
-        return queries, Blocks(np.array(numbers), edges[1:], offsets, weighted, self.per_target, self.first)
+        return queries, Blocks(
+            np.array(numbers), edges[1:], offsets, weighted, self.per_target, self.first
+        )
 
     def pending(self, frontier: int) -> Integers:
         """The origins, as periods, that rows from `frontier` on can have, up to `frontier`."""
-        origins = [np.arange(-((high - 1 - frontier) // k) * k, frontier, k) for _, high, k in self.bands]
+        origins = [
+            np.arange(-((high - 1 - frontier) // k) * k, frontier, k) for _, high, k in self.bands
+        ]
         return np.unique(np.concatenate([*origins, [frontier]])).astype(np.int64)

@@ -49,11 +49,15 @@ class Calendar:
 
     def daily_waves(self, harmonics: range) -> list[Floats]:
         """A sine and a cosine for each harmonic that the frequency can show, up to the 24th."""
-        return [wave for pair in self._daily[harmonics.start - 1 : harmonics.stop - 1] for wave in pair]
+        return [
+            wave for pair in self._daily[harmonics.start - 1 : harmonics.stop - 1] for wave in pair
+        ]
 
     def yearly_waves(self, harmonics: range) -> list[Floats]:
         """The same for the year, up to the 12th."""
-        return [wave for pair in self._yearly[harmonics.start - 1 : harmonics.stop - 1] for wave in pair]
+        return [
+            wave for pair in self._yearly[harmonics.start - 1 : harmonics.stop - 1] for wave in pair
+        ]
 
     @cached_property
     def _daily(self) -> Floats:
