@@ -6,13 +6,13 @@ python -m benchmarks.ablation
 from unittest.mock import patch
 
 import numpy as np
+from robustcast.forecasting.candidates.anchor import regression
+from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from threadpoolctl import threadpool_limits
 
 from benchmarks import tasks
 from robustcast.forecasting import tuning
-from robustcast.forecasting.candidates.anchor import regression
 from robustcast.forecasting.data import adjusted
-from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from robustcast.forecasting.training import cohort
 
 

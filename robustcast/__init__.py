@@ -10,6 +10,7 @@ _HOMES = {
     "AnchorRegression": "estimators.linear",
     "AnchorRegressionCV": "estimators.cross_validation",
     "Backtest": "forecasting.evaluation.summary",
+    "Blocks": "forecasting.data.queries",
     "Candidate": "forecasting.candidates.base",
     "Columns": "tables.columns",
     "Distribution": "forecasting.combine.distribution",
@@ -22,9 +23,13 @@ _HOMES = {
     "Moments": "core.moments",
     "Monitor": "monitoring.monitor",
     "MonitorSettings": "monitoring.settings",
+    "Panel": "forecasting.panel",
+    "Proposal": "forecasting.candidates.base",
+    "Queries": "forecasting.data.queries",
     "RobustcastError": "_utils.errors",
     "Span": "forecasting.settings",
     "Summary": "estimators.summaries",
+    "Timeline": "forecasting.training.timeline",
     "backtest_with_alerts": "monitoring.history",
     "gamma_for_quantile": "core.anchor",
     "hidden_icp": "estimators.causes",
@@ -55,13 +60,18 @@ if TYPE_CHECKING:
     from robustcast.estimators.summaries import Summary as Summary
     from robustcast.estimators.summaries import summarise as summarise
     from robustcast.forecasting.candidates.base import Candidate as Candidate
+    from robustcast.forecasting.candidates.base import Proposal as Proposal
     from robustcast.forecasting.combine.distribution import Distribution as Distribution
+    from robustcast.forecasting.data.queries import Blocks as Blocks
+    from robustcast.forecasting.data.queries import Queries as Queries
     from robustcast.forecasting.evaluation.summary import Backtest as Backtest
     from robustcast.forecasting.forecaster import Forecaster as Forecaster
     from robustcast.forecasting.log import ForecastLog as ForecastLog
+    from robustcast.forecasting.panel import Panel as Panel
     from robustcast.forecasting.report import write_report as write_report
     from robustcast.forecasting.settings import ModelSettings as ModelSettings
     from robustcast.forecasting.settings import Span as Span
+    from robustcast.forecasting.training.timeline import Timeline as Timeline
     from robustcast.monitoring.history import backtest_with_alerts as backtest_with_alerts
     from robustcast.monitoring.monitor import Monitor as Monitor
     from robustcast.monitoring.settings import MonitorSettings as MonitorSettings

@@ -5,7 +5,8 @@ and refers to one `.npy` member per array. Types come from the dataclasses' anno
 a stored model cannot run code. A field that the data lacks takes its default.
 
 Learnt state is derived from the observations. State of another format is therefore never converted:
-its reader learns it again.
+its reader learns it again. A record that cannot be learnt again lists the fields that it has lost as
+`RETIRED`, and opens from any earlier format.
 """
 
 import io
@@ -82,7 +83,7 @@ def unpack(kind: type[State], data: bytes) -> State:
     with ZipFile(io.BytesIO(data)) as archive:
         # The first release wrote no number.
         stored = int(archive.comment or 1)
-        if stored != FORMAT:
+        if stored > FORMAT or (stored < FORMAT and not hasattr(kind, "RETIRED")):
             raise OutdatedStateError(f"The state has format {stored}, and this release {FORMAT}.")
         return cast(State, _decode(kind, json.loads(archive.read("state.json")), archive))
 
@@ -126,7 +127,8 @@ def _decode(kind: Any, value: Any, archive: ZipFile) -> Any:
     if isinstance(value, dict) and _CLASS in value:
         kind = subclass_named(kind, value.pop(_CLASS))
     if isinstance(kind, type) and is_dataclass(kind):
-        types = _field_types(kind)
+        types, retired = _field_types(kind), getattr(kind, "RETIRED", ())
+        value = {name: item for name, item in value.items() if name not in retired}
         if unknown := value.keys() - types.keys():
             raise OutdatedStateError(f"{kind.__name__} no longer has a field {min(unknown)!r}.")
         return kind(**{name: _decode(types[name], item, archive) for name, item in value.items()})

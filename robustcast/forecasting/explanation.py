@@ -1,22 +1,33 @@
 """What a model says of itself and of each forecast."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Flags, Floats
-from robustcast.forecasting.combine.distribution import FALLBACK, Distribution
+from robustcast.forecasting.combine.distribution import COLD_START, FALLBACK, Distribution
 from robustcast.forecasting.regimes.filter import State
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.stable.invariance import Invariance
 from robustcast.forecasting.training.cohort import Cohort
 from robustcast.forecasting.training.replay import Replay
-from robustcast.tables.columns import Columns
-
-_FEW_BLOCKS = 20
 
 
-def describe(cohorts: list[Cohort], columns: Columns, settings: ModelSettings) -> dict[str, Any]:
+@dataclass(frozen=True)
+class MakeUp:
+    shares: pl.DataFrame
+    """Each mean as a sum, in the user's units: `history`, and each covariate's share."""
+    weights: pl.DataFrame
+    """`series`, `candidate` and `weight`, as they count here: nothing where one abstains."""
+    not_invariant: list[tuple[tuple[str, ...], list[str]]]
+    """Each cohort's series, and the covariates whose effect on them has changed."""
+    caveats: list[tuple[str, str]]
+    """As `caveats` gives them."""
+
+
+def describe(cohorts: list[Cohort], settings: ModelSettings) -> dict[str, Any]:
     """Gamma and why, and the candidates' mean weights over the horizon, in the first cohort."""
     if not cohorts or (choice := cohorts[0].stable.gamma) is None:
         gamma, why = settings.gamma or 0.0, "No block has been scored yet."
@@ -62,11 +73,21 @@ def applied_weights(replay: Replay, forecasts: Distribution, gap: int) -> pl.Dat
     )
 
 
+def not_invariant(replay: Replay) -> list[str]:
+    """The covariates whose effect has changed within the panel."""
+    panel = replay.panel
+    holds = Invariance.of(panel.structure, panel.remainder).holds()
+    return [each.name for each, held in zip(panel.covariates, holds, strict=True) if held is False]
+
+
 def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:
-    """Pairs of what should be said and the series that it concerns; empty for all of them."""
+    """Pairs of what should be said and the series that it concerns."""
     panel, queries, made = replay.panel, replay.queries, np.isfinite(forecasts.mean)
     is_fallback = forecasts.models == forecasts.model_names.index(FALLBACK)
+    is_cold = forecasts.models == forecasts.model_names.index(COLD_START)
     found = {
+        "with few or no recent targets, the forecast rests on its older values, on other series "
+        "and on covariates.": is_cold,
         "the history does not vary, so this is a simple fallback forecast.": is_fallback,
         **_of_covariates(replay),
         **_of_runs(replay),

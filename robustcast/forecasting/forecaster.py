@@ -173,13 +173,13 @@ class Forecaster:
         """Each candidate's weight in each series."""
         learner, table = self._fitted()
         return _as_kind(
-            learner.model().make_up(table)[1].sort("series", maintain_order=True), self._pandas
+            learner.model().make_up(table).weights.sort("series", maintain_order=True), self._pandas
         )
 
     def shares(self, future: Any = None) -> Any:
         """Each mean as a sum of `history` and a share for each covariate."""
         learner, table = self._fitted(future)
-        return _as_kind(learner.model().shares(table), self._pandas)
+        return _as_kind(learner.model().make_up(table).shares, self._pandas)
 
     def explain(self) -> dict[str, Any]:
         """Gamma and why, and the other choices in force."""

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from robustcast._utils.arrays import Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.tasks import one_blas_thread, run_each
+from robustcast.forecasting.candidates.pretrained import pinned
 from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
@@ -70,6 +71,11 @@ class Learner:
                 f"The external forecast {taken[0]!r} has the name of a column of the results. "
                 "Rename it after its maker, such as 'prophet'."
             )
+        for name in self.settings.signs:
+            if name not in self.columns.inputs:
+                raise InputError(f"{name!r} has a sign, but is no covariate. Name it with --known.")
+        if self.settings.pretrained:
+            self.settings = replace(self.settings, pretrained=pinned(self.settings.pretrained))
         for name in self.settings.delays:
             if name not in (self.columns.target, *self.columns.past):
                 raise InputError(

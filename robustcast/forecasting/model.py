@@ -16,7 +16,14 @@ from robustcast.forecasting.candidates.pretrained import Pretrained
 from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
-from robustcast.forecasting.explanation import applied_weights, caveats, describe, input_shares
+from robustcast.forecasting.explanation import (
+    MakeUp,
+    applied_weights,
+    caveats,
+    describe,
+    input_shares,
+    not_invariant,
+)
 from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.publish import publish
 from robustcast.forecasting.settings import MAX_CELLS, ModelSettings
@@ -90,23 +97,17 @@ class Model:
         origins = first if origin is None else origin
         return self.published(observations, self._each(observations, origins, Replay.distribution))
 
-    def shares(self, table: Table | Observations, origin: int | None = None) -> pl.DataFrame:
-        """Each mean as a sum, in the user's units: `history`, and each covariate's share."""
-        return self.make_up(table, origin)[0]
-
-    def make_up(
-        self, table: Table | Observations, origin: int | None = None
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """`shares`, and `weights` as they count in this forecast: nothing where one abstains."""
+    def make_up(self, table: Table | Observations, origin: int | None = None) -> MakeUp:
+        """What the forecast is made of."""
         observations, origin = self._checked(table, origin)
+        changed, found = [], []
 
         def finish(replay: Replay) -> tuple[Distribution, Floats, pl.DataFrame]:
             made = replay.distribution()
-            return (
-                made,
-                input_shares(replay, made),
-                applied_weights(replay, made, self.settings.gap),
-            )
+            changed.append((made.series, not_invariant(replay)))
+            found.extend(caveats(replay, made))
+            weights = applied_weights(replay, made, self.settings.gap)
+            return made, input_shares(replay, made), weights
 
         parts, shared, weights = zip(*self._each(observations, origin, finish), strict=True)
         forecasts = self.published(observations, parts)
@@ -116,7 +117,8 @@ class Model:
             ..., [places.get(n, -1) for n in forecasts.series]
         ]
         named = dict(zip(self.columns.inputs, shares, strict=True))
-        return output.shares_frame(forecasts, named), pl.concat(weights)
+        frame = output.shares_frame(forecasts, named)
+        return MakeUp(frame, pl.concat(weights), changed, sorted(found))
 
     def without_pretrained(self) -> "Model":
         """For when that model cannot be loaded. Its weight goes to the other candidates."""
@@ -129,8 +131,8 @@ class Model:
         return replace(self, cohorts=cohorts)
 
     def explain(self) -> dict[str, Any]:
-        """The first cohort's choices, and all breaks being followed, ready for JSON."""
-        return describe(self.cohorts, self.columns, self.settings)
+        """The first cohort's choices, ready for JSON."""
+        return describe(self.cohorts, self.settings)
 
     def log(self, table: Table | Observations, start: int, stop: int) -> ForecastLog:
         """The periods from `start` up to `stop`, each forecast from its block's start."""

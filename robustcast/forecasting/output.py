@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.combine.distribution import BOUNDS, COLD_START, Distribution
+from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.io.raw import listed
@@ -19,7 +19,6 @@ OUTPUT_NAMES = (
 )
 """A pattern for the columns of forecast tables and backtests."""
 _NAMES_SHOWN = 5
-_COLD = "with few or no recent targets, the forecast rests on other series and on covariates."
 _ABSENT = (
     "there is no recent target, so there is no forecast. It needs rows for the periods ahead, "
     "and other series with enough history to learn from: a month, for daily data."
@@ -78,10 +77,6 @@ def notes(
     """From pairs of a text and a series. Every series that has no forecast is named."""
     names, made = np.array(forecasts.series, object), np.isfinite(forecasts.mean)
     served = {*names[made.any(axis=0)]}
-    cold = {
-        *names[(made & (forecasts.models == forecasts.model_names.index(COLD_START))).any(axis=0)]
-    }
-    found = [(_COLD, name) for name in cold] + [pair for pair in found if pair[1] not in cold]
     found = [(_ABSENT, name) for name in observations.series if name not in served] + found
     unknown = sorted(settings.named_series - {*observations.series})
     found += [("the settings name a series that the data lacks.", name) for name in unknown]

@@ -76,7 +76,7 @@ class ModelSettings:
     gap: int = 0
     """The periods after the origin that are not delivered. The horizon follows them."""
     pretrained: str | None = None
-    """A Chronos-2 model on the Hugging Face hub, or in a folder, that joins the candidates."""
+    """A Chronos model that joins the candidates: a folder, or `name[@revision]` on Hugging Face."""
     candidates: tuple[str, ...] = ()
     """Subclasses of `Candidate` that join too, each as `module:Class`."""
 
@@ -109,6 +109,9 @@ class ModelSettings:
         if self.method not in get_args(Method):
             raise InputError(f"method is {self.method!r}. Use {', '.join(get_args(Method))}.")
         self._check_output()
+        for column, sign in self.signs.items():
+            if sign not in ("+", "-"):
+                raise InputError(f"The sign of {column!r} is {sign!r}. Use + or -.")
         for column, delay in self.delays.items():
             if delay < 0:
                 raise InputError(f"The delay of {column!r} is {delay}. Use 0 periods or more.")

@@ -236,7 +236,7 @@ class Pretrained:
     """Series, each of whose covariates costs as much as another series."""
     most_inputs: int = 12
     least_history: int = 8
-    levels: tuple[float, ...] = tuple(k / 20 for k in range(1, 20))
+    levels: tuple[float, ...] = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)

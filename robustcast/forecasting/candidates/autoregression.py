@@ -10,10 +10,10 @@ import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.candidates.base import Candidate
-from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.filters import decayed_mean, filled, to_power
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.training.timeline import widened
 from robustcast.forecasting.tuning import AUTOREGRESSION as TUNED
 

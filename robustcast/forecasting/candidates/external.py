@@ -7,9 +7,9 @@ import numpy as np
 from robustcast._utils.arrays import Flags
 from robustcast.forecasting.candidates.base import Candidate, Proposal
 from robustcast.forecasting.data.faults import is_code
-from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.panel import Panel
 
 
 @dataclass

@@ -1,13 +1,15 @@
-"""A pretrained Chronos-2 model as one more candidate.
+"""A pretrained Chronos model as one more candidate.
 
 A call is costly, so it is scored only from a sparse schedule of origins, on a sample of the series,
 and each of those forecasts is kept until its last step has been scored. It abstains on the other
 training rows. A forecast that is issued costs one more call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from threading import Lock
 from typing import Any, Self
 
@@ -16,10 +18,13 @@ import numpy as np
 from robustcast._utils.arrays import Floats
 from robustcast._utils.errors import InputError
 from robustcast._utils.progress import tell
-from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.candidates.base import Candidate, Proposal
+from robustcast.forecasting.combine.distribution import at_levels, expectation
 from robustcast.forecasting.data.kinds import Kind
-from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.panel import Panel
+from robustcast.forecasting.tuning import COMBINING
 from robustcast.forecasting.tuning import PRETRAINED as TUNED
 
 _one_call_at_a_time = Lock()
@@ -27,10 +32,11 @@ _one_call_at_a_time = Lock()
 
 @dataclass
 class Pretrained(Candidate):
-    guest = True
+    guest = forecasts_target = True
+    prior = COMBINING.blend_prior
 
     model: str = ""
-    """Its name on the Hugging Face hub, or its folder. If empty, it abstains."""
+    """As `pinned` gives it. If empty, it abstains."""
     every: int = 1
     """The periods between the origins from which it is scored."""
     sample: tuple[int, ...] = ()
@@ -45,60 +51,82 @@ class Pretrained(Candidate):
     def frozen(self) -> Self:
         return replace(self, pending={})
 
-    def replay(self, panel: Panel, queries: Queries, blocks: Blocks) -> Floats:
-        result, count = np.full((1, len(queries), len(panel.series)), np.nan), len(panel.series)
-        origins, training = (
-            queries.origins + panel.start,
-            np.arange(len(queries)) < len(blocks.weights),
-        )
+    def reach(self, rhythm: Rhythm) -> float:
+        return TUNED.context[rhythm.pace]
+
+    def replay(self, panel: Panel, queries: Queries, blocks: Blocks) -> Proposal:
+        shape, rows = (len(queries), len(panel.series)), np.arange(len(queries))
+        origins, training = queries.origins + panel.start, rows < len(blocks.weights)
         # The log's rows, one for each period, are not worth a call.
-        wanted = np.arange(len(queries)) >= len(queries) - queries.issued
-        starts = np.flatnonzero(wanted & (queries.steps == 1))
-        scored = np.unique(origins[training & (origins % self.every == 0)])
-        calls = [(origin, False) for origin in scored.tolist() if origin not in self.pending]
-        calls += [(origin, True) for origin in origins[starts].tolist()]
-        issued: dict[int, Floats] = {}
-        for done, (origin, whole) in enumerate(calls if self.model else ()):
-            series = range(count) if whole else self.sample
+        issued = rows >= len(queries) - queries.issued
+        scored = np.unique(origins[training & (origins % self.every == 0)]).tolist()
+        calls = [(origin, False) for origin in scored if origin not in self.pending]
+        calls += [(origin, True) for origin in origins[issued & (queries.steps == 1)].tolist()]
+        centre = np.full(shape, np.nan)
+        quantiles = np.full((len(TUNED.levels) * bool(queries.issued), *shape), np.nan)
+        for done, (origin, is_issued) in enumerate(calls if self.model else ()):
+            series = range(shape[1]) if is_issued else self.sample
             made = _call(self.model, panel, origin - panel.start, queries.horizon, series)
-            (issued if whole else self.pending)[origin] = made
+            if is_issued:
+                some = issued & (origins == origin)
+                quantiles[:, some] = made[:, queries.steps[some] - 1]
+                centre[some] = _centre(quantiles[:, some], panel.kind)
+            else:
+                self.pending[origin] = _centre(made, panel.kind)
             tell("Pretrained model", (done + 1) / len(calls))
-        for rows, series, forecasts in (
-            (training, self.sample, self.pending),
-            (wanted, range(count), issued),
-        ):
-            for origin, made in forecasts.items():
-                some = np.flatnonzero(rows & (origins == origin))
-                result[0, some[:, None], list(series)] = made[queries.steps[some] - 1]
+        for origin, made in self.pending.items():
+            some = rows[training & (origins == origin)]
+            centre[some[:, None], list(self.sample)] = made[queries.steps[some] - 1]
         if len(blocks):
-            self.pending = {
-                o: made for o, made in self.pending.items() if o + queries.horizon > blocks.ends[-1]
-            }
-        return result
+            last = blocks.ends[-1] - queries.horizon
+            self.pending = {origin: made for origin, made in self.pending.items() if origin > last}
+        return Proposal(centre, dict(zip(TUNED.levels, quantiles, strict=False)))
+
+
+def pinned(model: str) -> str:
+    """A folder as it is, and a name on Hugging Face as `name@revision`.
+
+    The revision is the one that this machine first loaded, so an update changes no forecast.
+    """
+    if "@" in model or Path(model).exists():
+        return model
+    with _loading(model):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        path = try_to_load_from_cache(model, "config.json") or hf_hub_download(model, "config.json")
+    return f"{model}@{Path(path).parent.name}"
 
 
 @cache
 def load(model: str) -> Any:
     """The pipeline, on a GPU if there is one."""
-    try:
+    name, _, revision = (model, "", "") if Path(model).exists() else pinned(model).partition("@")
+    with _loading(model):
         import torch
-        from chronos import Chronos2Pipeline
+        from chronos import BaseChronosPipeline
         from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        return BaseChronosPipeline.from_pretrained(
+            name, revision=revision or None, device_map=device
+        )
+
+
+@contextmanager
+def _loading(model: str) -> Iterator[None]:
+    try:
+        yield
     except ImportError as error:
         raise InputError(
             f"The pretrained model needs the extra `pretrained`: {error.name} is not installed. "
             "In robustcast's folder, run: pip install '.[pretrained]'"
         ) from None
-    logging.disable_progress_bar()
-    try:
-        return Chronos2Pipeline.from_pretrained(
-            model, device_map="cuda" if torch.cuda.is_available() else "cpu"
-        )
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The pretrained model {model!r} cannot be loaded: {reason.rstrip('.')}. Give a "
-            "Chronos-2 model's folder, or its name on Hugging Face, such as amazon/chronos-2."
+            "Chronos model's folder, or its name on Hugging Face, such as amazon/chronos-2."
         ) from None
 
 
@@ -110,15 +138,22 @@ def why_unusable(model: str) -> str | None:
     return None
 
 
+def _centre(quantiles: Floats, kind: Kind) -> Floats:
+    """The median of (level, step, series) quantiles or, if sparse, the mean with its tails."""
+    if kind is not Kind.SPARSE:
+        return np.asarray(quantiles[len(quantiles) // 2])
+    return expectation(at_levels(dict(zip(TUNED.levels, quantiles, strict=True))).clip(0))
+
+
 def _call(model: str, panel: Panel, origin: int, horizon: int, series: Sequence[int]) -> Floats:
-    """The (step, series) median, or the mean of a sparse series. NaN with too little history."""
-    start = max(origin - min(TUNED.context[panel.rhythm.pace], panel.reach), 1)
-    inputs, served, result = [], [], np.full((horizon, len(series)), np.nan)
+    """(level, step, series) quantiles. NaN with too little history."""
+    start = max(origin - TUNED.context[panel.rhythm.pace], 1)
+    inputs, served, result = [], [], np.full((len(TUNED.levels), horizon, len(series)), np.nan)
     for place, column in enumerate(series):
-        seen = np.flatnonzero(np.isfinite(panel.values[start:origin, column]))
+        seen = np.flatnonzero(np.isfinite(panel.target[start:origin, column]))
         if len(seen) < TUNED.least_history:
             continue
-        past, target = slice(start + seen[0], origin), panel.values[:, column]
+        past, target = slice(start + seen[0], origin), panel.target[:, column]
         # Single precision would lose the detail of a series that is far from zero.
         middle, spread = np.nanmean(target[past]), np.nanstd(target[past]) or 1
         before, ahead = {}, {}
@@ -138,11 +173,9 @@ def _call(model: str, panel: Panel, origin: int, horizon: int, series: Sequence[
         served.append((place, middle, spread))
     if inputs:
         with _one_call_at_a_time:
-            quantiles, _ = load(model).predict_quantiles(inputs, horizon, list(TUNED.levels))
-        for (place, middle, spread), made in zip(served, quantiles, strict=True):
-            values = middle + spread * made[0].cpu().numpy().astype(float)
-            sparse = panel.kind is Kind.SPARSE
-            result[:, place] = (
-                values.clip(0).mean(axis=1) if sparse else values[:, len(TUNED.levels) // 2]
+            quantiles, _ = load(model).predict_quantiles(
+                inputs, prediction_length=horizon, quantile_levels=list(TUNED.levels)
             )
+        for (place, middle, spread), made in zip(served, quantiles, strict=True):
+            result[..., place] = middle + spread * made[0].cpu().numpy().T.astype(float)
     return result

@@ -12,9 +12,9 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers, kernel, summing_kernel
 from robustcast.forecasting.candidates.base import Candidate
-from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.tuning import SMOOTHING
 
 _MOST_SERIES = 300

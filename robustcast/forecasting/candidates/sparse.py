@@ -11,10 +11,10 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.candidates.base import Candidate
-from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.filters import decayed_mean, filled, profile, trailing_mean
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.tuning import SPARSE
 
 

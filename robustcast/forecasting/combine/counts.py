@@ -15,9 +15,9 @@ from robustcast.forecasting.combine.calibration import Calibrated, Calibration
 from robustcast.forecasting.combine.combiner import Blend
 from robustcast.forecasting.combine.distribution import LEVELS, normal_scores
 from robustcast.forecasting.combine.tracking import tracked_ratios
-from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.data.filters import decayed_mean, filled
 from robustcast.forecasting.data.queries import Blocks, Queries
+from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.training.timeline import Timeline, widened
 from robustcast.forecasting.tuning import SPARSE as TUNED
 

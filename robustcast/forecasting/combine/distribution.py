@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -47,6 +47,14 @@ def expectation(knots: Floats) -> Floats:
     return np.asarray(middle + np.tensordot(_MEAN_WEIGHTS, knots - middle, 1))
 
 
+def at_levels(quantiles: dict[float, Floats]) -> Floats:
+    """(level, row, series) at `LEVELS`: linear in the normal score, between and beyond those given."""
+    given, scores = np.array(list(quantiles.values())), normal_scores(np.array(list(quantiles)))
+    lower = np.searchsorted(scores, normal_scores(LEVELS)).clip(1, len(scores) - 1) - 1
+    shares = (normal_scores(LEVELS) - scores[lower]) / np.diff(scores)[lower]
+    return np.asarray(given[lower] + shares[:, None, None] * (given[lower + 1] - given[lower]))
+
+
 def mean_of(knots: Floats, whole: Flags) -> Floats:
     """The mean of (level, step, series) quantiles, allowing for the rounding of `whole` series."""
     mean = expectation(knots)
@@ -68,6 +76,8 @@ class Distribution:
 
     In a backtest the steps of several origins follow one another.
     """
+
+    RETIRED: ClassVar = ("unanchored",)
 
     grid: Grid
     series: tuple[str, ...]

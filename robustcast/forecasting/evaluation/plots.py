@@ -1,7 +1,6 @@
 """A backtest's plots, as SVG. They hold no text of the user's: the page names things."""
 
 import io
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -86,17 +85,6 @@ def error_by_step(result: Backtest) -> bytes:
     _compare(axes, steps["step"].to_numpy(), errors)
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return _drawn(axes)
-
-
-def risk_by_gamma(shift: dict[str, Any]) -> bytes:
-    """`shift` is a backtest's. Gammas are spaced evenly, as they span 0 to 100."""
-    curve, axes = shift["gamma_curve"], _axes(_NARROW, "mean squared error", "gamma")
-    for figure, colour in (("worst", _ALARM), ("mean", _ACCENT)):
-        axes.plot([point[figure] for point in curve], c=colour, marker=".", label=figure)
-        axes.axhline(shift[figure], c=colour, ls=":", lw=1.2, label="as chosen")
-    axes.set_xticks(range(len(curve)), [f"{point['gamma']:g}" for point in curve])
-    axes.set_ylim(0, min(axes.get_ylim()[1], 3 * shift["worst"]) or 1)
     return _drawn(axes)
 
 

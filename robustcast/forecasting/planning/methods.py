@@ -1,36 +1,25 @@
 """What a forecast is made of, in plain words, for people who do not know the models."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import polars as pl
 
-from robustcast.forecasting.candidates.anchor.robust import NAMES
-from robustcast.forecasting.cold_start.blending import cold_start_weights
-from robustcast.forecasting.data.observations import Observations
+from robustcast.forecasting.explanation import MakeUp
 from robustcast.forecasting.model import Model
+from robustcast.forecasting.output import worded
 from robustcast.tables.io.raw import listed
 from robustcast.tables.table import Table
 
-_HIGH_GAMMA, _INVARIANT = NAMES
-_COLD_START = "cold start"
-_NOTABLE_WEIGHT = 0.005
 _WORDS = {
-    _HIGH_GAMMA: "a regression made to withstand large shifts in the covariates",
-    _INVARIANT: "a regression without the covariates whose effect has changed",
-    _COLD_START: "a fit on covariates and other series, for want of its own recent history",
+    "stable": "the level and its trend, with the seasons of the whole history",
     "pretrained": "a pretrained model",
-    "long": "a regression that remembers a long history",
-    "medium": "a regression that favours the recent past",
-    "recent": "a regression on the very latest data",
-    "pooled": "a regression that all series share",
-    "own": "a regression on this series' own history",
-    "own recent": "a regression on this series' latest data",
+    "regression": "a regression on recent values, which all series share",
+    "own regression": "the same, adapted to this series",
+    "recent regression": "the same, adapted to its latest data",
     "trees": "the regression, corrected by decision trees",
     "autoregression": "the pattern of its own recent values, carried on",
     "smoothing": "a smoothed level, trend and season",
     "quick smoothing": "a smoothed level and trend, with a season that changes quickly",
-    "day-ahead": "a separate regression for each time of day",
     "last value": "the last value, repeated",
     "last season": "the last season, repeated",
     "last season, with growth": "the last season, with recent growth added",
@@ -43,21 +32,15 @@ _WORDS = {
 @dataclass(frozen=True)
 class Ingredients:
     model: Model
-    shares: pl.DataFrame
-    """As `Model.shares` gives them."""
-    weights: pl.DataFrame
-    """`series`, `candidate` and `weight`, as they count in this forecast, with the cold start."""
+    parts: MakeUp
 
     @classmethod
     def of(cls, model: Model, table: Table, origin: int) -> "Ingredients":
-        shares, own = model.make_up(observations := Observations(table), origin)
-        borrowed = cold_start_weights(observations, origin, model.steps, model.settings)
-        cold = pl.DataFrame({"series": observations.series, "cold": borrowed})
-        rest = own.join(cold, "series", maintain_order="left").select(
-            "series", "candidate", pl.col("weight") * (1 - pl.col("cold"))
-        )
-        cold = cold.select("series", candidate=pl.lit(_COLD_START), weight="cold")
-        return cls(model, shares, pl.concat([rest, cold]).filter(pl.col("weight") > 0))
+        return cls(model, model.make_up(table, origin))
+
+    @property
+    def shares(self) -> pl.DataFrame:
+        return self.parts.shares
 
     def mean_weights(self, series: pl.Series) -> dict[str, float]:
         """By candidate. One that abstains throughout is left out."""
@@ -67,7 +50,9 @@ class Ingredients:
         """`candidate`, its `meaning` and its mean `weight` in some series, the heaviest first."""
         external = self.model.columns.external
         words = _WORDS | {name: f"the forecast in the column {name}" for name in external}
-        weights = self.weights.filter(pl.col("series").is_in(series.implode()))
+        weights = self.parts.weights.filter(
+            pl.col("series").is_in(series.implode()), pl.col("weight") > 0
+        )
         # Series of different kinds have different candidates.
         share = pl.sum("weight") / max(weights["series"].n_unique(), 1)
         meaning = pl.col("candidate").replace(words).alias("meaning")
@@ -76,37 +61,18 @@ class Ingredients:
 
     def not_invariant(self, series: pl.Series) -> list[str]:
         """The covariates whose effect has changed, in the cohorts of some series."""
-        wanted, inputs = {*series}, self.model.columns.inputs
-        cohorts = (each for each in self.model.cohorts if not wanted.isdisjoint(each.series))
-        broken = {k for each in cohorts for k in each.ensemble.regression.robust.broken}
-        return [inputs[k] for k in sorted(broken)]
+        wanted = {*series}
+        found = (names for whose, names in self.parts.not_invariant if not wanted.isdisjoint(whose))
+        changed = {name for names in found for name in names}
+        return [name for name in self.model.columns.inputs if name in changed]
 
     def safeguards(self, series: pl.Series) -> list[str]:
-        """A sentence on each fit that has stepped in for some series, and each break followed."""
-        found = self.methods(series).filter(pl.col("weight") >= _NOTABLE_WEIGHT)
-        weight = {name: f"{share:.0%}" for name, _, share in found.rows()}
-        sentences = []
-        if _HIGH_GAMMA in weight:
-            sentences.append(
-                "A covariate is planned outside the range that the model has seen, so a fit made "
-                f"to withstand such shifts has {weight[_HIGH_GAMMA]} of the weight."
-            )
+        """A sentence on each effect that has changed, and on each doubt about some series."""
+        wanted, sentences = {*series}, []
         if changed := self.not_invariant(series):
             sentences.append(
-                f"The effect of {listed(changed)} has changed lately: it is not invariant. A fit "
-                f"that does without it has {weight.get(_INVARIANT, 'next to none')} of the weight."
+                f"The effect of {listed(changed)} has changed over time: it is not invariant, so "
+                "its share is less certain."
             )
-        wanted, followed = {*series}, defaultdict(list)
-        for each in self.model.explain()["breaks"]:
-            if each["series"] in wanted:
-                followed[each["variable"]].append(each["series"])
-        for variable, names in followed.items():
-            what = "level" if variable is None else f"effect of {variable}"
-            where = f" in {listed(sorted(names), 3)}" if len(wanted) > 1 else ""
-            sentences.append(f"The {what} has broken{where}, and the forecast follows the change.")
-        if _COLD_START in weight:
-            sentences.append(
-                f"For want of recent history, {weight[_COLD_START]} of the weight goes to a cold "
-                "start, which learns from other series. The covariates' shares do not describe it."
-            )
-        return sentences
+        caveats = [(text, name) for text, name in self.parts.caveats if name in wanted]
+        return [*sentences, *worded(caveats)]

@@ -99,7 +99,7 @@ def forecast_scenarios(
 def _fixed_parts(model: Model, table: Table, origin: int) -> Iterator[str]:
     if not model.columns.external:
         return
-    weights = model.make_up(table, origin)[1]
+    weights = model.make_up(table, origin).weights
     fixed = weights.filter(pl.col("candidate").is_in(model.columns.external))["weight"].sum()
     if (share := float(fixed) / max(weights["series"].n_unique(), 1)) >= _NOTABLE_SHARE:
         yield (

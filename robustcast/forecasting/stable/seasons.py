@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats
 from robustcast.forecasting.data.calendar.days import Calendar
 from robustcast.forecasting.data.calendar.occasions import (
     days_within,

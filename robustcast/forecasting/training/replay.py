@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats
 from robustcast.forecasting.candidates.base import Proposal
 from robustcast.forecasting.combine.calibration import Calibrated, Calibration
 from robustcast.forecasting.combine.combiner import Blend
@@ -13,11 +13,10 @@ from robustcast.forecasting.combine.distribution import (
     CLOSED,
     COLD_START,
     FALLBACK,
-    LEVELS,
     Distribution,
+    at_levels,
     before_rounding,
     mean_of,
-    normal_scores,
 )
 from robustcast.forecasting.combine.limits import is_whole, limited
 from robustcast.forecasting.data.filters import lagged, last_set, profile, trailing_count
@@ -135,15 +134,7 @@ class Replay:
         for proposal in self.proposals:
             for position, centre in enumerate(proposal.centre):
                 if len(proposal.quantiles) > 1:
-                    own = _at_levels({k: v[position, rows] for k, v in proposal.quantiles.items()})
+                    own = at_levels({k: v[position, rows] for k, v in proposal.quantiles.items()})
                     mixed += np.nan_to_num(shares[place] * (own - centre[rows] - spreads))
                 place += 1
         return np.maximum.accumulate(mixed)
-
-
-def _at_levels(quantiles: dict[float, Floats]) -> Floats:
-    """(level, ...) at `LEVELS`: linear in the normal score, between and beyond those given."""
-    given, scores = np.array(list(quantiles.values())), normal_scores(np.array(list(quantiles)))
-    lower: Integers = np.searchsorted(scores, normal_scores(LEVELS)).clip(1, len(scores) - 1) - 1
-    shares = (normal_scores(LEVELS) - scores[lower]) / np.diff(scores)[lower]
-    return np.asarray(given[lower] + shares[:, None, None] * (given[lower + 1] - given[lower]))

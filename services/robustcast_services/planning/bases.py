@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
-from robustcast.tables.table import Table
+from robustcast.tables.table import SERIES, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning.memo import Memo
 from robustcast_services.store import models, observations
@@ -71,7 +71,7 @@ def _bases(
     points: Sequence[tuple[ModelVersion, int, Mark]],
     series: Collection[str] | None,
 ) -> list[Basis]:
-    from robustcast.forecasting.planning.narrowing import may_stand_alone, narrowed, stands_alone
+    from robustcast.forecasting.planning.narrowing import narrowed, series_read
 
     load = partial(observations.load_at, connection, view.stream)
     loaded = {version.version: _model(connection, view, version) for version, _, _ in points}
@@ -91,15 +91,16 @@ def _bases(
             for version, _, mark in points
         ]
 
-    found = None
-    if series and all(may_stand_alone(model, series) for model, _ in whole):
-        found = tables(series)
-        if all(stands_alone(m, t, o, series) for (m, o), t in zip(whole, found, strict=True)):
-            loaded = {key: (narrowed(model, series), flag) for key, (model, flag) in loaded.items()}
-        else:
-            found = None
+    only = None
+    narrow = {key: narrowed(model, series or ()) for key, (model, _) in loaded.items() if series}
+    if narrow and all(each is not loaded[key][0] for key, each in narrow.items()):
+        stored = observations.list_series(connection, view.stream.name)[SERIES].to_list()
+        only = {
+            n for key, each in narrow.items() for n in series_read(loaded[key][0], each, stored)
+        }
+        loaded = {key: (narrow[key], refitted) for key, (_, refitted) in loaded.items()}
     bases = []
-    for (version, origin, _), table in zip(points, found or tables(None), strict=True):
+    for (version, origin, _), table in zip(points, tables(only), strict=True):
         model, refitted = loaded[version.version]
         bases.append(Basis(version, model, replace(table, columns=model.columns), origin, refitted))
     return bases

@@ -63,9 +63,9 @@ class MakeUp:
     weights: Rows
     """`candidate`, `meaning` and `weight`, averaged over the periods and series in question."""
     not_invariant: list[str]
-    """The covariates whose effect has changed lately."""
+    """The covariates whose effect has changed over time."""
     safeguards: list[str]
-    """In words: any robust fit, invariant fit or cold start with weight, and breaks followed."""
+    """In words: effects that have changed, cold starts, and values in doubt."""
     notes: list[str]
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 from playwright.sync_api import expect
-
 from robustcast.forecasting.candidates.anchor.robust import NAMES, RobustFits
+
 from robustcast.forecasting.tuning import REGRESSION
 from robustcast_services.store.database import Store
 from tests.forecasting.streams import tune

@@ -91,7 +91,7 @@ def forecast(
             forecast_scenarios(model, table, scenarios) if scenarios else model.forecast(history)
         )
     notes = (*table.notes, *result.notes)
-    if not future and result.frame["model"].str.ends_with("without-covariates").any():
+    if not future and any("has no future value" in note for note in notes):
         notes += ("--future FILE takes a table of future values.",)
     if out:
         write_table(result.frame, out, table.grid)

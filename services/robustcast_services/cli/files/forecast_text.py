@@ -44,11 +44,6 @@ def print_choices(choices: dict[str, Any]) -> None:
     if weights:
         console.print()
         print_rows(("candidate", "weight"), [pair for pair in weights if pair[1] >= 0.005])
-    if choices["dropped"]:
-        console.print(f"Left out: {cell(listed(choices['dropped'], 12))}.")
-    if choices["breaks"]:
-        breaks = (f"{one['variable'] or 'level'} on {one['series']}" for one in choices["breaks"])
-        console.print(f"Following a confirmed change: {cell(listed(breaks, 12))}.")
 
 
 def print_shares(shares: pl.DataFrame, grid: Grid) -> None:
@@ -141,9 +136,11 @@ def _print_scorecard(card: pl.DataFrame) -> None:
 
 
 def _print_shift(shift: dict[str, Any]) -> None:
-    kind, curve = shift["environment"], shift["gamma_curve"]
-    rows = [("as chosen", shift["mean"], shift["worst"])]
-    rows += [(f"gamma = {point['gamma']:g}", point["mean"], point["worst"]) for point in curve]
+    kind, plain = shift["environment"], shift["unanchored"]
+    rows = [
+        ("as chosen", shift["mean"], shift["worst"]),
+        ("gamma = 1", plain["mean"], plain["worst"]),
+    ]
     print_rows(("mean squared error", "on average", f"in the worst {kind}"), rows)
     console.print()
 

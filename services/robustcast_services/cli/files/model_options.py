@@ -19,9 +19,10 @@ _OPTIONS = [
     ("method", str, "auto|linear|forest|boost", "Which trees join the linear models."),
     ("country", str, "CODE", "Whose public holidays apply, such as US or US-MN."),
     ("delay", list[str], "COL=N", "The target or a past covariate is published N periods late."),
+    ("sign", list[str], "COL=+|-", "The known direction of a covariate's effect."),
     ("event", list[str], "NAME=START[..END]", "A planned event. One name, one effect."),
     ("exclude", list[str], "START[..END]", "Treat these targets as missing."),
-    ("pretrained", str, "NAME", "A Chronos-2 model or folder that joins the candidates."),
+    ("pretrained", str, "NAME", "A Chronos model or folder that joins the candidates."),
 ]
 _OUTPUT = [
     ("point", str, "mean|median", "What the forecast column holds. Default: the mean."),
@@ -73,6 +74,9 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
             if not periods.isdecimal():
                 raise InputError(f"The delay of {column!r} is {periods!r}. Use 0 periods or more.")
         settings["delays"] = {column: int(periods) for column, periods in delays.items()}
+    if "sign" in settings:
+        signs = split_names(settings.pop("sign"))
+        settings["signs"] = dict(_pair("--sign", text, "price=-") for text in signs)
     if "event" in settings:
         events = (_pair("--event", text, "sale=2024-11-29") for text in settings.pop("event"))
         settings["events"] = tuple(span(*event) for event in events)

@@ -151,7 +151,6 @@ def _print_report(report: dict[str, Any]) -> None:
             "learnt up to": version["cutoff"],
             "gamma": version["gamma"],
             "covariates": ", ".join([*version["known"], *version["past"]]) or None,
-            "left out": ", ".join(version["explanation"]["dropped"]) or None,
             **{f"weight of {name}": own.get(name) for name in candidates[:_MOST_CANDIDATES]},
             f"MAE since {cell(version['recent']['since'])}": version["recent"]["mae"],
             "had learnt that time": "yes" if version["recent"]["had_learnt"] else "no",
