@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+BIOME := npx --yes @biomejs/biome@2.6.9
 
 .PHONY: demo test test-pretrained lint lowest install constraints docs
 
@@ -38,6 +39,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) lint --error-on-warnings
 
 # Rewrites the generated tables, and reruns the guides on the real data in ../shared.
 docs: .venv/.dev

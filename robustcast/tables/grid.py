@@ -116,6 +116,13 @@ class Grid:
         label: datetime = self.times(period).item()
         return label
 
+    def text(self, period: int) -> str:
+        """One period's label in a sentence: a date, with the clock if periods are shorter."""
+        label = self.time(period).replace(tzinfo=None)
+        if self.seconds >= DAY:
+            return label.date().isoformat()
+        return label.isoformat(" ", "seconds" if label.second else "minutes")
+
     def local(self, periods: ArrayLike) -> NDArray[np.datetime64]:
         """The wall-clock start of each period, in the shape of `periods`."""
         numbers = np.asarray(periods, dtype=np.int64)

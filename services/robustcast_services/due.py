@@ -10,6 +10,8 @@ from robustcast_services.roles import UPSTREAM
 from robustcast_services.store import runs
 
 _TICK = timedelta(microseconds=1)
+_FIRST_RETRY = timedelta(seconds=10)
+_LONGEST_RETRY = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,25 @@ def find_due(connection: Connection, stream: StreamConfig, job: str, now: dateti
     succeeded since. It also gets one when a clock that ran fast has used up the schedule's.
     """
     return _due(connection, stream, job, stream.schedule.last_slot(job, now), now)
+
+
+def retry_time(run: runs.Run) -> datetime:
+    """When the pause after a failed attempt ends."""
+    pause: timedelta = _FIRST_RETRY * 3 ** min(run.attempts - 1, 10)
+    return run.started_at + timedelta(seconds=run.seconds) + min(pause, _LONGEST_RETRY)
+
+
+def next_try(
+    connection: Connection, stream: StreamConfig, run: runs.Run, now: datetime
+) -> datetime | None:
+    """When a scheduler would try a failed job again. None unless it is the job's newest run."""
+    if run.status != runs.FAILED or run != runs.latest(connection, run.stream, run.job):
+        return None
+    due = find_due(connection, stream, run.job, now)
+    if due.run is None:
+        return due.slot
+    following = stream.schedule.next_slot(run.job, now)
+    return min(retry_time(due.run), following) if due.run.status == runs.FAILED else following
 
 
 def _due(

@@ -18,7 +18,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from robustcast_services.config import Config
 from robustcast_services.cycle import Cycle, utc_now
-from robustcast_services.due import Due, find_due
+from robustcast_services.due import Due, find_due, retry_time
 from robustcast_services.failures import describe, is_expected
 from robustcast_services.monitor.delivery import deliver
 from robustcast_services.roles import JOBS_OF, UPSTREAM, Role, lock_name
@@ -27,8 +27,6 @@ from robustcast_services.store.database import Store
 from robustcast_services.store.upkeep.retention import prune
 
 ATTEMPTS_BEFORE_ALARM = 3
-_FIRST_RETRY = timedelta(seconds=10)
-_LONGEST_RETRY = timedelta(hours=1)
 _LONGEST_WAIT = timedelta(minutes=10)
 _LONGEST_SLEEP = timedelta(minutes=1)
 _SOON = timedelta(seconds=1)
@@ -74,8 +72,8 @@ class StreamWorker:
         """Try to finish a job's slot. If it stays open, gives the time for the next try."""
         due = self._due(job, now)
         if due.run is None or due.run.status == runs.FAILED:
-            if due.run and due.run.started_at <= now < _retry_time(due.run):
-                return _retry_time(due.run)
+            if due.run and due.run.started_at <= now < retry_time(due.run):
+                return retry_time(due.run)
             if now < (deadline := self._patience(job, due.slot, now)):
                 return min(deadline, now + _SOON)
             with self._try_lock(job) as held:
@@ -119,11 +117,6 @@ class StreamWorker:
     def _due(self, job: str, now: datetime) -> Due:
         with self._cycle.store.read() as connection:
             return find_due(connection, self._cycle.stream, job, now)
-
-
-def _retry_time(run: runs.Run) -> datetime:
-    pause: timedelta = _FIRST_RETRY * 3 ** min(run.attempts - 1, 10)
-    return run.started_at + timedelta(seconds=run.seconds) + min(pause, _LONGEST_RETRY)
 
 
 class Scheduler:

@@ -23,6 +23,7 @@ PARTS = {
 
 _KEYS = ["series", "time"]
 _LATER = "__later__"
+CELLS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Movement:
     """
     causes: pl.DataFrame
     """How many `values` of each `column` and `series` count toward each `part`."""
+    cells: pl.DataFrame
+    """Each series' largest revisions and changes of plan, the largest first.
+
+    It has `series`, `part`, `column`, `time`, and the `old` and the `new` value as text.
+    """
 
 
 def split_change(before: Issued, after: Issued) -> Movement:
@@ -75,7 +81,20 @@ def split_change(before: Issued, after: Issued) -> Movement:
     rest = pl.col("change") - pl.sum_horizontal(list(PARTS)[:-1])
     is_rounding = rest.abs() <= 1e-9 * (pl.col("before").abs() + pl.col("after").abs())
     frame = frame.with_columns(unexplained=pl.when(is_rounding).then(0.0).otherwise(rest))
-    return Movement(frame, steps.causes)
+    return Movement(frame, steps.causes, steps.largest)
+
+
+def _largest(cells: pl.DataFrame, name: str, part: pl.Expr) -> pl.DataFrame:
+    """The cells of a column that changed most. A withdrawn value counts by its own size."""
+    old, new = pl.col(name), pl.col(name + _LATER)
+    is_number = cells.schema[name].is_float()
+    size = (new.fill_null(0) - old.fill_null(0)).abs() if is_number else pl.lit(0.0)
+    old, new = (side.round_sig_figs(10) if is_number else side for side in (old, new))
+    cells = cells.select(series=SERIES, part=part, time=TIME, old=old, new=new, size=size)
+    cells = cells.sort("size", descending=True, maintain_order=True)
+    cells = cells.group_by("series", "part", maintain_order=True).head(CELLS_NAMED)
+    texts = pl.col("old", "new").cast(pl.String)
+    return cells.with_columns(texts.str.strip_suffix(".0") if is_number else texts)
 
 
 class _Steps:
@@ -90,7 +109,7 @@ class _Steps:
         self._cells = self._cells.sort(SERIES, TIME)
         # A plan that merely reaches further is no change to the periods that are compared.
         compared = pl.col(TIME) < before.table.grid.time(before.origin + before.model.steps)
-        counts = []
+        counts, largest = [], []
         for name in self._names:
             is_news = pl.col(name).is_not_null() if name in self._attributes else compared
             cells = self._cells.select(SERIES, TIME, pl.selectors.by_name(name, name + _LATER))
@@ -98,6 +117,9 @@ class _Steps:
             title = pl.lit(columns.target if name == TARGET else name)
             groups = cells.group_by(series=SERIES, part=self._part(name))
             counts.append(groups.agg(column=title, values=is_news.sum()))
+            cells = cells.filter(is_news, self._part(name) != "new_observations")
+            largest.append(_largest(cells, name, self._part(name)).with_columns(column=title))
+        self.largest = pl.concat(largest).sort("size", descending=True, maintain_order=True)
         found = pl.concat(counts)
         self._changed = {*found["part"].unique()}
         self.causes = found.filter(pl.col("values") > 0).sort("series", "part", "column")

@@ -41,6 +41,13 @@ class Change:
     since: str | date | None = None
     until: str | date | None = None
 
+    def holds(self, times: pl.Series, table: Table) -> pl.Series:
+        """Whether each of these times lies from `since` through `until`."""
+        grid, dayfirst = table.grid, table.columns.dayfirst
+        first = -math.inf if self.since is None else grid.period_of(self.since, dayfirst)
+        last = math.inf if self.until is None else grid.last_period_of(str(self.until), dayfirst)
+        return pl.Series(grid.periods(times)).is_between(first, last)
+
 
 @dataclass(frozen=True)
 class Scenarios:
@@ -234,13 +241,7 @@ class _Plan:
                     f"There is no forecast for {listed(map(quoted, change.series), 3)}. Choose a "
                     "series with recent history."
                 )
-        grid, dayfirst = table.grid, table.columns.dayfirst
-        first, last = grid.periods(self._times[[0, -1]])
-        if change.since is not None:
-            first = grid.period_of(change.since, dayfirst)
-        if change.until is not None:
-            last = grid.last_period_of(str(change.until), dayfirst)
-        rows = rows.filter(pl.Series(table.grid.periods(rows[TIME])).is_between(first, last))
+        rows = rows.filter(change.holds(rows[TIME], table))
         if rows.is_empty():
             raise InputError(f"The change holds for no forecast. Choose periods {self._span}.")
         return rows.with_columns(self._value(change).alias(name))

@@ -83,9 +83,15 @@ def to_csv(frame: pl.DataFrame, grid: Grid | None = None) -> bytes:
     return buffer.getvalue()
 
 
-def to_workbook(frame: pl.DataFrame, grid: Grid | None = None) -> bytes:
-    """An .xlsx file of one sheet, in which times are dates, numbers are numbers and text is text.
+def to_workbook(
+    frame: pl.DataFrame,
+    grid: Grid | None = None,
+    title: str | None = None,
+    about: Mapping[str, str] | None = None,
+) -> bytes:
+    """An .xlsx file in which times are dates, numbers are numbers and text is text.
 
+    The frame is the first sheet, called `title`. A second lists the headings and texts of `about`.
     A cell has no zone, so a time keeps its wall clock, and its format shows its offset.
     """
     from xlsxwriter import Workbook
@@ -96,7 +102,7 @@ def to_workbook(frame: pl.DataFrame, grid: Grid | None = None) -> bytes:
         )
     buffer = io.BytesIO()
     with Workbook(buffer, {"in_memory": True}) as book:
-        sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
+        sheet, bold = book.add_worksheet(title), book.add_format({"bold": True})
         style = cache(lambda layout: book.add_format({"num_format": layout}))
         for place, column in enumerate(frame):
             _write_text(sheet, 0, place, column.name, bold)
@@ -113,6 +119,12 @@ def to_workbook(frame: pl.DataFrame, grid: Grid | None = None) -> bytes:
                     _write_text(sheet, row, place, str(value))
             sheet.set_column(place, place, 24 if layout or column.dtype == pl.String else 12)
         sheet.freeze_panes(1, 0)
+        if about:
+            legend = book.add_worksheet("About")
+            legend.set_column(0, 0, 24)
+            for row, (heading, text) in enumerate(about.items()):
+                _write_text(legend, row, 0, heading, bold)
+                _write_text(legend, row, 1, text)
     return buffer.getvalue()
 
 

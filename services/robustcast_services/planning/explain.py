@@ -8,11 +8,12 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import Hierarchy
+from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import counted, listed, quoted
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning.bases import issued_bases
 from robustcast_services.planning.memo import Memo
-from robustcast_services.store import forecasts
+from robustcast_services.store import forecasts, observations
 from robustcast_services.store.database import Store
 from robustcast_services.store.forecasts import Issue
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MOVEMENTS: "Memo[Movement]" = Memo(2)
 _INGREDIENTS: "Memo[Ingredients]" = Memo(2)
 _MOST_SERIES = 10
+_KEYS = ["series", "time"]
 _NOT_AS_ISSUED = (
     "The stored data and model no longer give exactly what was issued, as happens after an upgrade "
     "or a change of settings."
@@ -72,23 +74,27 @@ class MakeUp:
 def change(
     store: Store, stream: StreamConfig, one: Issue, other: Issue, series: str | None
 ) -> Change:
-    """From the earlier of two issues to the later, for a series, a total, or the sum of all."""
+    """From the earlier of two issues to the later, for a series, a total, or the sum of all.
+
+    A total is the sum of its members in each issue, so the top one agrees with the sum of all.
+    """
     from robustcast.forecasting.planning.movement import PARTS, Issued, split_change
 
     if one.id == other.id:
         raise InputError(f"Both forecasts are number {one.id}. Name two different ones.")
     before, after = issues = sorted((one, other), key=lambda issue: (issue.origin, issue.id))
     with store.read() as connection:
+        state = observations.stored_state(connection, stream.name)
+        assert state is not None
         hierarchies = [forecasts.hierarchy(connection, issue) for issue in issues]
-        hierarchy = hierarchies[1]
-        members = None if series is None else hierarchy.members(series)
         # In a hierarchy every series is worked out anyway, so one result serves them all.
         only = None if any(each.totals for each in hierarchies) else series
         means = [forecasts.means(connection, issue, only) for issue in issues]
-        shown = [_in_question(*pair, series) for pair in zip(means, hierarchies, strict=True)]
+        shown = [_members(*pair, series) for pair in zip(means, hierarchies, strict=True)]
         for issue, rows in zip(issues, shown, strict=True):
             _require(issue, rows, series)
-        if shown[0].join(shown[1], ["series", "time"], "semi").is_empty():
+        shared = shown[0].select("time").join(shown[1], "time", "semi").unique()
+        if shared.is_empty():
             raise NothingSharedError(
                 f"Forecasts {before.id} and {after.id} share no period, so there is no change to "
                 "split. Choose two whose origins are less than a horizon apart."
@@ -103,23 +109,21 @@ def change(
 
     moved = _MOVEMENTS.get((_key(before), _key(after), only), split)
     figures = pl.sum("before", "after", "change", *PARTS)
-    rows, causes = _in_question(moved.frame, hierarchy, series), moved.causes
-    lowest = _in_question(moved.frame, hierarchy, None)
-    if members is not None:
-        lowest, causes = (part.filter(pl.col("series").is_in(members)) for part in (lowest, causes))
-    by_series = lowest.group_by("series", maintain_order=True).agg(figures)
+    old, new = (part.join(shared, "time", "semi") for part in shown)
+    common = moved.frame.join(old, _KEYS, "semi").join(new, _KEYS, "semi")
+    apart = _entering_and_leaving(old, new)
+    rows = pl.concat([common, apart], how="diagonal").with_columns(pl.col(*PARTS).fill_null(0))
+    by_series = rows.group_by("series", maintain_order=True).agg(figures)
     by_series = by_series.sort(pl.col("change").abs(), descending=True, maintain_order=True)
     notes = [_NOT_AS_ISSUED] * bool(rows["unexplained"].abs().sum())
-    if apart := {*shown[0]["series"].unique()} ^ {*shown[1]["series"].unique()}:
-        notes.append(f"Left out, as only one of the two forecasts has it: {listed(sorted(apart))}.")
-    if hierarchy.totals:
+    if hierarchies[1].totals:
         notes.append("Forecasts are reconciled, so other series' data moves them a little too.")
     return Change(
         before,
         after,
         by_series.height,
         rows.select(figures).row(0, named=True),
-        _reasons(causes, before, after),
+        _reasons(moved, common["series"], apart, before, after, state.grid),
         rows.group_by("time").agg(figures).sort("time").to_dicts(),
         by_series.head(_MOST_SERIES).to_dicts() if by_series.height > 1 else [],
         notes,
@@ -142,9 +146,7 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
         return Ingredients.of(basis.model, basis.table, basis.origin)
 
     made = _INGREDIENTS.get((_key(issue), only), work_out)
-    rows = _in_question(made.shares, hierarchy, None)
-    if series is not None:
-        rows = rows.filter(pl.col("series").is_in(hierarchy.members(series)))
+    rows = _members(made.shares, hierarchy, series)
     shares = {name: pl.col(f"share_{name}") for name in made.model.columns.inputs}
     sums = rows.group_by("time").agg(pl.selectors.float().sum()).sort("time")
 
@@ -178,6 +180,21 @@ def _in_question(rows: pl.DataFrame, hierarchy: Hierarchy, series: str | None) -
     return rows.filter(~pl.col("series").is_in(list(hierarchy.totals)))
 
 
+def _members(rows: pl.DataFrame, hierarchy: Hierarchy, series: str | None) -> pl.DataFrame:
+    """The rows of the lowest series that make up one series, a total, or else all."""
+    if series is None:
+        return _in_question(rows, hierarchy, None)
+    return rows.filter(pl.col("series").is_in(hierarchy.members(series)))
+
+
+def _entering_and_leaving(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """The means that only one of two issues has, as changes that new observations brought."""
+    entering = new.join(old, _KEYS, "anti").select(*_KEYS, before=0.0, after="mean", enters=True)
+    leaving = old.join(new, _KEYS, "anti").select(*_KEYS, before="mean", after=0.0, enters=False)
+    change = pl.col("after") - pl.col("before")
+    return pl.concat([entering, leaving]).with_columns(change=change, new_observations=change)
+
+
 def _require(issue: Issue, rows: pl.DataFrame, series: str | None) -> None:
     if rows.is_empty():
         raise InputError(
@@ -186,7 +203,30 @@ def _require(issue: Issue, rows: pl.DataFrame, series: str | None) -> None:
         )
 
 
-def _reasons(causes: pl.DataFrame, before: Issue, after: Issue) -> dict[str, str]:
+def _reasons(
+    moved: "Movement",
+    series: pl.Series,
+    apart: pl.DataFrame,
+    before: Issue,
+    after: Issue,
+    grid: Grid,
+) -> dict[str, str]:
+    """For the `series` that both issues have, and the rows of those that stand `apart`."""
+    from robustcast.forecasting.planning.movement import CELLS_NAMED
+
+    is_meant = pl.col("series").is_in(series.unique().implode())
+    causes, cells = moved.causes.filter(is_meant), moved.cells.filter(is_meant)
+
+    def largest(part: str) -> str:
+        named = [
+            f"{cell['column']}{' of ' * bool(cell['series'])}{cell['series']} on "
+            f"{grid.text(grid.period_of(cell['time']))} from {cell['old'] or 'nothing'} to "
+            f"{cell['new'] or 'nothing'}"
+            for cell in cells.filter(part=part).head(CELLS_NAMED).to_dicts()
+        ]
+        are_all = len(named) == causes.filter(part=part)["values"].sum()
+        return f"{':' if are_all else ', most of all'} {'; '.join(named)}."
+
     def values(part: str) -> str:
         counts = causes.filter(part=part).group_by("column").agg(pl.sum("values"))
         pairs = counts.sort("values", "column", descending=[True, False]).rows()
@@ -195,10 +235,16 @@ def _reasons(causes: pl.DataFrame, before: Issue, after: Issue) -> dict[str, str
     new, revised, planned = map(values, ("new_observations", "revisions", "covariates"))
     versions = before.model_version, after.model_version
     later = "Nothing new arrived, but the forecast starts later." * (after.origin > before.origin)
+    news = f"{new} arrived." if new else later or "Nothing new arrived."
+    for enters, which in ((True, after), (False, before)):
+        if names := sorted(apart.filter(enters=enters)["series"].unique()):
+            news += f" Only forecast {which.id} counts {listed(names)}."
     return {
-        "new_observations": f"{new} arrived." if new else later or "Nothing new arrived.",
-        "revisions": f"{revised} changed in the past." if revised else "No past value changed.",
-        "covariates": f"{planned} changed in the plan."
+        "new_observations": news,
+        "revisions": f"{revised} changed in the past{largest('revisions')}"
+        if revised
+        else "No past value changed.",
+        "covariates": f"{planned} changed in the plan{largest('covariates')}"
         if planned
         else "The plan for these periods is the same.",
         "refit": "Model version {1} replaced version {0}.".format(*versions)

@@ -1,6 +1,7 @@
 """An issued forecast in another shape than it was issued in: other quantiles, chances or sums."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,10 @@ class Shape:
     def over(self, settings: ModelSettings) -> ModelSettings:
         return replace(settings, **{k: v for k, v in vars(self).items() if v is not None})
 
+    def is_running(self, issue: Issue) -> bool:
+        """Whether an issue has running totals in this shape."""
+        return issue.cumulative if self.cumulative is None else self.cumulative
+
 
 def rows(
     connection: Connection,
@@ -44,25 +49,70 @@ def rows(
     shape: Shape,
     *,
     series: str | None = None,
+    members: bool = False,
     limit: int | None = None,
     offset: int = 0,
 ) -> pl.DataFrame:
-    """As `forecasts.frame`, in this shape. Raises NoDistributionError if that cannot be had."""
+    """As `forecasts.frame`, in this shape. Raises NoDistributionError if that cannot be had.
+
+    With `members`, a total comes with the series that it adds up.
+    """
+    wanted = set() if series is None else {series}
+    if members and series is not None:
+        wanted.update(forecasts.hierarchy(connection, issue).members(series))
     if shape == Shape() or shape.over(own := _settings(connection, issue)) == own:
-        return forecasts.frame(connection, issue, series=series, limit=limit, offset=offset)
+        if len(wanted) < 2:
+            return forecasts.frame(connection, issue, series=series, limit=limit, offset=offset)
+        stored = forecasts.frame(connection, issue)
+        return stored.filter(pl.col("series").is_in(list(wanted))).slice(offset, limit)
     from robustcast.forecasting.output import forecast_frame
 
     whole = distribution(connection, issue)
     counts = dict(zip(whole.series, np.isfinite(whole.mean).sum(axis=0).tolist(), strict=True))
     # Running totals are costly, so only the series on this page are worked out.
     names, skipped, reached = [], 0, 0
-    for name in sorted(counts if series is None else counts.keys() & {series}):
+    for name in sorted(counts if series is None else counts.keys() & wanted):
         start, reached = reached, reached + counts[name]
         if reached <= offset:
             skipped = reached
         elif limit is None or start < offset + limit:
             names.append(name)
     return forecast_frame(whole.of(names), shape.over(own)).slice(offset - skipped, limit)
+
+
+def about(issue: Issue, shape: Shape, target: str, columns: Sequence[str]) -> dict[str, str]:
+    """Headings and texts that tell the reader of a file what its rows and `columns` hold."""
+    is_running = shape.is_running(issue)
+    values = "Running totals" if is_running else "Each period"
+    each = "from the first period through its own" if is_running else "in its own period"
+    texts = {
+        "Forecast": f"Number {issue.id} of {issue.stream}, by model version {issue.model_version}.",
+        "Issued": f"{issue.issued_at:%Y-%m-%d %H:%M} UTC",
+        "Rows": f"{values}: a row holds {target} {each}.",
+        "forecast": f"The {shape.point or issue.point}. Only means add up.",
+        "lo_80 to hi_95": "The bands that should hold 80% and 95% of outcomes.",
+    }
+    for name in columns:
+        if name.startswith("q_"):
+            texts[name] = f"{100 * float(name[2:]):g}% of outcomes should fall below this."
+        elif name.startswith("p_above_"):
+            texts[name] = f"The chance of more than {name.removeprefix('p_above_')}, from 0 to 1."
+        elif name == "level":
+            texts[name] = "Where this is not `series`, the row is a total of other rows."
+    return texts | {f"Note {number}": note for number, note in enumerate(issue.notes, 1)}
+
+
+def notes_on(notes: Sequence[str], series: Collection[str], every: Set[str]) -> list[str]:
+    """Without the notes that begin by listing some of `every` series, but none of `series`.
+
+    A list that was cut short may have held one of them, so its note stays.
+    """
+    kept = []
+    for note in notes:
+        named = set(re.split(", | and ", note.partition(": ")[0]))
+        if not named <= every or not named.isdisjoint(series):
+            kept.append(note)
+    return kept
 
 
 def total_bands(connection: Connection, issue: Issue, series: Sequence[str]) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 from sqlalchemy import Connection, func, select
 
+from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import BOTTOM, Hierarchy
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.tables.grid import Grid
@@ -21,6 +22,7 @@ from robustcast_services.store.forecasts import Issue
 MOST_ROWS = 150_000
 MOST_ISSUES = 200
 _MOST_GROUPS = 100
+_TOTAL_ERROR = (pl.col("mae") * pl.col("rows")).alias("total_error")
 _BANDS = ("lo_80", "hi_80", "lo_95", "hi_95")
 
 
@@ -29,7 +31,7 @@ class Scorecard:
     items: list[dict[str, Any]] = field(default_factory=list)
     """The rows of `scorecard.scorecard`: ours, each naive forecast and each external one."""
     by: list[dict[str, Any]] = field(default_factory=list)
-    """Its rows for each `group`, if a split was asked for. Of series, those with most error."""
+    """Its rows for each `group`, if a split was asked for."""
     groups: int = 0
     verdict: str | None = None
     since: datetime | None = None
@@ -44,13 +46,27 @@ class Scorecard:
     cumulative: bool = False
 
 
-def score(
-    connection: Connection, stream: StreamConfig, series: str | None, periods: int, by: str | None
-) -> Scorecard:
-    """The forecasts whose origins lie in the last `periods` with a target.
+@dataclass(frozen=True)
+class Window:
+    """The forecasts issued in the last `periods`, or those of the times `since` through `until`."""
 
-    With no `series` it pools all of them. A hierarchy's totals then count only by `level` and by
-    `series`, where they stand apart.
+    periods: int
+    since: str | None = None
+    until: str | None = None
+
+
+def score(
+    connection: Connection,
+    stream: StreamConfig,
+    series: str | None,
+    window: Window,
+    by: str | None = None,
+    sort: str | None = None,
+    descending: bool = True,
+) -> Scorecard:
+    """Scores one series or total, or else pools all series. Totals then count only by `level`.
+
+    The groups of a split `by` a column are in order of the size of our own figure `sort`.
     """
     from robustcast.forecasting.evaluation import scorecard
     from robustcast.forecasting.evaluation.baselines import NAIVE
@@ -61,29 +77,39 @@ def score(
     )
     if state is None or current is None:
         return Scorecard()
-    grid, end = state.grid, state.last_period + 1
-    window = grid.times([max(end - periods, state.first_period), end - 1 - stream.model.gap])
-    found = forecasts.last_for_each_origin(connection, stream.name, *window)
+    grid, end, gap = state.grid, state.last_period + 1, stream.model.gap
+    start = first_origin = max(end - window.periods, state.first_period)
+    if window.since or window.until:
+        start = grid.period_of(window.since) if window.since else state.first_period
+        stop = grid.last_period_of(window.until) + 1 if window.until else end
+        if window.since and window.until and stop <= start:
+            raise InputError(f"The window ends before it starts. End it after {grid.text(start)}.")
+        end, first_origin = min(end, stop), start + 1 - gap - stream.horizon
+    origins = grid.times([first_origin, end - 1 - gap])
+    found = forecasts.last_for_each_origin(connection, stream.name, *origins)
     found = [issue for issue in found if issue.cumulative == current.cumulative]
     issues = forecasts.spaced_out(found, series, MOST_ROWS, MOST_ISSUES)
     hierarchy = forecasts.hierarchy(connection, current)
-    totals = series is not None or by in ("level", "series")
+    totals = series is not None or by == "level"
     rows = _scored(connection, stream, grid, end, issues, hierarchy, series, totals, by)
-    pooled = rows if series is not None or rows.is_empty() else rows.filter(level=BOTTOM)
+    if rows.is_empty() or (rows := rows.filter(pl.col("time") >= grid.time(start))).is_empty():
+        return Scorecard()
+    pooled = rows if series is not None else rows.filter(level=BOTTOM)
     if pooled.is_empty():
         return Scorecard()
     external = stream.columns.external
     card = scorecard.scorecard(pooled, [*NAIVE, *external]).with_row_index()
     # Its second row repeats the toughest naive forecast.
-    card = card.filter(pl.col("index") != 1).drop("index")
+    card = card.filter(pl.col("index") != 1).drop("index").with_columns(_TOTAL_ERROR)
     split = pl.DataFrame({"group": []})
     if by is not None:
         split = scorecard.scorecard(rows, external, by).rename({by: "group"})
+        split = split.with_columns(_TOTAL_ERROR)
     groups = split["group"].n_unique()
-    if by == "series":
-        error = (pl.col("mae") * pl.col("rows")).first().over("group")
-        split = split.sort(error, descending=True, maintain_order=True)
-    if by == "level":
+    if by is not None and (sort or by == "series"):
+        own = pl.col(sort or "total_error").abs().first().over("group")
+        split = split.sort(own, descending=descending, nulls_last=True, maintain_order=True)
+    elif by == "level":
         levels = pl.Enum([*dict.fromkeys(hierarchy.totals.values()), BOTTOM])
         split = split.sort(pl.col("group").cast(levels, strict=False), maintain_order=True)
     shown = split["group"].unique(maintain_order=True).head(_MOST_GROUPS)

@@ -1,6 +1,6 @@
 """Forecasts from the live model under other values of the known covariates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +9,10 @@ from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import Hierarchy
+from robustcast.tables.io.raw import quoted
 from robustcast.tables.parse.aliases import COUNT, LABEL
-from robustcast.tables.table import SERIES, TIME
+from robustcast.tables.table import SERIES, TIME, Table
+from robustcast_services.planning.issued import notes_on
 from robustcast_services.store import observations
 from robustcast_services.store.observations.aliases import COLUMN, stored_tally
 from robustcast_services.trainer.publish import Basis
@@ -31,20 +33,32 @@ class Effect:
     series_count: int
     total: dict[str, float]
     """`baseline`, `forecast` and their `difference`, over the horizon."""
+    span: dict[str, Any]
+    """The same over the periods that were changed, which run from `since` through `until`."""
     items: list[dict[str, Any]]
     """The same by `time`, with the covariate as `planned` and as `supposed`."""
     by_series: list[dict[str, Any]]
     """The same for the series that differ most, where several were changed."""
-    notes: tuple[str, ...]
+    notes: list[str]
 
 
-def effect(basis: Basis, change: "Change", shown: str | None) -> Effect:
-    """`shown` is the one series or total that the changed series make up, which then has bands."""
+def effect(
+    basis: Basis, change: "Change", shown: str | None, history: Callable[[], Table]
+) -> Effect:
+    """`shown` is the one series or total that the changed series make up, which then has bands.
+
+    `history` loads all stored rows, which are needed only to refuse a value.
+    """
     from robustcast.forecasting.planning.scenarios import BASELINE, forecast_scenarios
 
     settings = replace(basis.model.settings, point="mean", cumulative=False)
     model, name = replace(basis.model, settings=settings), "what-if"
     made = forecast_scenarios(model, basis.table, {name: change}, basis.origin)
+    supposed = made.plans[name][change.covariate]
+    if _why_impossible(supposed, basis.table.frame[change.covariate]) and (
+        reason := _why_impossible(supposed, history().frame[change.covariate], is_whole=True)
+    ):
+        raise InputError(f"{quoted(change.covariate)} {reason}")
     hierarchy, rows = made.forecasts[name].distribution.hierarchy, side_by_side(made, name)
     rows = rows.with_columns(difference=pl.col("forecast") - pl.col("baseline"))
     lowest = rows.filter(~pl.col("series").is_in(list(hierarchy.totals)))
@@ -66,14 +80,33 @@ def effect(basis: Basis, change: "Change", shown: str | None) -> Effect:
         items = items.join(values.select(pl.nth(1).alias(column), time=TIME), "time", "left")
     by_series = lowest.group_by("series", maintain_order=True).agg(figures)
     by_series = by_series.sort(pl.col("difference").abs(), descending=True, maintain_order=True)
+    changed = lowest.filter(change.holds(lowest["time"], basis.table))
+    meant = {*lowest["series"].unique(), *change.series}
     return Effect(
         basis.version.version,
         by_series.height,
         lowest.select(figures).row(0, named=True),
+        changed.select(figures, since=pl.min("time"), until=pl.max("time")).row(0, named=True),
         items.sort("time").to_dicts(),
         by_series.head(_MOST_SERIES).to_dicts() if by_series.height > 1 else [],
-        made.notes,
+        notes_on(made.notes, meant, {*basis.table.frame[SERIES].unique(), *hierarchy.totals}),
     )
+
+
+def _why_impossible(supposed: pl.Series, seen: pl.Series, *, is_whole: bool = False) -> str | None:
+    """What speaks against a covariate's values. A flag may have stayed the same lately."""
+    if not seen.dtype.is_numeric():
+        return None
+    known, asked = ({*values.drop_nulls().unique()} for values in (seen, supposed))
+    is_flag = known == {0, 1} if is_whole else known <= {0, 1}
+    if is_flag and (odd := asked - {0, 1}):
+        return f"has only ever been 0 or 1, and would be {max(odd):g}. Set it to 0 or to 1."
+    if min(asked, default=0) < 0 <= min(known, default=-1):
+        return (
+            f"has never been negative, and would be {min(asked):g}. Choose a smaller change, or "
+            "write a scenario file if that is meant."
+        )
+    return None
 
 
 def side_by_side(made: "Scenarios", name: str) -> pl.DataFrame:

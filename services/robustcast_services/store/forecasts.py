@@ -242,6 +242,13 @@ def columns(connection: Connection, issue: Issue) -> list[str]:
     return list(layout["columns"] if layout else COLUMNS)
 
 
+def steps(connection: Connection, issue: Issue) -> int:
+    """How many periods from its origin an issue reaches."""
+    query = select(forecasts.c.step).filter_by(issue_id=issue.id)
+    last = query.order_by(forecasts.c.series.desc(), forecasts.c.step.desc()).limit(1)
+    return connection.scalar(last) or 0
+
+
 def means(connection: Connection, issue: Issue, series: str | None = None) -> "pl.DataFrame":
     """`series`, `time` and the `mean` of each single period, however the issue shows it."""
     from robustcast_services.store.bulk import select_frame, with_labels

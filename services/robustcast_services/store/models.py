@@ -219,7 +219,10 @@ def roll_back(
     if model is None:
         wanted = "earlier version" if version is None else f"version {version}"
         raise InputError(f"{stream!r} has no {wanted}. `robustcast models` lists them.")
-    log(connection, model, PINNED, f"Rolled back from version {current.model.version}.", now)
+    replaced = current.model.version
+    way = "Rolled back" if model.version < replaced else "Moved on"
+    reason = "It was live already." if model == current.model else f"{way} from version {replaced}."
+    log(connection, model, PINNED, reason, now)
     return model
 
 

@@ -106,10 +106,17 @@ def failures_in_a_row(connection: Connection, stream: str, job: str) -> int:
 
 
 def history(
-    connection: Connection, stream: str | None = None, *, limit: int = 100, offset: int = 0
+    connection: Connection,
+    stream: str | None = None,
+    *,
+    failed: bool = False,
+    limit: int = 100,
+    offset: int = 0,
 ) -> list[Run]:
-    """Newest first."""
+    """Newest first. `failed` keeps those with a failed attempt, whether or not one succeeded."""
     query = select(runs) if stream is None else select(runs).filter_by(stream=stream)
+    if failed:
+        query = query.where((runs.c.status == FAILED) | (runs.c.attempts > 1))
     query = query.order_by(runs.c.id.desc()).limit(limit).offset(offset)
     return [Run(*row) for row in connection.execute(query)]
 

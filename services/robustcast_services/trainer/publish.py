@@ -22,6 +22,12 @@ from robustcast_services.trainer.view import View, take_view
 if TYPE_CHECKING:
     from robustcast.forecasting.model import Forecast, Model
 
+PINNED_NOTE = "Model version {} was pinned when this was issued."
+
+
+class BusyError(InputError):
+    """A job of the trainer is running, and the caller would not wait for it."""
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -51,15 +57,21 @@ def publish(
         version, notes = live.model, []
         knows_too_much = as_of is not None and view.grid.period_of(version.cutoff) > view.end
         if live.pinned and not knows_too_much:
-            notes.append(f"Model version {version.version} is pinned.")
+            notes.append(PINNED_NOTE.format(version.version))
         elif fitted is not None:
             version = models.find(connection, stream.name, fitted) or version
         inputs = f"{version.version} {view.mark.sequence} {view.mark.as_of}"
         last = runs.latest(connection, stream.name, "forecast", runs.SUCCEEDED)
         current = forecasts.latest(connection, stream.name)
-        if last and current and last.details == {"issue": current.id, "inputs": inputs}:
-            return last.details
+        same = {"issue": current and current.id, "inputs": inputs}
+        if last and current and same.items() <= last.details.items():
+            return same | {"idle": True}
         basis = basis_of(connection, view, version)
+    if basis.model.horizon != stream.horizon:
+        notes.append(
+            f"Model version {version.version} has a horizon of {basis.model.horizon}, where the "
+            f"settings ask for {stream.horizon}. A refit that goes live will have theirs."
+        )
     forecast = basis.model.forecast(basis.table, basis.origin)
     if forecast.frame.is_empty():
         raise InputError(f"No series can be forecast. {' '.join(forecast.notes)}")
@@ -85,7 +97,7 @@ def publish(
         )
     # A slot that was published just before a crash keeps that forecast, whatever came since.
     is_stale = issue.slot == slot and issue.issued_at != now
-    return {"issue": issue.id, "inputs": None if is_stale else inputs}
+    return {"issue": issue.id, "inputs": None if is_stale else inputs, "idle": issue.slot != slot}
 
 
 def _with_means(forecast: "Forecast", settings: ModelSettings) -> pl.DataFrame:
@@ -99,10 +111,12 @@ def _with_means(forecast: "Forecast", settings: ModelSettings) -> pl.DataFrame:
 
 
 def roll_back(
-    store: Store, stream: StreamConfig, version: int | None, now: datetime
+    store: Store, stream: StreamConfig, version: int | None, now: datetime, *, wait: bool = True
 ) -> ModelVersion:
     """Pin a version, and replace the forecast in force with one from it."""
-    with store.lock(lock_name(stream.name, Job.FORECAST)):
+    with store.lock(lock_name(stream.name, Job.FORECAST), wait=wait) as held:
+        if not held:
+            raise BusyError("A refit or a forecast is running. Nothing has changed: try again.")
         with store.write(f"models {stream.name}") as connection:
             pinned = models.roll_back(connection, stream.name, version, now)
             # Refusing here undoes the pin.

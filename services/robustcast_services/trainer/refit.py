@@ -36,7 +36,7 @@ def refit(
         is_same = last and last.details.get("inputs") == _inputs(connection, view)
         # Its version may have been pruned since.
         if last and is_same and models.find(connection, stream.name, last.details["version"]):
-            return last.details | {"blocks": 0, "relearnt_blocks": 0}
+            return last.details | {"blocks": 0, "relearnt_blocks": 0, "idle": True}
         # Only now, as most cycles find nothing new and the kernels are slow to import.
         from robustcast_services.trainer.learn import LearningPass
 

@@ -24,10 +24,35 @@ def steps(stream: StreamConfig) -> int:
     return stream.model.gap + stream.horizon
 
 
-def issue_at(connection: Connection, stream: StreamConfig, grid: Grid, period: int) -> Issue | None:
-    """The last forecast of a period. One that was issued live goes before a replay."""
-    found = _issues(connection, stream, grid, period, period + 1)
-    return found[-1] if found else None
+def issue_at(
+    connection: Connection, stream: StreamConfig, grid: Grid, periods: range
+) -> Issue | None:
+    """The first forecast that starts in these periods, or else the last one that reaches them.
+
+    One that was issued live goes before a replay.
+    """
+    found = _issues(connection, stream, grid, periods.start, periods.stop)
+    live = [issue for issue in found if not issue.replay] or found
+    for issue in live:
+        if grid.period_of(issue.origin) + stream.model.gap in periods:
+            return issue
+    return live[-1] if live else None
+
+
+def absence(grid: Grid, issue: Issue | None, at: str | None, last: int | None) -> str:
+    """Why a chart has no issued forecast. `last` is the series' last period with a target."""
+    if issue is None and at is None:
+        return "No forecast has been issued yet. `robustcast run` issues one."
+    if issue is None:
+        return (
+            "No forecast of this date was issued, or it is no longer kept. Errors stay for longer "
+            "than the values that the monitor scored. `robustcast backfill` issues past forecasts."
+        )
+    if last is not None and last < grid.period_of(issue.origin):
+        return (
+            f"Forecast {issue.id} leaves this series out: its last value is of {grid.text(last)}."
+        )
+    return f"Forecast {issue.id} leaves this series out, as it had no recent values then."
 
 
 def by_period(connection: Connection, issue: Issue, series: str) -> pl.DataFrame:
@@ -57,51 +82,54 @@ def points(
     actual = actuals.targets(actuals.load(connection, stream, hierarchy, span, series))
     shown = grid.times(span).to_frame("time")
     others = [i for i in _issues(connection, stream, grid, span.start, span.stop) if i != chosen]
-    layers = [
-        _scored(connection, stream.name, grid, shown["time"], series),
-        _issued(
-            connection, grid, forecasts.spaced_out(others[::-1], series, _MOST_ROWS)[::-1], series
-        ),
-    ]
-    if stream.columns.watch:
-        layers.reverse()
+    others = forecasts.spaced_out(others[::-1], series, _MOST_ROWS)[::-1]
+    scored, own = _scored(connection, stream.name, grid, shown["time"], series), None
     if series is None:
         means = forecasts.means(connection, chosen) if chosen else None
-        members = _members(connection, stream.name, means)
-        begun = members[observations.FIRST].sort().search_sorted(pl.Series(span), side="right")
-        expected = shown.with_columns(count=begun.cast(pl.Int64))
-        actual = _totals(actual, members)
-        actual, *layers = (_whole(sums, expected) for sums in (actual, *layers))
+        actual = actual.group_by("time").agg(pl.sum("actual"), count=pl.len().cast(pl.Int64))
+        # Beside actual values of more series, a sum of fewer would look like an error.
+        scored = scored.join(actual, ["time", "count"], "semi")
+        actual = _marked_partial(actual, shown, _expected(connection, stream.name, span, means))
         if means is not None:
             totals = list(forecasts.hierarchy(connection, chosen).totals)
             means = means.filter(~pl.col("series").is_in(totals))
-            layers.append(means.group_by("time").agg(forecast=pl.sum("mean")))
+            own = means.group_by("time").agg(forecast=pl.sum("mean"))
     else:
         actual = actual.drop("series")
         if chosen:
-            layers.append(by_period(connection, chosen, series))
-    if chosen:
-        layers[-1] = layers[-1].with_columns(issue=pl.lit(chosen.id, pl.Int64))
+            own = by_period(connection, chosen, series)
+    layers = [scored, _issued(connection, grid, others, series)]
+    if stream.columns.watch:
+        layers.reverse()
+    if chosen and own is not None:
+        layers.append(own.with_columns(issue=pl.lit(chosen.id, pl.Int64)))
     made = pl.concat(layers, how="diagonal_relaxed").unique("time", keep="last")
+    made = made.drop("count", strict=False)
     return shown.join(actual, "time", "left").join(made, "time", "left").sort("time")
 
 
-def _members(connection: Connection, stream: str, chosen: pl.DataFrame | None) -> pl.DataFrame:
-    """The observed series that a total counts: not those that the chosen forecast has retired."""
-    members = observations.list_series(connection, stream).drop_nulls(observations.FIRST)
-    if chosen is None:
-        return members
-    return members.filter(members[SERIES].is_in(chosen["series"].unique().implode()))
+def _expected(
+    connection: Connection, stream: str, span: range, chosen: pl.DataFrame | None
+) -> pl.Series:
+    """How many series should have a value in each period: those begun, and not yet retired."""
+    listed = observations.list_series(connection, stream).drop_nulls(observations.FIRST)
+    retired = listed.clear()
+    if chosen is not None:
+        retired = listed.filter(~pl.col(SERIES).is_in(chosen["series"].unique().implode()))
+    begun = listed[observations.FIRST].sort().search_sorted(pl.Series(span), side="right")
+    ended = retired[observations.LAST].sort().search_sorted(pl.Series(span), side="left")
+    return (begun - ended).cast(pl.Int64)
 
 
-def _totals(rows: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
-    rows = rows.filter(pl.col("series").is_in(members[SERIES].implode()))
-    return rows.group_by("time").agg(pl.sum("actual"), count=pl.len().cast(pl.Int64))
-
-
-def _whole(sums: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
-    """The sums over as many series as had begun. One that lacks some would look like a fall."""
-    return sums.join(expected, ["time", "count"], "semi", maintain_order="left").drop("count")
+def _marked_partial(sums: pl.DataFrame, times: pl.DataFrame, expected: pl.Series) -> pl.DataFrame:
+    """A sum that lacks some series would look like a fall, so it is `partial` and not `actual`."""
+    missing = pl.col("expected") - pl.col("count")
+    return sums.join(times.with_columns(expected=expected), "time").select(
+        "time",
+        actual=pl.when(missing <= 0).then("actual"),
+        partial=pl.when(missing > 0).then("actual"),
+        missing=pl.when(missing > 0).then(missing),
+    )
 
 
 def _issues(

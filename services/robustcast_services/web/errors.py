@@ -14,6 +14,7 @@ from robustcast._utils.errors import InputError
 from robustcast_services.config import with_setting_names
 from robustcast_services.failures import describe
 from robustcast_services.planning.issued import NoDistributionError
+from robustcast_services.trainer.publish import BusyError
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,10 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(NoDistributionError)
     async def no_longer_kept(request: Request, error: NoDistributionError) -> JSONResponse:
         return _problem(HTTPStatus.GONE, str(error))
+
+    @app.exception_handler(BusyError)
+    async def busy(request: Request, error: BusyError) -> JSONResponse:
+        return _problem(HTTPStatus.LOCKED, str(error))
 
     @app.exception_handler(RequestValidationError)
     async def bad_request(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -11,6 +11,8 @@ from robustcast_services.web.settings import Tokens, is_loopback
 
 Refusal = tuple[HTTPStatus, str]
 
+_NEEDS_WRITE_TOKEN = "This token can only read. Changes need the write token."
+_READ_ONLY = "This service is read-only. To allow changes, start it with a write token as well."
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -51,7 +53,8 @@ class Guard:
         respond = self.app
         if refusal := self._refusal(scope["method"], scope["path"], dict(scope["headers"])):
             status, reason = refusal
-            challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else {}
+            token_helps = status == HTTPStatus.UNAUTHORIZED or reason == _NEEDS_WRITE_TOKEN
+            challenge = {"WWW-Authenticate": "Bearer"} if token_helps else {}
             respond = JSONResponse({"detail": reason}, status, challenge)
         return await respond(scope, receive, send_with_headers)
 
@@ -77,7 +80,7 @@ class Guard:
             return HTTPStatus.UNAUTHORIZED, "Send a valid token as `Authorization: Bearer TOKEN`."
         if only_reads(method, path):
             return None
-        return HTTPStatus.FORBIDDEN, "This token can only read. Changes need the write token."
+        return HTTPStatus.FORBIDDEN, _NEEDS_WRITE_TOKEN if self.tokens.write else _READ_ONLY
 
 
 def _matches(given: bytes, token: str | None) -> bool:

@@ -143,7 +143,7 @@ def test_a_past_day_opens_from_the_errors_and_by_its_date(page):
     day = errors.locator(".tip b").inner_text()
     errors.click(position={"x": 300, "y": 50})
     expect(page.get_by_label("Date")).to_have_value(day)
-    expect(card(page, "Forecast table")).to_contain_text("No issued forecast")
+    expect(card(page, "Forecast against actual")).to_contain_text("No forecast of this date")
     issued = f"{FIRST_ORIGIN:%Y-%m-%d}"
     page.get_by_label("Date").fill(issued)
     expect(card(page, "Forecast table").locator("td").first).to_have_text(f"{issued} 00:00")

@@ -31,7 +31,7 @@ def test_each_view_fits_and_can_be_read(page, size, scheme):
     page.set_viewport_size(size)
     page.emulate_media(color_scheme=scheme)
     for view, words in {
-        "summary?series=South / total&quantiles=5,99&exceeds=500": "Chance above 500",
+        "summary?series=South / total&quantiles=5, 99&exceeds=500": "Chance above 500",
         "what_if?all=1&value=-10": "Largest differences",
         "why?all=1": "Largest moves",
         "scorecard?all=1&by=series": "By series",

@@ -64,8 +64,9 @@ def rollback(
     config_path: ConfigOption = DEFAULT_PATH,
 ) -> None:
     """Go back to an earlier model version, and pin it through later refits."""
-    from robustcast_services.cli.output import console
+    from robustcast_services.cli.output import console, print_notes
     from robustcast_services.config import load_config
+    from robustcast_services.store import forecasts
     from robustcast_services.store import models as stored
     from robustcast_services.store.database import Store
     from robustcast_services.trainer.publish import roll_back
@@ -81,6 +82,9 @@ def rollback(
             console.print(f"Released version {model.version}. The next refit may replace it.")
             return
         model = roll_back(store, chosen, version, datetime.now(UTC))
+        with store.read() as connection:
+            issue = forecasts.latest(connection, chosen.name)
+    print_notes(issue.notes if issue else ())
     console.print(
         f"Version {model.version} of {chosen.name} is live and has issued a forecast. It stays "
         "pinned until `robustcast rollback --release`."

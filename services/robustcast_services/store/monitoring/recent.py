@@ -35,21 +35,25 @@ class Recent:
 
         # A block whose plans could not be judged counts as if they had been right.
         informed = func.coalesce(table.c.informed_risk, table.c.risk)
-        means = map(mean, (table.c.risk, informed, *table.c["q90", "inside_80", "inside_95"]))
-        query = select(table.c[key], *means).group_by(table.c[key])
-        query = query.where(table.c.stream == self.stream, table.c.time.in_(self.blocks))
+        means = map(mean, (table.c.risk, informed, *table.c["inside_80", "inside_95"]))
+        rows = select(table.c[key])
+        rows = rows.where(table.c.stream == self.stream, table.c.time.in_(self.blocks))
         if only is not None:
-            query = query.where(table.c.series == only)
+            rows = rows.where(table.c.series == only)
+        # Each name keeps its newest quantile, which is the one that its page shows.
+        quantiles = connection.execute(rows.add_columns(table.c.q90).order_by(table.c.time))
+        bad = dict(quantiles.all())
+        query = rows.add_columns(*means).group_by(table.c[key])
         return [
             {
                 "name": name,
                 "error": sqrt(risk),
                 "informed_error": sqrt(informed_risk),
-                "error_ratio": sqrt(risk / q90) if q90 else None,
+                "error_ratio": sqrt(risk / bad[name]) if bad[name] else None,
                 "coverage_80": inside_80,
                 "coverage_95": inside_95,
             }
-            for name, risk, informed_risk, q90, inside_80, inside_95 in connection.execute(query)
+            for name, risk, informed_risk, inside_80, inside_95 in connection.execute(query)
         ]
 
 

@@ -1,6 +1,6 @@
 """Why a forecast is what it is, why it moved, and how good the forecasts have been."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 
@@ -18,6 +18,10 @@ from robustcast_services.web.service import (
     require_issue,
     require_series,
 )
+
+Figure = Literal[
+    "total_error", "wape", "bias", "mase", "rmse", "pinball", "coverage_80", "coverage_95", "rows"
+]
 
 
 class Parts(Reply):
@@ -99,6 +103,8 @@ class Score(Reply):
     """This, `bias`, the coverages and the width are per cent."""
     bias: float | None
     mae: float | None
+    total_error: float | None
+    """The sum of the absolute errors."""
     rmse: float | None
     pinball: float | None
     coverage_80: float | None
@@ -115,7 +121,7 @@ class Scorecard(Reply):
 
     items: list[Score]
     by: list[GroupScore]
-    """For at most 100 of the `groups`. Of series, those with the most error."""
+    """For at most 100 of the `groups`: the first in the order asked for."""
     groups: int
     verdict: str | None
     since: Label | None
@@ -185,19 +191,25 @@ def routes(service: Service) -> APIRouter:
         request: Request,
         series: Text = None,
         periods: Annotated[int | None, Query(ge=1, le=100_000)] = None,
+        since: Text = None,
+        until: Text = None,
         by: Text = None,
+        sort: Figure | None = None,
+        descending: bool = True,
     ) -> Scorecard:
         """The forecasts issued in the last `periods`, beside naive and external forecasts.
 
-        The default is four horizons, and at least 28 periods. `by` splits it, as in a backtest.
+        The default is four horizons, and at least 28 periods. With `since` or `until` it scores
+        the forecasts of those times instead. `by` splits it, as in a backtest, and `sort` orders
+        the groups by the size of a figure; series come by `total_error` unless it does.
         """
         settings = service.stream(stream)
-        window = periods or max(4 * settings.horizon, 28)
+        window = scores.Window(periods or max(4 * settings.horizon, 28), since, until)
 
         def answer() -> Scorecard:
             with service.store.read() as connection:
                 require_series(connection, stream, series)
-                card = scores.score(connection, settings, series, window, by)
+                card = scores.score(connection, settings, series, window, by, sort, descending)
             return Scorecard.model_validate(card)
 
         return await service.remembered(request, stream, answer)

@@ -1,5 +1,7 @@
 """Issued forecasts."""
 
+import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -13,10 +15,12 @@ from robustcast.forecasting.data.hierarchy import TOTAL
 from robustcast.forecasting.settings import Point
 from robustcast.tables.io.raw import quoted
 from robustcast.tables.io.write import to_csv, to_workbook
+from robustcast.tables.table import SERIES
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning import issued
 from robustcast_services.planning.issued import Shape
 from robustcast_services.store import forecasts, observations
+from robustcast_services.trainer.publish import PINNED_NOTE
 from robustcast_services.web import chart
 from robustcast_services.web.latest import remembering_route
 from robustcast_services.web.service import (
@@ -34,9 +38,10 @@ from robustcast_services.web.service import (
 )
 
 _FILES = {
-    "csv": (to_csv, "text/csv"),
-    "xlsx": (to_workbook, "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+    "csv": "text/csv",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
+Members = Annotated[bool, Query(description="A total comes with the series that it adds up.")]
 Format = Annotated[
     Literal["json", "csv", "xlsx"], Query(description="A file holds every row, and is not paged.")
 ]
@@ -55,11 +60,12 @@ def _shape(
 def _numbers(name: str, texts: list[str] | None) -> tuple[float, ...] | None:
     if texts is None:
         return None
-    try:
-        return tuple(float(word) for text in texts for word in text.split(",") if word.strip())
-    except ValueError:
-        given = quoted(",".join(texts))
-        raise InputError(f"{name} is {given}. Use numbers, with commas between.") from None
+    given = ",".join(texts)
+    # "7,000" is not the two numbers 7 and 0.
+    if not re.search(r"\d,0\d", given):
+        with suppress(ValueError):
+            return tuple(float(word) for word in given.split(",") if word.strip())
+    raise InputError(f"{name} is {quoted(given)}. Use numbers, with commas only between them.")
 
 
 Shaped = Annotated[Shape, Depends(_shape)]
@@ -133,6 +139,10 @@ class ChartPoint(Reply):
 
     time: Label
     actual: float | None
+    partial: float | None = None
+    """For the sum of all series, where some have no value: the sum of the others."""
+    missing: int | None = None
+    """How many have none."""
     forecast: float | None
     issue: int | None
     """Null for a forecast that was never issued, but made afterwards for the monitor to score."""
@@ -141,42 +151,45 @@ class ChartPoint(Reply):
 class Chart(Reply):
     items: list[ChartPoint]
     issue: Issue | None
-    """The last forecast that was issued of the period `at`, or else the one in force."""
+    """The forecast that starts at `at`, or the last one issued of it, or the one in force."""
     earlier: Label | None
     """The `at` for the window before, or null at the start of the data."""
     later: Label | None
-
-
-def _read(
-    connection: Connection,
-    issue: forecasts.Issue,
-    shape: Shape,
-    series: str | None,
-    limit: int | None,
-    offset: int,
-) -> pl.DataFrame:
-    rows = issued.rows(connection, issue, shape, series=series, limit=limit, offset=offset)
-    if series is not None and not offset and rows.is_empty():
-        raise not_found(f"This forecast has no series {series!r}.")
-    return rows
+    absence: str | None
+    """Why `issue` has no rows here, if it has none."""
+    notes: list[str]
+    """Those of its notes that may concern this series."""
 
 
 def _reply(
     connection: Connection,
+    stream: StreamConfig,
     issue: forecasts.Issue,
     shape: Shape,
     series: str | None,
+    members: bool,
     limit: int,
     offset: int,
     form: str,
 ) -> Forecast | Response:
+    most, skipped = (limit + 1, offset) if form == "json" else (None, 0)
+    rows = issued.rows(
+        connection, issue, shape, series=series, members=members, limit=most, offset=skipped
+    )
+    if series is not None and not skipped and rows.is_empty():
+        raise not_found(f"This forecast has no series {series!r}.")
     if form == "json":
-        rows = _read(connection, issue, shape, series, limit + 1, offset)
         return Forecast.of(rows.to_dicts(), limit, offset, issue=issue)
-    (write, media_type), state = _FILES[form], observations.describe(connection, issue.stream)
-    content = write(_read(connection, issue, shape, series, None, 0), state.grid if state else None)
-    name = {"Content-Disposition": f'attachment; filename="forecast-{issue.id}.{form}"'}
-    return Response(content, media_type=media_type, headers=name)
+    state = observations.describe(connection, issue.stream)
+    grid, is_running = state.grid if state else None, shape.is_running(issue)
+    if form == "csv":
+        content = to_csv(rows, grid)
+    else:
+        about = issued.about(issue, shape, stream.columns.target, rows.columns)
+        content = to_workbook(rows, grid, "Running totals" if is_running else "Forecast", about)
+    name = f"{'running-totals-of-' * is_running}forecast-{issue.id}.{form}"
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, media_type=_FILES[form], headers=headers)
 
 
 def _totals(
@@ -213,47 +226,68 @@ def _chart(
     series = TOTAL if series is None and hierarchy.totals else series
     grid, first, issue = state.grid, state.first_period, forecasts.latest(connection, stream.name)
     present = grid.period_of(issue.origin) if issue else state.last_period + 1
+    listed = observations.list_series(connection, stream.name)
+    lowest = [] if series is None else hierarchy.members(series)
+    last = listed.filter(pl.col(SERIES).is_in(lowest)).select(pl.max(observations.LAST)).item()
     if at is None:
         start, stop = present - periods, present + steps
+        has_stopped = last is not None and last < present
+        if has_stopped and issue and forecasts.sums(connection, issue, series).is_empty():
+            start, stop = last + 1 - periods, last + 1 + steps
     else:
         end = max(present + steps, state.last_period + 1)
-        if not first <= (period := grid.period_of(at)) < end:
-            span = " to ".join(time.isoformat() for time in grid.times([first, end - 1]))
+        period = grid.period_of(at)
+        # A date names all of its periods.
+        named = range(max(period, first), min(max(period, grid.last_period_of(at)) + 1, end))
+        if not named:
+            span = " to ".join(grid.text(each) for each in (first, end - 1))
             raise not_found(f"There is nothing at that date. Choose one from {span}.")
-        issue = chart.issue_at(connection, stream, grid, period)
-        origin = grid.period_of(issue.origin) if issue else period
+        issue = chart.issue_at(connection, stream, grid, named)
+        origin = grid.period_of(issue.origin) if issue else named.start
         start, stop = origin - periods // 2, min(origin + steps + periods // 2, end)
     span_shown = range(max(start, first), stop)
     points = chart.points(connection, stream, grid, hierarchy, span_shown, series, issue)
+    notes = (
+        [n for n in issue.notes if n != PINNED_NOTE.format(issue.model_version)] if issue else []
+    )
+    if series is not None:
+        notes = issued.notes_on(notes, [series, *lowest], {*listed[SERIES], *hierarchy.totals})
+    is_shown = issue is not None and issue.id in points["issue"]
     return Chart.model_validate(
         {
             "items": points.to_dicts(),
             "issue": issue,
             "earlier": grid.time(start - 1) if start > first else None,
             "later": grid.time(stop) if stop < present else None,
+            "absence": None if is_shown else chart.absence(grid, issue, at, last),
+            "notes": notes,
         }
     )
 
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/streams/{stream}", tags=["forecasts"])
-    files: dict[str, Any] = {media_type: {} for _, media_type in _FILES.values()}
+    files: dict[str, Any] = {media_type: {} for media_type in _FILES.values()}
     either: dict[str, Any] = {"response_model": Forecast, "responses": {200: {"content": files}}}
 
     def latest_forecast(
         stream: str,
         shape: Shaped,
         series: Text = None,
+        members: Members = False,
         limit: Limit = 1000,
         offset: Offset = 0,
         format: Format = "json",
     ) -> Forecast | Response:
         """The forecast in force, by series and step."""
+        settings = service.stream(stream)
         with service.store.read() as connection:
-            found = forecasts.latest(connection, service.stream(stream).name)
+            found = forecasts.latest(connection, stream)
             if found is None:
                 raise not_found(f"{stream!r} has no forecast yet. Its first cycle will issue one.")
-            return _reply(connection, found, shape, series, limit, offset, format)
+            return _reply(
+                connection, settings, found, shape, series, members, limit, offset, format
+            )
 
     router.add_api_route(
         "/forecast", latest_forecast, route_class_override=remembering_route(service), **either
@@ -273,14 +307,18 @@ def routes(service: Service) -> APIRouter:
         issue: Number,
         shape: Shaped,
         series: Text = None,
+        members: Members = False,
         limit: Limit = 1000,
         offset: Offset = 0,
         format: Format = "json",
     ) -> Forecast | Response:
         """One forecast as it was issued, unless other quantiles, chances or sums are asked for."""
+        settings = service.stream(stream)
         with service.store.read() as connection:
-            found = require_issue(connection, service.stream(stream).name, issue)
-            return _reply(connection, found, shape, series, limit, offset, format)
+            found = require_issue(connection, stream, issue)
+            return _reply(
+                connection, settings, found, shape, series, members, limit, offset, format
+            )
 
     @router.get("/forecasts/{issue}/totals")
     def list_totals(

@@ -6,6 +6,8 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
+from robustcast._utils.packing import unpack_field
+from robustcast_services.due import next_try
 from robustcast_services.store import models, runs
 from robustcast_services.trainer.publish import roll_back
 from robustcast_services.web.service import (
@@ -40,6 +42,7 @@ class ModelVersion(Reply):
 
 
 class ExplainedModel(ModelVersion):
+    horizon: int
     explanation: dict[str, Any]
 
 
@@ -47,6 +50,9 @@ class Rollback(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     version: int | None = Field(default=None, ge=1, lt=2**31, strict=True)
+    wait: bool = Field(
+        default=True, strict=True, description="If false, a running refit gives 423 and no change."
+    )
 
 
 class Failure(Reply):
@@ -69,6 +75,11 @@ class Run(Reply):
     """The slot's earlier attempts: the first for each cause."""
 
 
+class ListedRun(Run):
+    next_try: datetime | None
+    """When a running scheduler tries again, if this is the job's newest run and it failed."""
+
+
 def routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["models and runs"], max_body_size=SMALL_BODY)
 
@@ -79,9 +90,9 @@ def routes(service: Service) -> APIRouter:
     @router.post("/streams/{stream}/rollback")
     def roll_back_model(stream: str, body: Rollback | None = None) -> ModelVersion:
         """Pin a version, by default the one that was live before, and forecast from it at once."""
-        version = body.version if body else None
+        asked, settings = body or Rollback(), service.stream(stream)
         return standing(
-            roll_back(service.store, service.stream(stream), version, datetime.now(UTC))
+            roll_back(service.store, settings, asked.version, datetime.now(UTC), wait=asked.wait)
         )
 
     @router.post("/streams/{stream}/release")
@@ -108,14 +119,23 @@ def routes(service: Service) -> APIRouter:
             if model is None:
                 raise not_found(f"{stream!r} has no model version {version}.")
             [fields] = models.with_standing(connection, stream, [model])
-            return ExplainedModel(**fields, explanation=models.explanation(connection, model))
+            horizon = unpack_field(int, models.state(connection, model), "horizon")
+            explanation = models.explanation(connection, model)
+        return ExplainedModel(**fields, horizon=horizon, explanation=explanation)
 
     @router.get("/runs")
-    def list_runs(stream: Text = None, limit: Limit = 100, offset: Offset = 0) -> Page[Run]:
-        """The jobs that have run, newest first."""
-        name = None if stream is None else service.stream(stream).name
+    def list_runs(
+        stream: Text = None, failed: bool = False, limit: Limit = 100, offset: Offset = 0
+    ) -> Page[ListedRun]:
+        """The jobs that have run, newest first. `failed` keeps those with a failed attempt."""
+        name, now = None if stream is None else service.stream(stream).name, datetime.now(UTC)
+        listed = []
         with service.store.read() as connection:
-            found = runs.history(connection, name, limit=limit + 1, offset=offset)
-        return Page[Run].of(found, limit, offset)
+            found = runs.history(connection, name, failed=failed, limit=limit + 1, offset=offset)
+            for run in found:
+                settings = service.config.streams.get(run.stream)
+                again = settings and next_try(connection, settings, run, now)
+                listed.append(vars(run) | {"next_try": again})
+        return Page[ListedRun].of(listed, limit, offset)
 
     return router

@@ -54,7 +54,7 @@ class Standing(Reply):
     informed_error: float | None = None
     """The same, had the known covariates been planned as they were later observed."""
     error_ratio: float | None = None
-    """`error` over that of a block at the rolling 0.9 quantile. Above 1 is unusual."""
+    """`error` over that of a block at the newest rolling 0.9 quantile. Above 1 is unusual."""
     coverage_80: float | None = None
     """The share of values inside the 80% band, over the same blocks."""
     coverage_95: float | None = None
@@ -87,6 +87,8 @@ class Stream(Standing):
     watch: str | None
     """The external forecast that errors and incidents describe, if not our own."""
     horizon: int
+    issued_horizon: int | None
+    """That of the forecast in force, whose model may be from before a change of `horizon`."""
     gap: int
     hierarchy: list[str]
     """The columns that group the series, from the top down."""
@@ -160,6 +162,7 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "past": stream.columns.past,
         "watch": columns.watch,
         "horizon": stream.horizon,
+        "issued_horizon": forecast and forecasts.steps(connection, forecast) - stream.model.gap,
         "gap": stream.model.gap,
         "hierarchy": columns.hierarchy,
         "splits": [*dict.fromkeys(columns.hierarchy + columns.static + columns.keep)],

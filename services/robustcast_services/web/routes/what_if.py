@@ -10,7 +10,7 @@ from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import TOTAL
 from robustcast.tables.io.raw import quoted
 from robustcast.tables.read import Upload
-from robustcast.tables.table import SERIES
+from robustcast.tables.table import SERIES, Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning import what_if
 from robustcast_services.planning.bases import live_basis
@@ -63,6 +63,11 @@ class PeriodDifference(Difference):
     supposed: float | str | None
 
 
+class SpanDifference(Difference):
+    since: Label
+    until: Label
+
+
 class SeriesDifference(Difference):
     series: str
 
@@ -73,6 +78,8 @@ class Effect(Reply):
     model_version: int
     series_count: int
     total: Difference
+    span: SpanDifference
+    """The same over only the periods that were changed."""
     items: list[PeriodDifference]
     by_series: list[SeriesDifference]
     """The 10 that differ most, where several were changed."""
@@ -162,6 +169,11 @@ def routes(service: Service) -> APIRouter:
         """
         settings = service.stream(stream)
 
+        def history() -> Table:
+            with service.store.read() as connection:
+                mark = observations.mark(connection, stream)
+                return observations.load_at(connection, settings, mark)
+
         def answer() -> Effect:
             from robustcast.forecasting.planning.scenarios import Change
 
@@ -179,7 +191,7 @@ def routes(service: Service) -> APIRouter:
                 shown = changed[0] if len(changed) == 1 else None
             change = Change(covariate, how, value, tuple(changed), since, until)
             basis = _basis(service, settings, changed or None)
-            return Effect.model_validate(what_if.effect(basis, change, shown))
+            return Effect.model_validate(what_if.effect(basis, change, shown, history))
 
         return await service.remembered(request, stream, answer)
 

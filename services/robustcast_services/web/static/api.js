@@ -2,13 +2,15 @@
 
 const TOKEN = "robustcast-token";
 const READ_SECONDS = 10;
-// A rollback waits for a refit that is running, and a large workbook takes a while to write.
+// A rollback issues a forecast, and a large workbook takes a while to write.
 const WORK_SECONDS = 120;
 
 export class ApiError extends Error {
-  constructor(status, message) {
+  /** `wantsToken` says that another token would be let in. */
+  constructor(status, message, wantsToken = false) {
     super(message);
     this.status = status;
+    this.wantsToken = wantsToken;
   }
 }
 
@@ -41,7 +43,8 @@ async function request(path, { seconds, read = "json", bearer = token.get(), ...
   }
   const problem = await response.json().catch(() => ({}));
   const fallback = `The service answered with status ${response.status}. Its log says why.`;
-  throw new ApiError(response.status, problem.detail ?? fallback);
+  const wantsToken = response.headers.has("WWW-Authenticate");
+  throw new ApiError(response.status, problem.detail ?? fallback, wantsToken);
 }
 
 export const get = (parts, query) => request(address(parts, query), { seconds: READ_SECONDS });

@@ -79,6 +79,10 @@ const PERIODS = {
 export const period = (stream, time) =>
   time == null ? ABSENT : PERIODS[stream?.period ?? "minute"](time);
 
+/** The periods from one through another. */
+export const span = (stream, first, last) =>
+  [...new Set([first, last].map((time) => period(stream, time)))].join(" to ");
+
 /** The name of one of a stream's blocks, which are at least a day long. */
 export const block = (stream, time) =>
   period(stream?.block === "day" ? { period: "day" } : stream, time);
@@ -86,7 +90,14 @@ export const block = (stream, time) =>
 /** "7 days", or weeks or months, as the stream's blocks are. */
 export const blocks = (stream, n) => count(n, stream.block ?? "period");
 
-const UNITS = { hourly: "hour", daily: "day", weekly: "week", monthly: "month", yearly: "year" };
+const UNITS = {
+  hourly: "hour",
+  daily: "day",
+  weekly: "week",
+  monthly: "month",
+  quarterly: "quarter",
+  yearly: "year",
+};
 
 /** "24 hours", or days or months, as the stream's periods are. */
 export function periods({ frequency }, n) {
@@ -97,8 +108,8 @@ export function periods({ frequency }, n) {
 /** The window of a stream's recent figures. Not every block in it need have had a forecast. */
 export function recent(stream) {
   const [first, last] = [stream.oldest_block, stream.newest_block].map((t) => block(stream, t));
-  const span = `${blocks(stream, stream.recent_blocks)}, ${first} to ${last}`;
-  return `${stream.recent_blocks > 1 ? span : last}${stream.replayed ? ", replayed" : ""}`;
+  const all = `${blocks(stream, stream.recent_blocks)}, ${first} to ${last}`;
+  return `${stream.recent_blocks > 1 ? all : last}${stream.replayed ? ", replayed" : ""}`;
 }
 
 /** A time in the data as a position on a chart. One with no zone is drawn as UTC. */

@@ -12,6 +12,9 @@ import { runsPage } from "./views/runs.js";
 import { streamPage } from "./views/stream.js";
 
 const REFRESH_SECONDS = 30;
+const CONTROLS = "a[href], button:enabled, input, select";
+const app = document.querySelector("#app");
+const heldClicks = [];
 
 /** `fault` is why the last refresh failed, and `loadedAt` when the last one succeeded. */
 const shown = { streams: [], route: currentRoute(), busy: true };
@@ -105,7 +108,37 @@ function draw() {
       h("div.page", { key: shown.route.path }, content),
     ),
   ];
-  render(frame, document.querySelector("#app"));
+  keepingFocus(() => render(frame, app));
+}
+
+/** If a change removes the control in focus, the nearest one that is left takes over. */
+function keepingFocus(change) {
+  const around = [];
+  for (let each = document.activeElement; each; each = each.parentElement) around.push(each);
+  change();
+  if (around[0]?.isConnected !== false) return;
+  const place = around.find((each) => each.isConnected && each.querySelector(CONTROLS));
+  if (place?.closest(".page")) place.querySelector(CONTROLS).focus({ preventScroll: true });
+}
+
+/**
+ * Links and buttons are made for the address that was drawn. A click that comes after a further
+ * choice, as one that ends typing does, waits until that choice is drawn too.
+ */
+function holdEarlyClick(event) {
+  const control = event.target.closest(".page :is(a, button)");
+  const isBehind = location.hash !== shown.hash && currentRoute().path === shown.route.path;
+  const opensApart = event.ctrlKey || event.metaKey || event.shiftKey;
+  if (!control || !isBehind || opensApart) return;
+  event.preventDefault();
+  event.stopPropagation();
+  heldClicks.push([control, control.textContent]);
+}
+
+function releaseClicks() {
+  for (const [control, text] of heldClicks.splice(0)) {
+    if (control.isConnected && control.textContent === text) control.click();
+  }
 }
 
 async function fetched(route) {
@@ -148,10 +181,14 @@ async function load() {
   document.title = [route.parts[1] ?? route.parts[0], "robustcast"].filter(Boolean).join(" · ");
   draw();
   if (moved) scrollTo(0, 0);
+  // After a failure the screen is still that of the earlier choice.
+  if (shown.fault) heldClicks.length = 0;
+  releaseClicks();
 }
 
 const loadIfVisible = () => document.hidden || load();
 
+app.addEventListener("click", holdEarlyClick, { capture: true });
 addEventListener("hashchange", load);
 addEventListener("refresh", load);
 document.addEventListener("visibilitychange", loadIfVisible);

@@ -2,8 +2,10 @@
 
 import { address } from "./api.js";
 
-export function currentRoute() {
-  const [path, search] = location.hash.replace(/^#\/?/, "").split("?");
+export const currentRoute = () => parsed(location.hash);
+
+export function parsed(hash) {
+  const [path, search] = hash.replace(/^#\/?/, "").split("?");
   return {
     path,
     parts: path.split("/").filter(Boolean).map(decoded),

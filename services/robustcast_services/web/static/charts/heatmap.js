@@ -17,14 +17,14 @@ export function heatMap({ times, rows, levels, timezone, label }) {
     const xs = edges.map((edge) => Math.round(position(chart, edge)));
     const height = bbox.height / rows.length;
     ctx.save();
-    rows.forEach(({ cells }, row) =>
+    rows.forEach(({ cells }, row) => {
       times.forEach((time, i) => {
         if (!cells.has(time)) return;
         ctx.fillStyle = fills.get(cells.get(time).level);
         const top = bbox.top + row * height;
         ctx.fillRect(xs[i], top, xs[i + 1] - xs[i], height - 3 * devicePixelRatio);
-      }),
-    );
+      });
+    });
     ctx.restore();
   };
   const describe = (_, chart) => {

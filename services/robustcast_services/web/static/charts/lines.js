@@ -1,7 +1,17 @@
 // Charts of lines and bands, with marked spans.
 
 import * as format from "../format.js";
-import { AXIS_WIDTH, axis, colour, legend, lineSeries, overTime, plot, position } from "./plot.js";
+import {
+  AXIS_WIDTH,
+  axis,
+  colour,
+  legend,
+  lineSeries,
+  lonely,
+  overTime,
+  plot,
+  position,
+} from "./plot.js";
 
 const MOST_MARKS_LISTED = 6;
 
@@ -51,13 +61,30 @@ function drawMarks(chart, marks) {
   ctx.restore();
 }
 
+/** A band has no area at a time with no neighbour, so it is a bar there. */
+function drawLonelyBands(chart, areas) {
+  const { ctx, data, scales } = chart;
+  const width = 12 * devicePixelRatio;
+  ctx.save();
+  areas.forEach(({ tone, opacity }, band) => {
+    const edges = data.slice(2 * band + 1, 2 * band + 3);
+    ctx.fillStyle = colour(tone, 2 * opacity);
+    for (const i of lonely(edges[0])) {
+      if (data[0][i] < scales.x.min || data[0][i] > scales.x.max) continue;
+      const [top, bottom] = edges.map((edge) => chart.valToPos(edge[i], "y", true));
+      ctx.fillRect(position(chart, data[0][i]) - width / 2, top, width, bottom - top);
+    }
+  });
+  ctx.restore();
+}
+
 /**
  * Lines `{ text, tone, value(row) }` and bands `{ text, tone, opacity, low(row), high(row) }`
  * over rows that are in order of `time`. `label` names a time, `show` writes a value, `facts(row)`
- * adds to the tooltip, and `pick(row)` answers a click.
+ * adds to the tooltip, and `pick(row)` answers a click. A zoom lasts as long as `key` does.
  */
 export function timeChart({ rows, lines, bands = [], marks = [], timezone, height, log, ...told }) {
-  const { label, show = format.number, facts = () => [], pick } = told;
+  const { label, show = format.number, facts = () => [], pick, key } = told;
   const has = (value) => rows.some((row) => value(row) != null);
   const drawn = lines.filter((line) => has(line.value));
   const areas = bands.filter((band) => has(band.low));
@@ -99,10 +126,13 @@ export function timeChart({ rows, lines, bands = [], marks = [], timezone, heigh
   const listed = incidents
     .slice(0, MOST_MARKS_LISTED)
     .map(({ short, text, tone, href }) => ({ text: `${short} ${text}`, tone, href, opacity: 0.3 }));
-  const draw = (chart) => drawMarks(chart, marks);
+  const draw = (chart) => {
+    drawMarks(chart, marks);
+    drawLonelyBands(chart, areas);
+  };
   return [
-    plot({ data, options, describe, draw, pick: pick && ((index) => pick(rows[index])) }),
-    legend([...drawn, ...[...areas, ...listed].map((key) => ({ ...key, area: true }))]),
+    plot({ key, data, options, describe, draw, pick: pick && ((index) => pick(rows[index])) }),
+    legend([...drawn, ...[...areas, ...listed].map((each) => ({ ...each, area: true }))]),
   ];
 }
 

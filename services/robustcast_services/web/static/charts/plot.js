@@ -4,6 +4,7 @@ import { h } from "../parts/elements.js";
 import { Component, h as node, render } from "../vendor/preact/preact.module.js";
 
 const FONT = "12px Inter, system-ui, sans-serif";
+const DOUBLE_CLICK_MILLISECONDS = 500;
 export const AXIS_WIDTH = 56;
 
 export function colour(name, opacity = 1) {
@@ -36,9 +37,14 @@ export const overTime = (timezone) => ({
   xAxis: axis({ values: TIME_LABELS, space: 70, size: 42, grid: { show: false } }),
 });
 
+/** The places of the values that have no neighbour, and that a line would therefore not show. */
+export const lonely = (values) =>
+  [...values.keys()].filter((i) => values[i] != null && (values[i - 1] ?? values[i + 1]) == null);
+
 export function lineSeries({ tone, opacity, width = 1.75, dash, dots }) {
   const stroke = colour(tone, opacity);
-  const points = { show: dots, size: 5, width: 1, stroke, fill: stroke };
+  const filter = dots ? null : (plot, series) => lonely(plot.data[series]);
+  const points = { show: Boolean(dots), filter, size: 5, width: 1, stroke, fill: stroke };
   return { stroke, width, dash: dash && [5, 4], points };
 }
 
@@ -84,6 +90,7 @@ class Plot extends Component {
   }
 
   componentWillUnmount() {
+    clearTimeout(this.picking);
     this.observer.disconnect();
     this.plot.destroy();
   }
@@ -98,8 +105,13 @@ class Plot extends Component {
     const fixed = { hooks, axes: [xAxis, yAxis], legend: { show: false } };
     const plot = new uPlot({ ...fixed, ...layout, ...options }, this.props.data, this.base);
     plot.over.append(this.tip);
-    // uPlot swallows the click that ends a drag.
-    plot.over.onclick = () => plot.cursor.idx != null && this.props.pick?.(plot.cursor.idx, plot);
+    // uPlot swallows the click that ends a drag. A double click only zooms out.
+    plot.over.onclick = ({ detail: clicks }) => {
+      clearTimeout(this.picking);
+      const [{ idx }, { pick }] = [plot.cursor, this.props];
+      if (!pick || idx == null || clicks > 1) return;
+      this.picking = setTimeout(pick, DOUBLE_CLICK_MILLISECONDS, idx);
+    };
     this.plot = plot;
   }
 
@@ -123,6 +135,6 @@ class Plot extends Component {
 /**
  * `options` are uPlot's, with `xAxis` and `yAxis`. `draw(plot)` paints behind the lines,
  * `describe(index, plot)` gives the tooltip as a title and `[name, value]` pairs, and
- * `pick(index, plot)` answers a click.
+ * `pick(index)` answers a click. A new `key` ends a zoom.
  */
 export const plot = (properties) => node(Plot, properties);

@@ -43,6 +43,7 @@ export const NOBODY_TOLD = "Nobody was told";
 export const statusBadges = (stream) => [
   badge(...statusOf(stream)),
   stream.unheard_incidents > 0 && badge("loud", NOBODY_TOLD),
+  stream.model?.pinned && badge("info", `Pinned to v${stream.model.version}`),
 ];
 
 export const heading = (title, subtitle, ...controls) =>

@@ -1,23 +1,21 @@
 // Tables, with sorting and paging.
 
 import * as format from "../format.js";
-import { changed, go } from "../route.js";
+import { changed, choose } from "../route.js";
 import { empty, h } from "./elements.js";
 
 const PAGE_SIZE = 25;
 const MOST_NARROW_COLUMNS = 4;
 
-function sortLink(route, title, key) {
-  const ascending = route.query.sort === key && !route.query.descending;
-  const query = { sort: key, descending: ascending || null, offset: null };
-  return h("a", { href: changed(route, query) }, title);
-}
-
-function header(route, [title, , classes = "", key]) {
-  if (!(route && key)) return h(`th.${classes}`, title);
+/** A first click sorts upward or, if the key is written "-key", downward. */
+function header(route, [title, , classes = "", signedKey]) {
+  if (!(route && signedKey)) return h(`th.${classes}`, title);
   const { sort, descending } = route.query;
+  const key = signedKey.replace(/^-/, "");
   const order = sort !== key ? "none" : descending ? "descending" : "ascending";
-  return h(`th.${classes}`, { "aria-sort": order }, sortLink(route, title, key));
+  const downward = sort === key ? !descending : key !== signedKey;
+  const href = changed(route, { sort: key, descending: downward || null, offset: null });
+  return h(`th.${classes}`, { "aria-sort": order }, h("a", { href }, title));
 }
 
 /**
@@ -55,7 +53,7 @@ export function paged(route, page, show, nothing) {
     return offset ? empty("This is past the last page", first) : nothing;
   }
   const step = (text, to) =>
-    h("button", { disabled: to == null, onClick: () => go(changed(route, { offset: to })) }, text);
+    h("button", { disabled: to == null, onClick: () => choose({ offset: to }) }, text);
   const total = page.total == null ? "" : ` of ${format.number(page.total)}`;
   return [
     show(page.items),

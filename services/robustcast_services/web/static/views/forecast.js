@@ -5,7 +5,7 @@ import { timeChart } from "../charts/lines.js";
 import * as format from "../format.js";
 import { card, empty, h, note, showing } from "../parts/elements.js";
 import { paging } from "../parts/tables.js";
-import { changed, go } from "../route.js";
+import { choose } from "../route.js";
 import { tableCard } from "./planning/table.js";
 import { totalsCard, trail } from "./planning/totals.js";
 
@@ -13,7 +13,7 @@ export const FORECAST_CARD = "Forecast against actual";
 const PIXELS_A_PERIOD = 6;
 const field = (key) => (row) => row[key];
 
-function chart(stream, { items: rows, issue }, incidentMarks) {
+function chart(stream, { items: rows, issue, absence, notes }, incidentMarks, key) {
   const band = (level, opacity) => {
     const [low, high] = [field(`lo_${level}`), field(`hi_${level}`)];
     return { text: `${level}% band`, tone: "accent", opacity, low, high };
@@ -29,19 +29,37 @@ function chart(stream, { items: rows, issue }, incidentMarks) {
   };
   const unissued = rows.some((row) => forecastIf(false)(row) != null);
   const dashed = stream.watch ?? "Reconstructed";
+  // It also takes in the whole sums beside a partial one, so that the two lines join.
+  const partial = new Map(
+    rows.map((row, i) => {
+      const isBeside = rows[i - 1]?.missing || rows[i + 1]?.missing;
+      return [row, row.partial ?? (isBeside ? row.actual : null)];
+    }),
+  );
   return [
+    absence && h("p.prose.lead", absence),
     timeChart({
+      key,
       rows,
       lines: [
         { text: "Forecast", tone: "accent", width: 2, value: forecastIf(true) },
         { text: dashed, tone: "accent", dash: true, value: forecastIf(false) },
         { text: "Actual", tone: "text", width: 1.25, value: field("actual") },
+        {
+          text: "Actual, of some series",
+          tone: "muted",
+          dash: true,
+          value: (row) => partial.get(row),
+        },
       ],
       bands: [band(80, 0.2), band(95, 0.12)],
       marks: [span, ...incidentMarks.map((mark) => ({ ...mark, unshaded: true }))].filter(Boolean),
       label: (time) => format.period(stream, time),
       show: format.digits(rows),
-      facts: (row) => [row.issue != null && ["From forecast", `#${row.issue}`]],
+      facts: (row) => [
+        row.missing && ["Series with no value", format.number(row.missing)],
+        row.issue != null && ["From forecast", `#${row.issue}`],
+      ],
       timezone: stream.timezone,
       height: innerWidth > 800 ? 380 : 290,
     }),
@@ -52,13 +70,13 @@ function chart(stream, { items: rows, issue }, incidentMarks) {
           : `${dashed}: this was not issued. It is what the model ` +
               `would have said at the start of the ${stream.block}, before it saw the values.`,
       ),
-    issue?.notes.length > 0 && note(`Notes on forecast #${issue.id}:\n${issue.notes.join("\n")}`),
+    notes.length > 0 && note(`Notes on forecast #${issue.id}:\n${notes.join("\n")}`),
   ];
 }
 
 function dateControls(route, { earlier, later } = {}) {
   const { at } = route.query;
-  const open = (time) => go(changed(route, { at: time }));
+  const open = (time) => choose({ at: time });
   const step = (text, to, disabled) => h("button", { disabled, onClick: () => open(to) }, text);
   // Typing a year passes through 0002, 0020 and 0202.
   const onChange = ({ target: { value } }) => value >= "1000" && open(value);
@@ -85,8 +103,8 @@ export async function forecastCards(route, stream, { series, text }, incidentMar
   const query = { series, at: route.query.at, periods: Math.min(2000, wanted) };
   const loading = get(["streams", stream.name, "chart"], query);
   const loaded = await loading.catch(() => undefined);
-  const bands = stream.hierarchy.length ? "." : ", where none lacks a value. It has no bands.";
-  const issue = loaded?.items.some((row) => row.issue === loaded.issue?.id) && loaded.issue;
+  const bands = stream.hierarchy.length ? "." : ". It has no bands.";
+  const issue = loaded && !loaded.absence && loaded.issue;
   const summing =
     issue &&
     get(["streams", stream.name, "forecasts", issue.id, "totals"], { series, ...paging(route) });
@@ -95,7 +113,7 @@ export async function forecastCards(route, stream, { series, text }, incidentMar
     card(
       FORECAST_CARD,
       stream.series_count > 1 && (series == null ? `The total of ${text}${bands}` : text),
-      loading.then((reply) => chart(stream, reply, incidentMarks)),
+      loading.then((reply) => chart(stream, reply, incidentMarks, `${series} ${query.at}`)),
       dateControls(route, loaded),
     ),
     loaded && tableCard(route, stream, series, loaded, summing),

@@ -67,6 +67,9 @@ function actions({ id, status, acknowledged_at }) {
         action: "Acknowledge",
         path: ["incidents", id, "acknowledge"],
         body: ({ by }) => ({ by: by.trim() || null }),
+        objection: ({ acknowledged_by: first, acknowledged_at: at }, { by }) =>
+          first !== (by.trim() || null) &&
+          `${first ?? "Someone"} had already acknowledged it, on ${format.instant(at)}.`,
       }),
     status === "silenced"
       ? changeButton("End silence", {

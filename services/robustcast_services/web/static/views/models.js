@@ -30,6 +30,10 @@ const event = ({ action, reason, happened_at }) =>
     h("small", format.instant(happened_at)),
   );
 
+export const shortfall = (stream, version, horizon) =>
+  `Version ${version} forecasts only ${format.periods(stream, horizon)} ahead, where the ` +
+  `settings ask for ${format.periods(stream, stream.horizon)}.`;
+
 function change(stream, { version, live, pinned }) {
   if (pinned) {
     return changeButton("Release", {
@@ -45,7 +49,11 @@ function change(stream, { version, live, pinned }) {
     text: `It forecasts every series of ${stream.name} at once, and stays live until it is released.`,
     action,
     path: ["streams", stream.name, "rollback"],
-    body: () => ({ version }),
+    body: () => ({ version, wait: false }),
+    warn: async () => {
+      const { horizon } = await get(["streams", stream.name, "models", version]);
+      return horizon < stream.horizon && shortfall(stream, version, horizon);
+    },
   });
 }
 

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, empty, h, heading, streamLink, when } from "../parts/elements.js";
+import { badge, card, choice, empty, h, heading, streamLink, when } from "../parts/elements.js";
 import { paged, paging, table } from "../parts/tables.js";
 import { streamOf } from "../route.js";
 
@@ -20,14 +20,20 @@ const FACTS = {
   resolved: (incidents) => `${format.number(incidents)} resolved`,
 };
 
-function outcome({ error, details, earlier_failures }, stream = {}) {
+const nextTry = (time) =>
+  Date.parse(time) > Date.now()
+    ? `Next try: ${format.instant(time)}, if the scheduler is running.`
+    : "The next try is due. It needs “robustcast serve” or “robustcast run”.";
+
+function outcome({ error, details, earlier_failures, next_try }, stream = {}) {
   const facts = Object.entries(FACTS).flatMap(([key, say]) =>
-    details[key] ? say(details[key], stream, details) : [],
+    details[key] && (!details.idle || key === "refused") ? say(details[key], stream, details) : [],
   );
   const failure = (each) =>
     h("small", `Failed on ${format.instant(each.started_at)}: ${each.error}`);
   return [
     error ? h("span.error", error) : facts.join(", ") || h("span.quiet", "nothing new"),
+    next_try && h("small", nextTry(next_try)),
     details.notes?.map((note) => h("small", note)),
     earlier_failures.filter((each) => each.error !== error).map(failure),
   ];
@@ -39,7 +45,8 @@ const status = (run) => [
 ];
 
 async function history(route, stream) {
-  const page = await get(["runs"], { stream: stream?.name, ...paging(route) });
+  const failed = route.query.show === "failed" || null;
+  const page = await get(["runs"], { stream: stream?.name, failed, ...paging(route) });
   const columns = [
     ["Started", (run) => when(run.started_at)],
     !stream && ["Stream", (run) => streamLink(route, run.stream), "wraps"],
@@ -49,10 +56,14 @@ async function history(route, stream) {
     ["Outcome", (run) => outcome(run, streamOf(route, run.stream)), "wide"],
   ];
   const advice = "Wait for the schedule, or start a cycle with “robustcast run”.";
-  return paged(route, page, (runs) => table(columns, runs), empty("Nothing has run yet", advice));
+  const nothing = failed ? empty("No run has failed") : empty("Nothing has run yet", advice);
+  return paged(route, page, (runs) => table(columns, runs), nothing);
 }
 
-export const runsCard = (route, stream) => card("Newest first", null, history(route, stream));
+export function runsCard(route, stream) {
+  const filter = choice(route, "show", Object.entries({ all: "All", failed: "Failures" }));
+  return card("Newest first", null, history(route, stream), filter);
+}
 
 export async function runsPage(route) {
   return [heading("Runs", "Each ingest, refit, forecast and monitor job."), await runsCard(route)];

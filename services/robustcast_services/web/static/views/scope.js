@@ -28,7 +28,11 @@ export async function scopeOf(route, stream) {
     const text = `all ${format.number(stream.series_count)} series`;
     return { text, figures: stream, listed, hasMembers: true };
   }
-  if (asked == null && stream.series_count > 1 && currentRoute().path === route.path) {
+  if (
+    asked == null &&
+    stream.series_count > 1 &&
+    changed(currentRoute(), {}) === changed(route, {})
+  ) {
     route.query.series = figures.name;
     history.replaceState(null, "", changed(route, {}));
   }
@@ -44,13 +48,14 @@ export function scopeBar(route, stream, { series, listed }, pooled) {
   const onChange = ({ target: { selectedIndex } }) =>
     choose({ series: names[selectedIndex - 1], all: selectedIndex ? null : 1, offset: null });
   const all = `All ${format.number(stream.series_count)} series`;
+  const search = { ...keptScope(route), from: changed(route, {}) };
   return h(
     "header.scope",
     series == null ? h("div", h("h2", all), pooled && h("p", pooled)) : h("h2", name(series)),
     h(
       "div.controls",
       stream.series_count > LISTED_SERIES &&
-        link(["streams", stream.name, "series"], keptScope(route), "Find a series"),
+        link(["streams", stream.name, "series"], search, "Find a series"),
       h(
         "select",
         { "aria-label": "Series", onChange, value: series == null ? -1 : names.indexOf(series) },

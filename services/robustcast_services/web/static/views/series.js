@@ -2,9 +2,9 @@
 
 import { get } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, empty, h, link, name, showing } from "../parts/elements.js";
+import { badge, card, empty, h, name, showing } from "../parts/elements.js";
 import { paged, paging, table } from "../parts/tables.js";
-import { changed, currentRoute } from "../route.js";
+import { changed, currentRoute, href, parsed } from "../route.js";
 
 const TYPING_MILLISECONDS = 150;
 
@@ -26,8 +26,8 @@ const windowed = (key, show, window) => (row) => [
 
 /** For rows that have their `stream`. */
 export const ERROR_COLUMNS = [
-  ["Recent error", windowed("error", format.number, format.recent), "figure", "error"],
-  ["Against a bad day", (row) => ratioBar(row.error_ratio), "figure", "error_ratio"],
+  ["Recent error", windowed("error", format.number, format.recent), "figure", "-error"],
+  ["Against a bad day", (row) => ratioBar(row.error_ratio), "figure", "-error_ratio"],
   [
     "In the 80% band",
     windowed("coverage_80", format.percent, format.recent),
@@ -36,10 +36,17 @@ export const ERROR_COLUMNS = [
   ],
 ];
 
+/** A series' summary or, if the reader came `from` a view to find it, that view as it was. */
+function destination(stream, series, from) {
+  const { parts, query } = parsed(from ?? "");
+  const chosen = { ...query, series, all: null, offset: null };
+  return href(["streams", stream.name, ...parts.slice(2)], chosen);
+}
+
 /** With the `route` of a stream's own list, it sorts; without, it names each row's stream. */
 export function seriesTable(rows, route) {
   const title = ({ stream, name: series, level }) => [
-    link(["streams", stream.name], { series }, name(series)),
+    h("a", { href: destination(stream, series, route?.query.from) }, name(series)),
     level && !["series", "total"].includes(level) && h("small", `total by ${level}`),
   ];
   const incidents = ({ open_incidents: open, alerting }) =>
@@ -47,7 +54,7 @@ export function seriesTable(rows, route) {
   const columns = [
     ["Series", title, "wraps", "name"],
     !route && ["Stream", (row) => name(row.stream.name), "wraps"],
-    ["Incidents", incidents, "", "open_incidents"],
+    ["Incidents", incidents, "", "-open_incidents"],
     ...ERROR_COLUMNS,
     ["Last observed", (row) => format.period(row.stream, row.last_observed), "", "last_observed"],
   ];

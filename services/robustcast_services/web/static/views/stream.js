@@ -2,11 +2,11 @@
 
 import { ApiError } from "../api.js";
 import * as format from "../format.js";
-import { h, heading, statusBadges } from "../parts/elements.js";
+import { banner, h, heading, statusBadges } from "../parts/elements.js";
 import { href } from "../route.js";
 import { incidentsCard } from "./incidents.js";
 import { invarianceTab } from "./invariance.js";
-import { modelsTab } from "./models.js";
+import { modelsTab, shortfall } from "./models.js";
 import { scorecardTab } from "./planning/scorecard.js";
 import { whatIfTab } from "./planning/whatif.js";
 import { whyTab } from "./planning/why.js";
@@ -43,8 +43,9 @@ export async function streamPage(route, stream) {
     const current = key === chosen ? "page" : null;
     return h("a", { href: target, "aria-current": current }, format.words(key));
   };
+  const ahead = stream.issued_horizon ?? stream.horizon;
   const facts = [
-    `${stream.target}, ${format.periods(stream, stream.horizon)} ahead` +
+    `${stream.target}, ${format.periods(stream, ahead)} ahead` +
       (stream.gap ? ` after a gap of ${format.periods(stream, stream.gap)}` : ""),
     shape(stream),
     stream.watch && `errors and incidents describe ${stream.watch}`,
@@ -54,6 +55,12 @@ export async function streamPage(route, stream) {
   return [
     heading([h("bdi", stream.name), statusBadges(stream)], facts.filter(Boolean).join(" · ")),
     h("nav.tabs", { "aria-label": "Views" }, Object.keys(TABS).map(tab)),
+    ahead < stream.horizon &&
+      banner(
+        { href: href(["streams", stream.name, "models"]) },
+        "The forecast is shorter than configured",
+        shortfall(stream, stream.forecast.model_version, ahead),
+      ),
     content,
   ];
 }

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { timeChart } from "../charts/lines.js";
 import * as format from "../format.js";
 import { banner, card, choice, empty, h, note, tile } from "../parts/elements.js";
-import { changed, go, href } from "../route.js";
+import { choose, href } from "../route.js";
 import { FORECAST_CARD, forecastCards } from "./forecast.js";
 import { KINDS, incidentTone, unheardBanner } from "./incidents.js";
 import { INVARIANCE, span, spanChoice } from "./invariance.js";
@@ -46,7 +46,8 @@ function errorChart(route, stream, blocks, marks) {
     { text: "1 in 100", tone: "violet", opacity: 0.45, width: 1.25, value: rootOf("q99") },
   ];
   const pick = ({ time }) => {
-    go(changed(route, { at: time }));
+    // A date stands for the whole day, whenever its forecast starts.
+    choose({ at: unit === "day" ? time.slice(0, 10) : time });
     document.querySelector(`[aria-label="${FORECAST_CARD}"]`).scrollIntoView({ block: "nearest" });
   };
   return [
@@ -80,13 +81,15 @@ function errorChart(route, stream, blocks, marks) {
 function tiles(stream, { figures }, blocks) {
   const [newest = {}] = blocks;
   const { invariance, model, series_count, block: unit = "period" } = stream;
+  const unmeasured = blocks.length ? "nothing recent to score" : "not measured yet";
   const figure = (caption, value, show, window) =>
-    tile(caption, show(value), value == null ? "not measured yet" : window);
+    tile(caption, show(value), value == null ? unmeasured : window);
   const rmse = (risk) => format.number(format.root(risk));
   const inWindow = blocks.slice(0, stream.quantile_blocks);
   const counted = newest.replayed_blocks === 0 ? inWindow.filter(isIssued) : inWindow;
   const replayed = newest.replayed_blocks > 0 ? ` (${newest.replayed_blocks} replayed)` : "";
-  const longer = `the last ${format.blocks(stream, counted.length)}${replayed}`;
+  const until = format.block(stream, newest.time);
+  const longer = `${format.blocks(stream, counted.length)} to ${until}${replayed}`;
   const inWider = `${format.percent(figures.coverage_95)} in the 95% band`;
   const standing = model?.pinned ? "pinned" : "follows each refit";
   return h(

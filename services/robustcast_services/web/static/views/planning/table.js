@@ -3,7 +3,7 @@
 import { download, get } from "../../api.js";
 import * as format from "../../format.js";
 import { report } from "../../parts/dialog.js";
-import { card, choice, empty, h, labelled, link, note, showing } from "../../parts/elements.js";
+import { card, choice, h, labelled, link, name, note, showing } from "../../parts/elements.js";
 import { longTable } from "../../parts/tables.js";
 import { choose } from "../../route.js";
 import { keptScope } from "../scope.js";
@@ -11,25 +11,47 @@ import { keptScope } from "../scope.js";
 const TITLE = "Forecast table";
 const MOST_ROWS = 1000;
 const NOT_KEPT = 410;
+const NUMBER = /^-?(\d*\.?\d+|[1-9]\d{0,2}(,\d{3})+(\.\d+)?)$/;
+const PER_CENT = /^(\d*\.?\d+) ?(%?)$/;
 
-const words = (text) => text?.split(/[\s,;]+/).filter(Boolean);
+/** A comma only separates if a space follows, as it may belong to a number. */
+const entries = (text) =>
+  text
+    ?.split(/,\s+|;/)
+    .map((entry) => entry.trim())
+    .filter(Boolean);
 
-/** The API's parameters for the choices in the address. Quantiles are typed in per cent. */
-function shapeOf({ query }, issue) {
-  const share = (word) => Number((Number(word.replace(/%$/, "")) / 100).toPrecision(12));
-  const quantiles = words(query.quantiles)?.map(share);
-  if (quantiles?.some((level) => !(level >= 0.0001 && level <= 0.9999))) {
-    throw new Error("Give quantiles in per cent, from 0.01 to 99.99, such as 10, 90.");
-  }
-  return {
-    point: issue.point === "mean" ? null : "mean",
-    quantiles: quantiles?.join(),
-    exceeds: words(query.exceeds)?.join(),
-    cumulative: query.rows ? query.rows === "running" : null,
-  };
+function threshold(entry) {
+  if (NUMBER.test(entry)) return entry.replaceAll(",", "");
+  throw new Error(`“${entry}” is unclear. Write values as 7000, 7,000 or 2.5, with “; ” between.`);
 }
 
-/** `{ rows, shape, point, running, problem }`. What cannot be had leaves the rows as issued. */
+function quantile(entry) {
+  const [, digits, sign] = entry.match(PER_CENT) ?? [];
+  const scaled = (factor) => Number((digits * factor).toPrecision(12));
+  if (!(digits >= 0.01 && digits <= 99.99)) {
+    throw new Error("Give quantiles in per cent, from 0.01 to 99.99, such as “10, 97.5”.");
+  }
+  if (digits < 1 && !sign) {
+    throw new Error(`Quantiles are in per cent. Write ${scaled(100)}, or ${digits}% if meant.`);
+  }
+  return scaled(0.01);
+}
+
+const isRunning = ({ query }, issue) => (query.rows ? query.rows === "running" : issue.cumulative);
+
+/** The API's parameters for the choices in the address. */
+const shapeOf = (route, issue) => ({
+  point: issue.point === "mean" ? null : "mean",
+  quantiles: entries(route.query.quantiles)?.map(quantile).join(),
+  exceeds: entries(route.query.exceeds)?.map(threshold).join(),
+  cumulative: isRunning(route, issue),
+});
+
+/**
+ * `{ rows, shape, point, running }`. What cannot be had leaves the rows as issued, with the
+ * `problem`. `isRefused` says that the reader can mend it.
+ */
 async function reshaped(route, stream, issue, series) {
   const path = ["streams", stream.name, "forecasts", issue.id];
   const load = async (shape) => {
@@ -41,13 +63,14 @@ async function reshaped(route, stream, issue, series) {
     return await load(shapeOf(route, issue));
   } catch ({ status, message }) {
     const old = "Only the newest few forecasts have other quantiles and sums. This is as issued.";
-    return { ...(await load({})), problem: status === NOT_KEPT ? old : message };
+    const isOld = status === NOT_KEPT;
+    return { ...(await load({})), problem: isOld ? old : message, isRefused: !isOld };
   }
 }
 
 /** The sum of all series has no distribution, so its rows are the chart's. */
 function summed(route, issue, points) {
-  const running = route.query.rows ? route.query.rows === "running" : issue.cumulative;
+  const running = isRunning(route, issue);
   const means = runningIf(running, points, "forecast");
   const rows = points.map(({ time }, i) => ({ time, forecast: means[i] })).slice(0, MOST_ROWS);
   return { rows, shape: { cumulative: running }, point: "mean", running };
@@ -55,18 +78,22 @@ function summed(route, issue, points) {
 
 function runningIf(running, rows, key) {
   let sum = 0;
-  const values = rows.map((row) => (running ? (sum += row[key] ?? NaN) : row[key]));
+  const values = rows.map((row) => {
+    sum += row[key] ?? NaN;
+    return running ? sum : row[key];
+  });
   return values.map((value) => (Number.isNaN(value) ? null : value));
 }
 
 /** The title and the format of a column that a forecast has beside the usual ones. */
 function furtherColumn(key, show) {
-  const [, quantile] = key.match(/^q_(.+)/) ?? [];
-  const [, threshold] = key.match(/^p_above_(.+)/) ?? [];
-  if (quantile) return [`${Number((quantile * 100).toPrecision(12))}% quantile`, show];
-  return threshold && [`Chance above ${threshold}`, format.percent];
+  const [, level] = key.match(/^q_(.+)/) ?? [];
+  const [, limit] = key.match(/^p_above_(.+)/) ?? [];
+  if (level) return [`${Number((level * 100).toPrecision(12))}% quantile`, show];
+  return limit && [`Chance above ${limit}`, format.percent];
 }
 
+/** The rows of one series or sum, with its chart's `points`, or with none those of each series. */
 function rowsTable(stream, { rows, point, running }, points) {
   const actuals = runningIf(running, points, "actual");
   const actual = new Map(points.map(({ time }, i) => [time, actuals[i]]));
@@ -76,6 +103,7 @@ function rowsTable(stream, { rows, point, running }, points) {
   const figure = (key, title, as = show) => has(key) && [title, (row) => as(row[key]), "figure"];
   const further = Object.keys(all[0]).map((key) => [key, furtherColumn(key, show)]);
   const columns = [
+    !points.length && ["Series", (row) => name(row.series)],
     [running ? "Up to" : "Time", (row) => format.period(stream, row.time)],
     figure("forecast", format.words(point)),
     figure("actual", "Actual"),
@@ -86,7 +114,7 @@ function rowsTable(stream, { rows, point, running }, points) {
   return longTable("Rows of the forecast", columns, all);
 }
 
-function choices(route, issue, hasDistribution) {
+function choices(route, issue) {
   const typed = (parameter, label, placeholder) => {
     const onChange = ({ target }) => choose({ [parameter]: target.value || null });
     const ref = showing(route.query[parameter]);
@@ -96,8 +124,8 @@ function choices(route, issue, hasDistribution) {
   return h(
     "div.fields",
     choice(route, "rows", kinds, issue.cumulative ? "running" : "each"),
-    hasDistribution && typed("quantiles", "Quantiles, %", "10, 90"),
-    hasDistribution && typed("exceeds", "Chance above", "a value"),
+    typed("quantiles", "Quantiles, %", "10, 90"),
+    typed("exceeds", "Chance above", "a value"),
   );
 }
 
@@ -108,42 +136,46 @@ function provenance(stream, issue) {
   return `#${issue.id}, ${made} ${time} by model v${issue.model_version}${asOf}.`;
 }
 
-function downloads(stream, issue, query) {
-  const save = (text, kind) => {
-    const path = ["streams", stream.name, "forecasts", issue.id];
-    const file = `${stream.name} forecast ${issue.id}.${kind}`;
-    const failed = (error) => report("The download failed", error);
-    const onClick = () => download(path, { ...query, format: kind }, file).catch(failed);
-    return h("button", { onClick }, text);
+/** The files hold what the table shows and, for a total, each of its members too. */
+function downloads(stream, issue, series, { shape, running, problem, isRefused }) {
+  const path = ["streams", stream.name, "forecasts", issue.id];
+  const from = format.period(stream, issue.origin);
+  const title = [stream.name, series, running ? "running totals" : "forecast", `from ${from}`];
+  const file = `${title.filter(Boolean).join(" ")} #${issue.id}`.replace(/ ?[\\/:*?"<>|] ?/g, "-");
+  const save = async (kind) => {
+    if (isRefused) throw new Error(problem);
+    await download(path, { series, members: true, ...shape, format: kind }, `${file}.${kind}`);
   };
-  return [save("CSV", "csv"), save("Workbook", "xlsx")];
+  const failed = (error) => report("The download failed", error);
+  const button = (text, kind) => h("button", { onClick: () => save(kind).catch(failed) }, text);
+  return [button("CSV", "csv"), button("Workbook", "xlsx")];
 }
 
-function footnote(stream, count, { own }) {
+function footnote(stream, count, { own }, rows) {
   const show = format.resolving([own.hi_80 - own.lo_80 || Math.abs(own.total) / 100]);
   const band =
     own.lo_80 == null ? "" : `, with an 80% band of ${show(own.lo_80)} to ${show(own.hi_80)}`;
-  const cut = count > MOST_ROWS ? ` The first ${format.number(MOST_ROWS)} are shown.` : "";
+  const cut =
+    rows.length === MOST_ROWS ? ` The first ${format.number(MOST_ROWS)} rows are shown.` : "";
   return `Total of ${format.periods(stream, count)}: ${show(own.total)}${band}.${cut}`;
 }
 
 /** `chart` is the chart's reply, and `totals` a promise of the issue's sums for this scope. */
 export async function tableCard(route, stream, series, { items, issue }, totals) {
   const points = items.filter((row) => issue && row.issue === issue.id);
-  if (!points.length) {
-    const advice =
-      "“robustcast run” issues the next forecast, and “robustcast backfill” past ones.";
-    return card(TITLE, null, empty("No issued forecast of this is kept", advice));
-  }
+  if (!points.length) return null;
   const own = series ?? (stream.hierarchy.length ? "total" : null);
-  const loading = own == null ? summed(route, issue, points) : reshaped(route, stream, issue, own);
+  // The sum of all series has no quantiles, so each series shows its own.
+  const isEach = own == null && Boolean(route.query.quantiles || route.query.exceeds);
+  const loading =
+    own == null && !isEach ? summed(route, issue, points) : reshaped(route, stream, issue, own);
   const shown = await Promise.resolve(loading).catch(() => undefined);
   const why = { ...keptScope(route), forecast: issue.id };
   const content = Promise.all([loading, totals]).then(([loaded, sums]) => [
-    choices(route, issue, own != null),
+    choices(route, issue),
     loaded.problem && h("p.prose.error", { role: "alert" }, loaded.problem),
-    rowsTable(stream, loaded, points),
-    h("p.prose.footnote", footnote(stream, points.length, sums)),
+    rowsTable(stream, loaded, isEach ? [] : points),
+    h("p.prose.footnote", footnote(stream, points.length, sums, loaded.rows)),
     note(
       "The mean is what adds up. Half of outcomes fall below the median, and 9 in 10 below a 90% " +
         "quantile. ",
@@ -154,6 +186,6 @@ export async function tableCard(route, stream, series, { items, issue }, totals)
     TITLE,
     provenance(stream, issue) + (series == null ? " The files list every series." : ""),
     content,
-    shown && downloads(stream, issue, { series, ...shown.shape }),
+    shown && downloads(stream, issue, series, shown),
   );
 }

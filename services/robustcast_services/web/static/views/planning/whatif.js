@@ -82,14 +82,22 @@ function form(stream, plan, change, hasMembers) {
   ];
 }
 
-function figures(stream, { total, items }, show) {
-  const window = `total of ${format.periods(stream, items.length)}`;
-  const relative = total.baseline > 0 && format.signedPercent(total.difference / total.baseline);
+/** Of the periods that were changed and, where those are not all, of the whole forecast. */
+function figures(stream, { total, span, items }, show) {
+  const window = format.span(stream, span.since, span.until);
+  const difference = (caption, { difference: size, baseline }, when) =>
+    tile(
+      caption,
+      format.signed(show, size),
+      baseline > 0 ? `${format.signedPercent(size / baseline)}, ${when}` : when,
+    );
+  const isPart = span.since !== items[0].time || span.until !== items.at(-1).time;
   return h(
     "div.tiles.inset",
-    tile("As planned", show(total.baseline), window),
-    tile("With the change", show(total.forecast), window),
-    tile("Difference", format.signed(show, total.difference), relative || window),
+    tile("As planned", show(span.baseline), `total of ${window}`),
+    tile("With the change", show(span.forecast), `total of ${window}`),
+    difference("Difference", span, window),
+    isPart && difference("Over the horizon", total, `all ${format.periods(stream, items.length)}`),
   );
 }
 
@@ -133,11 +141,19 @@ function outcome(stream, covariate, effect) {
     }),
     longTable("Rows of the what-if", byPeriod, rows.slice(0, MOST_ROWS)),
     moved.length > 0 && [
-      h("h3.subheading", `Largest differences, of ${format.number(count)} series changed`),
+      h(
+        "h3.subheading",
+        `Largest differences over the horizon, of ${format.number(count)} series changed`,
+      ),
       table([["Series", (row) => name(row.series), "wraps"], ...differences(show)], moved),
     ],
     h("p.prose.quiet.footnote", [`${source} ${CAUTION}`, ...effect.notes].join("\n")),
   ];
+}
+
+function refusal(error) {
+  if (error.status !== 422) throw error;
+  return h("p.prose.error", { role: "alert" }, error.message);
 }
 
 export async function whatIfTab(route, stream) {
@@ -165,7 +181,7 @@ export async function whatIfTab(route, stream) {
         `${stream.target}${stream.series_count > 1 ? `, for ${which}` : ""}, from the newest data.`,
         once(soon(["streams", stream.name, "what-if"], { ...change, series }), (effect) =>
           outcome(stream, change.covariate, effect),
-        ),
+        ).catch(refusal),
       ),
   ]);
 }

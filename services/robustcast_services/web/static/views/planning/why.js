@@ -20,8 +20,7 @@ const PARTS = {
   unexplained: "Unexplained",
 };
 
-const span = (stream, rows) =>
-  [...new Set([rows[0], rows.at(-1)].map((row) => format.period(stream, row.time)))].join(" to ");
+const span = (stream, rows) => format.span(stream, rows[0].time, rows.at(-1).time);
 
 /** A sum written downward. Each line is `[title, detail, value]`, and only parts have a sign. */
 function sumTable(first, parts, last) {
