@@ -88,8 +88,9 @@ def test_a_what_if_is_entered_and_kept_in_the_address(page, ask):
     expected = [row["difference"] for row in effect["items"]]
     assert column(both, "Difference") == pytest.approx(expected, abs=0.05)
     page.reload()
-    shown = [figure(both.locator(".tile strong").nth(k).inner_text()) for k in range(3)]
-    assert shown == pytest.approx(list(effect["total"].values()), abs=0.05)
+    shown = [figure(both.locator(".tile strong").nth(k).inner_text()) for k in range(4)]
+    changed = [sum(row[key] for row in effect["items"][5:]) for key in effect["total"]]
+    assert shown == pytest.approx([*changed, effect["total"]["difference"]], abs=0.05)
 
     page.get_by_label("Covariate").select_option("display")
     expect(both).to_have_count(0)

@@ -42,14 +42,14 @@ class Recent:
             rows = rows.where(table.c.series == only)
         # Each name keeps its newest quantile, which is the one that its page shows.
         quantiles = connection.execute(rows.add_columns(table.c.q90).order_by(table.c.time))
-        bad = dict(quantiles.all())
+        bad: dict[str, float | None] = dict(quantiles.all())
         query = rows.add_columns(*means).group_by(table.c[key])
         return [
             {
                 "name": name,
                 "error": sqrt(risk),
                 "informed_error": sqrt(informed_risk),
-                "error_ratio": sqrt(risk / bad[name]) if bad[name] else None,
+                "error_ratio": sqrt(risk / q90) if (q90 := bad[name]) else None,
                 "coverage_80": inside_80,
                 "coverage_95": inside_95,
             }
