@@ -107,11 +107,10 @@ class _Steps:
         old, new = (side.table.frame.select(SERIES, TIME, *self._names) for side in (before, after))
         self._cells = old.join(new, [SERIES, TIME], "full", coalesce=True, suffix=_LATER)
         self._cells = self._cells.sort(SERIES, TIME)
-        # A plan that merely reaches further is no change to the periods that are compared.
-        compared = pl.col(TIME) < before.table.grid.time(before.origin + before.model.steps)
+        self._compared = pl.col(TIME) < before.table.grid.time(before.origin + before.model.steps)
         counts, largest = [], []
         for name in self._names:
-            is_news = pl.col(name).is_not_null() if name in self._attributes else compared
+            is_news = pl.col(name).is_not_null() if name in self._attributes else self._compared
             cells = self._cells.select(SERIES, TIME, pl.selectors.by_name(name, name + _LATER))
             cells = cells.filter(pl.col(name).ne_missing(pl.col(name + _LATER)))
             title = pl.lit(columns.target if name == TARGET else name)
@@ -151,4 +150,6 @@ class _Steps:
         first, second = (grid.time(side.origin) for side in (self._before, self._after))
         # A value that was never planned, of a period that has since passed, is an observation.
         is_plan = (pl.col(TIME) >= second) | ((pl.col(TIME) >= first) & ~is_new)
-        return pl.when(is_plan).then(pl.lit("covariates")).otherwise(part)
+        part = pl.when(is_plan).then(pl.lit("covariates")).otherwise(part)
+        # A plan that merely reaches further is no change to the periods that are compared.
+        return pl.when(self._compared).then(part).otherwise(pl.lit("new_observations"))

@@ -9,8 +9,8 @@ import { changed, currentRoute, href, parsed } from "../route.js";
 const TYPING_MILLISECONDS = 150;
 
 export const ERROR_NOTE =
-  "Recent error is the root mean squared error. A bad day (or week, or month) is one so bad that " +
-  "only 1 in 10 is worse.";
+  "Recent error is the root mean squared error, and the band's share is of the same days. A bad " +
+  "day (or week, or month) is one so bad that only 1 in 10 is worse.";
 
 function ratioBar(ratio) {
   if (ratio == null) return format.ABSENT;
@@ -28,12 +28,7 @@ const windowed = (key, show, window) => (row) => [
 export const ERROR_COLUMNS = [
   ["Recent error", windowed("error", format.number, format.recent), "figure", "-error"],
   ["Against a bad day", (row) => ratioBar(row.error_ratio), "figure", "-error_ratio"],
-  [
-    "In the 80% band",
-    windowed("coverage_80", format.percent, format.recent),
-    "figure",
-    "coverage_80",
-  ],
+  ["In the 80% band", (row) => format.percent(row.coverage_80), "figure", "coverage_80"],
 ];
 
 /** A series' summary or, if the reader came `from` a view to find it, that view as it was. */
