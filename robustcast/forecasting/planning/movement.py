@@ -108,6 +108,7 @@ class _Steps:
         self._cells = old.join(new, [SERIES, TIME], "full", coalesce=True, suffix=_LATER)
         self._cells = self._cells.sort(SERIES, TIME)
         self._compared = pl.col(TIME) < before.table.grid.time(before.origin + before.model.steps)
+        self._is_old = pl.col(SERIES).is_in(old[SERIES].unique().implode())
         counts, largest = [], []
         for name in self._names:
             is_news = pl.col(name).is_not_null() if name in self._attributes else self._compared
@@ -151,5 +152,6 @@ class _Steps:
         # A value that was never planned, of a period that has since passed, is an observation.
         is_plan = (pl.col(TIME) >= second) | ((pl.col(TIME) >= first) & ~is_new)
         part = pl.when(is_plan).then(pl.lit("covariates")).otherwise(part)
-        # A plan that merely reaches further is no change to the periods that are compared.
-        return pl.when(self._compared).then(part).otherwise(pl.lit("new_observations"))
+        # A plan that merely reaches further is no change to the periods that are compared,
+        # and neither is that of a new series.
+        return pl.when(self._compared, self._is_old).then(part).otherwise(pl.lit("new_observations"))
