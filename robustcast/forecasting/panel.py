@@ -1,4 +1,4 @@
-"""The panel that candidates read: effects taken out, steps levelled, and doubtful values missing."""
+"""The panel that candidates read: effects taken out, steps levelled, doubtful values missing."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.regimes.filter import Regimes, State, judge
 from robustcast.forecasting.settings import ModelSettings
-from robustcast.forecasting.stable.fit import expectation, scheduled_closed
+from robustcast.forecasting.stable.closures import scheduled_closed
 from robustcast.forecasting.stable.links import LOG
 from robustcast.forecasting.stable.model import Stable, Structure
 from robustcast.forecasting.tuning import SCHEDULE
@@ -37,7 +37,7 @@ class Panel(RawPanel):
         structure = Structure(stable, raw, settings)
         closed = scheduled_closed(raw, structure.closed_weekly, structure.closed_dated)
         target, cutoff = np.where(closed, np.nan, raw.target), stable.cutoff - raw.start
-        regimes = judge(target, expectation(structure), stable.kind, raw.rhythm.per_block, cutoff)
+        regimes = judge(target, structure.expectation(), stable.kind, raw.rhythm.per_block, cutoff)
         values = regimes.values
         if structure.effects.any():
             values = structure.links.moved(values, -structure.effects)
@@ -73,7 +73,7 @@ class Panel(RawPanel):
         return self.shifted(forecasts, queries)
 
     def shifted(self, values: Floats, queries: Queries, way: int = 1) -> Floats:
-        """From the level at the cutoff to that at each row's origin or, with a `way` of -1, back."""
+        """From the level at the cutoff to that at each row's origin; back, if `way` is -1."""
         shifts = self.regimes.shifts[queries.latest]
         return np.asarray(
             values + way * shifts if self.kind is Kind.SIGNED else values * shifts**way
@@ -87,8 +87,7 @@ class Panel(RawPanel):
             signed, others = self.kind is Kind.SIGNED, regimes.others[targets]
             # An outlier is part of what a band must hold, unless it is gross.
             apart &= signed | (np.abs(np.log(others)) < 1)
-            values, shifts = self.target[targets], regimes.shifts[targets]
-            actual = np.where(apart, values - shifts if signed else values / shifts, actual)
+            actual = np.where(apart, regimes.levelled(self.target)[targets], actual)
         return self.shifted(actual, queries)
 
     def distances(self, queries: Queries) -> Floats:

@@ -57,6 +57,7 @@ class StableFit:
     usual_blocks: dict[str, float] = _by_pace(32, 64, 64, 26, 12, 8, 5)
     scepticism: tuple[float, float] = (0.3, 1.0)
     link_votes: tuple[float, ...] = (3, 1, 1)
+    first_overlap: float = 0.3
     wild: float = 6
     huber: float = 2.5
     few_covariates: int = 12
@@ -157,12 +158,9 @@ class FeatureLimits:
     spike_blocks: int = 7
     spike_limit: float = 2.5
     one_off_limit: float = 3
-    far_noise: float = 0
-    factors: int = 0
-    factor_fades: int = 1
     least_limit: float = 6
     most_height: float = 50
-    ridges: tuple[float, ...] = (3.0, 10.0, 30.0, 3.0, 1.0, 300.0)
+    ridges: tuple[float, ...] = (3.0, 10.0, 30.0, 3.0, 1.0)
     """By `Group`, in observations."""
     series_weights: tuple[float, float] = (0.5, 2)
 

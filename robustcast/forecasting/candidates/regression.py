@@ -135,7 +135,7 @@ class Regression(Candidate):
         )[0]
         fits = 1 + n_series * (1 < n_series <= TUNED.most_own_fits and len(some) == n_series)
         self.version = version = features.freeze(
-            queries[queries.targets < len(panel.periods)], fits > 1
+            queries[np.flatnonzero(queries.targets < len(panel.periods))]
         )
         width, quick = len(version.ridges) + 1, int(version.quick.sum()) + 1
         self.products, self.lasting = np.zeros((fits, width, width)), np.zeros((fits, width - 1))

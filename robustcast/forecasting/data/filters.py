@@ -80,6 +80,18 @@ def filled(values: Floats, otherwise: Floats | float) -> Floats:
     return np.where(np.isnan(values), otherwise, values)
 
 
+def mean_size(values: Floats) -> Floats:
+    """(series,): the mean absolute value, or 0 with no values."""
+    counts = np.maximum(np.isfinite(values).sum(axis=0), 1)
+    return np.asarray(np.nansum(np.abs(values), axis=0) / counts)
+
+
+def spread(values: Floats) -> Floats:
+    """(series,): the standard deviation, or 0 with no values."""
+    counts = np.maximum(np.isfinite(values).sum(axis=0), 1)
+    return np.sqrt(mean_size((values - np.nansum(values, axis=0) / counts) ** 2))
+
+
 def profile(
     values: Floats, earlier: Integers, queries: Queries, half_life: float, hops: int, shift: int = 0
 ) -> Floats:

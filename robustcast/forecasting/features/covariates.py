@@ -50,7 +50,7 @@ class Covariates:
                 ]
         self._seasons = seasons
 
-    def terms(self, queries: Queries, size: Floats) -> Iterator[Term]:
+    def terms(self, queries: Queries) -> Iterator[Term]:
         targets, latest = queries.targets, queries.latest
         fade = queries.fades[min(2, len(queries.fades) - 1)]
         for position, (part, recent) in enumerate(self._departures):

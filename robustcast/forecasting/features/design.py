@@ -1,13 +1,13 @@
 """The regression's design matrices, and what is frozen about them for an epoch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
-from robustcast.forecasting.data.filters import decayed_mean, to_power
+from robustcast.forecasting.data.filters import to_power
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.features import history
@@ -31,8 +31,6 @@ class FeatureVersion:
     ridges: Floats
     """(column,): in observations."""
     quick: Flags
-    loadings: Floats
-    """(signal, series, factor): how the series' recent moves combine into shared factors."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,9 @@ class Design:
     power: float
 
     def take(self, rows: slice) -> "Design":
-        cells = (part[rows] for part in (self.base, self.scale, self.level, self.usable))
-        return Design(self.columns[:, rows], self.extras[:, rows], *cells, self.power)  # type: ignore[call-arg]
+        names = "base", "scale", "level", "usable"
+        cells = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, columns=self.columns[:, rows], extras=self.extras[:, rows], **cells)
 
     def tree_inputs(self) -> Floats:
         """(column, cell)"""
@@ -101,7 +100,7 @@ class Features:
         self._history = History(cut(panel.scaled), seasons, stable, panel.kind)
         self._covariates = Covariates(panel, cut, seasons, settings)
 
-    def freeze(self, sample: Queries, has_own_fits: bool) -> FeatureVersion:
+    def freeze(self, sample: Queries) -> FeatureVersion:
         """Make a version, judging choices on a sample of rows."""
         sample, past = self._shifted(sample), self._history
         baselines, scale = past.baselines(sample), self._scale(sample)
@@ -109,14 +108,13 @@ class Features:
         errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
         losses = errors**2 if self.panel.kind is Kind.SPARSE else errors
         best = int(losses.sum(axis=1).round(6).argmin()) if errors.size else past.last_value
-        loadings = self._loadings(has_own_fits)
-        terms = list(self._terms(sample, baselines, baselines[best], scale, loadings))
+        terms = list(self._terms(sample, baselines, baselines[best], scale))
         groups = np.array([term.group for term in terms])
         ridges = np.array(FEATURES.ridges)[groups]
         # Many past covariates share one budget: most of them will be noise.
         ridges[groups == Group.PAST] *= (groups == Group.PAST).sum()
         limits, quick = np.array(list(map(_limit, terms))), np.array([term.quick for term in terms])
-        return FeatureVersion(best, limits, ridges, quick, loadings)
+        return FeatureVersion(best, limits, ridges, quick)
 
     def design(
         self, queries: Queries, version: FeatureVersion, *, for_trees: bool = False
@@ -126,20 +124,16 @@ class Features:
         base, actual = baselines[version.baseline], past.values[queries.targets]
         columns = np.empty((len(version.limits) + 1, *base.shape))
         for column, term in zip(
-            columns, self._terms(queries, baselines, base, scale, version.loadings), strict=False
+            columns, self._terms(queries, baselines, base, scale), strict=False
         ):
             column[:] = term.values
         columns[-1] = (actual - base) * _inverse(scale)
         _bound(columns.reshape(len(columns), -1), np.append(version.limits, _TARGET_LIMIT))
         level = np.abs(past.means[-1][queries.latest]) + scale
-        extras = (
-            list(self._extras(queries, base / level, level * _inverse(scale))) if for_trees else []
-        )
-        extras = np.nan_to_num(
-            np.reshape(
-                [np.broadcast_to(each, base.shape) for each in extras], (len(extras), *base.shape)
-            )
-        )
+        terms = [*self._extras(queries, base / level, level * _inverse(scale))] if for_trees else []
+        extras = np.empty((len(terms), *base.shape))
+        for column, values in zip(extras, terms, strict=True):
+            column[:] = np.nan_to_num(values)
         usable = np.isfinite(actual + base) & (scale > 0)
         return Design(columns, extras, base, scale, level, usable, self.panel.kind.power)
 
@@ -150,12 +144,7 @@ class Features:
         )
 
     def _terms(
-        self,
-        queries: Queries,
-        baselines: list[Floats],
-        base: Floats,
-        scale: Floats,
-        loadings: Floats,
+        self, queries: Queries, baselines: list[Floats], base: Floats, scale: Floats
     ) -> Iterator[Term]:
         inverse, size = _inverse(scale), self._history.size(queries, baselines, scale)
         calendar, targets = self._history.seasons.calendar, queries.targets
@@ -170,41 +159,12 @@ class Features:
         harmonics = 2 if rhythm.has_weekdays else min(6, rhythm.per_year // 2)
         for wave in calendar.yearly_waves(range(1, harmonics + 1)):
             yield Term(wave[targets, None], Group.CALENDAR)
-        yield from self._covariates.terms(queries, size)
-        for signal, weights in zip(self._signals if loadings.size else (), loadings, strict=False):
-            for factor in (signal[queries.latest, : len(weights)] @ weights).T:
-                yield from (
-                    Term(factor[:, None] * fade, Group.SIBLINGS)
-                    for fade in queries.fades[: FEATURES.factor_fades]
-                )
+        yield from self._covariates.terms(queries)
         yield Term(np.ones(1), Group.CONSTANT, quick=True)
 
-    @cached_property
-    def _signals(self) -> list[Floats]:
-        """(period, series), twice: how far each series has moved just now, and lately."""
-        last, short, *_, long = self._history.adjusted_means
-        middle = self._history.adjusted_means[2]
-        gaps = last - middle, short - long
-        return [
-            np.nan_to_num(gap / decayed_mean(np.abs(gap), 24 * self.panel.rhythm.per_block)).clip(
-                -4, 4
-            )
-            for gap in gaps
-        ]
-
-    def _loadings(self, wanted: bool) -> Floats:
-        """The first principal components of each signal, scaled to a variance of 1."""
-        count = min(FEATURES.factors, len(self.series)) * wanted
-        if not count:
-            return np.zeros((0, 0, 0))
-        found = []
-        for signal in self._signals:
-            variances, vectors = np.linalg.eigh(signal.T @ signal / len(signal))
-            vectors *= np.sign(vectors.sum(axis=0) + 1e-9)
-            found.append((vectors / np.sqrt(variances.clip(0) + 0.5))[:, ::-1][:, :count])
-        return np.array(found)
-
-    def _extras(self, queries: Queries, height: Floats, clarity: Floats) -> Iterator[Floats]:
+    def _extras(
+        self, queries: Queries, height: Floats, clarity: Floats
+    ) -> Iterator[Floats | Integers]:
         calendar, targets = self._history.seasons.calendar, queries.targets
         yield from (height, clarity, queries.steps[:, None])
         if calendar.rhythm.has_weekdays:

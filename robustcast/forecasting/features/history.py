@@ -70,18 +70,6 @@ class History:
         ]
         self.noise = np.fmin(*(self._lasting_mean(part) for part in changes))
         """The error of the better of two naive forecasts; zero if there is none to speak of."""
-        if FEATURES.far_noise:
-            lag = max(self.rhythm.per_block // 4, 4)
-            far = np.fmin(
-                *(
-                    self._lasting_mean(np.abs(part - lagged(part, lag, np.nan)))
-                    for part in (values, adjusted)
-                )
-            )
-            self.noise = filled(
-                self.noise ** (1 - FEATURES.far_noise) * far**FEATURES.far_noise, self.noise
-            )
-        self.noise[~(self.noise > 1e-9 * np.abs(self.means[-1]))] = 0
         self._structure, remainder, self._links = stable
         self._kind, self._remainders = kind, self._means(remainder)
 

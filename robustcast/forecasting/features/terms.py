@@ -14,7 +14,6 @@ class Group(IntEnum):
     KNOWN = 2
     PAST = 3
     CONSTANT = 4
-    SIBLINGS = 5
 
 
 class Term(NamedTuple):

@@ -10,6 +10,7 @@ How often runs begin is learnt from each series, and how often they last from it
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +45,15 @@ class Expectation:
     links: Links
     dynamics: Dynamics
     spreads: Floats
-    """(series, 2), as in `Stable`. If they are infinite, only held values are looked for."""
+    """(series, 2), as in `Stable`."""
     has_opened: Flags
+
+    @classmethod
+    def blind(cls, off_season: Flags, links: Links, dynamics: Dynamics) -> "Expectation":
+        """Before anything has been fitted."""
+        nothing, count = np.zeros(off_season.shape), off_season.shape[1]
+        spreads, has_opened = np.zeros((count, 2)), np.zeros(count, bool)
+        return cls(nothing, nothing + 1, nothing, off_season, links, dynamics, spreads, has_opened)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,11 @@ class Regimes:
     """The chance that it lasts for good."""
     others: Floats
     """What it holds, or how far it lies apart, as a further shift."""
+    signed: bool
+
+    def levelled(self, target: Floats) -> Floats:
+        """Any values, at the level in force at the cutoff."""
+        return target - self.shifts if self.signed else target / self.shifts
 
 
 def judge(
@@ -77,6 +90,7 @@ def judge(
         np.zeros(shape, np.float32),
         np.zeros(shape, np.float32),
         np.zeros(shape),
+        kind is Kind.SIGNED,
     )
     series = np.zeros(shape[1], _SERIES)
     series["power"], series["size"], series["has_opened"] = (
@@ -100,7 +114,7 @@ def judge(
         kinds,
         per_block,
         cutoff,
-        tuple(vars(regimes).values()),
+        tuple(vars(regimes).values())[:-1],
     )
     now = regimes.shifts[min(max(cutoff - 1, 0), len(target) - 1)].copy()
     if kind is Kind.SIGNED:
@@ -144,7 +158,7 @@ def _judge(
     noise: Floats,
     doubt: Floats,
     off_season: Flags,
-    series: NDArray[np.void],
+    series: NDArray[Any],
     kinds: tuple[bool, bool],
     per_block: int,
     cutoff: int,
@@ -198,7 +212,7 @@ def _judge(
 
 @inner_kernel
 def _step(
-    own: np.void,
+    own: Any,
     value: float,
     period: int,
     cell: tuple[float, float, float],
@@ -277,9 +291,7 @@ def _step(
 
 
 @inner_kernel
-def _is_held(
-    own: np.void, value: float, period: int, far: float, signed: bool, sparse: bool
-) -> bool:
+def _is_held(own: Any, value: float, period: int, far: float, signed: bool, sparse: bool) -> bool:
     """Whether chance cannot explain a zero or a repeat, going by how often those have come."""
     if value != own.last:
         own.held_since, own.odds = period, _CLOSING / (30 if sparse or signed else 1)
@@ -309,7 +321,7 @@ def _is_held(
 
 @inner_kernel
 def _lasting(
-    own: np.void, lasted: float, ended: float, together: float, signed: bool, per_block: int
+    own: Any, lasted: float, ended: float, together: float, signed: bool, per_block: int
 ) -> float:
     """The chance that the present run is for good. `together` is the share of siblings in one."""
     prior, blocks = _LASTING, own.length / per_block
@@ -334,7 +346,7 @@ def _lasting(
 
 
 @inner_kernel
-def _confirm(own: np.void, signed: bool) -> None:
+def _confirm(own: Any, signed: bool) -> None:
     own.earlier_shift = own.shift
     own.shift = own.shift + own.other if signed else own.shift * own.other
     own.state, own.lasted, own.gap = _ORDINARY, own.lasted + 1, 0.0
@@ -345,7 +357,7 @@ def _confirm(own: np.void, signed: bool) -> None:
 
 
 @inner_kernel
-def _linked(own: np.void, value: float) -> float:
+def _linked(own: Any, value: float) -> float:
     share = value / own.size
     if own.power == 0:
         return float(np.log(max(share, 1e-6)))
@@ -353,7 +365,7 @@ def _linked(own: np.void, value: float) -> float:
 
 
 @inner_kernel
-def _unlinked(own: np.void, linked: float) -> float:
+def _unlinked(own: Any, linked: float) -> float:
     if own.power == 0:
         return float(own.size * np.exp(linked))
     return float(own.size * (1 + linked if own.power == 1 else max(1 + linked / 2, 0.0) ** 2))

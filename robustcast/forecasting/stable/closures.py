@@ -77,6 +77,13 @@ class Closures:
         return weekly, dated, absent
 
 
+def scheduled_closed(raw: RawPanel, weekly: Flags, dated: Flags) -> Flags:
+    """(period, series): the zeros that a schedule or a flag explains."""
+    each = np.arange(len(raw.periods))
+    explained = weekly | dated | flagged_closed(raw, Queries(each, each + 1, 1))
+    return np.asarray((raw.target == 0) & explained)
+
+
 def flagged_closed(raw: RawPanel, queries: Queries) -> Flags:
     """(row, series): targets that bear a known flag under which the target has only been zero.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.data.filters import filled, lagged
+from robustcast.forecasting.data.filters import filled, lagged, spread
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.stable.inputs import Encoding, Lines
 from robustcast.forecasting.tuning import INPUTS
@@ -15,9 +15,8 @@ def with_delays(
     encodings: tuple[Encoding, ...],
     lines: list[Lines],
     errors: Floats,
-    memories: Floats,
     rhythm: Rhythm,
-) -> tuple[Encoding, ...]:
+) -> list[Encoding]:
     """With the lags at which a covariate's surprises clearly go with a fit's errors.
 
     `errors` is (period, series), one period ahead.
@@ -53,10 +52,9 @@ def with_delays(
         found.append(
             replace(encoding, lags=(*sorted({*encoding.lags, *lags}),)) if lags else encoding
         )
-    return tuple(found)
+    return found
 
 
 def _standard(values: Floats) -> Floats:
-    counts = np.maximum(np.isfinite(values).sum(axis=0), 1)
-    centred = filled(values - np.nansum(values, axis=0) / counts, 0)
-    return np.asarray((centred / np.sqrt((centred**2).sum(axis=0) / counts + 1e-300)).clip(-6, 6))
+    means = np.nansum(values, axis=0) / np.maximum(np.isfinite(values).sum(axis=0), 1)
+    return filled((values - means) / (spread(values) + 1e-150), 0).clip(-6, 6)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustcast._utils.arrays import Flags, Floats
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.filters import filled
-from robustcast.forecasting.data.panel import Covariate
+from robustcast.forecasting.data.panel import Covariate, RawPanel
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,25 @@ class Attribute:
             return cls(tuple(attribute.labels or ()))
         return cls(None, seen.mean(), seen.std() or 1.0)
 
-    def codes(self, attribute: Covariate) -> np.ndarray:
+    def codes(self, attribute: Covariate) -> Integers:
         """(series,): positions among the frozen labels, or -1."""
         places = {label: place for place, label in enumerate(self.labels or ())}
         codes = np.array([*(places.get(label, -1) for label in attribute.labels or ()), -1])
-        return codes[filled(attribute.values, -1).astype(int) if attribute.labels else -1]
+        given = attribute.values if attribute.labels else attribute.values * np.nan
+        return np.asarray(codes[filled(given, -1).astype(int)])
 
     def columns(self, attribute: Covariate) -> Floats:
         """(series, column)"""
         if self.labels is None:
             numbers = attribute.values if attribute.labels is None else attribute.values * np.nan
             return filled((numbers - self.centre) / self.spread, 0).clip(-4, 4)[:, None]
-        codes = np.broadcast_to(self.codes(attribute), attribute.values.shape)
-        return np.asarray(1.0 * (codes[:, None] == np.arange(len(self.labels))))
+        return np.asarray(self.codes(attribute)[:, None] == np.arange(len(self.labels)), float)
+
+
+def attribute_columns(attributes: tuple[Attribute, ...], raw: RawPanel) -> Floats:
+    """(series, column)"""
+    columns = [each.columns(values) for each, values in zip(attributes, raw.static, strict=True)]
+    return np.hstack([np.zeros((len(raw.series), 0)), *columns])
 
 
 @dataclass(frozen=True)

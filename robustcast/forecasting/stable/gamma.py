@@ -18,7 +18,7 @@ from robustcast.forecasting.data.calendar.days import sums_by
 from robustcast.forecasting.data.filters import decayed_mean, filled, lagged
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.stable.moments import Dynamics, Rows
-from robustcast.forecasting.stable.pooling import Evidence, Pool, Priors
+from robustcast.forecasting.stable.pooling import Evidence, Pool, Posterior, Priors
 from robustcast.forecasting.tuning import GAMMA
 
 
@@ -39,69 +39,74 @@ class Scatters:
     between: Floats
     """The part of `total` that the anchors explain."""
 
-    @classmethod
-    def of(
-        cls, rows: Rows, raw: RawPanel, dynamics: Dynamics, series: Integers, cuts: Integers
-    ) -> "Scatters":
-        named = _named_anchors(raw)
-        wider = replace(rows, targets=np.concatenate([rows.targets, named], axis=2))
-        products = wider.products(Dynamics.still(len(raw.series)), series, cuts)
-        width = len(rows.design) + 1
-        between = _between_spans(rows, raw, series, cuts)
-        if named.shape[2]:
-            across = products[..., width:, :width]
-            inverse = np.linalg.pinv(products[..., width:, width:], 1e-9, hermitian=True)
-            between += across.swapaxes(2, 3) @ inverse @ across
-        return cls(rows.products(dynamics, series, cuts), products[..., :width, :width], between)
-
     def at(self, gamma: float) -> Floats:
         if gamma <= 1:
             return (1 - gamma) * self.changes + gamma * self.total
         return self.total + (gamma - 1) * self.between
 
 
-def solve_at(pool: Pool, evidence: Evidence, priors: Priors, products: Floats) -> Floats:
-    """(series, column) coefficients from other moments, with each column shrunk as much as before."""
-    return posterior_at(pool, evidence, priors, products).coefs
+@dataclass(frozen=True)
+class Problem:
+    """The least squares of a fit, and its solution at gamma = 0."""
+
+    raw: RawPanel
+    rows: Rows
+    dynamics: Dynamics
+    pool: Pool
+    evidence: Evidence
+    posterior: Posterior
+
+    def scatters(self, series: Integers, cuts: Integers | None = None) -> Scatters:
+        """`cuts` are the periods that end each part."""
+        raw, rows, named = self.raw, self.rows, _named_anchors(self.raw)
+        wider = replace(rows, targets=np.concatenate([rows.targets, named], axis=2))
+        products = wider.products(Dynamics.still(len(raw.series)), series, cuts)
+        ends, width = np.array([len(raw.periods)]) if cuts is None else cuts, len(rows.design) + 1
+        between = _between_spans(rows, raw, series, ends)
+        if named.shape[2]:
+            across = products[..., width:, :width]
+            inverse = np.linalg.pinv(products[..., width:, width:], 1e-9, hermitian=True)
+            between += across.swapaxes(2, 3) @ inverse @ across
+        if cuts is None:
+            changes = self.evidence.products[series, None]
+        else:
+            changes = rows.products(self.dynamics, series, cuts)
+        return Scatters(changes, products[..., :width, :width], between)
+
+    def at(self, gamma: float) -> Posterior:
+        every = np.arange(len(self.raw.series))
+        return self.solve(every, self.scatters(every).at(gamma)[:, 0])
+
+    def solve(self, series: Integers, products: Floats) -> Posterior:
+        """From other moments of some series, with each column shrunk as much as before."""
+        evidence, priors = self.evidence[series], self.posterior.priors
+        before, after = (
+            np.einsum("sii->si", each)[:, :-1] for each in (evidence.products, products)
+        )
+        ratios = np.where(after > 0, before / (after + 1e-300), 1).clip(1e-9, 1e3)
+        typical = np.median(ratios, axis=0)
+        own, noises = priors.own[series] * ratios, priors.noises[series]
+        scaled = Priors(priors.common * typical, priors.typical * typical, own, noises)
+        return self.pool.solve(replace(evidence, products=products), scaled)
 
 
-def posterior_at(pool: Pool, evidence: Evidence, priors: Priors, products: Floats):  # type: ignore[no-untyped-def]
-    before, after = (np.einsum("sii->si", each)[:, :-1] for each in (evidence.products, products))
-    ratios = np.where(after > 0, before / (after + 1e-300), 1).clip(1e-9, 1e3)
-    typical = np.median(ratios, axis=0)
-    scaled = Priors(
-        priors.common * typical, priors.typical * typical, priors.own * ratios, priors.noises
-    )
-    return pool.solve(replace(evidence, products=products), scaled)
-
-
-def choose_gamma(
-    pool: Pool,
-    evidence: Evidence,
-    priors: Priors,
-    rows: Rows,
-    raw: RawPanel,
-    dynamics: Dynamics,
-    series: Integers,
-    quantile: float,
-) -> GammaChoice:
-    """Each third of the history is forecast by a fit on the others, from the level a span before.
-
-    `evidence` and `priors` are those of the sampled `series`.
-    """
+def choose_gamma(problem: Problem, series: Integers, quantile: float) -> GammaChoice:
+    """Each third of some series' history is forecast by a fit on the other two, from its level a
+    span before."""
+    raw, rows = problem.raw, problem.rows
     rhythm, seen = raw.rhythm, rows.precisions[:, series] > 0
     times = np.flatnonzero(seen.any(axis=1))
     if len(times) < GAMMA.least_spans * rhythm.blocks_per_span * rhythm.per_block:
         return GammaChoice(0, "The history is too short to try another.")
     cuts = np.append(times[len(times) * np.arange(1, GAMMA.parts) // GAMMA.parts], len(seen))
-    scatters, design = Scatters.of(rows, raw, dynamics, series, cuts), rows.design.of(series)
+    scatters, design = problem.scatters(series, cuts), rows.design.of(series)
     target = np.where(seen, rows.targets[:, series, 0], np.nan)
     lead, losses = GAMMA.lead[rhythm.pace] * rhythm.per_block, []
     for gamma in GAMMA.options:
         products, errors = scatters.at(gamma), np.empty(target.shape)
         for part, (start, stop) in enumerate(zip([0, *cuts], cuts, strict=False)):
             others = products.sum(axis=1) - products[:, part]
-            coefs = solve_at(pool, evidence, priors, others)
+            coefs = problem.solve(series, others).coefs
             left = target - design.fitted(coefs, np.ones(len(design), bool))
             errors[start:stop] = (left - lagged(decayed_mean(left, lead), lead, np.nan))[start:stop]
         losses.append(errors**2)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustcast._utils.arrays import Flags, Floats
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.calendar.days import Calendar
 from robustcast.forecasting.data.filters import carried, decayed_mean, filled, lagged, last_set
 from robustcast.forecasting.data.panel import Covariate, RawPanel
@@ -23,6 +23,10 @@ class Lines(NamedTuple):
     """The share of its variance that is still open: 0 where it has a value."""
     beyond: Floats
     """How far it lies outside its range in the fit, in standard units."""
+
+    def of(self, series: Integers) -> "Lines":
+        values = [line[:, series] for line in self.values]
+        return Lines(values, self.unknown[:, series], self.beyond[:, series])
 
 
 @dataclass(frozen=True)
@@ -186,8 +190,8 @@ def _of_numbers(values: Floats) -> Encoding:
     # A rare peak keeps its natural size, or its few rows would escape the prior.
     centre, spread = seen.mean(), max(seen.std(), (high - low) / 8)
     inner = seen[(seen > low) & (seen < high)]
-    knots = np.unique(np.quantile(inner, INPUTS.knots)) if len(inner) and not logarithmic else []
-    low, high, *knots = (np.array([low, high, *knots]) - centre) / spread
+    bends = np.quantile(inner, INPUTS.knots) if len(inner) and not logarithmic else inner[:0]
+    low, high, *knots = (np.array([low, high, *np.unique(bends)]) - centre) / spread
     return Encoding(centre, spread, logarithmic, low, high, tuple(knots))
 
 
@@ -199,7 +203,7 @@ def _of_labels(values: Floats, labels: tuple[str, ...]) -> Encoding:
     return Encoding(labels=tuple((*labels, "")[int(code)] for code in codes[order]))
 
 
-def _day_marks(values: Floats, calendar: Calendar) -> dict[str, bool]:
+def _day_marks(values: Floats, calendar: Calendar) -> dict[str, Any]:
     """Whether a few days differ from the commonest value, each from its first period on."""
     present = np.isfinite(values)
     levels, counts = np.unique(values[present], return_counts=True)
@@ -218,7 +222,7 @@ def _whole_days(flags: Flags, calendar: Calendar) -> Flags:
     return np.asarray((latest > 0) & (calendar.block[latest] == calendar.block[:, None]))
 
 
-def _usual(lines: list[Floats], seasons: Floats) -> dict[str, Floats | float]:
+def _usual(lines: list[Floats], seasons: Floats) -> dict[str, Any]:
     """A ridge regression of each line on the seasons, for all series together."""
     stacked = np.array(lines)
     present = np.isfinite(stacked[0])

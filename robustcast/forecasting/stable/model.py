@@ -10,22 +10,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.data.filters import filled
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.regimes.filter import Expectation
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.stable.basis import Basis, Reading
 from robustcast.forecasting.stable.closures import Closures
-from robustcast.forecasting.stable.donors import Attribute, Donors
+from robustcast.forecasting.stable.donors import Attribute, Donors, attribute_columns
+from robustcast.forecasting.stable.doubt import Doubt, doubted_columns
 from robustcast.forecasting.stable.gamma import GammaChoice
 from robustcast.forecasting.stable.links import LOG, Links
 from robustcast.forecasting.stable.moments import Dynamics
 from robustcast.forecasting.stable.noise import noise_factors
-from robustcast.forecasting.stable.occasions import Table, occasion_effects
+from robustcast.forecasting.stable.occasions import OccasionEffects
 from robustcast.forecasting.stable.terms import Role
 from robustcast.forecasting.tuning import STABLE
 
@@ -51,20 +52,17 @@ class Stable:
     lasts: Integers
     """The periods of its first value and of that last one."""
     spreads: Floats
-    """(series, 2): the mean size of an error one period ahead, and of a departure from the level."""
-    season_doubts: Floats | None = None
-    occasions: tuple[Table, ...] = ()
-    days_off: tuple[Table, ...] = ()
-    """How far each occasion gives a working day the shape of a day off, from 0 to 1."""
-    noise: tuple[Floats, ...] = ()
-    attributes: tuple[Attribute, ...] = ()
-    by_group: tuple[Floats, ...] = ()
+    """(series, 2): the mean size of an error a period ahead, and of a departure from the level."""
+    season_doubts: Floats
+    """The variance by which a season may differ from its fit."""
+    occasions: OccasionEffects
+    noise: tuple[Floats, ...]
+    """As `fit_noise` gives them."""
+    attributes: tuple[Attribute, ...]
+    by_group: tuple[Floats, ...]
     """For each attribute with labels: the (label, column) departures of the coefficients."""
     donors: Donors | None = None
-    errors: Floats | None = None
-    """(series, column): the standard errors of the covariates' and the events' columns."""
-    correlations: NDArray[np.float32] | None = None
-    """(series or 1, column, column), between those."""
+    doubt: Doubt | None = None
     gamma: GammaChoice | None = None
 
 
@@ -89,8 +87,11 @@ class Structure:
         self._add_groups()
         self.links, self.dynamics = stable.links[self.entries], stable.dynamics[self.entries]
         self.drift = design.fitted(self.coefs, design.roles == Role.DRIFT)
-        self.seasons = design.fitted(self.coefs, np.isin(design.roles, (Role.SEASON, Role.YEARLY)))
-        self.occasions, self.is_occasion = self._occasions()
+        self.seasons = design.fitted(self.coefs, design.is_season)
+        weekly = self.seasons
+        if stable.occasions.days_off:
+            weekly = design.fitted(self.coefs, design.roles == Role.SEASON)
+        self.occasions, self.is_occasion = stable.occasions.at(raw.calendar, weekly, self._places)
         self.planned_effects = self.part(design.is_effect & (design.lags == 0)) + self.occasions
         """The effects that are known ahead: all but those of past covariates."""
         self.effects = self.planned_effects
@@ -138,17 +139,11 @@ class Structure:
     def doubt(self) -> Floats:
         """The variance of the covariates' effects that comes from doubt about their size."""
         stable, design = self.stable, self.design
-        doubt, columns = (
-            np.zeros(self.seasons.shape),
-            doubted_columns(design.roles, design.variables),
-        )
-        recent = slice(max(stable.cutoff - self._raw.start, 0), None)
-        if stable.errors is None or stable.correlations is None or not columns.any():
-            return doubt
-        moves = design.values(columns, recent) - self.usual[:, None, columns]
-        moves *= stable.errors[self.entries][:, None]
-        correlations = stable.correlations[self.entries if len(stable.correlations) > 1 else [0]]
-        doubt[recent] = ((moves @ correlations) * moves).sum(axis=2).T.clip(0)
+        doubt, columns = np.zeros(self.seasons.shape), doubted_columns(design)
+        recent = slice(max(stable.cutoff - self.start, 0), None)
+        if stable.doubt and columns.any():
+            moves = design.values(columns, recent) - self.usual[:, None, columns]
+            doubt[recent] = stable.doubt.variances(moves, self.entries)
         return doubt
 
     @cached_property
@@ -207,24 +202,19 @@ class Structure:
         borrowed = borrowed * self.links.sizes if signed else np.exp(borrowed)
         return np.where(self.is_fitted, own, borrowed)
 
-    def sunday_shape(self) -> Floats:
-        """What each period would add, were its day a Sunday, less that day's mean of it."""
-        raw, calendar = self._raw, self._raw.calendar
-        seasons = self.design.fitted(self.coefs, self.design.roles == Role.SEASON)
-        slots, day = calendar.slot_of_week, raw.rhythm.per_block
-        week = np.zeros((7 * day, len(self.coefs)))
-        week[slots] = seasons
-        days = week.reshape(7, day, -1)
-        days = days - days.mean(axis=1, keepdims=True)
-        return np.asarray((days[6] - days).reshape(week.shape)[slots] * ~calendar.weekend[:, None])
-
-    def _occasions(self) -> tuple[Floats, Flags]:
-        stable, calendar = self.stable, self._raw.calendar
-        effects, rare = occasion_effects(stable.occasions, calendar, self._places)
-        if stable.days_off:
-            shares, idle = occasion_effects(stable.days_off, calendar, self._places)
-            effects, rare = effects + shares.clip(-1, 1.2) * self.sunday_shape(), rare | idle
-        return effects, rare
+    def expectation(self) -> Expectation:
+        """What the regime filter judges values against."""
+        stable, entries = self.stable, self.entries
+        return Expectation(
+            self.drift + self.seasons + self.effects,
+            self.noise,
+            self.doubt + self.novelty + self.unplanned + stable.season_doubts[entries],
+            self.closed_dated,
+            self.links,
+            self.dynamics,
+            stable.spreads[entries],
+            self.is_fitted & (stable.firsts[entries] <= self.start + 1),
+        )
 
     def _add_groups(self) -> None:
         pairs = zip(self.stable.attributes, self._raw.static, strict=False)
@@ -247,14 +237,3 @@ class Structure:
         self.effects[:, series] += effects - self.planned_effects[:, series]
         self.planned_effects[:, series], self.seasons[:, series] = effects, seasons
         self.drift[:, series], self.links.powers[series] = 0, LOG
-
-
-def doubted_columns(roles: Integers, variables: Integers) -> Flags:
-    """The columns whose uncertainty is kept: those of covariates, events and holidays."""
-    return np.asarray((variables >= 0) | (roles == Role.MAIN))
-
-
-def attribute_columns(attributes: tuple[Attribute, ...], raw: RawPanel) -> Floats:
-    """(series, column)"""
-    columns = [each.columns(values) for each, values in zip(attributes, raw.static, strict=True)]
-    return np.hstack([np.zeros((len(raw.series), 0)), *columns])

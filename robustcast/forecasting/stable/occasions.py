@@ -6,6 +6,7 @@ what is left. Within a day, an occasion may also give a working day the shape of
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -29,7 +30,64 @@ class Table:
     effects: Floats
 
 
-def find_occasions(
+@dataclass(frozen=True)
+class OccasionEffects:
+    """Arrays are (period, series), on the link's scale. `seasons` is a week's pattern."""
+
+    levels: tuple[Table, ...] = ()
+    days_off: tuple[Table, ...] = ()
+    """How far each occasion gives a working day the shape of a day off, from 0 to 1."""
+
+    @classmethod
+    def of(cls, calendar: Calendar, left: Floats, seasons: Floats, places: list[str]) -> Self:
+        """From what the columns leave, which is NaN where there is no value."""
+        if not _has_occasions(calendar):
+            return cls()
+        seen, per_block = np.isfinite(left), calendar.rhythm.per_block
+        counts = calendar.block_sums(seen)
+        means, weights = calendar.block_sums(filled(left, 0)) / counts, counts / per_block
+        levels = _find(calendar, _from_neighbours(means, weights), weights, places)
+        if per_block < 12:
+            return cls(levels)
+        shape = _sunday_shape(calendar, seasons) * seen
+        weights = calendar.block_sums(shape**2)
+        shares = calendar.block_sums(filled(left - means[calendar.block], 0) * shape) / weights
+        return cls(levels, _find(calendar, _from_neighbours(shares, weights), weights, places))
+
+    @classmethod
+    def of_counts(
+        cls, calendar: Calendar, counts: Floats, expected: Floats, places: list[str]
+    ) -> Self:
+        if not _has_occasions(calendar):
+            return cls()
+        weights = calendar.block_sums(expected)
+        excess = calendar.block_sums(filled(counts, 0)) / weights - 1
+        return cls(_find(calendar, excess, weights, places, ratios=True))
+
+    def at(self, calendar: Calendar, seasons: Floats, places: list[str]) -> tuple[Floats, Flags]:
+        """The effects, and whether each comes from a yearly occasion."""
+        effects, rare = _looked_up(self.levels, calendar, places)
+        if not self.days_off:
+            return effects, rare
+        shares, idle = _looked_up(self.days_off, calendar, places)
+        return effects + shares.clip(-1, 1.2) * _sunday_shape(calendar, seasons), rare | idle
+
+
+def _has_occasions(calendar: Calendar) -> bool:
+    return calendar.rhythm.per_year >= 26 and len(calendar.numbers) >= OCCASIONS.least_blocks
+
+
+def _sunday_shape(calendar: Calendar, seasons: Floats) -> Floats:
+    """What each period would add, were its day a Sunday, less that day's mean of it."""
+    slots, day = calendar.slot_of_week, calendar.rhythm.per_block
+    week = np.zeros((7 * day, seasons.shape[1]))
+    week[slots] = seasons
+    days = week.reshape(7, day, -1)
+    days = days - days.mean(axis=1, keepdims=True)
+    return np.asarray((days[6] - days).reshape(week.shape)[slots] * ~calendar.weekend[:, None])
+
+
+def _find(
     calendar: Calendar, departures: Floats, weights: Floats, places: list[str], ratios: bool = False
 ) -> tuple[Table, ...]:
     """From (block, series) departures, and the precision of each, which is zero if missing."""
@@ -57,7 +115,7 @@ def find_occasions(
     return tuple(table for table in tables if len(table.keys))
 
 
-def occasion_effects(
+def _looked_up(
     tables: tuple[Table, ...], calendar: Calendar, places: list[str]
 ) -> tuple[Floats, Flags]:
     """(period, series): the effect, and whether it comes from a yearly occasion."""
@@ -76,7 +134,7 @@ def occasion_effects(
     return effects[calendar.block], rare[calendar.block]
 
 
-def from_neighbours(values: Floats, weights: Floats) -> Floats:
+def _from_neighbours(values: Floats, weights: Floats) -> Floats:
     """(block, series): each value less the level around it, on which odd blocks have little say."""
     level = centred_mean(values, weights, OCCASIONS.level_blocks)
     sizes = np.abs(values - level) * np.sqrt(weights)
@@ -129,4 +187,4 @@ def _estimates(
 
 def _once(means: Floats, is_all_there_is: bool) -> Floats:
     """The share of an effect that is expected again, after one occurrence."""
-    return OCCASIONS.once * is_all_there_is / (1 + np.minimum(np.abs(means), 10) ** 4)
+    return np.asarray(OCCASIONS.once * is_all_there_is / (1 + np.minimum(np.abs(means), 10) ** 4))

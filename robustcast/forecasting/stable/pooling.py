@@ -34,8 +34,13 @@ class Evidence:
     """For each attribute: the series' groups, negative for none."""
 
     def __getitem__(self, series: Integers) -> "Evidence":
-        parts = (part[series] for part in (self.products, self.counts, self.spreads, self.has_year))
-        return Evidence(*parts, tuple(labels[series] for labels in self.labels))
+        return Evidence(
+            self.products[series],
+            self.counts[series],
+            self.spreads[series],
+            self.has_year[series],
+            tuple(labels[series] for labels in self.labels),
+        )
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,11 @@ class Posterior:
     common_covariance: Floats
     priors: Priors
 
+    @property
+    def learnt(self) -> Floats:
+        """(series, column): how far each own departure is set by the data, from 0 to 1."""
+        return np.asarray(1 - np.diagonal(self.kept, axis1=1, axis2=2))
+
     def covariances(self, columns: Flags) -> Floats:
         """(series, column, column), for some columns."""
         roots = np.sqrt(self.priors.own)
@@ -81,8 +91,7 @@ class Pool:
         # Among many covariates, each has to prove itself.
         self._expected = (design.roles == Role.MAIN) & (len(inputs) <= STABLE.few_covariates)
         self._share = 1 / max(len(inputs), 1)
-        is_season = np.isin(design.roles, (Role.SEASON, Role.YEARLY))
-        self._scepticism = np.where(is_season, *STABLE.scepticism)
+        self._scepticism = np.where(design.is_season, *STABLE.scepticism)
 
     def fit(self, evidence: Evidence, sample: Integers) -> Posterior:
         """The priors are learnt on a `sample` of the series, and then adapted to each."""
@@ -144,8 +153,7 @@ class Pool:
         own = coefs - posterior.common
         for labels, departures in zip(evidence.labels, posterior.by_group, strict=True):
             own -= np.where(labels[:, None] >= 0, departures[labels], 0) if len(departures) else 0
-        # How far each coefficient is set by the data, from 0 to 1.
-        learnt = 1 - np.diagonal(posterior.kept, axis1=1, axis2=2)
+        learnt = posterior.learnt
         common_learnt = 1 - posterior.common_covariance.diagonal() / priors.common
         squares, used = self._by_group(own**2), self._by_group(learnt)
         common = self._by_group(posterior.common**2)
@@ -178,6 +186,14 @@ class Pool:
     def _by_group(self, values: Floats) -> Floats:
         """For each column, the sum over its group."""
         return np.asarray(values @ self._members @ self._members.T)
+
+
+def error_overlap(errors: Floats) -> float:
+    """The mean correlation between the (period, series) standard errors of two series."""
+    present, errors = np.isfinite(errors).sum(axis=1), np.nan_to_num(errors).clip(-5, 5)
+    squares = (errors**2).sum(axis=1)
+    products = (errors.sum(axis=1) ** 2 - squares).sum()
+    return float(np.clip(products / (((present - 1) * squares).sum() + 1e-300), 0, 1))
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from copy import copy
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ class Role(IntEnum):
 
 
 class Term(NamedTuple):
-    values: Floats
+    values: NDArray[np.floating[Any]]
     """(period,) if it is the same for all series, and otherwise (period, series)."""
     role: Role
     group: str
@@ -70,6 +70,10 @@ class Design:
     @property
     def is_effect(self) -> Flags:
         return self.roles >= Role.MAIN
+
+    @property
+    def is_season(self) -> Flags:
+        return np.isin(self.roles, (Role.SEASON, Role.YEARLY))
 
     def fitted(self, coefs: Floats, columns: Flags) -> Floats:
         """(period, series): the sum over some columns, by (series, column) coefficients."""

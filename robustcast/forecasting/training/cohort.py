@@ -23,7 +23,7 @@ from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.panel import cut_panel
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.panel import Panel
-from robustcast.forecasting.stable.fit import fit_stable
+from robustcast.forecasting.stable.fit import Fit
 from robustcast.forecasting.stable.model import Stable
 from robustcast.forecasting.training.lineup import Lineup
 from robustcast.forecasting.training.outputs import Outputs, logged
@@ -102,7 +102,7 @@ class Cohort:
         epochs, settings = self.epochs, self.epochs.settings
         periods = range(cutoff - epochs.window * epochs.rhythm.per_block, cutoff)
         raw = cut_panel(observations, self.series, periods, settings, cutoff)
-        self.stable = fit_stable(raw, self.kind, settings, rich=self.is_small)
+        self.stable = Fit(raw, self.kind, settings, rich=self.is_small).stable()
         panel = Panel.of(raw, self.stable, settings)
         for candidate in self.candidates:
             candidate.fit(panel)
