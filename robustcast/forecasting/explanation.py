@@ -130,7 +130,7 @@ def _of_covariates(replay: Replay) -> dict[str, Flags]:
 
 
 def _of_runs(replay: Replay) -> dict[str, Flags]:
-    runs, both = replay.runs(replay.queries), "The band holds both readings."
+    runs, both = replay.runs(replay.queries), "Its distribution holds both readings."
     in_run = runs.states >= State.HELD
     believed = runs.chances[:1] > 0.5
     return {

@@ -57,7 +57,8 @@ class Panel(RawPanel):
         """`values` on each series' link and without its seasons: its level, and noise."""
         links, seasons = self.structure.links, self.structure.seasons
         if self.kind is Kind.SPARSE:
-            return np.asarray(self.values / links.sizes * np.exp(-seasons))
+            # One sale in a dead season says little of the level.
+            return np.asarray(self.values / links.sizes * np.exp(-seasons.clip(-1.5)))
         values = np.where((links.powers == LOG) & (self.values <= 0), np.nan, self.values)
         return np.asarray(links.forward(values) - seasons)
 

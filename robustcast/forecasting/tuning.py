@@ -121,6 +121,7 @@ class RegimeRates:
     wary: float = 1.5
     tail: float = 2.2
     lasting: float = 0.13
+    leading_zeros: float = 0.01
     closing: float = 0.003
     sticking: float = 1e-4
     least_count: float = 8
@@ -149,7 +150,6 @@ class Trend:
     prior: float = 1
     prior_blocks: float = 20
     most_prior: float = 100
-    sibling_blocks: tuple[float, float] = (0.3, 7)
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,7 @@ class Regression:
     quick_half_lives: tuple[tuple[float, float], ...] = ((30, 4), (40, 10))
     quick_ridges: tuple[float, float] = (60, 15)
     priors: tuple[float, ...] = (0.4, 0.4, 0.2)
+    steadying: float = 1e-3
     own_ridge: float = 10
     most_own_fits: int = 64
     furthest: dict[str, int] = _by_pace(7, 14, 56, 31, 31, 12, 8)

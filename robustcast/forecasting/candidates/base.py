@@ -54,6 +54,9 @@ class Candidate(Tagged):
         """How many periods before an origin a forecast reads. Large panels are given no more."""
         return np.inf
 
+    def prepare(self, panel: Panel) -> None:
+        """Called first, with the window before the epoch's start: only to choose scales and columns."""
+
     def fit(self, panel: Panel) -> None:
         """Called at the start of each round, with the whole window of history before it."""
 

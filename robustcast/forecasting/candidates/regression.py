@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.core.trees import Trees
 from robustcast.forecasting.candidates import trees
 from robustcast.forecasting.candidates.base import Candidate
@@ -42,13 +42,13 @@ class Regression(Candidate):
     has_trees: bool
     version: FeatureVersion | None = None
     products: Floats = field(default_factory=lambda: np.zeros(0))
-    """(fit, column, column), with a constant and the target last. The last fit is the pooled one."""
+    """(fit, column, column), with a constant and the target last. The last fit is pooled."""
     lasting: Floats = field(default_factory=lambda: np.zeros(0))
     """(fit, column): the long memory's latest coefficients."""
     error: float = 1.0
     """The pooled fit's root mean square error."""
     quick: Floats = field(default_factory=lambda: np.zeros(0))
-    """(memory, fit, column, column): of the quick columns, and of what `lasting` left."""
+    """(memory, fit, quick column, column): the same, with shorter memories."""
     coefs: Timeline = field(default_factory=Timeline)
     """(entry, fit, memory, column)"""
     trees: Trees | None = None
@@ -70,22 +70,32 @@ class Regression(Candidate):
     def frozen(self) -> Self:
         return replace(self, products=np.zeros(0), lasting=np.zeros(0), quick=np.zeros(0))
 
+    def prepare(self, panel: Panel) -> None:
+        features, window = self._sampled(panel)
+        most = TUNED.freezing_cells / len(features.series)
+        queries = self._rows(window or range(window.stop, window.stop + 1), panel.start, most)[0]
+        sample = queries[np.flatnonzero(queries.targets < len(panel.periods))]
+        self.version = version = features.freeze(sample)
+        count = len(panel.series)
+        fits = 1 + count * (1 < count <= TUNED.most_own_fits and len(features.series) == count)
+        width, quick = len(version.ridges) + 1, int(version.quick.sum())
+        self.products, self.lasting = np.zeros((fits, width, width)), np.zeros((fits, width - 1))
+        self.quick = np.zeros((2, fits, quick, width))
+
     def fit(self, panel: Panel) -> None:
         """The first round learns a sample of the older rows, and the epoch's start grows trees."""
-        cutoff, rhythm = panel.structure.stable.cutoff, panel.rhythm
-        grows = self.has_trees and cutoff == self.epoch_start
-        if self.version is not None and not grows:
+        assert self.version is not None
+        is_first = not self.coefs.values.size
+        grows = self.has_trees and panel.structure.stable.cutoff == self.epoch_start
+        if not (is_first or grows):
             return
-        window = range(rhythm.block(panel.start + 1) + 1, rhythm.block(cutoff))
-        affordable = max(TUNED.rebuild_cells // max(len(panel.periods), 1), TUNED.least_sample)
-        some = np.arange(len(panel.series))[:: -(-len(panel.series) // affordable)]
-        features = Features(panel, some, self.settings)
-        if self.version is None:
-            self._begin(features, window, len(panel.series))
+        features, window = self._sampled(panel)
+        if is_first:
+            self._learn_window(features, window)
         if grows and len(window):
-            queries, blocks = self._rows(window, panel.start, TREES.most_rows / len(some))
+            queries = self._rows(window, panel.start, TREES.most_rows / len(features.series))[0]
             design = features.design(queries, self.version, for_trees=True)
-            fitted = design.fitted(self.lasting[self._fits(some)])
+            fitted = design.fitted(self.lasting[self._fits(features.series)])
             self.trees = trees.grow(panel, queries, design, fitted, self.settings.method)
 
     def replay(self, panel: Panel, queries: Queries, blocks: Blocks) -> Floats:
@@ -126,27 +136,25 @@ class Regression(Candidate):
         rows = len(numbers) * sampling.rhythm.per_block * sampling.per_target * sampling.share
         return sampling.rows(numbers, start, min(1, most / max(rows, 1)))
 
-    def _begin(self, features: Features, window: range, n_series: int) -> None:
-        panel, some = features.panel, features.series
-        queries = self._rows(
-            window or range(window.stop, window.stop + 1),
-            panel.start,
-            TUNED.freezing_cells / len(some),
-        )[0]
-        fits = 1 + n_series * (1 < n_series <= TUNED.most_own_fits and len(some) == n_series)
-        self.version = version = features.freeze(
-            queries[np.flatnonzero(queries.targets < len(panel.periods))]
-        )
-        width, quick = len(version.ridges) + 1, int(version.quick.sum()) + 1
-        self.products, self.lasting = np.zeros((fits, width, width)), np.zeros((fits, width - 1))
-        self.quick = np.zeros((2, fits, quick, quick))
+    def _sampled(self, panel: Panel) -> tuple[Features, range]:
+        """As many series of a fit's panel as it can afford, and the panel's whole blocks."""
+        count, rhythm = len(panel.series), panel.rhythm
+        affordable = max(TUNED.rebuild_cells // max(len(panel.periods), 1), TUNED.least_sample)
+        every = 1 if len(self.lasting) > 1 else -(-count // affordable)
+        some = np.arange(count)[::every]
+        window = range(rhythm.block(panel.start + 1) + 1, rhythm.block(int(panel.periods[-1]) + 1))
+        return Features(panel, some, self.settings), window
+
+    def _learn_window(self, features: Features, window: range) -> None:
+        assert self.version is not None
+        panel, some, version = features.panel, features.series, self.version
         rows = TUNED.rebuild_rows / len(some) / max(len(window), 1)
         first = window.start
         while first < window.stop:
             # Early fits weigh the next rows badly, so the runs begin short.
             stop = min(window.stop, first + max(16, 2 * (first - window.start)))
             queries, blocks = self._rows(range(first, stop), panel.start, rows * (stop - first))
-            blocks = replace(blocks, weights=blocks.weights * n_series / len(some))
+            blocks = replace(blocks, weights=blocks.weights * len(panel.series) / len(some))
             self._add(features.design(queries, version), blocks, panel.kind)
             self._solve()
             first = stop
@@ -163,11 +171,9 @@ class Regression(Candidate):
         for first, stop in pairwise(np.unique([0, *np.flatnonzero(solves) + 1, len(blocks)])):
             part, rows = blocks.part(first, stop)
             some = design.take(rows)
-            errors, weights = self._add(some, part, kind)
+            weights = self._add(some, part, kind)
             added.append(
-                _by_block(
-                    some, self.version.quick, errors, weights, part.offsets, len(self.lasting)
-                )
+                _by_block(some, self.version.quick, weights, part.offsets, len(self.lasting))
             )
             lasting += [self.lasting] * (stop - first)
             if solves[stop - 1]:
@@ -182,9 +188,9 @@ class Regression(Candidate):
             blocks.ends, self._with_quick(np.array(lasting), np.stack(quick, 1))
         )
 
-    def _add(self, design: Design, blocks: Blocks, kind: Kind) -> tuple[Floats, Floats]:
-        """Add rows to the long memory. Gives their (row, series) errors and weights."""
-        rhythm, own = self.sampling.rhythm, len(self.lasting) - 1
+    def _add(self, design: Design, blocks: Blocks, kind: Kind) -> Floats:
+        """Add rows to the long memory. Gives their (row, series) weights."""
+        rhythm, own = self.sampling.rhythm, min(len(self.lasting) - 1, design.base.shape[1])
         fitted = design.fitted(self.lasting[self._fits(np.arange(design.base.shape[1]))])
         errors, weights = design.columns[-1] - fitted, design.usable * blocks.weights[:, None]
         # In sparse data the large values are the signal.
@@ -200,10 +206,10 @@ class Regression(Candidate):
             rows = np.ascontiguousarray(
                 (design.columns[..., :own] * roots[:, :own]).transpose(2, 0, 1)
             )
-            self.products[:-1] += rows @ rows.swapaxes(1, 2)
+            self.products[:own] += rows @ rows.swapaxes(1, 2)
         rows = (design.columns * (roots * np.sqrt(design.sizes))).reshape(len(design.columns), -1)
         self.products[-1] += rows @ rows.T
-        return errors, weights
+        return np.asarray(weights)
 
     def _solve(self) -> None:
         assert self.version is not None
@@ -211,7 +217,9 @@ class Regression(Candidate):
             self.version.ridges,
             (self.products[:, :-1, :-1], self.products[:, :-1, -1]),
         )
-        pooled = np.linalg.solve(gram[-1] + np.diag(ridges), right[-1])
+        # Columns that nearly repeat one another may part when the stable model is fitted again.
+        steadying = TUNED.steadying * gram[-1, -1, -1]
+        pooled = np.linalg.solve(gram[-1] + np.diag(ridges + steadying), right[-1])
         rest = (right[:-1] - gram[:-1] @ pooled)[..., None]
         own = np.linalg.solve(gram[:-1] + np.diag(ridges + TUNED.own_ridge), rest)[..., 0]
         self.lasting, contrast = np.vstack([pooled + own, pooled]), np.append(-pooled, 1)
@@ -222,8 +230,9 @@ class Regression(Candidate):
     def _with_quick(self, lasting: Floats, quick: Floats) -> Floats:
         """(block, fit, memory, column), from each block's long fits and quick products."""
         assert self.version is not None
-        ridge = np.multiply.outer(TUNED.quick_ridges, np.eye(quick.shape[-1] - 1))[:, None]
-        added = np.linalg.solve(quick[..., :-1, :-1] + ridge, quick[..., :-1, -1:])[..., 0]
+        ridge = np.multiply.outer(TUNED.quick_ridges, np.eye(quick.shape[-2]))[:, None]
+        left = quick[..., -1:] - quick[..., :-1] @ lasting[:, None, :, :, None]
+        added = np.linalg.solve(quick[..., :-1][..., self.version.quick] + ridge, left)[..., 0]
         coefs = np.stack(
             [np.broadcast_to(lasting[:, -1:], lasting.shape), lasting, lasting], axis=2
         )
@@ -242,16 +251,18 @@ class Regression(Candidate):
 
 
 def _by_block(
-    design: Design, quick: Floats, errors: Floats, weights: Floats, offsets: Integers, fits: int
+    design: Design, quick: Flags, weights: Floats, offsets: Integers, fits: int
 ) -> Floats:
-    """(block, fit, column, column): the products of the quick columns and the errors."""
-    rows = np.vstack([design.columns[:-1][quick], errors[None]]) * np.sqrt(weights)
-    pooled = rows * np.sqrt(design.sizes)
-    products = np.empty((len(offsets) - 1, fits, len(rows), len(rows)))
+    """(block, fit, quick column, column): the weighted products of each block's rows."""
+    columns, weighted = design.columns, design.columns[:-1][quick] * weights
+    pooled = weighted * design.sizes
+    products = np.empty((len(offsets) - 1, fits, len(weighted), len(columns)))
     for block, (first, stop) in zip(products, pairwise(offsets), strict=True):
-        flat = pooled[:, first:stop].reshape(len(rows), -1)
-        own = np.ascontiguousarray(rows[:, first:stop, : fits - 1].transpose(2, 0, 1))
-        block[:-1], block[-1] = own @ own.swapaxes(1, 2), flat @ flat.T
+        own = (
+            np.ascontiguousarray(part[:, first:stop, : fits - 1].T) for part in (weighted, columns)
+        )
+        block[:-1] = next(own).swapaxes(1, 2) @ next(own)
+        block[-1] = np.tensordot(pooled[:, first:stop], columns[:, first:stop], ((1, 2), (1, 2)))
     return products
 
 

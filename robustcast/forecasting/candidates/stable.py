@@ -54,23 +54,22 @@ class StableCandidate(Candidate):
                 structure.stable.spreads[structure.entries, 0] * structure.dynamics.gains
             ) ** 2
             own = wander * panel.distances(queries)
-            level = np.where(unseen, links.forward(borrowed) + _siblings(panel, queries), level)
+            level = np.where(
+                unseen, links.forward(borrowed) + _siblings(panel, queries, level), level
+            )
             variance = np.where(unseen, np.where(structure.is_fitted, own, apart), variance)
         centre = links.inverse(level + structure.seasons[queries.targets])
         return Proposal(centre, diagnostics={DRIFT_VARIANCE: variance})
 
 
-def _siblings(panel: Panel, queries: Queries) -> Floats:
-    """(row, 1): how far the series that have values have lately run from their fitted levels."""
+def _siblings(panel: Panel, queries: Queries, levels: Floats) -> Floats:
+    """(row, 1): how far the other series are forecast to run from their fitted levels."""
     structure = panel.structure
-    gaps = (panel.remainder - structure.stable.levels[structure.entries])[:, structure.is_fitted]
+    last = panel.remainder[queries.latest] - levels
+    ahead = levels + filled(last, 0) * structure.dynamics.memories ** queries.steps[:, None]
+    gaps = (ahead - structure.stable.levels[structure.entries])[:, structure.is_fitted]
     counts = np.isfinite(gaps).sum(axis=1, keepdims=True)
-    mean = np.nansum(gaps.clip(-1, 1), axis=1, keepdims=True) / counts * counts / (counts + 0.5)
-    near, far = (
-        filled(decayed_mean(mean, life * panel.rhythm.per_block), 0)[queries.latest]
-        for life in TREND.sibling_blocks
-    )
-    return np.asarray(far + (near - far) * 0.5 ** (queries.steps[:, None] / panel.rhythm.per_block))
+    return np.asarray(np.nansum(gaps.clip(-1, 1), axis=1, keepdims=True) / (counts + 0.5))
 
 
 def _rates(panel: Panel, queries: Queries, borrowed: Floats, apart: float) -> tuple[Floats, Floats]:

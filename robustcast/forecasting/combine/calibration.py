@@ -241,6 +241,8 @@ def _naive_errors(panel: Panel, queries: Queries) -> tuple[Floats, Floats, list[
     usual = np.where(
         fitted[:, 0] > 0, 1.2 * fitted[:, 0], np.where(count > 1, near, TUNED.unknown_noise)
     )
+    # A series that has long been constant is taken to stay so.
+    usual = usual * ~((near < 1e-9) & (count >= 12))
     near = np.where(count > 0, near + (usual - near) * 4 / (4 + count**2), usual)
     lag = max(cycle if rhythm.has_weekdays else 1, 1)
     far = mean_size(values - lagged(values, lag, np.nan), memory) if lag > 1 else near

@@ -53,7 +53,7 @@ class Weights:
     fresh: float
     """The share of a situation's prior that owes nothing to the nearer situation's weights."""
     learnt: Timeline
-    """(entry, situation, candidate, 1 + series): those of all series first. Zeros stand for them."""
+    """(entry, situation, candidate, 1 + series): all series' first, for which zeros stand."""
     sums: Floats
     """(situation, sum, series): faded sums, as `_learn` lays them out."""
 
@@ -308,6 +308,12 @@ def _descend(
         for j in range(count):
             for s in range(width):
                 slopes[i, s] += losses[i, j, s] * weights[j, s]
+    for s in range(width):
+        # On a few rows, a candidate may seem perfect by chance.
+        doubt = 1.0
+        for i in range(count):
+            doubt = min(doubt, caution[i, s])
+        least[s] = max(least[s], doubt**3)
     for shift in range(turn, turn + turns * (count > 1)):
         for i in range(count):
             j = (i + 1 + shift % (count - 1)) % count

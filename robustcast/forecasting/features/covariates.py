@@ -29,8 +29,9 @@ class Covariates:
         structure, block = panel.structure, panel.rhythm.per_block
         kinds = [covariate.known for covariate in panel.covariates]
         self._few_past = kinds.count(False) <= STABLE.few_covariates
-        # A sparse series shows too little of what remains, and a given sign must hold.
+        # A sparse series shows too little of what remains, and a given sign or gamma must hold.
         reads_known = sum(kinds) <= STABLE.few_covariates and panel.kind is not Kind.SPARSE
+        reads_known &= (settings.gamma or 0) <= 1
         self._lines, self._departures, self._signals = [], [], []
         order = sorted(range(len(kinds)), key=lambda k: _fingerprint(panel, k))
         for variable in order:

@@ -19,7 +19,7 @@ from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.tuning import FEATURES
 
-_TARGET_LIMIT = 1e4
+_TARGET_LIMIT = 100
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,8 @@ class Features:
         local = self._history.noise[queries.latest]
         if self.panel.kind is Kind.SPARSE:
             # The mean change of a rare count is far below its standard deviation.
-            return np.where(local > 0, np.fmax(local, np.sqrt(local / 2)), 0)
+            level = np.fmax(local, self._history.means[-1][queries.latest])
+            return np.where(local > 0, np.fmax(local, np.sqrt(level / 2)), 0)
         return local
 
 

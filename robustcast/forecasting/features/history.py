@@ -71,6 +71,8 @@ class History:
         self.noise = np.fmin(*(self._lasting_mean(part) for part in changes))
         """The error of the better of two naive forecasts; zero if there is none to speak of."""
         self._structure, remainder, self._links = stable
+        size = np.fmax(np.abs(self.means[-1]), self._links.sizes**kind.power)
+        self.noise[~(self.noise > 1e-9 * size)] = 0
         self._kind, self._remainders = kind, self._means(remainder)
 
     def baselines(self, queries: Queries) -> list[Floats]:

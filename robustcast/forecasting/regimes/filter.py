@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Flags, Floats, inner_kernel, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, inner_kernel, kernel
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.stable.links import Links
 from robustcast.forecasting.stable.moments import Dynamics
@@ -46,14 +46,17 @@ class Expectation:
     dynamics: Dynamics
     spreads: Floats
     """(series, 2), as in `Stable`."""
-    has_opened: Flags
+    openings: Integers
+    """The position from which a zero is a value. Any other value opens a series too."""
 
     @classmethod
-    def blind(cls, off_season: Flags, links: Links, dynamics: Dynamics) -> "Expectation":
+    def blind(
+        cls, off_season: Flags, links: Links, dynamics: Dynamics, openings: Integers
+    ) -> "Expectation":
         """Before anything has been fitted."""
         nothing, count = np.zeros(off_season.shape), off_season.shape[1]
-        spreads, has_opened = np.zeros((count, 2)), np.zeros(count, bool)
-        return cls(nothing, nothing + 1, nothing, off_season, links, dynamics, spreads, has_opened)
+        spreads = np.zeros((count, 2))
+        return cls(nothing, nothing + 1, nothing, off_season, links, dynamics, spreads, openings)
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,22 @@ class Regimes:
         return target - self.shifts if self.signed else target / self.shifts
 
 
+def openings(target: Floats, kind: Kind) -> Integers:
+    """(series,): in hindsight, the position at which each opened; past the end if it has not.
+
+    The zeros before a first sale are history only if chance explains them, as in sparse demand.
+    """
+    sold, seen = np.abs(target) > 0, np.isfinite(target)
+    since = np.maximum.accumulate(sold, axis=0)
+    firsts = np.where(since[-1], sold.argmax(axis=0), len(target))
+    if kind is not Kind.SPARSE:
+        return firsts
+    later, zeros = (seen & since).sum(axis=0) - since[-1], (seen & since & ~sold).sum(axis=0)
+    shares = (zeros + 3 * zeros.sum() / max(later.sum(), 1)) / (later + 3)
+    by_chance = shares ** (seen & ~since).sum(axis=0) > REGIMES.leading_zeros
+    return np.where(by_chance, 0, firsts - np.minimum(shares / (1.001 - shares), 30).astype(int))
+
+
 def judge(
     target: Floats, expected: Expectation, kind: Kind, per_block: int, cutoff: int
 ) -> Regimes:
@@ -93,10 +112,10 @@ def judge(
         kind is Kind.SIGNED,
     )
     series = np.zeros(shape[1], _SERIES)
-    series["power"], series["size"], series["has_opened"] = (
+    series["power"], series["size"], series["opening"] = (
         links.powers,
         links.sizes,
-        expected.has_opened,
+        expected.openings,
     )
     series["gain"], series["memory"] = dynamics.gains, dynamics.memories
     series["error"], series["departure"] = expected.spreads.T
@@ -131,7 +150,7 @@ _SERIES = np.dtype(
         (name, "f8")
         for name in (
             # Given.
-            *("power", "size", "gain", "memory", "has_opened"),
+            *("power", "size", "gain", "memory", "opening"),
             # The ordinary state: its level, its last departure, and the usual sizes of both errors.
             *("count", "level", "last_departure", "gap", "error", "departure", "shift"),
             "earlier_shift",
@@ -222,10 +241,10 @@ def _step(
 ) -> None:
     """Set a series' state after one value, and learn the value if it is ordinary."""
     structure, noise, doubt = cell
-    if not own.has_opened and value == 0:
+    if period < own.opening and value == 0:
         own.state, own.other, own.lasting = _NOT_OPEN, 0.0, 1.0
         return
-    own.has_opened = 1.0
+    own.opening = 0.0
     departure = (
         _linked(own, value - own.shift if signed else value / own.shift) - structure - own.level
     )

@@ -67,7 +67,9 @@ class Donors:
         if not known.any():
             return cls(np.append(np.zeros(columns.shape[1] + 1), np.nan), 1.0, 1.0)
         levels, usual = levels[known], usual[known]
-        inputs = np.column_stack([columns[known], usual / (usual.std() or 1)])
+        # Usual effects that hardly differ cannot explain levels that do.
+        unit = max(usual.std(), levels.std() / 2, 1e-9)
+        inputs = np.column_stack([columns[known], usual / unit])
         # Without evidence, an effect acts between series as it does within them.
         target, means = levels - usual - np.mean(levels - usual), inputs.mean(axis=0)
         left, sizes, right = np.linalg.svd(inputs - means, full_matrices=False)
@@ -80,7 +82,7 @@ class Donors:
                 best = error, right.T @ (scores * sizes / (sizes**2 + ridge))
         variance, coefs = best
         constant = np.mean(levels - usual) - means @ coefs
-        coefs[-1] /= usual.std() or 1
+        coefs[-1] /= unit
         # A few donors cannot show how unlike them a new series may be.
         variance = variance * (1 + 2 / len(target)) if len(target) > 1 else 0.25
         return cls(np.append(coefs, constant), float(variance), within / (usual.var() + 1e-12))

@@ -12,7 +12,7 @@ from robustcast._utils.arrays import Flags, Floats
 from robustcast.forecasting.data.filters import centred_mean, filled, last_set, mean_size, spread
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.panel import RawPanel
-from robustcast.forecasting.regimes.filter import Expectation, State, judge
+from robustcast.forecasting.regimes.filter import Expectation, State, judge, openings
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.stable import response
 from robustcast.forecasting.stable.basis import Basis
@@ -49,7 +49,8 @@ class Fit:
         self.dynamics = Dynamics(np.full(count, float(half_life)), np.zeros(count))
         self.links = Links(np.full(count, PLAIN), response.sizes_of(self.target, kind))
         # With no structure to go by, a seasonal peak would seem an outlier, as in sparse data.
-        blind = Expectation.blind(off_season, self.links, self.dynamics)
+        self.openings = openings(self.target, kind)
+        blind = Expectation.blind(off_season, self.links, self.dynamics, self.openings)
         self.values = judge(self.target, blind, Kind.SPARSE, raw.rhythm.per_block, length).values
         """The ordinary values."""
         self.outliers = np.full((length, count), np.nan)
@@ -98,7 +99,7 @@ class Fit:
         return Problem(self.raw, rows, self.dynamics, pool, evidence, posterior)
 
     def _judge(self, structure: Structure) -> None:
-        expected = replace(structure.expectation(), has_opened=np.zeros(len(self.places), bool))
+        expected = replace(structure.expectation(), openings=self.openings)
         regimes = judge(
             self.target, expected, self.kind, self.raw.rhythm.per_block, len(self.target)
         )

@@ -90,8 +90,10 @@ class Encoding:
             # An ordinary shift or trend extrapolates; a wild value does not.
             room = self.high - self.low
             lines = [np.clip(lines[0], self.low - room, self.high + room)]
+        # Position 0 is always empty.
+        lines = [np.vstack([line[1:2], line[1:]]) for line in lines]
         if present[1:].all():
-            return Lines([np.vstack([line[1:2], line[1:]]) for line in lines], nothing, beyond)
+            return Lines(lines, nothing, beyond)
         last = last_set(present)
         fade = self.memory ** (np.arange(len(last))[:, None] - last) * (last > 0)
         completed = []
@@ -100,7 +102,7 @@ class Encoding:
             level = filled(np.take_along_axis(level, last, 0), 0)
             latest = filled(np.take_along_axis(line - usual, last, 0), 0)
             completed.append(filled(line, usual + level + fade * (latest - level)))
-        return Lines(completed, 1 - fade**2, beyond)
+        return Lines(completed, (1 - fade**2) * ~np.isfinite(lines[0]), beyond)
 
     def terms(
         self, variable: int, lines: Lines, calendar: Calendar, *, known: bool, shaped: bool

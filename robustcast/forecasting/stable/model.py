@@ -213,7 +213,7 @@ class Structure:
             self.links,
             self.dynamics,
             stable.spreads[entries],
-            self.is_fitted & (stable.firsts[entries] <= self.start + 1),
+            np.where(self.is_fitted, stable.firsts[entries] - self.start, len(self.seasons)),
         )
 
     def _add_groups(self) -> None:

@@ -187,4 +187,6 @@ def _estimates(
 
 def _once(means: Floats, is_all_there_is: bool) -> Floats:
     """The share of an effect that is expected again, after one occurrence."""
-    return np.asarray(OCCASIONS.once * is_all_there_is / (1 + np.minimum(np.abs(means), 10) ** 4))
+    return np.asarray(
+        OCCASIONS.once * is_all_there_is / (1 + np.minimum(np.abs(means) / 1.2, 10) ** 6)
+    )

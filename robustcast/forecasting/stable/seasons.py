@@ -35,7 +35,7 @@ class Seasons:
 
     @classmethod
     def of(cls, calendar: Calendar, first: int, places: list[str], *, rich: bool) -> "Seasons":
-        stop, found = int(calendar.periods[-1]) + 1, {}
+        stop, found = int(calendar.periods[-1]) + 1, dict[str, str]()
         if calendar.rhythm.per_year > 1 and stop - first > calendar.rhythm.per_year:
             year = calendar.dates[-1].astype("datetime64[Y]").astype(int) + 1970
             for place in sorted(set(places)):
@@ -83,7 +83,7 @@ class Seasons:
         if rhythm.per_year == 12:
             working = np.busday_count(calendar.dates, calendar.ends)
             days = (calendar.ends - calendar.dates).astype(int)
-            yield Term(days / 30.4 - 1, Role.DETAIL, "days")
+            yield Term(days / 30.4 - 1, Role.MAIN, "days")
             yield Term(working / days * 1.4 - 1, Role.DETAIL, "working days")
         if not rhythm.has_weekdays:
             return

@@ -20,7 +20,7 @@ from robustcast.forecasting.combine.counts import CountCalibration
 from robustcast.forecasting.combine.dependence import Dependence
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.observations import Observations
-from robustcast.forecasting.data.panel import cut_panel
+from robustcast.forecasting.data.panel import RawPanel, cut_panel
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.stable.fit import Fit
@@ -72,12 +72,15 @@ class Cohort:
             Dependence(sampling, len(lineup.series)),
         )
         made, nowhere = [], np.zeros(0, np.int64)
+        last = cohort._fitted(observations, start)
+        for candidate in cohort.candidates:
+            candidate.prepare(last)
         for first, stop in pairwise(epochs.warm_up_rounds(rhythm.block(start), lineup.is_small)):
-            cohort.refit(observations, rhythm.edge(first))
+            cohort._start_round(cohort._fitted(observations, rhythm.edge(first)))
             for span in spans(range(first, stop), [cohort]):
                 panel = cohort.panel(observations, *rhythm.edges([span.start, span.stop]))
                 made.append(cohort._learn(observations, panel, span, nowhere, watch))
-        cohort.refit(observations, start)
+        cohort._start_round(last)
         return cohort, made
 
     @property
@@ -97,15 +100,16 @@ class Cohort:
         candidates = [candidate.frozen() for candidate in self.candidates]
         return forgetting(replace(self, candidates=candidates, **parts), np.array([frontier]))
 
-    def refit(self, observations: Observations, cutoff: int) -> None:
-        """Start a round at a period."""
+    def window(self, observations: Observations, cutoff: int) -> RawPanel:
+        """What a fit at the period `cutoff` learns from."""
         epochs, settings = self.epochs, self.epochs.settings
         periods = range(cutoff - epochs.window * epochs.rhythm.per_block, cutoff)
         raw = cut_panel(observations, self.series, periods, settings, cutoff)
-        self.stable = Fit(raw, self.kind, settings, rich=self.is_small).stable()
-        panel = Panel.of(raw, self.stable, settings)
-        for candidate in self.candidates:
-            candidate.fit(panel)
+        # A series that has joined with rows still to come must not touch the fit.
+        count = np.flatnonzero(np.isfinite(raw.observed).any(axis=0)).max(initial=0) + 1
+        if count < len(self.series):
+            return cut_panel(observations, self.series[:count], periods, settings, cutoff)
+        return raw
 
     def panel(self, observations: Observations, start: int, stop: int) -> Panel:
         """For origins from the period `start` up to and including `stop`."""
@@ -133,7 +137,7 @@ class Cohort:
             )
             first, origins = stop, origins[~within]
             if due == stop < self.epochs.after(numbers.start):
-                self.refit(observations, rhythm.edge(stop))
+                self._start_round(self._fitted(observations, rhythm.edge(stop)))
         if len(origins):
             made.append(Outputs(self.forecast(observations, origins).distribution()))
         return Outputs.end_to_end(made)
@@ -190,6 +194,15 @@ class Cohort:
             bounds,
             end,
         )
+
+    def _fitted(self, observations: Observations, cutoff: int) -> Panel:
+        raw, settings = self.window(observations, cutoff), self.epochs.settings
+        return Panel.of(raw, Fit(raw, self.kind, settings, rich=self.is_small).stable(), settings)
+
+    def _start_round(self, fitted: Panel) -> None:
+        self.stable = fitted.structure.stable
+        for candidate in self.candidates:
+            candidate.fit(fitted)
 
     def _learn(
         self,
