@@ -80,8 +80,8 @@ def not_invariant(replay: Replay) -> list[str]:
     return [each.name for each, held in zip(panel.covariates, holds, strict=True) if held is False]
 
 
-def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:
-    """Pairs of what should be said and the series that it concerns."""
+def caveats(replay: Replay, forecasts: Distribution, steps: int) -> list[tuple[str, str]]:
+    """Pairs of what should be said of the first `steps`, and the series that it concerns."""
     panel, queries, made = replay.panel, replay.queries, np.isfinite(forecasts.mean)
     is_fallback = forecasts.models == forecasts.model_names.index(FALLBACK)
     is_cold = forecasts.models == forecasts.model_names.index(COLD_START)
@@ -99,7 +99,7 @@ def caveats(replay: Replay, forecasts: Distribution) -> list[tuple[str, str]]:
     return [
         (text, panel.series[series])
         for text, cells in found.items()
-        for series in np.flatnonzero(cells.any(axis=0))
+        for series in np.flatnonzero(cells[queries.steps <= steps].any(axis=0))
     ]
 
 

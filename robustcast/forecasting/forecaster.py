@@ -1,13 +1,15 @@
 """Forecasting from Python: frames in, frames out."""
 
 import io
+import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Never, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Never, Self
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -15,12 +17,18 @@ import polars as pl
 
 from robustcast._utils.cluster import as_executor
 from robustcast._utils.errors import InputError
-from robustcast._utils.frames import like_pandas
 from robustcast._utils.packing import OutdatedStateError, pack, unpack, unpack_field
+from robustcast.forecasting import layout
+from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.candidates.regressor import Given
 from robustcast.forecasting.combine.distribution import Distribution
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.evaluation.backtest import Progress, Watcher, backtest
-from robustcast.forecasting.evaluation.summary import FRAMES, Backtest
+from robustcast.forecasting.evaluation.summary import Backtest
+from robustcast.forecasting.layout import Layout
 from robustcast.forecasting.learner import Learner
+from robustcast.forecasting.log import join
+from robustcast.forecasting.output import forecast_frame
 from robustcast.forecasting.planning.scenarios import forecast_scenarios
 from robustcast.forecasting.settings import Method, ModelSettings, Point, Span
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
@@ -35,12 +43,16 @@ from robustcast.tables.columns import (
 )
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
+from robustcast.tables.io.raw import Raw, Wanted, counted, fold
 from robustcast.tables.io.write import write_whole
 from robustcast.tables.overlay import overlaid
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_future, read_raws, read_table
-from robustcast.tables.table import TARGET, Table
+from robustcast.tables.table import SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import EmptyTableError, assemble, tidy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Names = str | Sequence[str]
 _KEYWORDS = {field.name for kind in (Columns, ModelSettings) for field in fields(kind)}
@@ -48,7 +60,11 @@ _KEYWORDS = {field.name for kind in (Columns, ModelSettings) for field in fields
 
 @dataclass(frozen=True)
 class _Saved:
+    RETIRED: ClassVar = ()
+
     pandas: bool
+    conventional: bool = False
+    pandas_types: dict[str, str] = field(default_factory=dict)
 
 
 class Forecaster:
@@ -58,6 +74,7 @@ class Forecaster:
         model.fit(frame).predict(future=planned_prices)
 
     Data is a polars or pandas frame, and results are of the same kind; or it is paths to files.
+    With no `time`, the columns are `ds`, `y` and any `unique_id`, and results have those names.
     The keywords from `time` to `final` are the fields of `Columns`, and those from `gamma` on
     are the fields of `ModelSettings`; None leaves one at its default. `executor`, a Dask client or
     a `concurrent.futures` executor, shares out a large panel.
@@ -66,8 +83,8 @@ class Forecaster:
     def __init__(
         self,
         *,
-        time: Names,
-        target: str,
+        time: Names | None = None,
+        target: str | None = None,
         horizon: int = 24,
         executor: Any = None,
         series: Names | None = None,
@@ -114,29 +131,49 @@ class Forecaster:
         bounds: tuple[float | None, float | None] | None = None,
         gap: int | None = None,
         pretrained: str | os.PathLike[str] | None = None,
-        candidates: Sequence[type | str] | None = None,
+        candidates: Sequence[Any] | None = None,
         **unknown: Never,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name in _KEYWORDS}
-        if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
-            raise InputError(f"The horizon is {horizon!r}. Use a whole number of periods, from 1.")
-        self.horizon = int(horizon)
-        self.columns, self.settings = _split(given | unknown)
+        given = {name: value for name, value in locals().items() if name not in ("self", "unknown")}
+        self._given, self.horizon = given, _checked(horizon)
+        options = {name: given[name] for name in _KEYWORDS & given.keys()}
+        options |= {"time": layout.TIME} if time is None else {}
+        options |= {"target": layout.TARGET} if target is None else {}
+        self.columns, self.settings = _split(options | unknown)
         self.executor = as_executor(executor)
         self.notes: tuple[str, ...] = ()
         """What the last call had to say about the data or the forecast."""
         self._table: Table | None = None
         self._state: CheckpointedLearner | None = None
-        self._pandas = False
+        self._layout = Layout()
 
     def __repr__(self) -> str:
-        return f"<Forecaster of {self.columns.target!r}, {self.horizon} periods ahead>"
+        state = "not fitted"
+        if (table := self._table) is not None:
+            seen = table.frame.drop_nulls(TARGET)
+            last = table.grid.text(int(table.grid.periods(seen[TIME]).max(initial=0)))
+            state = f"fitted to {seen[SERIES].n_unique():,} {table.grid.name} series up to {last}"
+        ahead = counted(self.horizon, "period")
+        return f"<Forecaster of {self.columns.target!r}, {ahead} ahead, {state}>"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The keywords that it was made with."""
+        return dict(self._given)
+
+    def set_params(self, **keywords: Any) -> Self:
+        """Change some keywords. It then has to be fitted again."""
+        vars(self).update(vars(type(self)(**self._given | keywords)))
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        """Unfitted. It shares the executor, which could not be copied."""
+        return type(self)(**self._given)
 
     def fit(self, data: Any) -> Self:
         """Learn from this history alone. Trailing rows with no target give future covariates."""
         table = self.read(data)
         self._learn(self._untrained(table), table)
-        self._pandas = _is_pandas(data)
+        self._layout = self._layout_of(data)
         return self
 
     def update(self, data: Any) -> Self:
@@ -150,19 +187,57 @@ class Forecaster:
         self._learn(self._state, table)
         return self
 
-    def predict(self, future: Any = None, *, scenarios: Mapping[str, Any] | None = None) -> Any:
+    def predict(
+        self,
+        future: Any = None,
+        *,
+        scenarios: Mapping[str, Any] | None = None,
+        horizon: int | None = None,
+    ) -> Any:
         """The forecast table for the `horizon` periods after the last target.
 
         `future` holds the known covariates of those periods. `scenarios` gives other values of
         them, by name. Each adds its rows and a column `scenario`, in which the plan is `baseline`.
+        A shorter `horizon` gives the first periods of the same forecast.
         """
         learner, table = self._fitted(future)
         model = learner.model()
+        if horizon is not None:
+            model = replace(model, horizon=_checked(horizon, self.horizon))
         forecast = (
             forecast_scenarios(model, table, scenarios) if scenarios else model.forecast(table)
         )
         self.notes = forecast.notes
-        return _as_kind(forecast.frame, self._pandas)
+        return self._layout.dressed(forecast.frame)
+
+    def plot(
+        self, series: Any = None, *, future: Any = None, history: int | None = None
+    ) -> "Figure":
+        """The last `history` periods, and each coming one's forecast with its bands.
+
+        `series` is one id or several, by default the largest few. `future` is as in `predict`.
+        """
+        from robustcast.forecasting.plot import plot
+
+        learner, table = self._fitted(future)
+        observations, by_period = Observations(table), ModelSettings(point=self.settings.point)
+        rows = forecast_frame(learner.model().distribution(observations), by_period)
+        return plot(observations.table, rows, series, history)
+
+    def past_forecasts(self, start: str | date | None = None) -> Any:
+        """Each past period's mean and bands, as forecast before its block began, and its `actual`.
+
+        The history is learnt again, from `start` on. By default that is as far back as the monitor
+        would look. `backtest` gives forecasts of every step.
+        """
+        table = self._history().latest()
+        since = None if start is None else table.grid.period_of(start, table.columns.dayfirst)
+        logs = list(self._untrained(table).learner.advance(table, None, self.executor, since))
+        log = join(logs) if logs else None
+        if log is None or (since is not None and since >= log.stop):
+            raise InputError("There is no past forecast. Give more history, or an earlier start.")
+        log = log if since is None else log.cut(since, log.stop)
+        return self._layout.dressed(log.to_frame(table.grid))
 
     def distribution(self, future: Any = None) -> Distribution:
         """The same forecast as a `Distribution`: any quantile, chances, sums and sample paths."""
@@ -172,14 +247,13 @@ class Forecaster:
     def weights(self) -> Any:
         """Each candidate's weight in each series."""
         learner, table = self._fitted()
-        return _as_kind(
-            learner.model().make_up(table).weights.sort("series", maintain_order=True), self._pandas
-        )
+        weights = learner.model().make_up(table).weights
+        return self._layout.dressed(weights.sort("series", maintain_order=True))
 
     def shares(self, future: Any = None) -> Any:
         """Each mean as a sum of `history` and a share for each covariate."""
         learner, table = self._fitted(future)
-        return _as_kind(learner.model().make_up(table).shares, self._pandas)
+        return self._layout.dressed(learner.model().make_up(table).shares)
 
     def explain(self) -> dict[str, Any]:
         """Gamma and why, and the other choices in force."""
@@ -203,7 +277,6 @@ class Forecaster:
         `start` on is used.
         """
         table = self._history() if data is None else self.read(data)
-        pandas = self._pandas if data is None else _is_pandas(data)
         result = backtest(
             table,
             self.horizon,
@@ -216,23 +289,37 @@ class Forecaster:
             progress=progress,
             executor=self.executor,
         )
-        return replace(result, **{name: _as_kind(getattr(result, name), pandas) for name in FRAMES})
+        return result.dressed(self._layout if data is None else self._layout_of(data))
 
     def read(self, data: Any) -> Table:
         """Data as this forecaster understands it."""
         if isinstance(data, Table):
             return data
-        return (read_table if _is_paths(data) else tidy)(data, self.columns)
+        columns = self.columns
+        if self._given["time"] is None and self._given["series"] is None:
+            header = _raws(data, "the data", wanted_for(columns))[0].header
+            columns = replace(columns, series=(layout.ID,) * (fold(layout.ID) in map(fold, header)))
+        return (read_table if _is_paths(data) else tidy)(data, columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model and its history to one file, which holds data and no code."""
-        learner, buffer = self._fitted()[0], io.BytesIO()
+        """Write the model and its history to one file, which holds data and no code.
+
+        Of a scikit-learn candidate it holds the class and the parameters, so `load` fits again.
+        """
+        learner, buffer, shape = self._fitted()[0], io.BytesIO(), self._layout
         with ZipFile(buffer, "w") as archive:
-            archive.writestr("forecaster", pack(_Saved(self._pandas)))
+            if given := [each for each in self.settings.candidates if isinstance(each, Given)]:
+                from robustcast._utils.recipes import recipe_of
+
+                recipes = {n: recipe_of(n.estimator, f"The candidate {n}") for n in given}
+                archive.writestr("regressors.json", json.dumps(recipes))
+                learner = self._untrained(self._history()).learner
+            saved = _Saved(shape.pandas, shape.conventional, shape.pandas_types)
+            archive.writestr("forecaster", pack(saved))
             archive.writestr("learner", pack(learner))
-            history = io.BytesIO()
-            self._history().frame.write_parquet(history)
-            archive.writestr("history.parquet", history.getvalue())
+            for name, frame in (("history", self._history().frame), ("keys", shape.keys)):
+                frame.write_parquet(content := io.BytesIO())
+                archive.writestr(f"{name}.parquet", content.getvalue())
         write_whole(Path(path), buffer.getvalue())
 
     @classmethod
@@ -243,28 +330,38 @@ class Forecaster:
         """
         try:
             with ZipFile(path) as archive:
-                pandas = unpack_field(bool, archive.read("forecaster"), "pandas")
-                state = archive.read("learner")
-                frame = pl.read_parquet(archive.read("history.parquet"))
+                parts = {name: archive.read(name) for name in archive.namelist()}
+            saved, state = unpack(_Saved, parts["forecaster"]), parts["learner"]
+            frame = pl.read_parquet(parts["history.parquet"])
+            columns = unpack_field(Columns, state, "columns")
+            settings = unpack_field(ModelSettings, state, "settings")
         except FileNotFoundError:
             raise InputError(f"{path} does not exist. Check the path.") from None
         except (BadZipFile, KeyError):
             raise InputError(f"{path} is damaged, or is not a saved Forecaster.") from None
-        try:
-            columns = unpack_field(Columns, state, "columns")
-            settings = unpack_field(ModelSettings, state, "settings")
         except OutdatedStateError:
             raise InputError(f"{path} was saved by a later release. Upgrade robustcast.") from None
-        loaded = cls(horizon=unpack_field(int, state, "horizon"), **vars(columns), **vars(settings))
-        table, loaded._pandas = Table(frame, unpack_field(Grid, state, "grid"), columns), pandas
-        try:
-            loaded._table, loaded._state = (
-                table,
-                CheckpointedLearner(unpack(Learner, state), table.latest()),
-            )
-        except OutdatedStateError:
+        options = vars(columns) | vars(settings)
+        if saved.conventional:
+            options["time"] = None
+        if recipes := json.loads(parts.get("regressors.json", "{}")):
+            from robustcast._utils.recipes import from_recipe
+
+            named = settings.candidates
+            options["candidates"] = [from_recipe(recipes.get(name, name)) for name in named]
+        loaded = cls(horizon=unpack_field(int, state, "horizon"), **options)
+        keys = pl.read_parquet(parts["keys.parquet"]) if saved.conventional else pl.DataFrame()
+        loaded._layout = Layout(saved.pandas, saved.conventional, keys, saved.pandas_types)
+        loaded._table = table = Table(frame, unpack_field(Grid, state, "grid"), columns)
+        with suppress(OutdatedStateError):
+            if not recipes:
+                loaded._state = CheckpointedLearner(unpack(Learner, state), table.latest())
+        if loaded._state is None:
             loaded._learn(loaded._untrained(table), table)
         return loaded
+
+    def _layout_of(self, data: Any) -> Layout:
+        return Layout.of(data, conventional=self._given["time"] is None)
 
     def _untrained(self, table: Table) -> CheckpointedLearner:
         return CheckpointedLearner(Learner(table.grid, table.columns, self.horizon, self.settings))
@@ -298,10 +395,7 @@ def _split(options: dict[str, Any]) -> tuple[Columns, ModelSettings]:
     if "pretrained" in given:
         given["pretrained"] = os.fspath(given["pretrained"])
     if "candidates" in given:
-        given["candidates"] = tuple(
-            each if isinstance(each, str) else f"{each.__module__}:{each.__qualname__}"
-            for each in given["candidates"]
-        )
+        given["candidates"] = _candidate_names(given["candidates"])
     if isinstance(given.get("missing"), int | float):
         given["missing"] = [given["missing"]]
     for name in given.keys() & {"events", "exclude"}:
@@ -310,6 +404,27 @@ def _split(options: dict[str, Any]) -> tuple[Columns, ModelSettings]:
         Columns(**{name: given[name] for name in given.keys() & reading}),
         ModelSettings(**{name: given[name] for name in given.keys() & modelling}),
     )
+
+
+def _checked(horizon: Any, most: float = np.inf) -> int:
+    if isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or horizon < 1:
+        raise InputError(f"The horizon is {horizon!r}. Use a whole number of periods, from 1.")
+    if horizon > most:
+        raise InputError(f"The horizon is {horizon}, but {most} was learnt. Fit a longer one.")
+    return int(horizon)
+
+
+def _candidate_names(candidates: Any) -> tuple[str, ...]:
+    names: list[str] = []
+    for each in candidates if isinstance(candidates, list | tuple) else [candidates]:
+        if isinstance(each, type) and issubclass(each, Candidate):
+            each = f"{each.__module__}:{each.__qualname__}"
+        names.append(each if isinstance(each, str) else Given.of(each, names))
+    return tuple(names)
+
+
+def _raws(data: Any, name: str, wanted: Wanted) -> list[Raw]:
+    return read_raws(data, wanted) if _is_paths(data) else [from_frame(name, data, wanted)]
 
 
 def _read_more(data: Any, history: Table) -> Table:
@@ -321,8 +436,7 @@ def _read_more(data: Any, history: Table) -> Table:
     columns = replace(history.columns, categorical=(*history.columns.categorical, *labelled))
     # Rows that an update leaves out are no zeros: the history may hold them.
     columns = replace(columns, gaps="missing")
-    wanted = wanted_for(columns)
-    raws = read_raws(data, wanted) if _is_paths(data) else [from_frame("the update", data, wanted)]
+    raws = _raws(data, "the update", wanted_for(columns))
     rows = assemble(raws, columns, history.grid, partial=False, whole=False)
     if columns.repeats == "count":
         rows = replace(rows, frame=rows.frame.filter(pl.col(TARGET).ne_missing(0)))
@@ -338,11 +452,3 @@ def _read_more(data: Any, history: Table) -> Table:
 def _is_paths(data: Any) -> bool:
     paths = data if isinstance(data, list | tuple) else [data]
     return all(isinstance(path, str | os.PathLike) for path in paths)
-
-
-def _is_pandas(data: Any) -> bool:
-    return hasattr(data, "iloc")
-
-
-def _as_kind(frame: pl.DataFrame, pandas: bool) -> Any:
-    return like_pandas(frame) if pandas else frame

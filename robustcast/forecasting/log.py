@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers
@@ -16,6 +17,7 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 
 _CELLS_PER_BATCH = 6_000_000
+_BANDS = ("lo_80", "hi_80", "lo_95", "hi_95")
 # The arrays whose last two axes are (series, period).
 _CELLS = ("actual", "forecast", "inputs", "bounds", "steady", "planned", "faults")
 
@@ -85,6 +87,18 @@ class ForecastLog:
         )
         columns = Columns(time, actual, series, (forecast, *inputs), timezone=timezone)
         return ForecastLog(**log_fields(tidy(frame, columns, grid), forecast))
+
+    def to_frame(self, grid: Grid) -> pl.DataFrame:
+        """`series`, `time`, `forecast`, any bands and `actual`, where there is a forecast."""
+        bands = {} if self.bounds is None else dict(zip(_BANDS, self.bounds, strict=True))
+        rows, places = cells = np.nonzero(np.isfinite(self.forecast))
+        values = {"forecast": self.forecast, **bands, "actual": self.actual}
+        keys = {
+            "series": pl.Series(self.series).gather(rows),
+            "time": grid.times(self.start + places),
+        }
+        frame = pl.DataFrame(keys | {name: array[cells] for name, array in values.items()})
+        return frame.fill_nan(None).sort("series", "time")
 
     @property
     def start(self) -> int:

@@ -51,7 +51,7 @@ class Model:
     grid: Grid
     columns: Columns
     horizon: int
-    """The periods delivered, which follow the gap."""
+    """The periods delivered, which follow the gap. It may be less than the cohorts learnt."""
     settings: ModelSettings
     cutoff: int
     """The first period that it has not learnt."""
@@ -81,7 +81,9 @@ class Model:
         """Forecast every series. Known covariates come from the table's rows from the origin on."""
         observations, origin = self._checked(table, origin)
         parts = self._each(
-            observations, origin, lambda made: (d := made.distribution(), caveats(made, d))
+            observations,
+            origin,
+            lambda made: (d := made.distribution(), caveats(made, d, self.steps)),
         )
         forecasts = self.published(observations, [part for part, _ in parts])
         found = [caveat for _, found in parts for caveat in found]
@@ -105,14 +107,14 @@ class Model:
         def finish(replay: Replay) -> tuple[Distribution, Floats, pl.DataFrame]:
             made = replay.distribution()
             changed.append((made.series, not_invariant(replay)))
-            found.extend(caveats(replay, made))
+            found.extend(caveats(replay, made, self.steps))
             weights = applied_weights(replay, made, self.settings.gap)
             return made, input_shares(replay, made), weights
 
         parts, shared, weights = zip(*self._each(observations, origin, finish), strict=True)
         forecasts = self.published(observations, parts)
         places = {name: k for k, name in enumerate(n for part in parts for n in part.series)}
-        shares = np.concatenate(shared, axis=2)[:, self.settings.gap :]
+        shares = np.concatenate(shared, axis=2)[:, self.settings.gap : self.steps]
         shares = np.pad(shares, ((0, 0), (0, 0), (0, 1)))[
             ..., [places.get(n, -1) for n in forecasts.series]
         ]
@@ -149,7 +151,7 @@ class Model:
     def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
         issued = publish([Outputs(part) for part in parts], observations, self.settings).issued
         assert issued is not None
-        return issued
+        return issued.steps(issued.targets - issued.origins < self.steps)
 
     def _checked(self, table: Table | Observations, origin: int | None) -> tuple[Observations, int]:
         observations = Observations.of(table)
@@ -194,7 +196,8 @@ class Model:
 
         def one(cohort: Cohort) -> Result:
             with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-                return work(cohort, observations.part(cohort.series, first, stop + self.steps))
+                end = stop + cohort.epochs.horizon
+                return work(cohort, observations.part(cohort.series, first, end))
 
         return run_each(
             one, [each for each in cohorts if not present.isdisjoint(each.series)] or cohorts[:1]

@@ -78,7 +78,8 @@ class ModelSettings:
     pretrained: str | None = None
     """A Chronos model that joins the candidates: a folder, or `name[@revision]` on Hugging Face."""
     candidates: tuple[str, ...] = ()
-    """Subclasses of `Candidate` that join too, each as `module:Class`."""
+    """Subclasses of `Candidate` that join too, each as `module:Class`. From Python, also
+    scikit-learn regressors."""
 
     def places(self, series: tuple[str, ...]) -> list[str]:
         """Whose holidays apply to each series; empty for nobody's."""

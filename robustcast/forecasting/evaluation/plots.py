@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from robustcast.forecasting.evaluation.summary import METHODS, Backtest, figure_name
+from robustcast.forecasting.plot import ACCENT, INK, draw_forecast, plain_axes
 
-_ACCENT, _INK, _ALARM = "#1d5fd1", "#1c2430", "#c2410c"
+_ALARM = "#c2410c"
 # Colour, dashes and width. Gamma = 1 is drawn last, so that it shows where it equals the model.
 _LINES = {
     "seasonal_naive": ("#9aa3af", "-", 1.2),
-    "forecast": (_ACCENT, "-", 1.8),
+    "forecast": (ACCENT, "-", 1.8),
     "unanchored": ("#d98a00", (0, (3, 3)), 1.2),
 }
 _WIDE, _NARROW = (10, 2.7), (4.9, 3)
@@ -31,13 +32,7 @@ def forecasts(result: Backtest, series: str) -> bytes:
     rows = result.forecasts.filter(pl.col("series") == series).sort("time", "step")
     rows = rows.unique("time", keep="first", maintain_order=True)
     rows = rows.tail(max(_PERIODS_SHOWN, min(2 * result.horizon, 10 * _PERIODS_SHOWN)))
-    axes, times = _axes(_WIDE), _clock(rows["time"])
-    for level, alpha in ((95, 0.12), (80, 0.2)):
-        low, high = rows[f"lo_{level}"], rows[f"hi_{level}"]
-        axes.fill_between(times, low, high, color=_ACCENT, alpha=alpha, lw=0, label=f"{level}%")
-    dot = "." if rows.height < 50 else ""
-    axes.plot(times, rows["forecast"], color=_ACCENT, lw=1.5, marker=dot, label="forecast")
-    axes.plot(times, rows["actual"].to_numpy(), color=_INK, lw=0.9, marker=dot, label="actual")
+    draw_forecast(axes := _axes(_WIDE), rows, result.grid)
     return _drawn(axes, dated=True)
 
 
@@ -52,7 +47,7 @@ def risk_over_time(result: Backtest) -> bytes:
     lines = {name: risk[name].to_numpy() for name in _shown(result)}
     _compare(axes, _clock(risk["time"]), lines, 0.6)
     _logarithmic(axes)
-    for pages, colour, label in ((False, _INK, "alert"), (True, _ALARM, "page")):
+    for pages, colour, label in ((False, INK, "alert"), (True, _ALARM, "page")):
         opened = [a["opened"][:19] for a in result.alerts or () if a["pages"] == pages]
         if len(times := np.array(opened, "datetime64[s]")):
             where = axes.get_xaxis_transform()
@@ -90,10 +85,7 @@ def error_by_step(result: Backtest) -> bytes:
 
 def _axes(size: tuple[float, float], ylabel: str = "", xlabel: str = "") -> Axes:
     axes = Figure(figsize=size, layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#e8ebef")
-    axes.set_axisbelow(True)
-    axes.margins(x=0.01)
+    plain_axes(axes)
     return axes
 
 

@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Self
+from html import escape
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
-from robustcast._utils.frames import like_pandas
 from robustcast.forecasting.data.hierarchy import BOTTOM
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.evaluation import scorecard
 from robustcast.forecasting.evaluation.anchoring import anchoring_verdict
 from robustcast.forecasting.evaluation.baselines import NAIVE, SCALE
+from robustcast.forecasting.layout import ID, Layout
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.tables.grid import Grid
-from robustcast.tables.io.formats import from_frame
-from robustcast.tables.io.raw import LINE, Wanted
-from robustcast.tables.table import SERIES, TIME, Table
+from robustcast.tables.table import SERIES, TARGET, TIME, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 UNANCHORED, UNANCHORED_MEDIAN = "unanchored", "__unanchored_median__"
 """The mean and the median of a run at gamma = 1, where a backtest makes one."""
@@ -26,7 +28,7 @@ BASELINES = {UNANCHORED: "at gamma = 1", **NAIVE}
 METHODS = {"forecast": scorecard.OWN, **BASELINES}
 """Columns of a backtest's forecasts, and what people call them."""
 BANDS = (80, 95)
-FRAMES = ("forecasts", "by_step", "by_series", "blocks")
+_FRAMES = ("forecasts", "by_step", "by_series", "blocks")
 
 _QUANTILES = (0.5, 0.9, 0.95, 0.99)
 _SAME = 5e-4
@@ -77,6 +79,9 @@ class Backtest(Accuracy):
     """None unless a monitor watched."""
     shift: dict[str, Any] | None = None
     """For `unseen` and `freeze`: the risk in each environment, and at each gamma."""
+    layout: Layout = field(default_factory=Layout, repr=False)
+    plain: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The frames as they were before `layout` dressed them."""
 
     @property
     def block(self) -> str:
@@ -97,19 +102,55 @@ class Backtest(Accuracy):
 
         `by` splits it by `series`, `step`, `level`, `weekday`, `hour`, `month` or a data column.
         """
+        by = "series" if by == ID and self.layout.conventional else by
         rows = self.scored if by in ("series", "level") else _lowest(self.scored)
         if by and by not in rows.columns and by in self.table.columns.covariates:
             labels = self.table.frame.select(by, series=SERIES, time=TIME)
             rows = rows.join(labels, ["series", "time"], "left", maintain_order="left")
         card = scorecard.scorecard(rows, self.table.columns.external, by)
-        return card if isinstance(self.forecasts, pl.DataFrame) else like_pandas(card)
+        return self.layout.dressed(card)
+
+    def plot(self, series: Any = None, *, history: int | None = None) -> "Figure":
+        """What happened beside the newest forecast of each time, with its bands.
+
+        `series` is one id or several, by default the largest few. `history` is how many periods to
+        show before the first forecast.
+        """
+        from robustcast.forecasting.plot import plot
+
+        rows = self.in_polars().forecasts.sort("step").unique(["series", "time"], keep="first")
+        targets = self.table.frame.select(TARGET, series=SERIES, time=TIME)
+        # Totals over time do not continue the history of single periods.
+        both = self.scored.join(targets, ["series", "time"])
+        if not np.allclose(both["actual"], both[TARGET], equal_nan=True):
+            history = 0
+        elif history is None:
+            history = max(self.horizon, rows["time"].n_unique() // 2)
+        return plot(self.table, rows, series, history)
+
+    def dressed(self, layout: Layout) -> Self:
+        """With its frames as the user gets them."""
+        plain = {name: getattr(self, name) for name in _FRAMES}
+        frames = {name: layout.dressed(frame) for name, frame in plain.items()}
+        return replace(self, **frames, layout=layout, plain=plain)
 
     def in_polars(self) -> Self:
-        frames: dict[str, Any] = {
-            name: from_frame(name, getattr(self, name), Wanted()).frame.drop(LINE)
-            for name in FRAMES
-        }
-        return replace(self, **frames)
+        """With polars frames, under the forecaster's own names."""
+        return replace(self, **self.plain, layout=Layout(), plain={})
+
+    def _repr_html_(self) -> str:
+        def line(cell: str, *texts: str) -> str:
+            return f"<tr>{''.join(f'<{cell}>{escape(text)}</{cell}>' for text in texts)}</tr>"
+
+        rows = [line("th", "forecast", *scorecard.TITLES.values())]
+        for row in self.in_polars().scorecard().to_dicts():
+            figures = (scorecard.shown(name, row[name]) for name in scorecard.TITLES)
+            rows.append(line("td", row["forecast"], *figures))
+        start = self.grid.text(self.grid.period_of(self.start))
+        title = f"Backtest of {self.target} from {start}, with a horizon of {self.horizon}"
+        notes = "".join(f"<p><small>{escape(note)}</small></p>" for note in self.notes)
+        lead = f"<p><b>{escape(title)}</b><br>{escape(self.verdict)}</p>"
+        return f"{lead}<table>{''.join(rows)}</table>{notes}"
 
     def __repr__(self) -> str:
         return f"<Backtest: MAE {self.mae:.4g}, RMSE {self.rmse:.4g}. {self.verdict}>"

@@ -12,6 +12,7 @@ from robustcast.forecasting.candidates.external import External
 from robustcast.forecasting.candidates.naive import Naive
 from robustcast.forecasting.candidates.pretrained import Pretrained
 from robustcast.forecasting.candidates.regression import Regression
+from robustcast.forecasting.candidates.regressor import Given, Regressor
 from robustcast.forecasting.candidates.smoothing import Smoothing
 from robustcast.forecasting.candidates.sparse import DemandRates
 from robustcast.forecasting.candidates.stable import StableCandidate
@@ -97,5 +98,9 @@ def _guests(epochs: Epochs, sampling: Sampling, n_series: int, columns: Columns)
         chosen.append(
             Pretrained(settings.pretrained, stride * max(every // stride, 1), tuple(sample))
         )
-    names = (name.rpartition(":")[2] for name in settings.candidates)
-    return chosen + [subclass_named(Candidate, name)() for name in names]
+    for name in settings.candidates:
+        if isinstance(name, Given):
+            chosen.append(Regressor(name, settings, sampling))
+        else:
+            chosen.append(subclass_named(Candidate, name.rpartition(":")[2])())
+    return chosen
