@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable
-from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,9 @@ def plot(table: Table, forecasts: pl.DataFrame, series: Any, history: int | None
         plain_axes(axes)
         ticks = AutoDateLocator(minticks=3, maxticks=12 // across + 2)  # type: ignore[no-untyped-call]
         axes.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
-        axes.set_title(shorten(name, 60), loc="left", fontsize=10, parse_math=False)
+        axes.yaxis.set_major_formatter("{x:,.10g}")
+        if name != table.columns.target:
+            axes.set_title(name[:60], loc="left", fontsize=10, parse_math=False)
     count, title = forecasts["series"].n_unique(), table.columns.target
     if series is None and count > len(names):
         title += f": the largest {len(names)} of {count:,} series"

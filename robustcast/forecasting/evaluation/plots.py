@@ -39,10 +39,10 @@ def forecasts(result: Backtest, series: str) -> bytes:
 def risk_over_time(result: Backtest) -> bytes:
     """Block risk over all series, averaged over longer spans where there are many blocks."""
     day = pl.col("time").dt.replace_time_zone(None).dt.truncate("1d")
-    risk = result.blocks.group_by(day).agg(pl.col(*_LINES).mean()).sort("time")
+    risk = result.blocks.group_by(day).agg(pl.col(_shown(result)).mean()).sort("time")
     risk = risk.group_by(
         span=pl.int_range(pl.len()) // -(-risk.height // _MOST_POINTS), maintain_order=True
-    ).agg(pl.col("time").first(), pl.col(*_LINES).mean())
+    ).agg(pl.col("time").first(), pl.col(_shown(result)).mean())
     axes = _axes(_WIDE, "mean squared error")
     lines = {name: risk[name].to_numpy() for name in _shown(result)}
     _compare(axes, _clock(risk["time"]), lines, 0.6)

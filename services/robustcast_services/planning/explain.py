@@ -219,7 +219,7 @@ def _reasons(
 
     def largest(part: str) -> str:
         named = [
-            f"{cell['column']}{' of ' * bool(cell['series'])}{cell['series']} on "
+            f"{cell['column']}{(' of ' + cell['series']) * (after.series_count > 1)} on "
             f"{grid.text(grid.period_of(cell['time']))} from {cell['old'] or 'nothing'} to "
             f"{cell['new'] or 'nothing'}"
             for cell in cells.filter(part=part).head(CELLS_NAMED).to_dicts()
