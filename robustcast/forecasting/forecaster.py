@@ -60,7 +60,7 @@ _KEYWORDS = {field.name for kind in (Columns, ModelSettings) for field in fields
 
 @dataclass(frozen=True)
 class _Saved:
-    RETIRED: ClassVar = ()
+    RETIRED: ClassVar = ("format",)
 
     pandas: bool
     conventional: bool = False

@@ -67,19 +67,17 @@ class Regressor(Candidate):
     def reach(self, rhythm: Rhythm) -> float:
         return history.reach(rhythm)
 
+    def prepare(self, panel: Panel) -> None:
+        if len(queries := self._rows(panel)):
+            self.version = self._features(panel).freeze(queries)
+
     def fit(self, panel: Panel) -> None:
         from sklearn.base import clone
 
-        cutoff, rhythm, sampling = panel.structure.stable.cutoff, panel.rhythm, self.sampling
-        window = range(rhythm.block(panel.start + 1) + 1, rhythm.block(cutoff))
-        if not window:
+        cutoff, horizon = panel.structure.stable.cutoff, self.sampling.horizon
+        if self.version is None or not len(queries := self._rows(panel)):
             return
-        rows = len(window) * rhythm.per_block * sampling.per_target * sampling.share
-        share = min(1, TREES.most_rows / (rows * len(panel.series)))
-        queries = sampling.rows(window, panel.start, share)[0]
-        features = Features(panel, np.arange(len(panel.series)), self.settings)
-        self.version = self.version or features.freeze(queries, has_own_fits=False)
-        design = features.design(queries, self.version, for_trees=True)
+        design = self._features(panel).design(queries, self.version, for_trees=True)
         if design.usable.sum() < _LEAST_ROWS:
             return
         inputs = design.tree_inputs().T[design.usable.ravel()]
@@ -90,7 +88,7 @@ class Regressor(Candidate):
                 f"The candidate {self.given} could not learn from {len(inputs):,} rows, whose "
                 f"targets are scaled errors of either sign: {error}"
             ) from error
-        oldest = max((at for at in self.fits if at <= cutoff - sampling.horizon), default=-np.inf)
+        oldest = max((at for at in self.fits if at <= cutoff - horizon), default=-np.inf)
         self.fits = {at: fit for at, fit in self.fits.items() if at >= oldest} | {cutoff: fitted}
 
     def forecast(self, panel: Panel, queries: Queries) -> Floats:
@@ -98,7 +96,7 @@ class Regressor(Candidate):
         made = np.full((len(queries), count), np.nan)
         if self.version is None or not len(queries):
             return made
-        features = Features(panel, np.arange(count), self.settings, int(queries.latest.min()))
+        features = self._features(panel, int(queries.latest.min()))
         serving = np.searchsorted(list(self.fits), queries.origins + panel.start, "right") - 1
         for place, fitted in enumerate(self.fits.values()):
             own, size = np.flatnonzero(serving == place), TREES.most_rows // count + 1
@@ -107,3 +105,15 @@ class Regressor(Candidate):
                 values = np.reshape(fitted.predict(design.tree_inputs().T), design.base.shape)
                 made[rows] = np.where(design.scale > 0, design.restore(values), np.nan)
         return made
+
+    def _features(self, panel: Panel, earliest: int = 0) -> Features:
+        return Features(panel, np.arange(len(panel.series)), self.settings, earliest)
+
+    def _rows(self, panel: Panel) -> Queries:
+        """A sample of the window's training rows, as large as the trees' at most."""
+        rhythm, sampling = panel.rhythm, self.sampling
+        stop = rhythm.block(panel.structure.stable.cutoff)
+        blocks = range(min(rhythm.block(panel.start + 1) + 1, stop), stop)
+        rows = len(blocks) * rhythm.per_block * sampling.per_target * sampling.share
+        share = TREES.most_rows / max(rows * len(panel.series), TREES.most_rows)
+        return sampling.rows(blocks, panel.start, share)[0]
