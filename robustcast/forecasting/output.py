@@ -105,15 +105,24 @@ def beyond_bounds(
     return found
 
 
+class Note(str):
+    """A sentence that names a few of the `series` that it concerns, and knows them all."""
+
+    series: list[str]
+
+    @classmethod
+    def of(cls, text: str, series: list[str]) -> "Note":
+        note = cls(f"{listed(series, _NAMES_SHOWN)}: {text}" if series[0] else text)
+        note.series = list(filter(None, series))
+        return note
+
+
 def worded(found: list[tuple[str, str]]) -> tuple[str, ...]:
     """One note for each text, with the series that it concerns."""
     concerned = defaultdict(list)
     for text, name in found:
         concerned[text].append(name)
-    return tuple(
-        f"{listed(sorted(whose), _NAMES_SHOWN)}: {text}" if whose[0] else text
-        for text, whose in concerned.items()
-    )
+    return tuple(Note.of(text, sorted(whose)) for text, whose in concerned.items())
 
 
 def _number(value: float) -> str:

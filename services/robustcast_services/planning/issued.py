@@ -1,7 +1,6 @@
 """An issued forecast in another shape than it was issued in: other quantiles, chances or sums."""
 
-import re
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -102,17 +101,10 @@ def about(issue: Issue, shape: Shape, target: str, columns: Sequence[str]) -> di
     return texts | {f"Note {number}": note for number, note in enumerate(issue.notes, 1)}
 
 
-def notes_on(notes: Sequence[str], series: Collection[str], every: Set[str]) -> list[str]:
-    """Without the notes that begin by listing some of `every` series, but none of `series`.
-
-    A list that was cut short may have held one of them, so its note stays.
-    """
-    kept = []
-    for note in notes:
-        named = set(re.split(", | and ", note.partition(": ")[0]))
-        if not named <= every or not named.isdisjoint(series):
-            kept.append(note)
-    return kept
+def notes_on(notes: Sequence[str], noted: Sequence[Sequence[str]], series: Set[str]) -> list[str]:
+    """The notes that concern any of `series`, or none in particular. `noted` has each one's."""
+    pairs = zip(notes, noted, strict=True)
+    return [note for note, whose in pairs if not whose or not series.isdisjoint(whose)]
 
 
 def total_bands(connection: Connection, issue: Issue, series: Sequence[str]) -> pl.DataFrame:

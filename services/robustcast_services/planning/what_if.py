@@ -89,7 +89,7 @@ def effect(
         changed.select(figures, since=pl.min("time"), until=pl.max("time")).row(0, named=True),
         items.sort("time").to_dicts(),
         by_series.head(_MOST_SERIES).to_dicts() if by_series.height > 1 else [],
-        notes_on(made.notes, meant, {*basis.table.frame[SERIES].unique(), *hierarchy.totals}),
+        notes_on(made.notes, [getattr(note, "series", []) for note in made.notes], meant),
     )
 
 
@@ -97,13 +97,13 @@ def _why_impossible(supposed: pl.Series, seen: pl.Series, *, is_whole: bool = Fa
     """What speaks against a covariate's values. A flag may have stayed the same lately."""
     if not seen.dtype.is_numeric():
         return None
-    known, asked = ({*values.drop_nulls().unique()} for values in (seen, supposed))
-    is_flag = known == {0, 1} if is_whole else known <= {0, 1}
-    if is_flag and (odd := asked - {0, 1}):
-        return f"has only ever been 0 or 1, and would be {max(odd):g}. Set it to 0 or to 1."
-    if min(asked, default=0) < 0 <= min(known, default=-1):
+    seen, supposed, flag = seen.drop_nulls(), supposed.drop_nulls(), [0.0, 1.0]
+    is_flag = seen.is_in(flag).all() and (seen.n_unique() == len(flag) or not is_whole)
+    if is_flag and len(odd := supposed.filter(~supposed.is_in(flag))):
+        return f"has only ever been 0 or 1, and would be {odd[0]:g}. Set it to 0 or to 1."
+    if len(negative := supposed.filter(supposed < 0)) and len(seen) and (seen >= 0).all():
         return (
-            f"has never been negative, and would be {min(asked):g}. Choose a smaller change, or "
+            f"has never been negative, and would be {negative[0]:g}. Choose a smaller change, or "
             "write a scenario file if that is meant."
         )
     return None

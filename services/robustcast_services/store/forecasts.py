@@ -242,6 +242,12 @@ def columns(connection: Connection, issue: Issue) -> list[str]:
     return list(layout["columns"] if layout else COLUMNS)
 
 
+def noted(connection: Connection, issue: Issue) -> list[list[str]]:
+    """The series that each of its notes concerns. Empty for all, or where that was not stored."""
+    layout = connection.scalar(select(forecast_issues.c.layout).filter_by(id=issue.id))
+    return list((layout or {}).get("noted") or [[] for _ in issue.notes])
+
+
 def steps(connection: Connection, issue: Issue) -> int:
     """How many periods from its origin an issue reaches."""
     query = select(forecasts.c.step).filter_by(issue_id=issue.id)
@@ -350,7 +356,11 @@ def publish(
         digest=digest,
         notes=notes,
         last_time=last_time,
-        layout={"columns": rows.drop("mean", strict=False).columns, "extras": extras},
+        layout={
+            "columns": rows.drop("mean", strict=False).columns,
+            "extras": extras,
+            "noted": [getattr(note, "series", []) for note in notes],
+        },
         sequence=sequence,
         point=point,
         cumulative=cumulative,

@@ -5,7 +5,6 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from robustcast_services.planning.issued import notes_on
 from robustcast_services.store.database import Store
 from tests.services.web import chain, world
 from tests.services.web.chain import API, DAYS, day
@@ -55,9 +54,17 @@ def test_a_new_item_a_flag_and_a_series_that_stopped(tmp_path):
         assert not any("Cedar" in note for note in ask("/chart", series="Alder")["notes"])
 
 
-def test_a_note_is_dropped_only_if_it_is_known_to_be_about_others():
-    notes = ["a and b: new.", "b, c and 4 more: gone.", "Careful: a guess.", "b: odd."]
-    assert notes_on(notes, ["a"], {*"abcdefg"}) == notes[:3]
+def test_a_note_follows_each_of_its_series_also_where_it_names_only_a_few(tmp_path):
+    columns = {"time": "day", "target": "sold", "series": "shop"}
+    config = chain.configure(f"sqlite:///{tmp_path}/s.db", columns)
+    usual = chain.sales(30).filter(shop="Alder").select(*columns.values())
+    flat = [
+        usual.with_columns(shop=pl.lit(name), sold=5 + 0 * pl.col("sold")) for name in "bcdefgh"
+    ]
+    with Store(config.store) as store, world.connected(store, config) as client:
+        chain.deliver(client, store, config, pl.concat([usual, *flat]))
+        last, other = (asker(client)("/chart", series=name)["notes"] for name in ("h", "Alder"))
+    assert (last[0].startswith("b, c, d, e, f and 2 more: "), other) == (True, [])
 
 
 def test_a_window_scores_the_forecasts_of_its_own_days(chain_client):

@@ -158,7 +158,7 @@ class Chart(Reply):
     absence: str | None
     """Why `issue` has no rows here, if it has none."""
     notes: list[str]
-    """Those of its notes that may concern this series."""
+    """Those of its notes that concern this series."""
 
 
 def _reply(
@@ -247,11 +247,11 @@ def _chart(
         start, stop = origin - periods // 2, min(origin + steps + periods // 2, end)
     span_shown = range(max(start, first), stop)
     points = chart.points(connection, stream, grid, hierarchy, span_shown, series, issue)
-    notes = (
-        [n for n in issue.notes if n != PINNED_NOTE.format(issue.model_version)] if issue else []
-    )
-    if series is not None:
-        notes = issued.notes_on(notes, [series, *lowest], {*listed[SERIES], *hierarchy.totals})
+    notes = issue.notes if issue else []
+    if issue and series is not None:
+        notes = issued.notes_on(notes, forecasts.noted(connection, issue), {series, *lowest})
+    # The stream's heading shows a pin, for as long as it lasts.
+    notes = [note for note in notes if issue and note != PINNED_NOTE.format(issue.model_version)]
     is_shown = issue is not None and issue.id in points["issue"]
     return Chart.model_validate(
         {
