@@ -55,7 +55,7 @@ class StableFit:
     half_life: dict[str, float] = _by_pace(120, 730, 730, 156, 120, 60, 40)
     level_half_lives: tuple[float, ...] = (150, 20, 5, 1.5)
     usual_blocks: dict[str, float] = _by_pace(32, 64, 64, 26, 12, 8, 5)
-    scepticism: tuple[float, float] = (0.3, 1.0)
+    scepticism: tuple[float, float] = (0.3, 2.0)
     link_votes: tuple[float, ...] = (3, 1, 1)
     first_overlap: float = 0.3
     wild: float = 6
@@ -63,6 +63,7 @@ class StableFit:
     few_covariates: int = 12
     most_strong: int = 2
     strong: float = 0.7
+    rows_for_strong: int = 500
     season_doubt: float = 0.07
     sign_bar: float = 3
     unseen_effect: float = 0.3
@@ -121,7 +122,7 @@ class RegimeRates:
     wary: float = 1.5
     tail: float = 2.2
     lasting: float = 0.13
-    leading_zeros: float = 0.01
+    opening: float = 1e-3
     closing: float = 0.003
     sticking: float = 1e-4
     least_count: float = 8
@@ -171,7 +172,7 @@ class Regression:
     quick_half_lives: tuple[tuple[float, float], ...] = ((30, 4), (40, 10))
     quick_ridges: tuple[float, float] = (60, 15)
     priors: tuple[float, ...] = (0.4, 0.4, 0.2)
-    steadying: float = 1e-3
+    steadying: float = 2e-3
     own_ridge: float = 10
     most_own_fits: int = 64
     furthest: dict[str, int] = _by_pace(7, 14, 56, 31, 31, 12, 8)
@@ -289,7 +290,8 @@ class Calibrating:
     shape_caution: float = 15
     tails: float = 4
     """The degrees of freedom of the errors' shape, before there is evidence."""
-    drift: float = 1
+    widest_tails: float = 2
+    """How far the errors' quantiles may lie out, over those of that shape."""
     corrections: tuple[float, float] = (-2.5, 1.5)
     unknown_noise: float = 0.25
     counter: int = 60

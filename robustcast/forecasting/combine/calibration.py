@@ -95,7 +95,7 @@ class Calibration(Tagged):
         noise, reach, terms = _naive_errors(panel, queries)
         doubt = (structure.doubt + structure.novelty + structure.unplanned)[targets]
         # Sizes are mean absolute errors, which are 0.8 of a normal's standard deviation.
-        checked = noise**2 + 0.64 * TUNED.drift * drift
+        checked = noise**2 + 0.64 * drift
         linked = np.sqrt(checked + 0.64 * doubt)
         naive, share = (
             _on_scale(panel, queries, blend.regular, linked),
@@ -221,7 +221,7 @@ def _on_scale(panel: Panel, queries: Queries, centre: Floats, linked: Floats) ->
 
 
 def _naive_errors(panel: Panel, queries: Queries) -> tuple[Floats, Floats, list[Floats]]:
-    """The size of naive errors on the link, up to a span ahead; each step from 0 to 1; and terms."""
+    """The size of naive errors on the link; each step, from 0 to 1; and terms for the sizes."""
     rhythm, structure, latest = panel.rhythm, panel.structure, queries.latest
     day, memory = rhythm.per_block, 24 * rhythm.per_block
     first = max(int(latest.min()) - 5 * memory - 2 * rhythm.per_season, 0)
@@ -263,7 +263,10 @@ def _shapes(counts: Floats) -> Floats:
         -(TUNED.tails + 1) / 2
     )
     prior = density * np.diff(_EDGES)
-    return _quantiles(counts + TUNED.shape_caution * prior / prior.sum(), _EDGES, LEVELS)
+    shapes = _quantiles(counts + TUNED.shape_caution * prior / prior.sum(), _EDGES, LEVELS)
+    # A spell in which the sizes were far too small says nothing of the tails.
+    most = TUNED.widest_tails * np.abs(_quantiles(prior[None], _EDGES, LEVELS)) + 0.5
+    return np.clip(shapes, -most, most)
 
 
 @kernel

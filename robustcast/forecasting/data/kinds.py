@@ -49,9 +49,11 @@ def kinds_of(target: Floats, rhythm: Rhythm, judged: int) -> list[Kind]:
     small = ~(recent % 1 > 0).any(axis=0) & (np.nansum(recent, axis=0) < KINDS.small_mean * sales)
     sparse = (drops >= KINDS.zero_share * follows.sum(axis=0)) & (drops > 1)
     sparse |= small & (recent == 0).any(axis=0)
-    # One with no sale yet is taken to be like most of the others.
-    sparse = np.where(sales > 0, sparse, sparse.sum() > (sales > 0).sum() / 2)
+    # One with hardly a sale yet is taken to be like most of the others.
+    shown = sales > 2
+    is_usual = (sparse & shown).sum() > shown.sum() / 2
+    sparse |= is_usual & ~shown & ((recent == 0).any(axis=0) | (sales == 0))
     return [
         Kind.SIGNED if is_signed else Kind.SPARSE if is_sparse else Kind.POSITIVE
-        for is_signed, is_sparse in zip(negative, sparse, strict=True)
+        for is_signed, is_sparse in zip(np.atleast_1d(negative), sparse, strict=True)
     ]

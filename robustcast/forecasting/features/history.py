@@ -10,7 +10,6 @@ from robustcast.forecasting.data.filters import (
     carried,
     decayed_mean,
     filled,
-    lagged,
     memory,
     to_power,
 )
@@ -82,13 +81,13 @@ class History:
         season = usual if self.rhythm.has_weekdays else usual - self.level[queries.latest]
         pairs = zip(self.adjusted_means, plain, strict=True)
         adjusted = [filled(season + mean[queries.latest], m) for mean, m in pairs]
-        stable = [self._stable(mean[queries.latest], queries) for mean in self._remainders]
+        # A sparse series' fitted seasons flatter themselves on the rows that they have seen.
+        levels = () if self._kind is Kind.SPARSE else self._remainders
+        stable = [self._stable(mean[queries.latest], queries) for mean in levels]
         return [usual, *adjusted, *plain, *stable]
 
     def _stable(self, level: Floats, queries: Queries) -> Floats:
         """The stable model's seasons on a level."""
-        if self._kind is Kind.SPARSE:
-            return np.asarray(level * np.exp(self._structure[queries.targets]) * self._links.sizes)
         values = self._links.inverse(level + self._structure[queries.targets])
         return to_power(values, self._kind.power)
 

@@ -154,4 +154,6 @@ class _Steps:
         part = pl.when(is_plan).then(pl.lit("covariates")).otherwise(part)
         # A plan that merely reaches further is no change to the periods that are compared,
         # and neither is that of a new series.
-        return pl.when(self._compared, self._is_old).then(part).otherwise(pl.lit("new_observations"))
+        return (
+            pl.when(self._compared, self._is_old).then(part).otherwise(pl.lit("new_observations"))
+        )

@@ -91,10 +91,14 @@ def openings(target: Floats, kind: Kind) -> Integers:
     firsts = np.where(since[-1], sold.argmax(axis=0), len(target))
     if kind is not Kind.SPARSE:
         return firsts
-    later, zeros = (seen & since).sum(axis=0) - since[-1], (seen & since & ~sold).sum(axis=0)
-    shares = (zeros + 3 * zeros.sum() / max(later.sum(), 1)) / (later + 3)
-    by_chance = shares ** (seen & ~since).sum(axis=0) > REGIMES.leading_zeros
-    return np.where(by_chance, 0, firsts - np.minimum(shares / (1.001 - shares), 30).astype(int))
+    from scipy.special import betaln
+
+    sales, leading = sold.sum(axis=0), (seen & ~since).sum(axis=0)
+    zeros = (seen & since & ~sold).sum(axis=0)
+    # The likelihoods of one chance of a sale throughout, and of one since the first sale.
+    always = betaln(sales + 0.5, leading + zeros + 1)
+    opened = betaln(np.maximum(sales, 1) - 0.5, zeros + 1) + np.log(REGIMES.opening)
+    return np.where(always > opened, 0, firsts - np.minimum(zeros // np.maximum(sales, 1), leading))
 
 
 def judge(

@@ -57,6 +57,8 @@ class Fit:
         self.fitted, self.occasions = np.zeros((2, length, count))
         self.robust = np.ones((length, count))
         """Below 1 for rows with large errors."""
+        self.noise = np.ones((length, count))
+        """Factors on the size of the noise."""
         self.overlap = STABLE.first_overlap
         ages = (length - 1 - np.arange(length))[:, None] / raw.rhythm.per_block
         half_life = settings.half_life or STABLE.half_life[raw.rhythm.pace]
@@ -103,7 +105,7 @@ class Fit:
         regimes = judge(
             self.target, expected, self.kind, self.raw.rhythm.per_block, len(self.target)
         )
-        self.values = regimes.values
+        self.values, self.noise = regimes.values, structure.noise
         self.outliers = np.where(
             regimes.states == State.APART, regimes.levelled(self.target), np.nan
         )
@@ -222,7 +224,7 @@ class Fit:
         else:
             # Outliers count here, since one that recurs on a date is none.
             left = filled(left, self.links.forward(self.outliers) - self.fitted)
-            found = OccasionEffects.of(calendar, left, seasons, self.places)
+            found = OccasionEffects.of(calendar, left, self.noise, seasons, self.places)
         self.occasions = found.at(calendar, seasons, self.places)[0]
         return found
 
@@ -232,7 +234,7 @@ class Fit:
             return
         some, lines = self.sample, [each.of(self.sample) for each in self.reading.lines]
         found = with_delays(encodings, lines, errors[:, some], self.raw.rhythm)
-        few = len(encodings) <= STABLE.few_covariates
+        few = len(encodings) <= STABLE.few_covariates and len(errors) > STABLE.rows_for_strong
         if self.rich and few and not any(each.strong for each in encodings):
             noise = mean_size(errors)[some] + 1e-300
             sizes = np.array(

@@ -39,13 +39,18 @@ class OccasionEffects:
     """How far each occasion gives a working day the shape of a day off, from 0 to 1."""
 
     @classmethod
-    def of(cls, calendar: Calendar, left: Floats, seasons: Floats, places: list[str]) -> Self:
-        """From what the columns leave, which is NaN where there is no value."""
+    def of(
+        cls, calendar: Calendar, left: Floats, noise: Floats, seasons: Floats, places: list[str]
+    ) -> Self:
+        """From what the columns leave, NaN where there is no value, and the factors on its noise."""
         if not _has_occasions(calendar):
             return cls()
         seen, per_block = np.isfinite(left), calendar.rhythm.per_block
         counts = calendar.block_sums(seen)
         means, weights = calendar.block_sums(filled(left, 0)) / counts, counts / per_block
+        weights = (
+            weights * (calendar.block_sums(np.ones(noise.shape)) / calendar.block_sums(noise)) ** 2
+        )
         levels = _find(calendar, _from_neighbours(means, weights), weights, places)
         if per_block < 12:
             return cls(levels)
