@@ -5,8 +5,8 @@ and refers to one `.npy` member per array. Types come from the dataclasses' anno
 a stored model cannot run code. A field that the data lacks takes its default.
 
 Learnt state is derived from the observations. State of another format is therefore never converted:
-its reader learns it again. A record that cannot be learnt again lists the fields that it has lost as
-`RETIRED`, and opens from any earlier format.
+its reader learns it again. A record that cannot be learnt again lists the fields that it has lost
+as `RETIRED`, and opens from any earlier format.
 """
 
 import io

@@ -96,7 +96,7 @@ class Panel(RawPanel):
         last = self.last_value_at[queries.latest]
         earlier = self.structure.stable.lasts[self.structure.entries] - self.start
         last = np.where((last == 0) & self.structure.is_fitted, np.minimum(earlier, 0), last)
-        return np.maximum(queries.targets[:, None] - last, 1.0)
+        return np.asarray(np.maximum(queries.targets[:, None] - last, 1.0))
 
     def coldness(self, queries: Queries) -> Floats:
         """(row, series): 1 for a series with no recent values, falling to 0 once it has enough."""

@@ -28,7 +28,7 @@ class Autoregression(Candidate):
         return ("autoregression",)
 
     def reach(self, rhythm: Rhythm) -> float:
-        return _lags(rhythm)[0][-1] + 4 * rhythm.per_season
+        return int(_lags(rhythm)[0][-1]) + 4 * rhythm.per_season
 
     def fit(self, panel: Panel) -> None:
         rhythm, end, (lags, cycle) = panel.rhythm, len(panel.periods), _lags(panel.rhythm)

@@ -55,7 +55,7 @@ class Candidate(Tagged):
         return np.inf
 
     def prepare(self, panel: Panel) -> None:
-        """Called first, with the window before the epoch's start: only to choose scales and columns."""
+        """Called first, with the window before the epoch's start, to choose scales and columns."""
 
     def fit(self, panel: Panel) -> None:
         """Called at the start of each round, with the whole window of history before it."""

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Floats
+from robustcast._utils.arrays import Floats, Integers
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.candidates.base import Candidate
 from robustcast.forecasting.combine.tracking import tracked_ratios
@@ -31,7 +31,7 @@ def knots_for(horizon: int) -> Floats:
     )
 
 
-def hats(distances: Floats, count: int) -> Floats:
+def hats(distances: Floats | Integers, count: int) -> Floats:
     """(knot, ...): each distance's share in the first `count` knots. The last takes all beyond."""
     places = np.minimum(np.log(distances) / np.log(TUNED.knot_ratio), count - 1)
     return np.array([np.maximum(1 - np.abs(places - knot), 0) for knot in range(count)])
@@ -64,7 +64,7 @@ class Combiner:
     errors: Floats = field(default_factory=lambda: np.zeros((2, 1, 0)))
     """(with or without guests, 1, 1 + series): faded sums of errors, where a guest served."""
     gains: Timeline = field(default_factory=lambda: Timeline.of(np.zeros((1, 1))))
-    """(entry, 1, 1 + series): the error with guests over that without, less 1. All series' first."""
+    """(entry, 1, 1 + series): the error with guests over that without, less 1. Pooled first."""
 
     @classmethod
     def begin(cls, candidates: list[Candidate], rhythm: Rhythm, horizon: int) -> "Combiner":
@@ -123,7 +123,7 @@ class Combiner:
                 regular, regular, distance, np.ones(regular.shape), heaviest, shares, coldness
             )
         second = np.vstack([regular[None], members[cut:]])
-        served = np.isfinite(second[1:]).any(axis=0)
+        served = np.asarray(np.isfinite(second[1:]).any(axis=0))
         self.guests.learn(
             second, replace(scored, actual=np.where(served[blocks.rows], actual, np.nan))
         )

@@ -45,8 +45,8 @@ class Dependence:
         origins, steps = queries.origins[blocks.rows] + start, queries.steps[blocks.rows]
         counted = (steps >= low) & (steps <= high) & (blocks.weights > 0)
         counted[:: blocks.per_target] = False
-        rows = origins // stride, counted, blocks.offsets
-        added = _products(np.clip(errors, -5, 5), *rows, self.paths)
+        errors = np.clip(errors, -5, 5)
+        added = _products(errors, origins // stride, counted, blocks.offsets, self.paths)
         sums = faded(added, self.sums, CALIBRATING.pooled) + 2 * _PRIOR
         self.correlations = self.correlations.extended(blocks.ends, sums[:, 1:3] / sums[:, :1])
 

@@ -48,7 +48,7 @@ def expectation(knots: Floats) -> Floats:
 
 
 def at_levels(quantiles: dict[float, Floats]) -> Floats:
-    """(level, row, series) at `LEVELS`: linear in the normal score, between and beyond those given."""
+    """(level, row, series) at `LEVELS`, from those given: linear in the normal score."""
     given, scores = np.array(list(quantiles.values())), normal_scores(np.array(list(quantiles)))
     lower = np.searchsorted(scores, normal_scores(LEVELS)).clip(1, len(scores) - 1) - 1
     shares = (normal_scores(LEVELS) - scores[lower]) / np.diff(scores)[lower]

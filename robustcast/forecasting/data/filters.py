@@ -49,7 +49,9 @@ def centred_mean(values: Floats, weights: Floats, half_life: float) -> Floats:
         for way in (1, -1)
     ]
     total = sides[2] + sides[3]
-    return np.divide(sides[0] + sides[1], total, out=np.full(total.shape, np.nan), where=total > 0)
+    means = np.full(total.shape, np.nan)
+    np.divide(sides[0] + sides[1], total, out=means, where=total > 0)
+    return means
 
 
 def lagged(values: NDArray[Any], lag: int, first: float) -> NDArray[Any]:

@@ -66,7 +66,7 @@ class Design:
         return to_power(self.base + self.scale * fitted, 1 / self.power)
 
     def cost(self, fitted: Floats) -> Floats:
-        """On the scale of roots a rush hour is no noisier than a night, but its errors cost more."""
+        """In roots a rush hour is no noisier than a night, but its errors cost more."""
         height = np.clip(np.abs(self.base + self.scale * fitted) / self.level, 0.2, 4)
         return np.asarray(np.where(self.usable, height, 0) ** (1 / self.power - 1))
 

@@ -125,13 +125,12 @@ def judge(
     series["error"], series["departure"] = expected.spreads.T
     series["shift"] = series["earlier_shift"] = kind is not Kind.SIGNED
     series["last"] = np.nan
-    cells = (
-        np.ascontiguousarray(part) for part in (expected.structure, expected.noise, expected.doubt)
-    )
     kinds = kind is Kind.SIGNED, kind is Kind.SPARSE
     _judge(
         target,
-        *cells,
+        np.ascontiguousarray(expected.structure),
+        np.ascontiguousarray(expected.noise),
+        np.ascontiguousarray(expected.doubt),
         expected.off_season,
         series,
         kinds,

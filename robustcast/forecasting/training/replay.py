@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast._utils.arrays import Flags, Floats
+from robustcast._utils.arrays import Flags, Floats, Integers
 from robustcast.forecasting.candidates.base import Proposal
 from robustcast.forecasting.combine.calibration import Calibrated, Calibration
 from robustcast.forecasting.combine.combiner import Blend
@@ -66,9 +66,18 @@ class Replay:
         models[self.blend.coldness[rows] > 0.5] = names.index(COLD_START)
         shut = (runs.chances > 0.5) & (runs.states != State.APART) & (runs.others == 0)
         models[closed | shut] = names.index(CLOSED)
-        periods = queries.origins + panel.start, queries.targets + panel.start
-        cells = mean_of(knots, whole), knots, whole, dependence, models
-        return Distribution(panel.rhythm.grid, panel.series, *periods, *cells, names)
+        return Distribution(
+            panel.rhythm.grid,
+            panel.series,
+            queries.origins + panel.start,
+            queries.targets + panel.start,
+            mean_of(knots, whole),
+            knots,
+            whole,
+            dependence,
+            models,
+            names,
+        )
 
     def runs(self, queries: Queries) -> Runs:
         panel = self.panel
@@ -93,11 +102,9 @@ class Replay:
     def retired(self, queries: Queries) -> Flags:
         """Series that had no recent value at the origin, and were not expected to have any."""
         panel, rhythm, latest = self.panel, self.panel.rhythm, queries.latest
-        last, due = (
-            last_set(np.isfinite(panel.observed))[latest],
-            np.cumsum(~panel.structure.absent, 0),
-        )
-        silence = due[latest] - np.take_along_axis(due, last, 0)
+        last = last_set(np.isfinite(panel.observed))[latest]
+        due = np.cumsum(~panel.structure.absent, 0)
+        silence: Integers = due[latest] - np.take_along_axis(due, last, 0)
         off_season = (last == 0) & panel.structure.absent[latest]
         silent = ((last == 0) & ~off_season) | (
             silence > SCHEDULE.retired[rhythm.pace] * rhythm.per_block

@@ -32,7 +32,7 @@ class Epochs:
 
     @property
     def longest(self) -> int:
-        """A power of two. Moments cannot unlearn a block, so a short `window` needs short epochs."""
+        """A power of two. Moments cannot unlearn, so a short `window` needs short epochs."""
         length = SCHEDULE.epoch[self.rhythm.pace]
         return min(length, 1 << ((self.settings.window or 4 * length) // 4).bit_length() - 1)
 

@@ -39,7 +39,7 @@ class Calendar:
     @cached_property
     def day_of_month(self) -> Integers:
         """From 1."""
-        return (self.dates - self.dates.astype("datetime64[M]")).astype(np.int64) + 1
+        return np.asarray(self.dates - self.dates.astype("datetime64[M]") + 1).astype(np.int64)
 
     @cached_property
     def slot_of_week(self) -> Integers:

@@ -40,7 +40,9 @@ def occasions(calendar: Calendar, place: str) -> Iterator[Occasions]:
     holidays = [feast for year in years for feast in feasts(place, year)] if place else []
     easters = [(_easter(year), "Easter") for year in years]
     if not rhythm.has_weekdays:
-        firsts = {(day.item().year, name): (day, name) for day, name in reversed(holidays)}
+        firsts = {
+            (day.astype("datetime64[Y]"), name): (day, name) for day, name in reversed(holidays)
+        }
         yield Occasions(_around(edges, sorted(firsts.values()), 2, 1), declared=True)
         yield Occasions(_around(edges, easters, 1, 1))
         yield Occasions(weeks_of_year(days))
@@ -68,8 +70,9 @@ def occasions(calendar: Calendar, place: str) -> Iterator[Occasions]:
 
 def weeks_of_year(days: Dates) -> Integers:
     """From 0 to 51, for weeks that begin on these days. They are counted back from Christmas."""
-    middles = days + 3 + 3
-    return np.minimum((middles - middles.astype("datetime64[Y]")).astype(np.int64) // 7, 51)
+    lasts = days + 6
+    into_year: Integers = (lasts - lasts.astype("datetime64[Y]")).astype(np.int64)
+    return np.minimum(into_year // 7, 51)
 
 
 def days_within(calendar: Calendar, dates: Dates) -> Floats:
