@@ -42,15 +42,22 @@ def describe(cohorts: list[Cohort], settings: ModelSettings) -> dict[str, Any]:
     }
 
 
-def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
-    """(covariate, row, series): what each adds beside its usual value, in the user's units."""
+def input_effects(replay: Replay) -> Floats:
+    """(covariate, row, series): what each adds beside its usual value, on the link's scale."""
     panel, queries, structure = replay.panel, replay.queries, replay.panel.structure
-    effects = np.zeros((len(panel.covariates), *forecasts.mean.shape))
+    effects = np.zeros((len(panel.covariates), len(queries), len(panel.series)))
     for variable, covariate in enumerate(panel.covariates):
         if covariate.known:
             effects[variable] = structure.parts[variable][queries.targets]
         else:
             effects[variable] = structure.past_effect(variable, queries)
+    return effects
+
+
+def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
+    """The same in the user's units."""
+    panel, queries, structure = replay.panel, replay.queries, replay.panel.structure
+    effects = input_effects(replay)
     mean, total = panel.shifted(forecasts.mean, queries, -1), effects.sum(axis=0)
     # The whole effect is shared out in proportion, as if the link were straight over it.
     total = np.where(np.abs(total) < 1e-6, 1e-6, total)

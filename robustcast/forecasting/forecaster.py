@@ -19,6 +19,8 @@ from robustcast._utils.cluster import as_executor
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import OutdatedStateError, pack, unpack, unpack_field
 from robustcast.forecasting import layout
+from robustcast.forecasting.analysis.effects import Effects
+from robustcast.forecasting.analysis.stress import SHIFTS, stress
 from robustcast.forecasting.candidates.base import Candidate
 from robustcast.forecasting.candidates.regressor import Given
 from robustcast.forecasting.combine.distribution import Distribution
@@ -254,6 +256,24 @@ class Forecaster:
         """Each mean as a sum of `history` and a share for each covariate."""
         learner, table = self._fitted(future)
         return self._layout.dressed(learner.model().make_up(table).shares)
+
+    def effects(self, future: Any = None, *, curves: bool = False) -> Any:
+        """For each series and covariate: what one unit more adds to a period of the forecast.
+
+        With `curves`, the forecast at each of several values instead. See docs/effects.md.
+        """
+        learner, table = self._fitted(future)
+        observations = Observations(table)
+        found = Effects.of(learner.model(), observations).with_totals(observations)
+        self.notes = found.notes
+        return self._layout.dressed(found.curves if curves else found.frame)
+
+    def stress(self, future: Any = None, *, shifts: Sequence[float] = SHIFTS) -> Any:
+        """The error if the world shifted so many times as much as it has, and the best gamma."""
+        learner, table = self._fitted(future)
+        found = stress(learner.model(), table, shifts)
+        self.notes = found.notes
+        return self._layout.dressed(found.frame)
 
     def explain(self) -> dict[str, Any]:
         """Gamma and why, and the other choices in force."""

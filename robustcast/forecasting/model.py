@@ -148,6 +148,12 @@ class Model:
         assert log is not None
         return log.cut(start, stop)
 
+    def fitted_cohorts(self) -> list[Cohort]:
+        """Those of the lowest series, for questions about what has been learnt."""
+        if not (found := [each for each in self.cohorts if not each.of_totals]):
+            raise InputError("Nothing has been learnt yet. Give a longer history.")
+        return found
+
     def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
         issued = publish([Outputs(part) for part in parts], observations, self.settings).issued
         assert issued is not None

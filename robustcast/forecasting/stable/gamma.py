@@ -58,7 +58,7 @@ class Problem:
 
     def scatters(self, series: Integers, cuts: Integers | None = None) -> Scatters:
         """`cuts` are the periods that end each part."""
-        raw, rows, named = self.raw, self.rows, _named_anchors(self.raw)
+        raw, rows, named = self.raw, self.rows, named_anchors(self.raw)
         wider = replace(rows, targets=np.concatenate([rows.targets, named], axis=2))
         products = wider.products(Dynamics.still(len(raw.series)), series, cuts)
         ends, width = np.array([len(raw.periods)]) if cuts is None else cuts, len(rows.design) + 1
@@ -167,7 +167,7 @@ def _between_spans(rows: Rows, raw: RawPanel, series: Integers, cuts: Integers) 
     return between
 
 
-def _named_anchors(raw: RawPanel) -> Floats:
+def named_anchors(raw: RawPanel) -> Floats:
     """(period, series, column): the user's anchors, as numbers and indicators."""
     columns = []
     for anchor in raw.anchors:

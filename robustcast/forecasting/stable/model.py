@@ -146,6 +146,13 @@ class Structure:
             doubt[recent] = stable.doubt.variances(moves, self.entries)
         return doubt
 
+    def effect_errors(self, moves: Floats) -> Floats:
+        """(covariate, series): standard errors of the effects of (series, column) moves."""
+        assert self.stable.doubt
+        columns = doubted_columns(self.design)
+        owned = self.design.variables[columns] == np.arange(len(self.lines))[:, None]
+        return np.sqrt(self.stable.doubt.variances(moves[:, None, columns] * owned, self.entries))
+
     @cached_property
     def novelty(self) -> Floats:
         """The variance that comes from known covariates outside their range in the fit."""
