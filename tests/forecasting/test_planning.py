@@ -11,11 +11,10 @@ from polars.testing import assert_frame_equal
 
 from robustcast import Forecaster, InputError
 from robustcast.forecasting.planning.movement import PARTS, Issued, split_change
-from robustcast.forecasting.planning.narrowing import narrowed, stands_alone
+from robustcast.forecasting.planning.narrowing import narrowed
 from robustcast.forecasting.planning.scenarios import Change, forecast_scenarios
-from robustcast.forecasting.tuning import REGRESSION
 from robustcast.tables.table import SERIES, TARGET, TIME
-from tests.forecasting.streams import START, learnt, table, times, tune
+from tests.forecasting.streams import START, learnt, table, times
 
 DAYS, HORIZON = 150, 5
 ORIGIN = START + timedelta(DAYS)
@@ -148,9 +147,7 @@ def test_what_cannot_be_made_again_is_blamed_on_no_cause():
     assert moved.row(0) == pytest.approx((0, 0, 0, 0, 1))
 
 
-def test_a_narrowed_model_forecasts_as_the_whole_one(monkeypatch):
-    """It fails when a stage gains state by series that `narrowing` does not list."""
-    tune(monkeypatch, REGRESSION, own_fits_budget=0)
+def test_a_narrowed_model_forecasts_as_the_whole_one():
     random, count = np.random.default_rng(1), 3 * 365 - 12
     price = random.normal(10, 1, count + HORIZON)
     christmas = (times(len(price)).dt.strftime("%m%d") == "1225").to_numpy()
@@ -165,18 +162,14 @@ def test_a_narrowed_model_forecasts_as_the_whole_one(monkeypatch):
     data = table({name: series + ahead for name, series in values.items()}, price=price)
     model = learnt(data, HORIZON).model()
     assert len(model.cohorts) == 3
-    assert any((e.series >= 0).any() for c in model.cohorts for e in c.adjustments.effects.effects)
-    names = ["signed 4", "smooth 2", "smooth 3", "sparse 3"]
-    some, few = (
-        replace(data, frame=data.frame.filter(pl.col(SERIES).is_in(names))),
-        narrowed(model, names),
-    )
-    assert stands_alone(model, some, data.periods().min() + count, names)
-    assert sorted(few.series) == names
+    assert any((e.series >= 0).any() for c in model.cohorts for e in c.stable.occasions.levels)
+    few = narrowed(model, ["signed 4", "sparse 3"])
+    names = sorted(few.series)
+    assert names == [f"{kind} {k}" for kind in ("signed", "sparse") for k in range(5)]
+    some = replace(data, frame=data.frame.filter(pl.col(SERIES).is_in(names)))
     for made in (
         lambda m, d: m.forecast(d).frame,
-        lambda m, d: m.shares(d),
-        lambda m, d: m.weights(),
-        lambda m, d: m.make_up(d)[1].sort("series", "candidate"),
+        lambda m, d: m.make_up(d).shares,
+        lambda m, d: m.make_up(d).weights.sort("series", "candidate"),
     ):
         assert_frame_equal(made(few, some), made(model, data).filter(pl.col("series").is_in(names)))

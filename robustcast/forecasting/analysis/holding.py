@@ -214,7 +214,7 @@ def _points(history: Floats, encoding: Encoding, recent: int) -> Floats:
         ends = _quantiles(values, [0.1, 0.9, 0.005, 0.995])
         widest = np.where(ends[2] < ends[3], ends[2:], widest)
         usual = np.where(ends[0] < ends[1], ends[:2], widest)
-    return np.vstack([usual, np.linspace(*widest, _CURVE_POINTS)])
+    return np.vstack([usual, np.linspace(widest[0], widest[1], _CURVE_POINTS)])
 
 
 def _quantiles(values: Floats, levels: list[float]) -> Floats:

@@ -88,7 +88,10 @@ class _Errors:
         """(1 + shift, block): the weight of each series' blocks, and their risks."""
         calendar, seen = self.raw.calendar, self.weights > 0
         size = (self.weights * self.between**2).sum(axis=0) / self.weights.sum(axis=0)
-        share, counts = filled(1 - self.chance / size, 0).clip(0), calendar.block_sums(1.0 * seen)
+        share, counts = (
+            filled(1 - self.chance / size, 0).clip(0),
+            calendar.block_sums(seen.astype(float)),
+        )
         errors = (self.within + np.sqrt(1 + (s - 1) * share) * self.between for s in shifts)
         sums = [self.weights, *(each**2 for each in errors)]
         return np.array([(calendar.block_sums(each) / counts)[counts > 0] for each in sums])
@@ -115,7 +118,8 @@ def stress(
     shifts, observations = _checked(shifts), Observations.of(table)
     origin = observations.require_end() if origin is None else origin
     gammas = sorted({*map(float, GAMMA.options), *shifts})
-    sums, blocks, spans, plans = np.zeros((1 + len(gammas), 4)), [], [], []
+    sums, blocks, spans = np.zeros((1 + len(gammas), 4)), [], []
+    plans: list[tuple[float, str]] = []
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         for cohort in model.fitted_cohorts():
             if not (names := tuple(n for n in cohort.series if series is None or n in series)):

@@ -137,7 +137,7 @@ def never_observed(raw: RawPanel, queries: Queries) -> Flags:
 
     never, has_values = (count(present) == 0) & (count(is_running) >= least), last > 0
     in_all = (never | ~has_values).all(axis=1) & has_values.any(axis=1)
-    return np.where(has_values, never, in_all[:, None])
+    return np.asarray(np.where(has_values, never, in_all[:, None]))
 
 
 def _recurrences(calendar: Calendar, place: str) -> list[Occasions]:

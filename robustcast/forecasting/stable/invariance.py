@@ -43,7 +43,7 @@ class Invariance:
         noise = structure.stable.spreads[structure.entries, 0] * structure.noise + 1e-9
         series = np.flatnonzero(seen.any(axis=0))
         series = series[:: -(-len(series) // (4 * STABLE.least_sample))]
-        rows = Rows(design, target, 1.0 * seen, noise**-2)
+        rows = Rows(design, target, seen.astype(float), noise**-2)
         products = rows.products(structure.dynamics, series, cuts).sum(axis=0)[:, 1:, 1:]
         return cls(products, np.add.reduceat(seen[:, series].sum(axis=1), np.append(0, cuts[:-1])))
 

@@ -84,14 +84,15 @@ class Rows:
         design, gains = self.design, dynamics.gains
         cuts = np.array([len(self.weights)]) if cuts is None else cuts
         places = np.flatnonzero(design.is_shared), np.flatnonzero(~design.is_shared)
-        cells = (
+        precisions, weights = (
             np.ascontiguousarray(part[:, series].T) for part in (self.precisions, self.weights)
         )
         return _products(
             (np.ascontiguousarray(design.shared.T), design.own, *places),
             series,
             np.ascontiguousarray(self.targets[:, series].swapaxes(0, 1)),
-            *cells,
+            precisions,
+            weights,
             (gains**2 / (1 - gains))[series],
             dynamics.memories[series],
             cuts,

@@ -42,7 +42,7 @@ class OccasionEffects:
     def of(
         cls, calendar: Calendar, left: Floats, noise: Floats, seasons: Floats, places: list[str]
     ) -> Self:
-        """From what the columns leave, NaN where there is no value, and the factors on its noise."""
+        """From what the columns leave, NaN where missing, and the factors on its noise."""
         if not _has_occasions(calendar):
             return cls()
         seen, per_block = np.isfinite(left), calendar.rhythm.per_block
@@ -168,7 +168,7 @@ def _estimates(
         places[kind.keys < 0] = -1
         counts, totals, sums, squares = (
             sums_by(places, len(keys), part)
-            for part in (seen, precisions, precisions * left, precisions * left**2)
+            for part in (seen.astype(float), precisions, precisions * left, precisions * left**2)
         )
         means = sums / (totals + 1e-300)
         # Occurrences that disagree are their own evidence of noise.

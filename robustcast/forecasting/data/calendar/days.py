@@ -74,7 +74,7 @@ class Calendar:
         return sums_by(self.block, len(self.numbers), values)
 
 
-def sums_by(keys: Integers, count: int, values: Floats) -> Floats:
+def sums_by(keys: Integers, count: int, values: Floats | Flags) -> Floats:
     """(key, series): the sums of the rows of `values` that have each key, from 0 up to `count`.
 
     Rows with a negative key are left out.
