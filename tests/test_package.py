@@ -22,10 +22,12 @@ SHIPPED = {
     "migrations": "robustcast_services/migrations",
 }
 PUBLIC = """
-    AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Backtest Candidate Columns
+    AnchorBoosting AnchorForest AnchorRegression AnchorRegressionCV Backtest Blocks
+    Candidate Columns
     Distribution ForecastLog Forecaster
     GroupedMoments ICPResult InputError ModelSettings Moments Monitor MonitorSettings
-    RobustcastError Span Summary backtest_with_alerts gamma_for_quantile hidden_icp icp
+    Panel Proposal Queries RobustcastError Span Summary Timeline
+    backtest_with_alerts gamma_for_quantile hidden_icp icp
     icp_from_moments read_frame read_table sequential_icp summarise write_report
 """
 
@@ -48,7 +50,7 @@ def imported_distributions(*folders):
                 modules |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.partition(".")[0])
-    modules -= {*sys.stdlib_module_names, *SHIPPED.values(), "benchmarks", "docs", "tests"}
+    modules -= {*sys.stdlib_module_names, *SHIPPED.values(), "benchmarks", "docs", "simulations", "tests"}
     owners = packages_distributions()
     owners["chronos"] = ["chronos-forecasting"]  # It is not installed beside the tests.
     return {distribution(owners.get(module, [module])[0]) for module in modules}

@@ -1,5 +1,8 @@
 """A pretrained model joins the candidates. It is tiny and untrained, so only its wiring counts."""
 
+import shutil
+
+import huggingface_hub
 import numpy as np
 import polars as pl
 import pytest
@@ -7,22 +10,27 @@ import torch
 from chronos import Chronos2Pipeline
 from chronos.chronos2 import Chronos2Model
 from chronos.chronos2.config import Chronos2CoreConfig
+from chronos.chronos3.config import Chronos3Config
+from chronos.chronos3.model import Chronos3Model
 
 import robustcast as rc
+from robustcast.forecasting.candidates import pretrained
 from tests.forecasting.streams import times
 
 LEVELS = [k / 20 for k in range(1, 20)]
+PATCHES = dict.fromkeys(["input_patch_size", "input_patch_stride", "output_patch_size"], 8)
+SIZES = {"d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
 COLUMNS = {"time": "t", "target": "y", "series": "s", "known": ["x", "sky"], "horizon": 3}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     torch.manual_seed(0)
-    patches = dict.fromkeys(["input_patch_size", "input_patch_stride", "output_patch_size"], 8)
-    config = Chronos2CoreConfig(d_model=16, d_kv=4, d_ff=16, num_layers=1, num_heads=2)
-    config.chronos_config = patches | {"context_length": 64, "quantiles": LEVELS}
+    config = Chronos2CoreConfig(**SIZES)
+    config.chronos_config = PATCHES | {"context_length": 64, "quantiles": LEVELS}
     config.chronos_config["use_reg_token"] = True
     config.architectures = ["Chronos2Model"]
+    config.chronos_pipeline_class = "Chronos2Pipeline"
     Chronos2Model(config).save_pretrained(path := tmp_path_factory.mktemp("model"))
     return path
 
@@ -31,9 +39,9 @@ def folder(tmp_path_factory):
 def calls(monkeypatch):
     made, predict = [], Chronos2Pipeline.predict_quantiles
 
-    def recorded(self, inputs, *arguments):
+    def recorded(self, inputs, **options):
         made.append(inputs)
-        return predict(self, inputs, *arguments)
+        return predict(self, inputs, **options)
 
     monkeypatch.setattr(Chronos2Pipeline, "predict_quantiles", recorded)
     return made
@@ -73,5 +81,35 @@ def test_a_daily_cycle_costs_at_most_two_calls_and_equals_one_fit(folder, calls,
 
 
 def test_a_folder_with_no_model_is_refused_with_the_reason(tmp_path):
-    with pytest.raises(rc.InputError, match=r"cannot be loaded: .+ Give a Chronos-2 model"):
+    with pytest.raises(rc.InputError, match=r"cannot be loaded: .+ Give a Chronos model"):
         rc.Forecaster(**COLUMNS, pretrained=tmp_path).fit(data(200))
+
+
+def test_the_next_generation_loads_too(tmp_path):
+    settings = PATCHES | {"context_length": 64, "quantiles": LEVELS}
+    config = Chronos3Config(**SIZES, chronos_config=settings, architectures=["Chronos3Model"])
+    Chronos3Model(config).save_pretrained(tmp_path)
+    model = rc.Forecaster(**COLUMNS, pretrained=tmp_path).fit(data(200))
+    assert type(pretrained.load(str(tmp_path))).__name__ == "Chronos3Pipeline"
+    assert model.weights().filter(candidate="pretrained")["weight"].is_between(0, 0.2).sum() == 2
+    assert model.predict()["forecast"].is_finite().all()
+
+
+def test_a_saved_model_keeps_the_revision_that_it_first_loaded(folder, tmp_path, monkeypatch):
+    """The hub's cache holds one revision, and then `main` moves on to another."""
+    first, second, home = "a" * 40, "b" * 40, tmp_path / "models--own--tiny"
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    shutil.copytree(folder, home / "snapshots" / first)
+    (home / "refs").mkdir()
+    (home / "refs/main").write_text(first)
+    model = rc.Forecaster(**COLUMNS, pretrained="own/tiny").fit(data(200))
+    before = model.predict()
+    model.save(tmp_path / "saved")
+
+    (home / "snapshots" / second).mkdir()
+    (home / "snapshots" / second / "config.json").write_text("{}")
+    (home / "refs/main").write_text(second)
+    pretrained.load.cache_clear()
+    assert pretrained.pinned("own/tiny") == f"own/tiny@{second}"
+    assert rc.Forecaster.load(tmp_path / "saved").update(data(200)).predict().equals(before)

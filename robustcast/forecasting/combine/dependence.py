@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats, Integers, kernel
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.combine.tracking import faded
 from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.training.schedule import Sampling
@@ -74,7 +74,7 @@ class Dependence:
 
 @kernel
 def _products(
-    errors: Floats, origins: Integers, counted: Integers, offsets: Integers, paths: Floats
+    errors: Floats, origins: Integers, counted: Flags, offsets: Integers, paths: Floats
 ) -> Floats:
     sums = np.zeros((len(offsets) - 1, 4))
     for block in range(len(sums)):
