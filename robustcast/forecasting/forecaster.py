@@ -94,6 +94,7 @@ class Forecaster:
         past: Names | None = None,
         static: Names | None = None,
         hierarchy: Names | None = None,
+        groups: Names | None = None,
         anchor: Names | None = None,
         external: Names | None = None,
         watch: str | None = None,

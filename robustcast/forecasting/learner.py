@@ -22,10 +22,12 @@ from robustcast.forecasting.model import Model, check_size, enrolled
 from robustcast.forecasting.output import OUTPUT_NAMES
 from robustcast.forecasting.publish import publish
 from robustcast.forecasting.settings import MAX_HORIZON, ModelSettings
+from robustcast.forecasting.totals.evidence import Evidence
 from robustcast.forecasting.training.cohort import Cohort, spans
 from robustcast.forecasting.training.lineup import Lineup, lineups
 from robustcast.forecasting.training.outputs import Outputs
 from robustcast.forecasting.training.schedule import Epochs
+from robustcast.forecasting.training.timeline import forgetting
 from robustcast.forecasting.tuning import SCHEDULE
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
@@ -59,6 +61,8 @@ class Learner:
     frontier: int | None = None
     """The first period not yet learnt; None until there has been a whole block."""
     cohorts: list[Cohort] = field(default_factory=list)
+    evidence: Evidence | None = None
+    """None where there are no totals."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.horizon <= MAX_HORIZON - self.settings.gap:
@@ -213,7 +217,8 @@ class Learner:
     def model(self) -> Model:
         cutoff = self.frontier or 0
         cohorts = [cohort.frozen(cutoff) for cohort in self.cohorts]
-        return Model(self.grid, self.columns, self.horizon, self.settings, cutoff, cohorts)
+        evidence = self.evidence and forgetting(self.evidence.frozen(), np.array([cutoff]))
+        return Model(self.grid, self.columns, self.horizon, self.settings, cutoff, cohorts, evidence)
 
     def _epochs(self) -> Epochs:
         assert self.start is not None
@@ -234,9 +239,13 @@ class Learner:
         ]
         done = run_each(partial(_begin, epochs=epochs, start=stop, watch=watch), tasks, executor)
         self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
-        if watch and done and done[0][1]:
-            parts = [Outputs.end_to_end(made) for _, made in done]
-            yield Replayed(stop, publish(parts, observations, self.settings).log)
+        self.evidence = None
+        if done and observations.hierarchy.totals:
+            self.evidence = Evidence.begin(observations.hierarchy, self.cohorts[0].sampling)
+        if done and done[0][1]:
+            numbers = range(epochs.warm_up_rounds(block, False)[0], block)
+            made = self._publish(observations, numbers, [Outputs.end_to_end(m) for _, m in done])
+            yield from [Replayed(stop, made.log)] * watch
 
     def _span(
         self,
@@ -257,8 +266,17 @@ class Learner:
             partial(_replay, numbers=numbers, origins=origins, watch=watch), tasks, executor
         )
         self.cohorts, self.frontier = [cohort for cohort, _ in done], stop
-        made = publish([outputs for _, outputs in done], observations, self.settings)
+        made = self._publish(observations, numbers, [outputs for _, outputs in done])
         return Replayed(stop, made.log, made.issued)
+
+    def _publish(self, observations: Observations, numbers: range, parts: list[Outputs]) -> Outputs:
+        """Learn from the cohorts' errors in some blocks what only all of them together show."""
+        if not self.evidence:
+            return publish(parts, observations, self.settings)
+        forward = [part.forward for part in parts if part.forward]
+        evidence = self.evidence.after(numbers, forward, observations.hierarchy)
+        self.evidence = forgetting(evidence, evidence.sampling.pending(self.frontier or 0))
+        return publish(parts, observations, self.settings, evidence)
 
     def _from_the_model(self, observations: Observations, origins: Integers) -> Iterator[Replayed]:
         """Origins in a block that is not yet whole."""

@@ -27,6 +27,8 @@ from robustcast.forecasting.explanation import (
 from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.publish import publish
 from robustcast.forecasting.settings import MAX_CELLS, ModelSettings
+from robustcast.forecasting.totals.evidence import Evidence
+from robustcast.forecasting.totals.overrides import Override
 from robustcast.forecasting.training.cohort import Cohort
 from robustcast.forecasting.training.lineup import lineups
 from robustcast.forecasting.training.outputs import Outputs
@@ -57,6 +59,9 @@ class Model:
     """The first period that it has not learnt."""
     cohorts: list[Cohort]
     """The first also serves any series that training never saw. None before a whole block."""
+    evidence: Evidence | None = None
+    overrides: tuple[Override, ...] = ()
+    """Whoever publishes puts them here. A stored model has none."""
 
     @property
     def gamma(self) -> float:
@@ -144,7 +149,7 @@ class Model:
         made = self._run(
             observations, int(edges[0]), stop, lambda cohort, rows: cohort.log(rows, edges)
         )
-        log = publish(made, observations, self.settings).log
+        log = publish(made, observations, self.settings, self.evidence).log
         assert log is not None
         return log.cut(start, stop)
 
@@ -155,7 +160,8 @@ class Model:
         return found
 
     def published(self, observations: Observations, parts: Sequence[Distribution]) -> Distribution:
-        issued = publish([Outputs(part) for part in parts], observations, self.settings).issued
+        made = [Outputs(part) for part in parts]
+        issued = publish(made, observations, self.settings, self.evidence, self.overrides).issued
         assert issued is not None
         return issued.steps(issued.targets - issued.origins < self.steps)
 
@@ -223,17 +229,11 @@ class Model:
 def enrolled(
     cohorts: list[Cohort], observations: Observations, start: int, stop: int
 ) -> list[Cohort]:
-    """With any other series that has a row in these periods, in the first cohort that suits."""
-    cohorts, totals = list(cohorts), observations.hierarchy.totals
-    newcomers = observations.with_rows(
-        start, stop, but={n for each in cohorts for n in each.series}
-    )
-    for of_totals in (False, True):
-        names = tuple(name for name in newcomers if (name in totals) == of_totals)
-        host = next((k for k, each in enumerate(cohorts) if each.of_totals == of_totals), 0)
-        if names:
-            cohorts[host] = replace(cohorts[host], series=cohorts[host].series + names)
-    return cohorts
+    """With any other member that has a row in these periods, in the first cohort."""
+    known = {name for each in cohorts for name in each.series} | {*observations.hierarchy.totals}
+    if not (newcomers := observations.with_rows(start, stop, but=known)) or not cohorts:
+        return cohorts
+    return [replace(cohorts[0], series=cohorts[0].series + newcomers), *cohorts[1:]]
 
 
 def check_size(n_series: int, steps: int) -> None:

@@ -301,10 +301,19 @@ class Calibrating:
 
 @dataclass(frozen=True)
 class Reconciling:
-    own_share: float = 0.7
-    """Of a total's own forecast, beside the sum of its members'."""
-    most_cold: float = 0.05
-    """That share falls to none as cold starts grow to so much of the total."""
+    wild: float = 4
+    """A member's error counts for at most so many of its standard deviations."""
+    shock: float = 8
+    prior_correlation: float = 0.2
+    caution: float = 15
+    """Blocks' worth of belief that a total's members err together as in the rest of its level."""
+    least_variance: float = 0.4
+    """A total's, as a share of that of independent members."""
+    most_unsettled: float = 0.05
+    """A total's own forecast loses its weight as late and new members grow to this share of it."""
+    widest_gap: float = 2.5
+    silence: int = 3
+    """Periods, after which a member with a successor is taken to have ended."""
 
 
 SCHEDULE, KINDS, FEATURES, REGIMES = Schedule(), Kinds(), FeatureLimits(), RegimeRates()

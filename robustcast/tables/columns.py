@@ -44,7 +44,7 @@ _STEPS: dict[str, tuple[Unit, int]] = {
     "q|quarter": ("month", 3),
     "y|year|annual": ("month", 12),
 }
-DESCRIBING = ("static", "hierarchy", "anchor", "external", "keep")
+DESCRIBING = ("static", "hierarchy", "groups", "anchor", "external", "keep")
 """The roles of columns that are kept with the data, and are not inputs of the regression."""
 LIST_ROLES = ("time", "series", "known", "past", "missing", "categorical", "wide", *DESCRIBING)
 
@@ -133,6 +133,8 @@ class Columns:
     """The last part of the time numbers so many periods from 1. None: the numbers must show it."""
     later_rows: LaterRows | None = None
     """What rows with a later `known_at` do under `repeats`. None: the rows must show it."""
+    groups: tuple[str, ...] = ()
+    """Labels that each group the series in a way of their own."""
 
     def __post_init__(self) -> None:
         for role in LIST_ROLES:
@@ -174,9 +176,14 @@ class Columns:
         return self.known + self.past
 
     @property
+    def levels(self) -> tuple[str, ...]:
+        """The labels by which the series are added up."""
+        return self.hierarchy + self.groups
+
+    @property
     def attributes(self) -> tuple[str, ...]:
         """The columns that describe a series as a whole."""
-        return tuple(dict.fromkeys((*self.hierarchy, *self.static)))
+        return tuple(dict.fromkeys((*self.levels, *self.static)))
 
     @property
     def ahead(self) -> tuple[str, ...]:
@@ -205,7 +212,7 @@ class Columns:
         # A part of the time or a series key may also be a covariate; these may not overlap.
         for names in (
             (self.target, *self.inputs, *self.external),
-            (self.target, *self.hierarchy),
+            (self.target, *self.levels),
             (self.target, *self.static),
             (self.target, *self.anchor),
             (self.target, *self.time, *self.series, *self.wide),
@@ -213,6 +220,8 @@ class Columns:
             for name, uses in Counter(name.strip().casefold() for name in names).items():
                 if uses > 1:
                     raise InputError(f"The column {name!r} is named twice. Give it one role.")
+        if taken := [name for name in self.groups if name in ("total", "series")]:
+            raise InputError(f"The group {taken[0]!r} has the name of another level. Rename it.")
         for name in self.categorical:
             if name not in self.covariates:
                 raise InputError(

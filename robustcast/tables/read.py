@@ -92,7 +92,7 @@ def _new_series_notes(
         return []
     names = new[SERIES].unique().sort()
     problem = f"{listed(raw.name for raw in raws)} names series that the history lacks"
-    for level in columns.hierarchy:
+    for level in columns.levels:
         placed = set(new.drop_nulls(level)[SERIES]) if level in new.columns else set()
         if unplaced := [quoted(name) for name in names if name not in placed]:
             raise InputError(

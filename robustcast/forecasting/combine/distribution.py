@@ -20,6 +20,7 @@ LEVELS = np.array([*(round(1 - level, 4) for level in reversed(_UPPER)), 0.5, *_
 """Where a distribution's quantiles are kept. Between them it is linear in the normal score."""
 BOUNDS = {"lo_80": 0.1, "hi_80": 0.9, "lo_95": 0.025, "hi_95": 0.975}
 COLD_START, FALLBACK, CLOSED = "cold-start", "fallback", "closed"
+SUM, OVERRIDE = "sum", "override"
 """What the `model` column holds, where it does not name a candidate."""
 
 _PATHS = 1024
@@ -97,6 +98,8 @@ class Distribution:
     """The default is that of forecasts which were stored without them."""
     levels: tuple[float, ...] = tuple(LEVELS.tolist())
     hierarchy: Hierarchy = field(default_factory=Hierarchy)
+    unadjusted: Floats | None = None
+    """The model's own mean where an override moved it, and else NaN. None with no overrides."""
 
     def __repr__(self) -> str:
         return f"<Distribution of {len(self.series)} series over {len(self.targets)} steps>"
@@ -108,6 +111,13 @@ class Distribution:
     @property
     def median(self) -> Floats:
         return self.quantile(0.5)
+
+    @property
+    def spread(self) -> Floats:
+        """The standard deviation."""
+        gaps = self.knots - self.knots[len(self.levels) // 2]
+        first, second = (np.tensordot(_MEAN_WEIGHTS, each, 1) for each in (gaps, gaps**2))
+        return np.asarray(np.sqrt(np.maximum(second - first**2, 0)))
 
     def quantile(self, level: float) -> Floats:
         """The value that the target stays at or below with this chance, from 0.0001 to 0.9999."""
@@ -176,7 +186,7 @@ class Distribution:
 
     def steps(self, rows: Integers | Flags | slice) -> Self:
         """Some of the steps."""
-        cells: dict[str, Any] = {name: getattr(self, name)[..., rows, :] for name in _CELLS}
+        cells: dict[str, Any] = {name: getattr(self, name)[..., rows, :] for name in self._cells}
         return replace(self, origins=self.origins[rows], targets=self.targets[rows], **cells)
 
     def of(self, series: str | Sequence[str]) -> Self:
@@ -188,7 +198,7 @@ class Distribution:
                 f"There is no forecast for {unknown[0]!r}. See `series` for the names."
             )
         columns = [places[name] for name in names]
-        cells: dict[str, Any] = {name: getattr(self, name)[..., columns] for name in _CELLS}
+        cells: dict[str, Any] = {name: getattr(self, name)[..., columns] for name in self._cells}
         return replace(self, series=names, **cells)
 
     def including(self, series: Sequence[str]) -> "Distribution":
@@ -196,7 +206,7 @@ class Distribution:
         if not (added := tuple(sorted({*series} - {*self.series}))):
             return self
         cells: dict[str, Any] = {}
-        for name in _CELLS:
+        for name in self._cells:
             like = getattr(self, name)
             empty = np.nan if like.dtype.kind == "f" and name != "dependence" else 0
             cells[name] = np.full((*like.shape[:-1], len(added)), empty, like.dtype)
@@ -222,7 +232,7 @@ class Distribution:
             return parts[0]
         parts = _with_same_names(parts)
         cells: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts], -1) for name in _CELLS
+            name: np.concatenate([getattr(part, name) for part in parts], -1) for name in parts[0]._cells
         }
         return replace(parts[0], series=tuple(n for part in parts for n in part.series), **cells)
 
@@ -232,11 +242,16 @@ class Distribution:
         parts = _with_same_names(parts)
         cells: dict[str, Any] = {
             name: np.concatenate(
-                [getattr(part, name) for part in parts], -2 if name in _CELLS else 0
+                [getattr(part, name) for part in parts], 0 if name in ("origins", "targets") else -2
             )
-            for name in (*_CELLS, "origins", "targets")
+            for name in (*parts[0]._cells, "origins", "targets")
         }
         return replace(parts[0], **cells)
+
+    @property
+    def _cells(self) -> tuple[str, ...]:
+        """The fields that hold arrays whose last axes are (step, series)."""
+        return _CELLS if self.unadjusted is None else (*_CELLS, "unadjusted")
 
     def _latent(self, level: float) -> Floats:
         if level in self.levels:

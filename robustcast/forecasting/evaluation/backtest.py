@@ -163,7 +163,7 @@ class _Run:
                     for each in made
                 ]
             )
-        for each in shifts.together(parts, latest.hierarchy if unseen else None):
+        for each in shifts.together(parts, latest if unseen else None, self.settings):
             yield with_baselines(self._issued(each, self.delay), latest, self.settings, self.delay)
 
     def _learner(self, wait: int) -> Learner:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.combine.distribution import Distribution
-from robustcast.forecasting.combine.reconcile import reconciled
-from robustcast.forecasting.data.hierarchy import BOTTOM, Hierarchy
+from robustcast.forecasting.data.hierarchy import BOTTOM
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.evaluation.summary import UNANCHORED
+from robustcast.forecasting.publish import publish
+from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.training.outputs import Outputs
 from robustcast.tables.table import SERIES, TARGET, Table
 
 _MOST_FOLDS = 12
@@ -38,10 +39,10 @@ def without(table: Table, series: tuple[str, ...], since: int | None) -> Table:
 
 
 def together(
-    parts: list[list[Distribution]], hierarchy: Hierarchy | None
+    parts: list[list[Distribution]], unseen: Observations | None, settings: ModelSettings
 ) -> Iterator[Distribution]:
-    """The folds' forecasts. With a `hierarchy`, its totals are added."""
-    if not hierarchy or not hierarchy.totals:
+    """The folds' forecasts. If they are of `unseen` series, any totals are added."""
+    if not unseen or not unseen.hierarchy.totals:
         yield from (each for fold in parts for each in fold if each.series)
         return
     names = [sorted({name for each in fold for name in each.series}) for fold in parts]
@@ -49,7 +50,9 @@ def together(
         Distribution.end_to_end([each.including(own).of(own) for each in fold])
         for fold, own in zip(parts, names, strict=True)
     ]
-    yield reconciled(Distribution.side_by_side(whole), hierarchy, (-np.inf, np.inf))
+    issued = publish([Outputs(each) for each in whole], unseen, settings).issued
+    assert issued is not None
+    yield issued
 
 
 def risks(scored: pl.DataFrame, observations: Observations, *, unseen: bool) -> dict[str, Any]:

@@ -103,7 +103,7 @@ class _Steps:
     def __init__(self, before: Issued, after: Issued) -> None:
         self._before, self._after, columns = before, after, before.model.columns
         self._names = [TARGET, *replace(columns, keep=(), categorical=()).covariates]
-        self._attributes = {*columns.hierarchy, *columns.static}
+        self._attributes = {*columns.attributes}
         old, new = (side.table.frame.select(SERIES, TIME, *self._names) for side in (before, after))
         self._cells = old.join(new, [SERIES, TIME], "full", coalesce=True, suffix=_LATER)
         self._cells = self._cells.sort(SERIES, TIME)

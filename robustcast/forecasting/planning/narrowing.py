@@ -9,7 +9,7 @@ from robustcast.forecasting.model import Model
 def narrowed(model: Model, series: Collection[str]) -> Model:
     """With only the cohorts that serve these series, which it forecasts as the whole model does."""
     wanted = {*series}
-    if model.columns.hierarchy or not wanted <= {*model.series}:
+    if model.columns.levels or not wanted <= {*model.series}:
         return model
     cohorts = [each for each in model.cohorts if not wanted.isdisjoint(each.series)]
     if len(cohorts) == len(model.cohorts):

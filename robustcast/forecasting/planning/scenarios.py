@@ -266,7 +266,7 @@ class _Plan:
         pairs = [
             (above, member, distance)
             for member in self._series
-            for distance, above in enumerate(self._hierarchy.lineage(member))
+            for distance, above in enumerate([member, *self._hierarchy.above(member)])
         ]
         found = pl.DataFrame(pairs, [SERIES, "__member__", "__distance__"], orient="row")
         if unknown := names.filter(~names.is_in(found[SERIES].implode())).to_list():

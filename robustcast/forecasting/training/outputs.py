@@ -11,6 +11,7 @@ from robustcast.forecasting.data.calendar.spans import covered
 from robustcast.forecasting.data.faults import find_faults
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.totals.evidence import Forward
 from robustcast.forecasting.training.replay import Replay
 
 
@@ -24,15 +25,19 @@ class Outputs:
     """Each period of the span, from its block's start."""
     log: ForecastLog | None = None
     """Of those periods, with `watched` still to be published and put in."""
+    forward: Forward | None = None
+    """Of the training rows, where the stream has totals."""
 
     @classmethod
     def end_to_end(cls, runs: list["Outputs"]) -> "Outputs":
         issued = [run.issued for run in runs if run.issued]
         watched = [run.watched for run in runs if run.watched]
+        forward = [run.forward for run in runs if run.forward]
         return cls(
             Distribution.end_to_end(issued) if issued else None,
             Distribution.end_to_end(watched) if watched else None,
             join([run.log for run in runs if run.log]) if watched else None,
+            Forward.end_to_end(forward) if forward else None,
         )
 
 

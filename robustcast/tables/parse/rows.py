@@ -121,7 +121,7 @@ def typed_rows(raw: Raw, columns: Columns, *, partial: bool) -> Rows:
         cells.append(_series_names(raw, keys))
     for name, column in covariates.items():
         read = reader.numbers if name in columns.external else reader.numbers_or_labels
-        read = reader.labels if name in (*columns.categorical, *columns.hierarchy) else read
+        read = reader.labels if name in (*columns.categorical, *columns.levels) else read
         cells.append(read(column).alias(name))
         _check_length(raw, cells[-1])
     if columns.known_at and (not partial or raw.find(columns.known_at)):
