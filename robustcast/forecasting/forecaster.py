@@ -32,7 +32,9 @@ from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import join
 from robustcast.forecasting.output import forecast_frame
 from robustcast.forecasting.planning.scenarios import forecast_scenarios
-from robustcast.forecasting.settings import Method, ModelSettings, Point, Span
+from robustcast.forecasting.settings import Method, ModelSettings, Point, Span, Unit
+from robustcast.forecasting.totals.overrides import Override
+from robustcast.forecasting.totals.reading import read_overrides
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
 from robustcast.tables.columns import (
     Columns,
@@ -67,6 +69,7 @@ class _Saved:
     pandas: bool
     conventional: bool = False
     pandas_types: dict[str, str] = field(default_factory=dict)
+    overrides: tuple[Override, ...] = ()
 
 
 class Forecaster:
@@ -79,7 +82,8 @@ class Forecaster:
     With no `time`, the columns are `ds`, `y` and any `unique_id`, and results have those names.
     The keywords from `time` to `final` are the fields of `Columns`, and those from `gamma` on
     are the fields of `ModelSettings`; None leaves one at its default. `executor`, a Dask client or
-    a `concurrent.futures` executor, shares out a large panel.
+    a `concurrent.futures` executor, shares out a large panel. `override` is a file or a frame of
+    a planner's own numbers. `fit` reads it, and it holds through updates.
     """
 
     def __init__(
@@ -89,6 +93,7 @@ class Forecaster:
         target: str | None = None,
         horizon: int = 24,
         executor: Any = None,
+        override: Any = None,
         series: Names | None = None,
         known: Names | None = None,
         past: Names | None = None,
@@ -131,6 +136,7 @@ class Forecaster:
         quantiles: float | Sequence[float] | None = None,
         exceeds: float | Sequence[float] | None = None,
         cumulative: bool | None = None,
+        totals: Unit | None = None,
         bounds: tuple[float | None, float | None] | None = None,
         gap: int | None = None,
         pretrained: str | os.PathLike[str] | None = None,
@@ -149,6 +155,8 @@ class Forecaster:
         self._table: Table | None = None
         self._state: CheckpointedLearner | None = None
         self._layout = Layout()
+        self._override = override
+        self._overrides: tuple[Override, ...] = ()
 
     def __repr__(self) -> str:
         state = "not fitted"
@@ -175,8 +183,9 @@ class Forecaster:
     def fit(self, data: Any) -> Self:
         """Learn from this history alone. Trailing rows with no target give future covariates."""
         table = self.read(data)
+        overrides = read_overrides(self._override, table, self.settings)
         self._learn(self._untrained(table), table)
-        self._layout = self._layout_of(data)
+        self._layout, self._overrides = self._layout_of(data), overrides
         return self
 
     def update(self, data: Any) -> Self:
@@ -196,15 +205,18 @@ class Forecaster:
         *,
         scenarios: Mapping[str, Any] | None = None,
         horizon: int | None = None,
+        override: Any = None,
     ) -> Any:
         """The forecast table for the `horizon` periods after the last target.
 
         `future` holds the known covariates of those periods. `scenarios` gives other values of
         them, by name. Each adds its rows and a column `scenario`, in which the plan is `baseline`.
-        A shorter `horizon` gives the first periods of the same forecast.
+        A shorter `horizon` gives the first periods of the same forecast. `override` adds to the
+        forecaster's own, for this call.
         """
         learner, table = self._fitted(future)
-        model = learner.model()
+        overrides = self._overrides + read_overrides(override, table, self.settings)
+        model = replace(learner.model(), overrides=overrides)
         if horizon is not None:
             model = replace(model, horizon=_checked(horizon, self.horizon))
         forecast = (
@@ -245,7 +257,7 @@ class Forecaster:
     def distribution(self, future: Any = None) -> Distribution:
         """The same forecast as a `Distribution`: any quantile, chances, sums and sample paths."""
         learner, table = self._fitted(future)
-        return learner.model().distribution(table)
+        return replace(learner.model(), overrides=self._overrides).distribution(table)
 
     def weights(self) -> Any:
         """Each candidate's weight in each series."""
@@ -335,7 +347,7 @@ class Forecaster:
                 recipes = {n: recipe_of(n.estimator, f"The candidate {n}") for n in given}
                 archive.writestr("regressors.json", json.dumps(recipes))
                 learner = self._untrained(self._history()).learner
-            saved = _Saved(shape.pandas, shape.conventional, shape.pandas_types)
+            saved = _Saved(shape.pandas, shape.conventional, shape.pandas_types, self._overrides)
             archive.writestr("forecaster", pack(saved))
             archive.writestr("learner", pack(learner))
             for name, frame in (("history", self._history().frame), ("keys", shape.keys)):
@@ -373,6 +385,7 @@ class Forecaster:
         loaded = cls(horizon=unpack_field(int, state, "horizon"), **options)
         keys = pl.read_parquet(parts["keys.parquet"]) if saved.conventional else pl.DataFrame()
         loaded._layout = Layout(saved.pandas, saved.conventional, keys, saved.pandas_types)
+        loaded._overrides = saved.overrides
         loaded._table = table = Table(frame, unpack_field(Grid, state, "grid"), columns)
         with suppress(OutdatedStateError):
             if not recipes:

@@ -218,7 +218,9 @@ class Learner:
         cutoff = self.frontier or 0
         cohorts = [cohort.frozen(cutoff) for cohort in self.cohorts]
         evidence = self.evidence and forgetting(self.evidence.frozen(), np.array([cutoff]))
-        return Model(self.grid, self.columns, self.horizon, self.settings, cutoff, cohorts, evidence)
+        return Model(
+            self.grid, self.columns, self.horizon, self.settings, cutoff, cohorts, evidence
+        )
 
     def _epochs(self) -> Epochs:
         assert self.start is not None

@@ -27,8 +27,10 @@ from robustcast.forecasting.explanation import (
 from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.publish import publish
 from robustcast.forecasting.settings import MAX_CELLS, ModelSettings
+from robustcast.forecasting.totals import calendar, reading
 from robustcast.forecasting.totals.evidence import Evidence
 from robustcast.forecasting.totals.overrides import Override
+from robustcast.forecasting.totals.succession import REPLACED, replaced_names
 from robustcast.forecasting.training.cohort import Cohort
 from robustcast.forecasting.training.lineup import lineups
 from robustcast.forecasting.training.outputs import Outputs
@@ -91,8 +93,17 @@ class Model:
             lambda made: (d := made.distribution(), caveats(made, d, self.steps)),
         )
         forecasts = self.published(observations, [part for part, _ in parts])
-        found = [caveat for _, found in parts for caveat in found]
-        frame = output.forecast_frame(forecasts, self.settings)
+        totals = observations.hierarchy.totals
+        found = [
+            pair for made, own in parts for pair in own if totals.keys().isdisjoint(made.series)
+        ]
+        found += reading.remarks(forecasts, self.overrides)
+        found += [(REPLACED, name) for name in replaced_names(forecasts, observations)]
+        begun = None
+        if self.settings.totals:
+            begun = calendar.Begun.of(forecasts, observations, self.settings)
+            found += calendar.remarks(forecasts, begun)
+        frame = output.forecast_frame(forecasts, self.settings, begun)
         notes = output.notes(found, forecasts, observations, self.settings, origin)
         return Forecast(frame, notes, forecasts)
 

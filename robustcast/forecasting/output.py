@@ -10,12 +10,14 @@ from robustcast._utils.arrays import Floats
 from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.totals.calendar import BEFORE, Begun, period_ends, to_date
 from robustcast.tables.io.raw import listed
 from robustcast.tables.table import SERIES, TARGET
 
 OUTPUT_NAMES = (
     "series|origin|time|step|forecast|(lo|hi)_(80|95)|model|median|mean|level|q_.*|p_above_.*|"
-    "actual|unanchored|seasonal_naive|last_value|recent_mean|block|mae|coverage_.*|stream|scenario"
+    "actual|unanchored|seasonal_naive|last_value|recent_mean|block|mae|coverage_.*|stream|scenario|"
+    "model_forecast|actual_so_far"
 )
 """A pattern for the columns of forecast tables and backtests."""
 _NAMES_SHOWN = 5
@@ -26,22 +28,38 @@ _ABSENT = (
 
 
 def forecast_frame(
-    forecasts: Distribution, settings: ModelSettings, *, scored: bool = False
+    forecasts: Distribution,
+    settings: ModelSettings,
+    begun: Begun | None = None,
+    *,
+    scored: bool = False,
 ) -> pl.DataFrame:
-    """The forecast table. `scored` adds what a backtest needs: `mean`."""
-    forecasts = forecasts.cumulative() if settings.cumulative else forecasts
-    mean, median = forecasts.mean, forecasts.median
-    columns: dict[str, Any] = {"forecast": mean if settings.point == "mean" else median}
+    """The forecast table. With `begun`, its rows are the totals of calendar periods.
+
+    `scored` adds what a backtest needs: `mean` and, with `begun`, a row for each step to date.
+    """
+    if begun:
+        begun = begun.only(forecasts.series)
+        forecasts = to_date(forecasts, begun, running=settings.cumulative)
+    elif settings.cumulative:
+        forecasts = forecasts.cumulative()
+    mean, median, before = forecasts.mean, forecasts.median, forecasts.unadjusted
+    # An override is of the mean, and is shown as it was given.
+    point = median if before is None else np.where(np.isnan(before), median, mean)
+    columns: dict[str, Any] = {"forecast": mean if settings.point == "mean" else point}
     columns |= {name: forecasts.quantile(level) for name, level in BOUNDS.items()}
     columns |= {"model": forecasts.models, "median": median}
     columns |= {f"q_{_number(level)}": forecasts.quantile(level) for level in settings.quantiles}
     columns |= {f"p_above_{_number(limit)}": forecasts.exceeds(limit) for limit in settings.exceeds}
+    columns |= {"actual_so_far": begun.actual} if begun else {}
+    columns |= {} if before is None else {"model_forecast": before}
     hidden = {"mean": mean} if scored else {}
+    hidden |= {BEFORE: begun.actual + begun.guessed} if scored and begun else {}
     frame = long_frame(forecasts, columns | hidden)
     frame = frame.with_columns(model=pl.Series(forecasts.model_names).gather(frame["model"]))
     if forecasts.hierarchy.totals:
         frame.insert_column(frame.width - len(hidden), forecasts.hierarchy.levels(frame["series"]))
-    return frame
+    return period_ends(frame, begun.calendar) if begun and not scored else frame
 
 
 def shares_frame(forecasts: Distribution, shares: dict[str, Floats]) -> pl.DataFrame:

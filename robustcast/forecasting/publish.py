@@ -56,7 +56,10 @@ def _whole(
     if not hierarchy.totals:
         return overridden(made, hierarchy, overrides, settings.bounds)
     members = made.of([name for name in made.series if name not in hierarchy.totals])
-    summing, forward = hierarchy.summing(members.series), Forward.of(members, observations, settings)
+    summing, forward = (
+        hierarchy.summing(members.series),
+        Forward.of(members, observations, settings),
+    )
     learnt = (evidence or Evidence.none(hierarchy, made.grid)).at(members, hierarchy, summing)
     members = ended(members, replaced(members, observations))
     if len(members.series) < len(made.series) and learnt.weight.any():
@@ -86,7 +89,9 @@ def _with_totals(log: ForecastLog, hierarchy: Hierarchy) -> ForecastLog:
     faults[:, count:] = 0
     sums = np.where(whole, up(np.where(missing, forecast, actual)), np.nan)
     external = {
-        name: with_sums(each, np.where(up(np.isnan(each[:count].T) * size) > 0, np.nan, up(each[:count].T)))
+        name: with_sums(
+            each, np.where(up(np.isnan(each[:count].T) * size) > 0, np.nan, up(each[:count].T))
+        )
         for name, each in log.external.items()
     }
     return replace(

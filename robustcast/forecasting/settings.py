@@ -9,6 +9,7 @@ from robustcast._utils.errors import InputError
 
 Method = Literal["auto", "linear", "forest", "boost"]
 Point = Literal["mean", "median"]
+Unit = Literal["week", "month", "quarter", "year"]
 MAX_HORIZON = 20_000
 MAX_CELLS = 5_000_000
 """The most series times periods that one forecast may have."""
@@ -71,6 +72,8 @@ class ModelSettings:
     """Each adds the chance that the target is above it, in a column such as `p_above_150`."""
     cumulative: bool = False
     """Each row describes the total from the first step to its own."""
+    totals: Unit | None = None
+    """Each row describes the total of one such calendar period."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
     """The least and the most that the target can be."""
     gap: int = 0
@@ -142,5 +145,7 @@ class ModelSettings:
             raise InputError(f"bounds is {self.bounds}. Give the least value and then the most.")
         if self.point not in get_args(Point):
             raise InputError(f"point is {self.point!r}. Use mean or median.")
+        if self.totals not in (None, *get_args(Unit)):
+            raise InputError(f"totals is {self.totals!r}. Use {', '.join(get_args(Unit))}.")
         if isinstance(self.gap, bool) or not isinstance(self.gap, Integral) or self.gap < 0:
             raise InputError(f"gap is {self.gap!r}. Use a whole number of periods, from 0.")

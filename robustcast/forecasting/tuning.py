@@ -304,6 +304,10 @@ class Reconciling:
     wild: float = 4
     """A member's error counts for at most so many of its standard deviations."""
     shock: float = 8
+    least_members: int = 16
+    """A total with fewer has no forecast of its own."""
+    many: float = 30
+    """The number of like members at which forward errors can easily earn that the whole weight."""
     prior_correlation: float = 0.2
     caution: float = 15
     """Blocks' worth of belief that a total's members err together as in the rest of its level."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast._utils.errors import InputError
+from robustcast.forecasting.combine.joint import LEAST_PATHS, joined
 from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.tables.grid import Grid
 
@@ -139,31 +140,43 @@ class Distribution:
         return np.asarray(chance + 0 * self.mean)
 
     def sample(self, count: int, seed: int = 0) -> Floats:
-        """(path, step, series). A path's errors depend on each other; series are independent."""
-        random, paths = np.random.default_rng(seed), np.empty((count, *self.mean.shape))
-        for rows in self._each_origin():
-            for series in range(len(self.series)):
-                noise = random.normal(size=(rows.stop - rows.start + 1, count))
-                scores = _correlated(noise, *self.dependence[:, rows.start, series])
-                cells = (
-                    np.ascontiguousarray(self.knots[:, rows, series].T),
-                    self.whole[rows, series].copy(),
-                )
-                paths[:, rows, series] = _values(*cells, *self._segments(scores)).T
-        return paths
+        """(path, step, series). A path's errors depend on each other from step to step.
 
-    def cumulative(self) -> Self:
+        Where it holds totals and all their members, those err together and add up to them. Other
+        series are independent.
+        """
+        totals, names = tuple(self.hierarchy.totals), {*self.series}
+        lowest = tuple(name for name in self.series if name not in self.hierarchy.totals)
+        is_joint = bool(totals and lowest) and names.issuperset(self.hierarchy.parents)
+        random, paths = np.random.default_rng(seed), np.empty((count, *self.mean.shape))
+        for rows in self.each_origin():
+            some = self.steps(rows)
+            if not is_joint:
+                paths[:, rows] = some._values(some._scores(random, count))
+                continue
+            members, sums, drawn = some.of(lowest), some.of(totals), max(count, LEAST_PATHS)
+            summing = self.hierarchy.summing(lowest)
+            wanted = sums._values(sums._scores(random, drawn))
+            made = joined(members._scores(random, drawn), members._values, wanted, summing)[:count]
+            places = {name: place for place, name in enumerate((*lowest, *totals))}
+            made = np.concatenate([made, summing.up(made)], axis=2)
+            paths[:, rows] = made[..., [places[name] for name in self.series]]
+        return np.asarray(paths + 0 * self.mean)
+
+    def cumulative(self, spans: Integers | None = None) -> Self:
         """The distribution of the total from the first step to each one.
 
-        A step with no forecast, such as an hour at which a shop is never open, adds nothing.
+        A step with no forecast, such as an hour at which a shop is never open, adds nothing. With
+        `spans`, a number for each step, the total starts again wherever that changes.
         """
         knots, missing = np.empty_like(self.knots), np.isnan(self.mean)
         ranks = np.array(self.levels) * _PATHS - 0.5
-        mean = self.mean.copy()
+        mean, models = self.mean.copy(), self.models.copy()
+        before = None if self.unadjusted is None else self.unadjusted.copy()
         # Whole sums are spread over their unit, as `before_rounding` expects. Otherwise each
         # would be moved to a half, and rounded to an even number.
         spread = (np.arange(_PATHS) + 0.5) / _PATHS - 0.5
-        for rows in self._each_origin():
+        for rows in self.each_origin(spans):
             half = np.random.default_rng(0).normal(size=(rows.stop - rows.start + 1, _PATHS // 2))
             kinds, kind = np.unique(self.dependence[:, rows.start], axis=1, return_inverse=True)
             for position, (shared, carry) in enumerate(kinds.T):
@@ -180,9 +193,20 @@ class Distribution:
                     ].T
             knots[:, rows] = before_rounding(knots[:, rows], self.whole[rows])
             knots[:, rows.start] = self.knots[:, rows.start]
+            if before is not None:
+                moved = np.cumsum(np.isfinite(before[rows]), 0) > 0
+                sums = np.nancumsum(np.where(np.isnan(before[rows]), mean[rows], before[rows]), 0)
+                before[rows] = np.where(moved, sums, np.nan)
+                models[rows][moved] = self.model_names.index(OVERRIDE)
             mean[rows] = np.nancumsum(mean[rows], 0)
         mean[missing] = knots[:, missing] = np.nan
-        return replace(self, mean=mean, knots=knots)
+        return replace(self, mean=mean, knots=knots, models=models, unadjusted=before)
+
+    def each_origin(self, spans: Integers | None = None) -> list[slice]:
+        """The steps of each origin, cut again wherever `spans` changes."""
+        changes = np.diff(self.origins) | (0 if spans is None else np.diff(spans))
+        cuts = [0, *(np.flatnonzero(changes) + 1).tolist(), len(self.origins)]
+        return list(map(slice, cuts, cuts[1:]))
 
     def steps(self, rows: Integers | Flags | slice) -> Self:
         """Some of the steps."""
@@ -232,7 +256,8 @@ class Distribution:
             return parts[0]
         parts = _with_same_names(parts)
         cells: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts], -1) for name in parts[0]._cells
+            name: np.concatenate([getattr(part, name) for part in parts], -1)
+            for name in parts[0]._cells
         }
         return replace(parts[0], series=tuple(n for part in parts for n in part.series), **cells)
 
@@ -268,9 +293,18 @@ class Distribution:
     def _rounded(self, values: Floats) -> Floats:
         return np.where(self.whole, np.round(values) + 0.0, values)
 
-    def _each_origin(self) -> list[slice]:
-        cuts = [0, *(np.flatnonzero(np.diff(self.origins)) + 1).tolist(), len(self.origins)]
-        return list(map(slice, cuts, cuts[1:]))
+    def _scores(self, random: np.random.Generator, count: int) -> Floats:
+        """(path, step, series) normal scores for one origin. Those of two series are independent."""
+        noise = random.normal(size=(len(self.targets) + 1, count, len(self.series)))
+        return _correlated(noise, *self.dependence[:, 0]).swapaxes(0, 1)
+
+    def _values(self, scores: Floats) -> Floats:
+        """The values at (path, step, series) normal scores, and zero where there is no forecast."""
+        values = np.empty(scores.shape)
+        for step, knots in enumerate(np.nan_to_num(self.knots).transpose(1, 2, 0)):
+            segments = self._segments(np.ascontiguousarray(scores[:, step].T))
+            values[:, step] = _values(knots.copy(), self.whole[step].copy(), *segments).T
+        return values
 
 
 def _with_same_names(parts: Sequence[Distribution]) -> list[Distribution]:
@@ -282,8 +316,8 @@ def _with_same_names(parts: Sequence[Distribution]) -> list[Distribution]:
     ]
 
 
-def _correlated(noise: Floats, shared: float, carry: float) -> Floats:
-    """(step, path) standard normal scores, from one more line of independent ones."""
+def _correlated(noise: Floats, shared: Floats, carry: Floats) -> Floats:
+    """(step, ...) standard normal scores, from one more line of independent ones."""
     scores = noise[1:].copy()
     for step in range(1, len(scores)):
         scores[step] = carry * scores[step - 1] + (1 - carry**2) ** 0.5 * scores[step]

@@ -168,7 +168,9 @@ def with_totals(table: Table, hierarchy: Hierarchy) -> Table:
         )
         parts.append(sums.join(carried, keys, "left").filter(pl.col(SERIES) >= 0))
     sums = pl.concat(parts).fill_null(0).sort(keys)
-    whole = (pl.col("__count__") > 0) & (pl.col("__missing__") <= _MOST_CARRIED * pl.col("__size__"))
+    whole = (pl.col("__count__") > 0) & (
+        pl.col("__missing__") <= _MOST_CARRIED * pl.col("__size__")
+    )
     sums = sums.select(
         names.gather(sums[SERIES]).alias(SERIES),
         table.grid.times(sums[PERIOD].to_numpy()).alias(TIME),

@@ -46,7 +46,7 @@ class RawPanel:
     input_faults: Faults
     """(covariate, period, series): each value's `Fault`, judged by it and earlier ones."""
     static: tuple[Covariate, ...]
-    """The attributes of each series, its groups among them."""
+    """The attributes of each series. Its groups are not, so that totals change no member."""
     anchors: tuple[Covariate, ...]
     external: dict[str, Floats]
     """Other people's forecasts, by column."""
@@ -95,7 +95,7 @@ def cut_panel(
             values[(marks > 0) & ~(known & (marks == Fault.STUCK))] = np.nan
         covariates.append(Covariate(name, known, values, labels))
     static = []
-    for name in columns.attributes:
+    for name in columns.static:
         values, labels = window.column(name)
         static.append(Covariate(name, True, _as_at(values, cutoff - start + 1), labels))
     return RawPanel(

@@ -27,6 +27,7 @@ from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog
 from robustcast.forecasting.output import beyond_bounds, forecast_frame, worded
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.totals.calendar import BEFORE, Begun, calendar_of, period_ends
 from robustcast.forecasting.training.checkpoints import CheckpointedLearner
 from robustcast.tables.grid import DAY
 from robustcast.tables.io.raw import counted, listed
@@ -72,13 +73,17 @@ def backtest(
             parts = list(run.withheld(latest, unseen=unseen, freeze=freeze))
         else:
             parts = list(run.by_vintage() if revised else run.at_once(latest))
-        return with_actuals(pl.concat(parts), latest, settings) if parts else pl.DataFrame()
+        frame = with_actuals(pl.concat(parts), latest, settings) if parts else pl.DataFrame()
+        if settings.totals and frame.height:
+            return period_ends(frame.drop(BEFORE), calendar_of(latest, settings))
+        return frame
 
     frame = forecasts(run)
     if frame.is_empty() or not frame["actual"].count():
         raise InputError(
             f"No forecast from {start} on could be scored: too little was known before it, or "
-            "there are no targets after it. Give another --start."
+            "there are no targets after it. Give another --start"
+            f"{f', or a horizon that covers a {settings.totals}' * bool(settings.totals)}."
         )
     if settings.gamma != 1 and (is_shifted or settings.gamma is not None):
         plain = forecasts(replace(run, settings=replace(settings, gamma=1.0), watcher=None))
@@ -118,7 +123,7 @@ class _Run:
         until = observations.require_end() if self.watcher else int(origins[-1])
         for frontier, forecasts in self._replay(learner, observations, until, origins):
             self.progress(min(max((frontier - origins[0]) / max(until - origins[0], 1), 0), 1))
-            parts += [self._issued(forecasts, delay)] if forecasts else []
+            parts += [self._issued(forecasts, observations, delay)] if forecasts else []
         if parts:
             yield with_baselines(pl.concat(parts), observations, self.settings, delay)
 
@@ -138,7 +143,7 @@ class _Run:
             states[wait] = state = state.ready_for(known)
             for _, forecasts in self._replay(state.learner, observations, end, run - origin + end):
                 if forecasts:
-                    frame = self._issued(forecasts, origin - end)
+                    frame = self._issued(forecasts, observations, origin - end)
                     yield with_baselines(frame, observations, self.settings, origin - end)
 
     def withheld(
@@ -164,7 +169,8 @@ class _Run:
                 ]
             )
         for each in shifts.together(parts, latest if unseen else None, self.settings):
-            yield with_baselines(self._issued(each, self.delay), latest, self.settings, self.delay)
+            frame = self._issued(each, latest, self.delay)
+            yield with_baselines(frame, latest, self.settings, self.delay)
 
     def _learner(self, wait: int) -> Learner:
         return Learner(self.table.grid, self.table.columns, self.horizon + wait, self.settings)
@@ -183,13 +189,14 @@ class _Run:
             yield span.frontier, span.forecasts
         self.explanation = learner.model().explain()
 
-    def _issued(self, forecasts: Distribution, wait: int) -> pl.DataFrame:
+    def _issued(self, forecasts: Distribution, known: Observations, wait: int) -> pl.DataFrame:
         """Forecasts from the end of the published targets, as issued `wait` periods after it."""
         self.longest_wait = max(self.longest_wait, wait)
         forecasts = replace(forecasts, origins=forecasts.origins + wait)
         ahead = forecasts.targets - forecasts.origins - self.settings.gap
         forecasts = forecasts.steps((ahead >= 0) & (ahead < self.horizon))
-        return forecast_frame(forecasts, self.settings, scored=True)
+        begun = Begun.of(forecasts, known, self.settings, wait) if self.settings.totals else None
+        return forecast_frame(forecasts, self.settings, begun, scored=True)
 
 
 def _origins(observations: Observations, horizon: int, start: str | date, step: int) -> Integers:

@@ -9,6 +9,7 @@ from robustcast.forecasting.data.filters import filled, last_set, trailing_mean
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.forecasting.totals.calendar import BEFORE, calendar_of
 from robustcast.tables.table import TARGET
 
 NAIVE = {
@@ -56,7 +57,7 @@ def with_baselines(
         **{name: cells.at_times(cells.column(name)) for name in known.table.columns.external},
         SCALE: trailing_mean(changes, len(values))[latest, columns],
     }
-    return _added(forecasts, added, settings)
+    return _added(forecasts, added, known, settings)
 
 
 def with_actuals(
@@ -72,16 +73,26 @@ def with_actuals(
     values[covered(settings.exclude, grid, cells.start + np.arange(len(values)), latest.series)] = (
         np.nan
     )
-    return _added(forecasts, {"actual": cells.at_times(values)}, settings)
+    return _added(forecasts, {"actual": cells.at_times(values)}, latest, settings)
 
 
 def _added(
-    forecasts: pl.DataFrame, columns: dict[str, Floats], settings: ModelSettings
+    forecasts: pl.DataFrame,
+    columns: dict[str, Floats],
+    known: Observations,
+    settings: ModelSettings,
 ) -> pl.DataFrame:
     frame = forecasts.with_columns(pl.Series(name, values) for name, values in columns.items())
-    if settings.cumulative:
+    keys, is_calendar = [pl.col("series", "origin")], BEFORE in frame.columns
+    if is_calendar and not settings.cumulative:
+        keys.append(
+            pl.lit(calendar_of(known, settings).times(known.table.grid.periods(frame["time"])))
+        )
+    if settings.cumulative or is_calendar:
         # A total that lacks one value is unknown.
-        frame = frame.with_columns(pl.col(*columns).cum_sum().over("series", "origin"))
+        frame = frame.with_columns(pl.col(*columns).cum_sum().over(keys))
+    if is_calendar:
+        frame = frame.with_columns(pl.col([n for n in columns if n != SCALE]) + pl.col(BEFORE))
     return frame.with_columns(pl.col(*columns).fill_nan(None))
 
 

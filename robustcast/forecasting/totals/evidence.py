@@ -51,7 +51,9 @@ class Forward:
         unsettled |= made.models == made.model_names.index(COLD_START)
         own = tuple(event for event in settings.events if event.series)
         unsettled |= covered(own, made.grid, made.targets, made.series)
-        return cls(made.series, made.mean, made.spread, values[made.targets - periods[0]], unsettled)
+        return cls(
+            made.series, made.mean, made.spread, values[made.targets - periods[0]], unsettled
+        )
 
     @classmethod
     def end_to_end(cls, runs: Sequence["Forward"]) -> Self:
@@ -135,7 +137,10 @@ class Evidence:
     def at(self, forecasts: Distribution, hierarchy: Hierarchy, summing: Summing) -> Learnt:
         origins, places = forecasts.origins, _places(hierarchy.totals, self.totals)
         known = _by_row(self.learnt, origins, forecasts.targets - origins + 1)
-        values, dependence = known[..., places] * (places >= 0), np.zeros(known[:2, :, places].shape)
+        values, dependence = (
+            known[..., places] * (places >= 0),
+            np.zeros(known[:2, :, places].shape),
+        )
         for (level, totals), paths in zip(summing.levels.items(), self.dependence, strict=True):
             new = totals[places[totals] < 0]
             values[0][:, new] = known[0][:, self.levels[level]].mean(axis=1, keepdims=True)
@@ -143,7 +148,9 @@ class Evidence:
         return Learnt(values[0], values[1], values[2], dependence)
 
 
-def _places(names: Sequence[str] | dict[str, str], among: Sequence[str] | dict[str, str]) -> Integers:
+def _places(
+    names: Sequence[str] | dict[str, str], among: Sequence[str] | dict[str, str]
+) -> Integers:
     places = {name: place for place, name in enumerate(among)}
     return np.array([places.get(name, -1) for name in names], np.int64)
 
@@ -179,7 +186,9 @@ def _terms(parts: Sequence[Forward], hierarchy: Hierarchy) -> Floats:
     # A shock that hits all members at once would outweigh every other row.
     fair = trusted / np.maximum((errors**2 + gaps**2) / (TUNED.shock * count**0.5 + 1e-300), 1)
     products = fair * errors**2, fair * errors * gaps, fair * gaps**2
-    return np.array([seen, np.abs(errors), count - seen, trusted, *products, trusted * count, errors])
+    return np.array(
+        [seen, np.abs(errors), count - seen, trusted, *products, trusted * count, errors]
+    )
 
 
 def _estimates(sums: Floats, levels: dict[str, Integers]) -> Floats:
@@ -194,9 +203,14 @@ def _estimates(sums: Floats, levels: dict[str, Integers]) -> Floats:
         usual += (TUNED.prior_correlation - usual) / (1 + pooled[2] * len(totals) ** 0.5)
         own = np.clip(excess / room, -1, 1)[..., totals]
         correlation[..., totals] = own + (usual - own) / (1 + rows[..., totals] / TUNED.caution)
-    weight = _weights(trusted, squares, products, gaps, count, levels)
+        n, errors, both, apart = (
+            each[..., totals].sum(axis=-1, keepdims=True)
+            for each in (trusted, squares, products, gaps)
+        )
+        # The slope of the sum's errors on the gaps, shrunk toward none by its standard error.
+        slope, noise = both / apart, errors / apart
+        doubt = np.maximum(noise - slope**2, noise / 10) / n * len(totals) ** 0.5
+        # Only among many members can a sum show what each one's noise hides.
+        prior = ((count / trusted)[..., totals] / TUNED.many) ** 4
+        weight[..., totals] = np.clip(slope * prior / (prior + doubt), 0, 1)
     return np.stack([correlation, weight, np.sqrt(gaps / trusted)], axis=1)
-
-
-def _weights(trusted, squares, products, gaps, count, levels):
-    return np.zeros(trusted.shape)

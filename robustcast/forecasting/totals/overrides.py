@@ -54,7 +54,9 @@ def overridden(
     floors = np.where(members.knots[0] >= 0, max(bounds[0], 0), bounds[0])
     for each in sorted(reversed(overrides), key=reach):
         rows = np.flatnonzero((members.targets >= each.first) & (members.targets <= each.last))
-        cells = np.ix_(rows, np.arange(len(places)) if each.series is None else columns[each.series])
+        cells = np.ix_(
+            rows, np.arange(len(places)) if each.series is None else columns[each.series]
+        )
         if each.how == "scale":
             new = np.clip(mean[cells] * each.value, *bounds)
         elif each.series in hierarchy.totals:
@@ -77,7 +79,9 @@ def overridden(
     )
 
 
-def _shared_out(total: float, mean: Floats, free: Floats, low: Floats | float, high: float) -> Floats:
+def _shared_out(
+    total: float, mean: Floats, free: Floats, low: Floats | float, high: float
+) -> Floats:
     """(row, member) means that add up to `total`, as far as the `free` ones can within limits."""
     mean = np.nan_to_num(mean)
     for _ in range(12):

@@ -64,7 +64,7 @@ def with_sums(
     knots = np.clip(mean + shape * np.sqrt(variance), *summing.up(members.knots[[0, -1]]))
     theirs = summing.up(members.dependence * (spread / unit) ** 2) / (apart + 1e-300)
     alone = np.minimum(cubes / variance**1.5, 1)
-    names = (*members.model_names, SUM)
+    names, before = (*members.model_names, SUM), _unadjusted(members, summing)
     totals = replace(
         members,
         series=tuple(hierarchy.totals),
@@ -74,7 +74,7 @@ def with_sums(
         dependence=alone * theirs + (1 - alone) * learnt.dependence,
         models=np.full(mean.shape, names.index(SUM), np.int8),
         model_names=names,
-        unadjusted=_unadjusted(members, summing),
+        unadjusted=before,
     )
     return replace(Distribution.side_by_side([members, totals]), hierarchy=hierarchy)
 

@@ -11,6 +11,17 @@ from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.tuning import RECONCILING as TUNED
 from robustcast.tables.table import TARGET
 
+REPLACED = (
+    "its rows ended as a like series began in the same group, so it is taken to be replaced. If it "
+    "is only late, give it rows with no target."
+)
+
+
+def replaced_names(forecasts: Distribution, observations: Observations) -> list[str]:
+    if not observations.hierarchy.totals:
+        return []
+    return list(np.array(forecasts.series, object)[replaced(forecasts, observations).any(axis=0)])
+
 
 def replaced(members: Distribution, observations: Observations) -> Flags:
     """(row, member): its rows ended just as a member of like size began, in all the same totals.
@@ -25,11 +36,13 @@ def replaced(members: Distribution, observations: Observations) -> Flags:
     starters = defaultdict(list)
     for code in np.flatnonzero((firsts <= lasts) & np.isin(firsts, lasts[0, late] + 1)):
         if names[code] not in observations.hierarchy.totals:
-            starters[firsts[0, code], *observations.hierarchy.above(names[code])].append(names[code])
+            starters[firsts[0, code], *observations.hierarchy.above(names[code])].append(
+                names[code]
+            )
     for code in late:
         name, start = names[code], int(lasts[0, code]) + 1
         successors = starters.get((start, *observations.hierarchy.above(name)))
-        if not successors or name not in places:
+        if not successors or name not in places or name in observations.hierarchy.totals:
             continue
         stop = start + TUNED.silence
         window = observations.window((name, *successors), start - 4 * TUNED.silence, stop)

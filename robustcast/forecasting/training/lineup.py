@@ -1,6 +1,6 @@
 """Which series are learnt together, and which candidates compete for them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ from robustcast.forecasting.candidates.stable import StableCandidate
 from robustcast.forecasting.data.kinds import Kind, kinds_of
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.training.schedule import Epochs, Sampling
-from robustcast.forecasting.tuning import KINDS, PRETRAINED, SCHEDULE, TREES
+from robustcast.forecasting.tuning import KINDS, PRETRAINED, RECONCILING, SCHEDULE, TREES
 from robustcast.tables.columns import Columns
 from robustcast.tables.table import TARGET
 
@@ -48,10 +48,14 @@ def lineups(observations: Observations, epochs: Epochs, stop: int) -> list[Lineu
     lately = np.array([stop - rhythm.per_season]), np.array([stop])
     goes_on = {*np.array(observations.series, object)[observations.count(None, *lately)[0] > 0]}
     active = {*observations.active(recent, stop)} | (goes_on & {*observations.active(first, stop)})
+    members, columns = [n for n in active if n not in totals], observations.table.columns
+    sizes = Counter(total for name in members for total in observations.hierarchy.above(name))
+    # A total's own history knows nothing of its members' plans.
+    active -= {n for n in totals if columns.known or sizes[n] < RECONCILING.least_members}
     series = observations.by_content(active, first, stop)
     target = observations.window(series, first, stop).column(TARGET)[0]
     kinds = kinds_of(target, rhythm, judged)
-    n_members = sum(name not in totals for name in series)
+    n_members = len(members)
     sampling, groups = Sampling.affordable(epochs, max(n_members, 1)), defaultdict(list)
     is_small = n_members * (stop - first) <= SCHEDULE.small_cells
     for name, kind in zip(series, kinds, strict=True):
@@ -61,12 +65,12 @@ def lineups(observations: Observations, epochs: Epochs, stop: int) -> list[Lineu
         count = -(-len(names) // SCHEDULE.cohort_size)
         # Cores come in twos, and an odd cohort would keep all but one waiting.
         count = max(1, count - count % 2)
-        for members in (tuple(names[k::count]) for k in range(count)):
-            cells = len(members) * (stop - first)
-            chosen = _candidates(epochs, sampling, kind, len(members), cells, stop)
-            chosen += _guests(epochs, sampling, len(members), observations.table.columns)
+        for some in (tuple(names[k::count]) for k in range(count)):
+            cells = len(some) * (stop - first)
+            chosen = _candidates(epochs, sampling, kind, len(some), cells, stop)
+            chosen += _guests(epochs, sampling, len(some), columns)
             chosen.sort(key=lambda candidate: candidate.guest)
-            found.append(Lineup(members, kind, of_totals, sampling, is_small, chosen))
+            found.append(Lineup(some, kind, of_totals, sampling, is_small, chosen))
     return found
 
 

@@ -39,6 +39,7 @@ _OPTIONS = [
     ("past", "A,B", _ROLES, "Covariates that are only ever used lagged."),
     ("static", "A,B", _ROLES, "Attributes of a series, for those with no history."),
     ("hierarchy", "A,B", _ROLES, "Labels that group the series, from the top down. Adds totals."),
+    ("groups", "A,B", _ROLES, "Labels that each group the series their own way. Adds totals."),
     ("anchor", "A,B", _ROLES, "Columns whose shifts the fit must withstand."),
     ("external", "A,B", _ROLES, "Other people's forecasts: scored, and blended with ours."),
     ("watch", "COL", _ROLES, "The external forecast that the monitor judges in place of ours."),

@@ -58,6 +58,9 @@ def forecast(
         str | None, typer.Option(metavar="FILE", help="Future values of the known covariates.")
     ] = None,
     scenario: Scenario = None,
+    override: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A planner's own numbers, in place of ours.")
+    ] = None,
     out: Out = None,
     explain: Explain = False,
     as_json: JsonOption = False,
@@ -68,6 +71,7 @@ def forecast(
     from robustcast.forecasting.learner import Learner
     from robustcast.forecasting.planning.scenarios import forecast_scenarios
     from robustcast.forecasting.settings import ModelSettings
+    from robustcast.forecasting.totals.reading import read_overrides
     from robustcast.tables.io.write import write_table
     from robustcast.tables.read import read_future, read_table
     from robustcast_services.cli import output
@@ -75,18 +79,19 @@ def forecast(
     from robustcast_services.cluster import connected
 
     settings, scenarios = ModelSettings(**model_settings), named_files(scenario, out)
-    _check_out(out, [*files, *filter(None, [future])])
+    _check_out(out, [*files, *filter(None, [future, override])])
     with output.progress("Forecasting") as progress, connected(scheduler) as executor:
         table = read_table(files, columns, now=datetime.now().astimezone()).latest()
         if future:
             table = read_future(future, table, new_series=True)
+        overrides = read_overrides(override, table, settings)
         learner, history = (
             Learner(table.grid, table.columns, horizon, settings),
             Observations(table),
         )
         for done, _ in enumerate(learner.replay(history, executor=executor), start=1):
             progress(done / (done + 1))
-        model = learner.model()
+        model = replace(learner.model(), overrides=overrides)
         result = (
             forecast_scenarios(model, table, scenarios) if scenarios else model.forecast(history)
         )

@@ -118,7 +118,7 @@ def as_json(result: Backtest, splits: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _splits(result: Backtest, asked: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*["level"] * bool(result.table.columns.hierarchy), *asked)))
+    return tuple(dict.fromkeys((*["level"] * bool(result.table.columns.levels), *asked)))
 
 
 def _print_scorecard(card: pl.DataFrame) -> None:

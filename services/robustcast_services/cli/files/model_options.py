@@ -29,6 +29,7 @@ _OUTPUT = [
     ("quantiles", list[str], "0.1,0.99", "Add a column for each quantile."),
     ("exceeds", list[str], "VALUE", "Add the chance that the target is above a value."),
     ("cumulative", bool, None, "Each row is the total from the first step to its own."),
+    ("totals", str, "week|month|quarter|year", "Each row is one calendar period's total."),
     ("bounds", str, "LOW,HIGH", "Limits on the target; either may be empty."),
     ("gap", int, "N", "Skip N periods after the origin, as a day-ahead market does."),
 ]

@@ -13,14 +13,14 @@ def check_splits(splits: Sequence[str], columns: Columns, place: str, remedy: st
         if name in (*_built_in_splits(columns), *columns.covariates):
             continue
         if name == "level":
-            raise InputError(f"--by level needs a hierarchy, and {place} was given none.")
+            raise InputError(f"--by level needs a hierarchy or groups, and {place} was given none.")
         raise no_split(name, columns, columns.covariates, place, remedy)
 
 
 def _built_in_splits(columns: Columns) -> list[str]:
     from robustcast.forecasting.evaluation.scorecard import BUILT_IN
 
-    return [name for name in BUILT_IN if name != "level" or columns.hierarchy]
+    return [name for name in BUILT_IN if name != "level" or columns.levels]
 
 
 def no_split(

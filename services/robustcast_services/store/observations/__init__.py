@@ -112,7 +112,7 @@ def load_at(
     state = stored_state(connection, stream.name)
     assert state is not None
     table = _read(connection, stream, state, seen, since, until, only)
-    attributes = list(dict.fromkeys(stream.columns.hierarchy + stream.columns.static))
+    attributes = list(stream.columns.attributes)
     if since is None or not attributes:
         return table
     # An attribute holds for its whole series, though it may stand only on rows outside the span.
