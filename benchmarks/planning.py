@@ -1,6 +1,6 @@
-"""What a planner needs beyond the median: totals, bands, sums over time and hierarchies.
+"""What a planner needs beyond the median: totals, bands and sums over time.
 
-PEER_PYTHON=... python -m benchmarks.planning [totals] [bands] [sums] [hierarchies]
+python -m benchmarks.planning [totals] [bands] [sums]
 """
 
 import sys
@@ -12,9 +12,6 @@ from threadpoolctl import threadpool_limits
 
 import robustcast as rc
 from benchmarks import tasks
-from benchmarks.forecasts import DATA
-from robustcast.forecasting.data.hierarchy import Hierarchy, with_totals
-from robustcast.tables.table import SERIES, TARGET, TIME
 
 
 def inside(band):
@@ -55,34 +52,7 @@ def sums():
         print(f"{name}: the 80% band of 14-day sums holds {rows.select(inside(80)).item():.1%}")
 
 
-def hierarchies():
-    columns = rc.Columns(
-        ("Quarter",), "Trips", ("Region", "Purpose"), hierarchy=("State", "Region")
-    )
-    table = rc.read_table(str(DATA / "tourism/tourism.csv"), columns)
-    tourism = tasks.last_windows("tourism", table, 8, 1, 4, 1024)
-    for task in (tourism, tasks.contest("m5_a", hierarchy=("category", "department"))):
-        result, cpu = tasks.ours(task)
-        own = result.scorecard("level").filter(forecast="robustcast")["rmse"].mean()
-        levels, hierarchy = task.table.columns.hierarchy, Hierarchy.of(task.table)
-        labels = task.table.frame.select(*levels, unique_id=SERIES).drop_nulls().unique()
-        job = {"labels": labels.sort("unique_id").to_dict(as_series=False), "hierarchy": levels}
-        peer, cost = tasks.theirs(task, "hierarchicalforecast", **job)
-        path = pl.col("series").str.splitn("/", len(levels) + 2).struct.unnest()
-        parts = peer.select(path).rows()
-        names = [row[-1] or " / ".join([*filter(None, row[1:]), "total"]) for row in parts]
-        actual = with_totals(task.table, hierarchy).frame.select(TARGET, series=SERIES, time=TIME)
-        peer = peer.with_columns(series=pl.Series(names)).join(actual, ["series", "time"])
-        errors = (pl.col("^AutoETS/.*$") - pl.col(TARGET)).pow(2).mean().sqrt()
-        best = peer.group_by(hierarchy.levels(peer["series"])).agg(errors).drop("level").mean()
-        assert peer.height == result.forecasts.height
-        print(
-            f"{task.name}: RMSE over levels {own:.4g} in {cpu:.1f} s; "
-            f"the best of hierarchicalforecast {min(best.row(0)):.4g} in {cost:.0f} s"
-        )
-
-
 if __name__ == "__main__":
     with threadpool_limits(1):
-        for part in sys.argv[1:] or ["totals", "bands", "sums", "hierarchies"]:
+        for part in sys.argv[1:] or ["totals", "bands", "sums"]:
             globals()[part]()

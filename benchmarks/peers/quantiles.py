@@ -67,14 +67,19 @@ def hierarchicalforecast(job):
     def forecast(past, ahead):
         labels = pd.DataFrame(job["labels"]).assign(all="total")
         past = past.merge(labels, on="unique_id").rename(columns={"unique_id": "series"})
-        levels = ["all", *job["hierarchy"], "series"]
-        spec = [levels[: depth + 1] for depth in range(len(levels))]
-        history, sums, tags = aggregate(past[[*levels, "ds", "y"]], spec)
+        nested, groups = ["all", *job["hierarchy"]], job["groups"]
+        spec = [nested[: depth + 1] for depth in range(len(nested))]
+        spec += [*(["all", group] for group in groups), [*nested, *groups, "series"]]
+        history, sums, tags = aggregate(past[[*spec[-1], "ds", "y"]], spec)
+        levels = {name: path.split("/")[-1] for path, names in tags.items() for name in names}
         peer = StatsForecast([AutoETS(job["season"])], freq=1)
         base = peer.forecast(job["horizon"], history, fitted=True)
-        return HierarchicalReconciliation(methods).reconcile(
+        made = HierarchicalReconciliation(methods).reconcile(
             Y_hat_df=base, Y_df=peer.forecast_fitted_values(), S_df=sums, tags=tags
         )
+        ahead = ahead.merge(labels, on="unique_id").rename(columns={"unique_id": "series"})
+        actual = aggregate(ahead[[*spec[-1], "ds", "y"]], spec)[0]
+        return made.merge(actual, on=["unique_id", "ds"]).assign(level=lambda f: f.unique_id.map(levels))
 
     return forecast
 

@@ -83,7 +83,7 @@ def _added(
     settings: ModelSettings,
 ) -> pl.DataFrame:
     frame = forecasts.with_columns(pl.Series(name, values) for name, values in columns.items())
-    keys, is_calendar = [pl.col("series", "origin")], BEFORE in frame.columns
+    keys, is_calendar = [pl.col("series"), pl.col("origin")], BEFORE in frame.columns
     if is_calendar and not settings.cumulative:
         keys.append(
             pl.lit(calendar_of(known, settings).times(known.table.grid.periods(frame["time"])))

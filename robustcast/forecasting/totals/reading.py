@@ -56,7 +56,7 @@ class Scope:
             if name is None:
                 raise InputError(
                     f"There is no series {quoted(override.series)}. Name it as the forecast does, "
-                    f"such as {quoted(min(self.series))}."
+                    f"such as {listed(map(quoted, [min(self.series), *[*self.hierarchy.totals][-1:]]))}."
                 )
         if override.first < self.origin:
             raise InputError(
