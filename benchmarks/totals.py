@@ -75,9 +75,13 @@ def calendar():
     for task in (m5, tasks.contest("nn5")):
         origins = task.origins[0] + task.horizon - 17 * np.arange(14, 2, -1)
         for unit, horizon in (("week", 14), ("month", 45)):
-            rows = tasks.ours(replace(task, horizon=horizon, origins=origins), totals=unit)[0].scored
+            rows = tasks.ours(replace(task, horizon=horizon, origins=origins), totals=unit)[
+                0
+            ].scored
             level = pl.col("level") != "series" if "level" in rows.columns else pl.lit(False)
-            shares = rows.group_by(totals=level).agg(pl.col("actual").is_between("lo_80", "hi_80").mean())
+            shares = rows.group_by(totals=level).agg(
+                pl.col("actual").is_between("lo_80", "hi_80").mean()
+            )
             for of_totals, share in shares.sort("totals").rows():
                 print(f"{task.name} by {unit}, {'totals' if of_totals else 'series'}: {share:.1%}")
 
@@ -90,16 +94,25 @@ def paths():
         )
         made = model.fit(replace(task.table, frame=past)).distribution()
         drawn = made.sample(1000)
-        for name, each, values in (("steps", made, drawn), ("sums", made.cumulative(), drawn.cumsum(1))):
+        for name, each, values in (
+            ("steps", made, drawn),
+            ("sums", made.cumulative(), drawn.cumsum(1)),
+        ):
             low, high = np.quantile(values, [0.1, 0.9], axis=0)
             totals = np.isin(made.series, list(made.hierarchy.totals)) & (high > low).all(axis=0)
-            ratios = (high - low).sum(0)[totals] / (each.quantile(0.9) - each.quantile(0.1)).sum(0)[totals]
-            print(f"{task.name}, {name}: width over the total's {ratios.min():.2f} to {ratios.max():.2f}")
+            ratios = (high - low).sum(0)[totals] / (each.quantile(0.9) - each.quantile(0.1)).sum(0)[
+                totals
+            ]
+            print(
+                f"{task.name}, {name}: width over the total's {ratios.min():.2f} to {ratios.max():.2f}"
+            )
 
 
 def _cost(groups, items=1000, shops=30, days=120):
     random, count = np.random.default_rng(0), items * shops
-    rates = random.lognormal(1.5, 1, (count, 1)) * (1 + 0.3 * np.sin(np.arange(days) * 2 * np.pi / 7))
+    rates = random.lognormal(1.5, 1, (count, 1)) * (
+        1 + 0.3 * np.sin(np.arange(days) * 2 * np.pi / 7)
+    )
     frame = pl.DataFrame(
         {
             "item": np.repeat(np.arange(count) // shops, days),

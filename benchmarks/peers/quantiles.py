@@ -79,7 +79,9 @@ def hierarchicalforecast(job):
         )
         ahead = ahead.merge(labels, on="unique_id").rename(columns={"unique_id": "series"})
         actual = aggregate(ahead[[*spec[-1], "ds", "y"]], spec)[0]
-        return made.merge(actual, on=["unique_id", "ds"]).assign(level=lambda f: f.unique_id.map(levels))
+        return made.merge(actual, on=["unique_id", "ds"]).assign(
+            level=lambda f: f.unique_id.map(levels)
+        )
 
     return forecast
 

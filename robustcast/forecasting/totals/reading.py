@@ -72,6 +72,19 @@ class Scope:
             raise InputError(f"{value:g} is out of bounds. Use {low:g} to {high:g}{example}.")
         return replace(override, series=name)
 
+    def entry(
+        self,
+        series: str | None,
+        since: str,
+        until: str | None,
+        value: float | None,
+        scale: float | None,
+    ) -> Entry:
+        """From times as they are typed. With no `until`, it holds for all that `since` names."""
+        first = self.grid.period_of(since, self.columns.dayfirst)
+        last = self.grid.last_period_of(until or since, self.columns.dayfirst)
+        return Entry(self.checked(Override(series, first, last, *_way(value, scale))))
+
     def read(self, source: Any) -> list[Entry]:
         """From files or a frame. A row with no series is for each series."""
         wanted = Wanted(
@@ -115,22 +128,24 @@ class Scope:
         rows, entries = place([raw], layout, self.grid, **options).rows.sort(LINE), []
         for row in rows.iter_rows(named=True):
             said = {name: (each[row[LINE]] or "").strip() or None for name, each in texts.items()}
-            ways: dict[How, float] = {
-                how: row[name]
-                for how, name in zip(("set", "scale"), numbers, strict=True)
-                if name and row[name] is not None
-            }
             try:
-                if len(ways) != 1:
-                    raise InputError(f"Give either {quoted(columns.target)} or {SCALE!r}.")
+                way = _way(*(row[name] if name else None for name in numbers))
                 first = last = row[PERIOD]
                 if until := said.get(UNTIL):
                     last = self.grid.last_period_of(until, columns.dayfirst)
-                override = Override(row[SERIES] if keys else None, first, last, *ways.popitem())
+                override = Override(row[SERIES] if keys else None, first, last, *way)
                 entries.append(Entry(self.checked(override), said.get(WHY), said.get(WHO)))
             except InputError as error:
                 raise InputError(f"{lines.lines([row[LINE]])}: {error}") from None
         return entries
+
+
+def _way(value: float | None, scale: float | None) -> tuple[How, float]:
+    if value is not None and scale is None:
+        return "set", value
+    if scale is not None and value is None:
+        return "scale", scale
+    raise InputError("Give either a value or a scale.")
 
 
 def read_overrides(source: Any, table: Table, settings: ModelSettings) -> tuple[Override, ...]:

@@ -17,6 +17,7 @@ from robustcast_services.cli.service import (
     compare,
     explain,
     models,
+    override,
     retract,
     revisions,
     run,
@@ -74,6 +75,7 @@ app.command()(serve.serve)
 app.command()(status.status)
 app.command()(revisions.revisions)
 app.command()(retract.retract)
+app.command()(override.override)
 app.command()(models.models)
 app.command()(compare.compare)
 app.command()(explain.explain)

@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+import polars as pl
+
 from robustcast._utils.packing import OutdatedStateError, unpack
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast_services.config import StreamConfig
-from robustcast_services.store import models
+from robustcast_services.monitor.plans import cells
+from robustcast_services.store import forecasts, models, observations, overrides
 from robustcast_services.store.database import Store
-from robustcast_services.store.monitoring import scores
+from robustcast_services.store.monitoring import issues, scores
 from robustcast_services.trainer.learn import LearningPass
 from robustcast_services.trainer.versions import load_model
 from robustcast_services.trainer.view import take_view
@@ -29,7 +33,7 @@ def read(
         except OutdatedStateError:
             continue  # The trainer's checkpoints are outdated too, so it logs these periods again.
         if batch and log:
-            yield _as_used(store, stream, log, as_of), batch.ends_pass
+            yield _overridden(store, stream, _as_used(store, stream, log, as_of)), batch.ends_pass
     if ahead:
         with store.read() as connection:
             view = take_view(connection, stream, as_of)
@@ -37,7 +41,47 @@ def read(
         # With no checkpoint to go on from, it would be a whole refit.
         if view and learning and learning.learner.frontier is not None:
             for log in learning.logs():
-                yield _as_used(store, stream, log, as_of), log.stop == view.end
+                yield (
+                    _overridden(store, stream, _as_used(store, stream, log, as_of)),
+                    log.stop == view.end,
+                )
+
+
+def _overridden(store: Store, stream: StreamConfig, log: ForecastLog) -> ForecastLog:
+    """With the means that overrides put in force, so that what a planner foresaw pages nobody."""
+    means, done = np.full(log.actual.shape, np.nan), log.stop
+    with store.read() as connection:
+        state = observations.stored_state(connection, stream.name)
+        if state is None or stream.columns.watch:
+            return log
+        grid, found = (
+            state.grid,
+            overrides.history(connection, stream.name, state.grid.time(log.start)),
+        )
+        if (
+            not found
+            or (start := max(grid.period_of(min(o.since for o in found)), log.start)) >= done
+        ):
+            return log
+        for number in issues.reaching(connection, stream.name, *grid.times([start, done - 1])):
+            issue = forecasts.find(connection, stream.name, number)
+            assert issue is not None
+            if done > start and "model_forecast" in forecasts.columns(connection, issue):
+                frame = issues.rows(connection, issue, *grid.times([start, done - 1]))
+                rows, places, (values,) = cells(
+                    log, grid, frame.drop_nulls("model_mean"), pl.col("mean")
+                )
+                means[rows, places] = values
+            done = min(done, grid.period_of(issue.origin))
+    assert log.bounds is not None and log.steady is not None and log.planned is not None
+    kept = np.isnan(means + log.forecast)
+    return replace(
+        log,
+        forecast=np.where(kept, log.forecast, means),
+        bounds=np.where(kept, log.bounds, log.bounds - log.forecast + means),
+        steady=np.where(kept, log.steady, means),
+        planned=log.planned | ((means == 0) & (log.actual == 0)),
+    )
 
 
 def _as_used(

@@ -36,14 +36,11 @@ def load(
     seen = seen or Mark(state.sequence)
     table = observations.load_at(connection, stream, seen, since, span.stop, only)
     if totals:
-        levels = tuple(dict.fromkeys(hierarchy.totals.values()))[1:]
-        placed = table.frame.filter(pl.col(SERIES).is_in(list(hierarchy.parents)))
-        columns = replace(table.columns.only(table.columns.external), hierarchy=levels)
-        frame = with_totals(Table(placed, table.grid, columns), hierarchy).frame
+        frame = with_totals(table, hierarchy).frame
         frame = frame.filter(pl.col(TIME) >= table.grid.time(span.start))
         frame = frame if series is None else frame.filter(pl.col(SERIES) == series)
         table = replace(table, frame=frame)
-    return replace(table, columns=replace(table.columns, hierarchy=(), categorical=()))
+    return replace(table, columns=replace(table.columns, hierarchy=(), groups=(), categorical=()))
 
 
 def targets(table: Table) -> pl.DataFrame:

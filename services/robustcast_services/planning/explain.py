@@ -116,8 +116,7 @@ def change(
     by_series = rows.group_by("series", maintain_order=True).agg(figures)
     by_series = by_series.sort(pl.col("change").abs(), descending=True, maintain_order=True)
     notes = [_NOT_AS_ISSUED] * bool(rows["unexplained"].abs().sum())
-    if hierarchies[1].totals:
-        notes.append("Forecasts are reconciled, so other series' data moves them a little too.")
+    notes += _on_overrides(store, issues)
     return Change(
         before,
         after,
@@ -165,8 +164,14 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
         made.methods(names).to_dicts(),
         made.not_invariant(names),
         made.safeguards(names),
-        [_NOT_AS_ISSUED] * differs,
+        [_NOT_AS_ISSUED] * differs + _on_overrides(store, [issue]),
     )
+
+
+def _on_overrides(store: Store, issues: list[Issue]) -> list[str]:
+    with store.read() as connection:
+        found = any("model_forecast" in forecasts.columns(connection, each) for each in issues)
+    return ["These are the model's own numbers, before any override."] * found
 
 
 def _key(issue: Issue) -> tuple[object, ...]:

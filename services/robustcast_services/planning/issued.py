@@ -10,15 +10,24 @@ from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import OutdatedStateError, unpack
-from robustcast.forecasting.settings import ModelSettings, Point
+from robustcast.forecasting.settings import ModelSettings, Point, Unit
+from robustcast_services.config import StreamConfig
+from robustcast_services.planning.bases import issue_mark
 from robustcast_services.planning.memo import Memo
-from robustcast_services.store import forecasts
+from robustcast_services.store import forecasts, observations
 from robustcast_services.store.forecasts import Issue
 
 if TYPE_CHECKING:
     from robustcast.forecasting.combine.distribution import Distribution
+    from robustcast.forecasting.totals.calendar import Begun
 
 _DISTRIBUTIONS: "Memo[Distribution]" = Memo(2)
+_BEGUN: "Memo[Begun]" = Memo(2)
+_MEANINGS = {
+    "level": "Where this is not `series`, the row is a total of other rows.",
+    "actual_so_far": "What had already happened. The forecast includes it.",
+    "model_forecast": "The model's own mean, where an override has changed the forecast.",
+}
 
 
 class NoDistributionError(InputError):
@@ -33,6 +42,7 @@ class Shape:
     quantiles: tuple[float, ...] | None = None
     exceeds: tuple[float, ...] | None = None
     cumulative: bool | None = None
+    totals: Unit | None = None
 
     def over(self, settings: ModelSettings) -> ModelSettings:
         return replace(settings, **{k: v for k, v in vars(self).items() if v is not None})
@@ -44,6 +54,7 @@ class Shape:
 
 def rows(
     connection: Connection,
+    stream: StreamConfig,
     issue: Issue,
     shape: Shape,
     *,
@@ -67,7 +78,11 @@ def rows(
     from robustcast.forecasting.output import forecast_frame
 
     whole = distribution(connection, issue)
-    counts = dict(zip(whole.series, np.isfinite(whole.mean).sum(axis=0).tolist(), strict=True))
+    lengths, begun = np.isfinite(whole.mean).sum(axis=0), None
+    if shape.totals:
+        begun = _begun(connection, stream, issue, shape.over(own), series)
+        lengths = (lengths > 0) * begun.calendar.ends(whole.targets).sum()
+    counts = dict(zip(whole.series, lengths.tolist(), strict=True))
     # Running totals are costly, so only the series on this page are worked out.
     names, skipped, reached = [], 0, 0
     for name in sorted(counts if series is None else counts.keys() & wanted):
@@ -76,14 +91,56 @@ def rows(
             skipped = reached
         elif limit is None or start < offset + limit:
             names.append(name)
-    return forecast_frame(whole.of(names), shape.over(own)).slice(offset - skipped, limit)
+    return forecast_frame(whole.of(names), shape.over(own), begun).slice(offset - skipped, limit)
+
+
+def calendar_notes(
+    connection: Connection, stream: StreamConfig, issue: Issue, shape: Shape, series: str | None
+) -> tuple[str, ...]:
+    """What is to be said of an issue's calendar totals, if the shape has any."""
+    from robustcast.forecasting.output import worded
+    from robustcast.forecasting.totals.calendar import remarks
+
+    if not shape.totals:
+        return ()
+    begun = _begun(connection, stream, issue, shape.over(_settings(connection, issue)), series)
+    return worded(remarks(distribution(connection, issue), begun))
+
+
+def _begun(
+    connection: Connection,
+    stream: StreamConfig,
+    issue: Issue,
+    settings: ModelSettings,
+    series: str | None,
+) -> "Begun":
+    """From the actuals as they stood at the issue. It is right for one series or total, or all."""
+    from robustcast.forecasting.data.observations import Observations
+    from robustcast.forecasting.totals.calendar import Begun, Calendar
+
+    def work_out() -> Begun:
+        whole, mark = distribution(connection, issue), issue_mark(connection, issue)
+        assert settings.totals is not None
+        first = int(whole.targets[0])
+        since = Calendar(whole.grid, settings.totals, stream.columns.weeks == "sunday").reads_from(
+            first
+        )
+        only = None if series is None else whole.hierarchy.members(series)
+        table = observations.load_at(connection, stream, mark, since, first, only)
+        return Begun.of(
+            whole, Observations(replace(table, columns=table.columns.only(()))), settings
+        )
+
+    key = issue.id, issue.digest, settings.totals, settings.cumulative, series
+    return _BEGUN.get(key, work_out)
 
 
 def about(issue: Issue, shape: Shape, target: str, columns: Sequence[str]) -> dict[str, str]:
     """Headings and texts that tell the reader of a file what its rows and `columns` hold."""
     is_running = shape.is_running(issue)
-    values = "Running totals" if is_running else "Each period"
-    each = "from the first period through its own" if is_running else "in its own period"
+    unit = shape.totals or "period"
+    values = "Running totals" if is_running else f"Each {unit}"
+    each = f"from the first {unit} through its own" if is_running else f"in its own {unit}"
     texts = {
         "Forecast": f"Number {issue.id} of {issue.stream}, by model version {issue.model_version}.",
         "Issued": f"{issue.issued_at:%Y-%m-%d %H:%M} UTC",
@@ -96,8 +153,8 @@ def about(issue: Issue, shape: Shape, target: str, columns: Sequence[str]) -> di
             texts[name] = f"{100 * float(name[2:]):g}% of outcomes should fall below this."
         elif name.startswith("p_above_"):
             texts[name] = f"The chance of more than {name.removeprefix('p_above_')}, from 0 to 1."
-        elif name == "level":
-            texts[name] = "Where this is not `series`, the row is a total of other rows."
+        elif name in _MEANINGS:
+            texts[name] = _MEANINGS[name]
     return texts | {f"Note {number}": note for number, note in enumerate(issue.notes, 1)}
 
 
@@ -125,8 +182,8 @@ def distribution(connection: Connection, issue: Issue) -> "Distribution":
     gone = NoDistributionError(
         f"Forecast {issue.id} can only be read as it was issued: just the newest "
         f"{forecasts.DISTRIBUTIONS_KEPT} live forecasts keep their whole distribution. Leave out "
-        "`point`, `quantiles`, `exceeds` and `cumulative`, or set them in robustcast.toml to have "
-        "them in every forecast."
+        "`totals`, `point`, `quantiles`, `exceeds` and `cumulative`, or set the last four in "
+        "robustcast.toml to have them in every forecast."
     )
 
     def load() -> Distribution:

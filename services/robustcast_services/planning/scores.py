@@ -11,6 +11,7 @@ from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import BOTTOM, Hierarchy
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.tables.grid import Grid
+from robustcast.tables.io.raw import counted
 from robustcast.tables.table import SERIES, TIME
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning import actuals
@@ -24,6 +25,23 @@ MOST_ISSUES = 200
 _MOST_GROUPS = 100
 _TOTAL_ERROR = (pl.col("mae") * pl.col("rows")).alias("total_error")
 _BANDS = ("lo_80", "hi_80", "lo_95", "hi_95")
+
+
+@dataclass(frozen=True)
+class Overridden:
+    """The values that overrides changed, and the sums of their means' absolute errors."""
+
+    rows: int
+    error: float
+    model_error: float
+
+    @property
+    def verdict(self) -> str:
+        finding = "helped" if self.error < self.model_error else "did not help"
+        return (
+            f"Overrides {finding}: on the {counted(self.rows, 'value')} that they changed, the "
+            f"errors add up to {self.error:,.6g}, and the model's own to {self.model_error:,.6g}."
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,7 @@ class Scorecard:
     replays: int = 0
     """Those of them that were made afterwards, as by a backfill."""
     cumulative: bool = False
+    overrides: Overridden | None = None
 
 
 @dataclass(frozen=True)
@@ -114,17 +133,20 @@ def score(
         split = split.sort(pl.col("group").cast(levels, strict=False), maintain_order=True)
     shown = split["group"].unique(maintain_order=True).head(_MOST_GROUPS)
     used = set(pooled["issue"].unique())
+    errors = [(pl.col(name) - pl.col("actual")).abs().sum().alias(name) for name in ("mean", "own")]
+    changed = Overridden(*pooled.drop_nulls("model_mean").select(pl.len(), *errors).row(0))
     return Scorecard(
         card.with_columns(pl.col("forecast").replace(NAIVE)).to_dicts(),
         split.filter(pl.col("group").is_in(shown.implode(), nulls_equal=True)).to_dicts(),
         groups,
-        scorecard.verdict(pooled),
+        scorecard.verdict(pooled) + f" {changed.verdict}" * bool(changed.rows),
         **pooled.select(since=pl.min("time"), until=pl.max("time")).row(0, named=True),
         series_count=pooled["series"].n_unique(),
         issues=len(used),
         issues_in_window=len(found) - len(issues) + len(used),
         replays=sum(issue.replay for issue in issues if issue.id in used),
         cumulative=current.cumulative,
+        overrides=changed if changed.rows else None,
     )
 
 
@@ -185,7 +207,8 @@ def _issued(
     row = forecasts.forecasts.c
     median = func.coalesce(row.median, row.forecast).label("median")
     query = select(row.issue_id.label("issue"), *row["series", "step", "model", *_BANDS])
-    query = query.add_columns(median, forecasts.MEAN.label("mean"))
+    query = query.add_columns(median, forecasts.MEAN.label("mean"), row.model_mean)
+    query = query.add_columns(func.coalesce(row.model_mean, forecasts.MEAN).label("own"))
     query = query.where(row.issue_id.in_([issue.id for issue in issues]), row.time < grid.time(end))
     rows = select_frame(connection, query if series is None else query.filter_by(series=series))
     # Times follow from the steps, which are much quicker to fetch.
@@ -195,7 +218,7 @@ def _issued(
         origin=grid.times(origins), time=grid.times(origins + rows["step"].to_numpy() - 1)
     ).sort("series", "origin", "step")
     if issues[0].cumulative:
-        rows = rows.with_columns(pl.col("mean").cum_sum().over("series", "origin"))
+        rows = rows.with_columns(pl.col("mean", "own").cum_sum().over("series", "origin"))
     return rows
 
 

@@ -87,6 +87,8 @@ forecasts = Table(
     Column("extras", Text),
     # The mean of the row's own period, where `forecast` is a median or a running total.
     Column("mean", Double),
+    # The model's own mean of that period, where an override has changed it.
+    Column("model_mean", Double),
     sqlite_with_rowid=False,
 )
 MEAN = func.coalesce(forecasts.c.mean, forecasts.c.forecast)
@@ -256,10 +258,11 @@ def steps(connection: Connection, issue: Issue) -> int:
 
 
 def means(connection: Connection, issue: Issue, series: str | None = None) -> "pl.DataFrame":
-    """`series`, `time` and the `mean` of each single period, however the issue shows it."""
+    """`series`, `time` and the model's `mean` of each single period, whatever the issue shows."""
     from robustcast_services.store.bulk import select_frame, with_labels
 
-    query = select(*forecasts.c["series", "time"], MEAN.label("mean")).filter_by(issue_id=issue.id)
+    mean = func.coalesce(forecasts.c.model_mean, MEAN).label("mean")
+    query = select(*forecasts.c["series", "time"], mean).filter_by(issue_id=issue.id)
     if series is not None:
         query = query.filter_by(series=series)
     return with_labels(select_frame(connection, query), issue.timezone)
@@ -321,7 +324,7 @@ def publish(
     """Issue a forecast. If the slot has one already, or it repeats the last, give that instead.
 
     `rows` has one row for each series and step. Beside COLUMNS it may have any columns of numbers,
-    text or booleans. One called `mean` is kept for `means`, and is not among those issued.
+    text or booleans. `mean` and `model_mean` are kept, but are not among those issued.
     """
     from hashlib import sha256
 
@@ -357,7 +360,7 @@ def publish(
         notes=notes,
         last_time=last_time,
         layout={
-            "columns": rows.drop("mean", strict=False).columns,
+            "columns": rows.drop("mean", "model_mean", strict=False).columns,
             "extras": extras,
             "noted": [getattr(note, "series", []) for note in notes],
         },
@@ -380,7 +383,7 @@ def _with_extras(rows: "pl.DataFrame") -> tuple["pl.DataFrame", dict[str, str]]:
     """The rows as the table holds them, and the name of the type of each column in `extras`."""
     import polars as pl
 
-    own = [name for name in rows.columns if name in (*COLUMNS, "median", "mean")]
+    own = [name for name in rows.columns if name in (*COLUMNS, "median", "mean", "model_mean")]
     extras = rows.drop(own).cast({pl.selectors.enum() | pl.selectors.categorical(): pl.String})
     if not extras.width:
         return rows, {}

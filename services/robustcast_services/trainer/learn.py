@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from datetime import datetime
 from time import monotonic
 
@@ -76,7 +77,9 @@ class LearningPass:
             if self._still_holds(connection, checkpoint):
                 return unpack(Learner, checkpoints.state(connection, checkpoint))
             self._outdated.append(checkpoint)
-        return Learner(view.grid, stream.columns, stream.horizon, stream.model, view.start)
+        # Forecasts are stored by period. Calendar totals are worked out as they are read.
+        settings = replace(stream.model, totals=None)
+        return Learner(view.grid, stream.columns, stream.horizon, settings, view.start)
 
     def _still_holds(self, connection: Connection, checkpoint: Checkpoint) -> bool:
         """Whether what it learnt is what a load would give now."""

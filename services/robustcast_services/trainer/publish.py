@@ -1,5 +1,7 @@
 """The forecast job: issue a forecast from the live model and the newest data."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -10,10 +12,11 @@ from sqlalchemy import Connection
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import pack
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.tables.grid import Grid
 from robustcast.tables.table import Table
 from robustcast_services.config import StreamConfig
 from robustcast_services.roles import Job, lock_name
-from robustcast_services.store import forecasts, models, runs
+from robustcast_services.store import forecasts, models, overrides, runs
 from robustcast_services.store.database import Store
 from robustcast_services.store.models import ModelVersion
 from robustcast_services.trainer.versions import check_inputs, load_model
@@ -21,6 +24,7 @@ from robustcast_services.trainer.view import View, take_view
 
 if TYPE_CHECKING:
     from robustcast.forecasting.model import Forecast, Model
+    from robustcast.forecasting.totals.overrides import Override
 
 PINNED_NOTE = "Model version {} was pinned when this was issued."
 
@@ -60,9 +64,13 @@ def publish(
             notes.append(PINNED_NOTE.format(version.version))
         elif fitted is not None:
             version = models.find(connection, stream.name, fitted) or version
-        inputs = f"{version.version} {view.mark.sequence} {view.mark.as_of}"
+        current, origin = forecasts.latest(connection, stream.name), view.grid.time(view.origin)
+        # A replay says what the model would have said, before anyone overrode it.
+        is_replay = view.as_of and current and current.is_ahead_of(origin, view.as_of)
+        planned = {} if is_replay else overrides_from(connection, stream.name, view.grid, origin)
+        inputs = " ".join(map(str, [version.version, view.mark.sequence, view.mark.as_of]))
+        inputs += f" {len(planned)} {sum(planned)} {max(planned)}" if planned else ""
         last = runs.latest(connection, stream.name, "forecast", runs.SUCCEEDED)
-        current = forecasts.latest(connection, stream.name)
         same = {"issue": current and current.id, "inputs": inputs}
         if last and current and same.items() <= last.details.items():
             return same | {"idle": True}
@@ -72,7 +80,9 @@ def publish(
             f"Model version {version.version} has a horizon of {basis.model.horizon}, where the "
             f"settings ask for {stream.horizon}. A refit that goes live will have theirs."
         )
-    forecast = basis.model.forecast(basis.table, basis.origin)
+    forecast = replace(basis.model, overrides=(*planned.values(),)).forecast(
+        basis.table, basis.origin
+    )
     if forecast.frame.is_empty():
         raise InputError(f"No series can be forecast. {' '.join(forecast.notes)}")
     distribution, settings = pack(forecast.distribution), basis.model.settings
@@ -104,19 +114,45 @@ def _with_means(forecast: "Forecast", settings: ModelSettings) -> pl.DataFrame:
     """Totals and scorecards need each period's mean, also where the table does not show it."""
     from robustcast.forecasting.output import long_frame
 
-    if settings.point == "mean" and not settings.cumulative:
-        return forecast.frame
-    means = long_frame(forecast.distribution, {"mean": forecast.distribution.mean})
-    return forecast.frame.with_columns(means["mean"])
+    made, hidden = forecast.distribution, {}
+    if settings.point != "mean" or settings.cumulative:
+        hidden["mean"] = made.mean
+    if made.unadjusted is not None:
+        hidden["model_mean"] = made.unadjusted
+    return (
+        forecast.frame.hstack(long_frame(made, hidden)[list(hidden)]) if hidden else forecast.frame
+    )
+
+
+def overrides_from(
+    connection: Connection, stream: str, grid: Grid, origin: datetime
+) -> dict[int, "Override"]:
+    """Those in force for a forecast from an origin, by their number."""
+    from robustcast.forecasting.totals.overrides import Override
+
+    if not (found := overrides.in_force(connection, stream, origin)):
+        return {}
+    firsts = grid.periods(pl.Series([each.since for each in found])).tolist()
+    lasts = grid.periods(pl.Series([each.until for each in found])).tolist()
+    return {
+        each.id: Override(each.series, first, last, each.how, each.value)
+        for each, first, last in zip(found, firsts, lasts, strict=True)
+    }
+
+
+@contextmanager
+def forecast_lock(store: Store, stream: StreamConfig, *, wait: bool) -> Iterator[None]:
+    with store.lock(lock_name(stream.name, Job.FORECAST), wait=wait) as held:
+        if not held:
+            raise BusyError("A refit or a forecast is running. Nothing has changed: try again.")
+        yield
 
 
 def roll_back(
     store: Store, stream: StreamConfig, version: int | None, now: datetime, *, wait: bool = True
 ) -> ModelVersion:
     """Pin a version, and replace the forecast in force with one from it."""
-    with store.lock(lock_name(stream.name, Job.FORECAST), wait=wait) as held:
-        if not held:
-            raise BusyError("A refit or a forecast is running. Nothing has changed: try again.")
+    with forecast_lock(store, stream, wait=wait):
         with store.write(f"models {stream.name}") as connection:
             pinned = models.roll_back(connection, stream.name, version, now)
             # Refusing here undoes the pin.

@@ -22,13 +22,24 @@ from robustcast_services.web.routes import (
     models,
     monitoring,
     observations,
+    overrides,
     streams,
     what_if,
 )
 from robustcast_services.web.service import Service
 
 _STATIC = Path(__file__).with_name("static")
-_AREAS = (forecasts, what_if, explain, streams, observations, monitoring, incidents, models)
+_AREAS = (
+    forecasts,
+    what_if,
+    overrides,
+    explain,
+    streams,
+    observations,
+    monitoring,
+    incidents,
+    models,
+)
 
 
 def create_app(store: Store, config: Config) -> FastAPI:

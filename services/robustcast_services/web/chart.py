@@ -58,7 +58,7 @@ def absence(grid: Grid, issue: Issue | None, at: str | None, last: int | None) -
 def by_period(connection: Connection, issue: Issue, series: str) -> pl.DataFrame:
     """`time` and the issue's other columns for one series, with running totals undone."""
     try:
-        rows = issued.rows(connection, issue, issued.Shape(cumulative=False), series=series)
+        rows = issued.rows(connection, stream, issue, issued.Shape(cumulative=False), series=series)
     except issued.NoDistributionError:
         return forecasts.means(connection, issue, series).select("time", forecast="mean")
     return rows.drop("series", "origin", "step")

@@ -112,7 +112,7 @@ def forecast(
         rows = result.frame.to_dicts()
         output.print_json({"forecast": rows, "model": choices, **shares, "notes": notes})
         return
-    forecast_text.print_forecast(result.frame, table, out)
+    forecast_text.print_forecast(result.frame, table, out, settings.totals)
     if parts:
         forecast_text.print_choices(choices)
         forecast_text.print_shares(parts.shares, table.grid)

@@ -19,13 +19,17 @@ _MOST_ROWS, _MOST_STEPS, _MOST_SERIES, _MOST_ALERTS, _MOST_SHARES = 200, 8, 10, 
 _BESIDE = {"unanchored": "gamma = 1", "seasonal_naive": "seasonal naive"}
 
 
-def print_forecast(frame: pl.DataFrame, table: Table, out: Path | None) -> None:
+def print_forecast(
+    frame: pl.DataFrame, table: Table, out: Path | None, totals: str | None = None
+) -> None:
     if frame.is_empty():
         console.print("No series has recent history, so there is no forecast.")
         return
     lowest = frame.filter(level="series") if "level" in frame.columns else frame
     count, origin = lowest["series"].n_unique(), _time(frame["origin"][0], table.grid)
-    steps = counted(frame["step"].n_unique(), f"{table.grid.name} step")
+    steps = counted(
+        frame["step"].n_unique(), f"calendar {totals}" if totals else f"{table.grid.name} step"
+    )
     title = f"{cell(table.columns.target)}: {steps} from {origin}"
     title += f", for {count:,} series" if count > 1 else ""
     if out:

@@ -1,6 +1,7 @@
 """`robustcast run`: one cycle, for a first look or for an orchestrator of your own."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -118,6 +119,7 @@ def check_out(out: Path, config: "Config") -> None:
 
 
 def _report(cycle: "Cycle") -> tuple[dict[str, Any], "pl.DataFrame | None"]:
+    from robustcast_services.planning import issued
     from robustcast_services.store import forecasts
     from robustcast_services.store.monitoring import incidents, reach
 
@@ -125,7 +127,14 @@ def _report(cycle: "Cycle") -> tuple[dict[str, Any], "pl.DataFrame | None"]:
     issue_id = cycle.details.get(Job.FORECAST, {}).get("issue")
     with cycle.store.read() as connection:
         issue = forecasts.find(connection, name, issue_id) if issue_id else None
-        frame = forecasts.frame(connection, issue) if issue else None
+        frame, shape = None, issued.Shape(totals=cycle.stream.model.totals)
+        if issue and shape.totals and not forecasts.has_distribution(connection, issue):
+            shape = issued.Shape()
+            issue = replace(issue, notes=[*issue.notes, "A replay has no calendar totals."])
+        if issue:
+            notes = issued.calendar_notes(connection, cycle.stream, issue, shape, None)
+            frame = issued.rows(connection, cycle.stream, issue, shape)
+            issue = replace(issue, notes=[*issue.notes, *notes])
         still_open = reach.described(
             connection, incidents.unresolved(connection, name), cycle.clock()
         )
@@ -143,10 +152,13 @@ def _with_scenarios(cycle: "Cycle", issue: "Issue", files: dict[str, str]) -> "p
     from robustcast.forecasting.planning.scenarios import forecast_scenarios
     from robustcast_services.cli.output import print_notes
     from robustcast_services.planning.bases import issued_bases
+    from robustcast_services.trainer.publish import overrides_from
 
     with cycle.store.read() as connection:
         [basis] = issued_bases(connection, cycle.stream, [issue])
-    made = forecast_scenarios(basis.model, basis.table, files, basis.origin)
+        planned = overrides_from(connection, issue.stream, basis.table.grid, issue.origin)
+    model = replace(basis.model, overrides=() if issue.replay else (*planned.values(),))
+    made = forecast_scenarios(model, basis.table, files, basis.origin)
     print_notes(note for note in made.notes if note not in issue.notes)
     return made.frame
 

@@ -28,9 +28,9 @@ def reaching(connection: Connection, stream: str, first: datetime, last: datetim
 
 
 def rows(connection: Connection, issue: Issue, first: datetime, last: datetime) -> pl.DataFrame:
-    """`series`, `time`, the forecast, its bounds and the `mean`, from `first` through `last`."""
+    """`series`, `time`, the forecast, its bounds, `mean` and `model_mean`, over a span of times."""
     table = forecasts.forecasts
-    query = select(*table.c["series", "time", *SCORED[1:]], MEAN.label("mean"))
+    query = select(*table.c["series", "time", *SCORED[1:]], MEAN.label("mean"), table.c.model_mean)
     query = query.where(table.c.issue_id == issue.id, table.c.time.between(first, last))
     found = with_labels(select_frame(connection, query), issue.timezone)
     if issue.cumulative:

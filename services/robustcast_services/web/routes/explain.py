@@ -116,6 +116,14 @@ class GroupScore(Score):
     group: int | float | str | Label | None
 
 
+class Overridden(Reply):
+    rows: int
+    """The scored values that overrides changed."""
+    error: float
+    """The sum of their absolute errors as issued, and then as the model had them."""
+    model_error: float
+
+
 class Scorecard(Reply):
     """With nothing to score yet, it has no `items`."""
 
@@ -134,6 +142,7 @@ class Scorecard(Reply):
     replays: int
     """Those scored that were made afterwards, as by a backfill."""
     cumulative: bool
+    overrides: Overridden | None
 
 
 def routes(service: Service) -> APIRouter:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -12,7 +13,7 @@ from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.hierarchy import TOTAL
-from robustcast.forecasting.settings import Point
+from robustcast.forecasting.settings import Point, Unit
 from robustcast.tables.io.raw import quoted
 from robustcast.tables.io.write import to_csv, to_workbook
 from robustcast.tables.table import SERIES
@@ -53,8 +54,10 @@ def _shape(
     quantiles: Numbers = None,
     exceeds: Numbers = None,
     cumulative: bool | None = None,
+    totals: Unit | None = None,
 ) -> Shape:
-    return Shape(point, _numbers("quantiles", quantiles), _numbers("exceeds", exceeds), cumulative)
+    numbers = _numbers("quantiles", quantiles), _numbers("exceeds", exceeds)
+    return Shape(point, *numbers, cumulative, totals)
 
 
 def _numbers(name: str, texts: list[str] | None) -> tuple[float, ...] | None:
@@ -110,6 +113,8 @@ class ForecastRow(Reply):
 
 class Forecast(Page[ForecastRow]):
     issue: Issue
+    notes: list[str] = []
+    """On calendar totals, beside those of the issue."""
 
 
 class Total(Reply):
@@ -129,6 +134,8 @@ class Totals(Page[Total]):
     own: Total
     above: list[str]
     """The totals that it counts toward, from the top down."""
+    ways: list[str]
+    """The levels by which it can be split. Crossed groups give the top total several."""
     total: int
 
 
@@ -173,27 +180,36 @@ def _reply(
     form: str,
 ) -> Forecast | Response:
     most, skipped = (limit + 1, offset) if form == "json" else (None, 0)
+    notes = issued.calendar_notes(connection, stream, issue, shape, series)
     rows = issued.rows(
-        connection, issue, shape, series=series, members=members, limit=most, offset=skipped
+        connection, stream, issue, shape, series=series, members=members, limit=most, offset=skipped
     )
     if series is not None and not skipped and rows.is_empty():
         raise not_found(f"This forecast has no series {series!r}.")
     if form == "json":
-        return Forecast.of(rows.to_dicts(), limit, offset, issue=issue)
+        return Forecast.of(rows.to_dicts(), limit, offset, issue=issue, notes=notes)
     state = observations.describe(connection, issue.stream)
     grid, is_running = state.grid if state else None, shape.is_running(issue)
     if form == "csv":
         content = to_csv(rows, grid)
     else:
-        about = issued.about(issue, shape, stream.columns.target, rows.columns)
+        about = issued.about(
+            replace(issue, notes=[*issue.notes, *notes]), shape, stream.columns.target, rows.columns
+        )
         content = to_workbook(rows, grid, "Running totals" if is_running else "Forecast", about)
-    name = f"{'running-totals-of-' * is_running}forecast-{issue.id}.{form}"
+    by = f"-by-{shape.totals}" * bool(shape.totals)
+    name = f"{'running-totals-of-' * is_running}forecast-{issue.id}{by}.{form}"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(content, media_type=_FILES[form], headers=headers)
 
 
 def _totals(
-    connection: Connection, issue: forecasts.Issue, series: str | None, limit: int, offset: int
+    connection: Connection,
+    issue: forecasts.Issue,
+    series: str | None,
+    by: str | None,
+    limit: int,
+    offset: int,
 ) -> Totals:
     hierarchy = forecasts.hierarchy(connection, issue)
     series = TOTAL if series is None and hierarchy.totals else series
@@ -203,8 +219,9 @@ def _totals(
         level=hierarchy.levels(sums["series"]) if hierarchy.totals else pl.lit(None, pl.String)
     )
     own, members = sums.select(pl.sum("total")), sums
+    ways = hierarchy.below(series) if series in hierarchy.totals else {}
     if series is not None:
-        below = [name for name, parent in hierarchy.parents.items() if parent == series]
+        below = ways.get(by or "") or next(iter(ways.values()), [])
         own, members = sums.filter(series=series), sums.filter(pl.col("series").is_in(below))
     if own.is_empty():
         raise not_found(f"This forecast has no series {series!r}.")
@@ -212,8 +229,10 @@ def _totals(
     rows = pl.concat([own, page], how="diagonal_relaxed").cast({"series": pl.String})
     bands = issued.total_bands(connection, issue, rows["series"].drop_nulls().to_list())
     first, *rest = rows.join(bands, "series", "left", maintain_order="left").to_dicts()
-    above = hierarchy.lineage(series)[:0:-1] if series else []
-    return Totals.of(rest, limit, offset, own=first, above=above, total=members.height)
+    above = hierarchy.above(series)[::-1] if series else []
+    return Totals.of(
+        rest, limit, offset, own=first, above=above, ways=[*ways], total=members.height
+    )
 
 
 def _chart(
@@ -279,8 +298,9 @@ def routes(service: Service) -> APIRouter:
         offset: Offset = 0,
         format: Format = "json",
     ) -> Forecast | Response:
-        """The forecast in force, by series and step."""
+        """The forecast in force, by series and step, or by the setting `totals`."""
         settings = service.stream(stream)
+        shape = replace(shape, totals=shape.totals or settings.model.totals)
         with service.store.read() as connection:
             found = forecasts.latest(connection, stream)
             if found is None:
@@ -325,13 +345,16 @@ def routes(service: Service) -> APIRouter:
         stream: str,
         issue: Number,
         series: Text = None,
+        by: Annotated[
+            Text, Query(description="One of the `ways`. Any other gives the first.")
+        ] = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
         offset: Offset = 0,
     ) -> Totals:
         """Sums over the horizon: of a series, a total or all, and of each of its members."""
         with service.store.read() as connection:
             found = require_issue(connection, service.stream(stream).name, issue)
-            return _totals(connection, found, series, limit, offset)
+            return _totals(connection, found, series, by, limit, offset)
 
     @router.get("/chart")
     def show_chart(

@@ -91,6 +91,7 @@ class Stream(Standing):
     """That of the forecast in force, whose model may be from before a change of `horizon`."""
     gap: int
     hierarchy: list[str]
+    """The labels that give totals: the nested ones, and then any crossed groups."""
     """The columns that group the series, from the top down."""
     splits: list[str]
     """The columns of attributes and labels that a scorecard can be split by."""
@@ -164,8 +165,8 @@ def _describe(connection: Connection, stream: StreamConfig) -> Stream:
         "horizon": stream.horizon,
         "issued_horizon": forecast and forecasts.steps(connection, forecast) - stream.model.gap,
         "gap": stream.model.gap,
-        "hierarchy": columns.hierarchy,
-        "splits": [*dict.fromkeys(columns.hierarchy + columns.static + columns.keep)],
+        "hierarchy": columns.levels,
+        "splits": [*dict.fromkeys(columns.attributes + columns.keep)],
         "series_count": observations.list_series(connection, name).height,
         "model": (live := models.live(connection, name))
         and vars(live.model) | {"pinned": live.pinned},
@@ -202,11 +203,9 @@ def _names(connection: Connection, stream: str, grid: Grid) -> pl.DataFrame:
         names = pl.concat([names, new], how="diagonal")
     if not hierarchy.totals:
         return names.with_columns(level=pl.lit(None, pl.String))
-    totals = names
-    for _ in set(hierarchy.totals.values()):
-        parents = pl.col("name").replace_strict(hierarchy.parents, default=None)
-        totals = totals.group_by(parents).agg(pl.max("last_observed")).drop_nulls("name")
-        names = pl.concat([names, totals])
+    above = pl.Series([hierarchy.above(name) for name in names["name"]], dtype=pl.List(pl.String))
+    totals = names.with_columns(name=above).explode("name").drop_nulls("name")
+    names = pl.concat([names, totals.group_by("name").agg(pl.max("last_observed"))])
     return names.with_columns(hierarchy.levels(names["name"]))
 
 

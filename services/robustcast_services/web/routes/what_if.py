@@ -113,6 +113,8 @@ def _with_table(
 ) -> tuple[pl.DataFrame, int, tuple[str, ...]]:
     from robustcast.forecasting.planning.scenarios import forecast_scenarios
 
+    if shape.totals:
+        raise InputError("A what-if has no calendar totals. Leave out `totals`.")
     with service.store.read() as connection:
         require_series(connection, stream.name, series)
         names = observations.list_series(connection, stream.name)[SERIES].to_list()

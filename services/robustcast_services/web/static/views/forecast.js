@@ -6,6 +6,7 @@ import * as format from "../format.js";
 import { card, empty, h, note, showing } from "../parts/elements.js";
 import { paging } from "../parts/tables.js";
 import { choose } from "../route.js";
+import { overridesCard } from "./planning/overrides.js";
 import { tableCard } from "./planning/table.js";
 import { totalsCard, trail } from "./planning/totals.js";
 
@@ -105,11 +106,11 @@ export async function forecastCards(route, stream, { series, text }, incidentMar
   const loaded = await loading.catch(() => undefined);
   const bands = stream.hierarchy.length ? "." : ". It has no bands.";
   const issue = loaded && !loaded.absence && loaded.issue;
-  const summing =
-    issue &&
-    get(["streams", stream.name, "forecasts", issue.id, "totals"], { series, ...paging(route) });
-  const [totals, ...cards] = await Promise.all([
+  const parts = { series, by: route.query.down, ...paging(route) };
+  const summing = issue && get(["streams", stream.name, "forecasts", issue.id, "totals"], parts);
+  const [totals, overrides, ...cards] = await Promise.all([
     issue && summing.catch(() => undefined),
+    overridesCard(stream, series).catch(() => undefined),
     card(
       FORECAST_CARD,
       stream.series_count > 1 && (series == null ? `The total of ${text}${bands}` : text),
@@ -121,6 +122,7 @@ export async function forecastCards(route, stream, { series, text }, incidentMar
   return [
     totals && trail(route, totals),
     h("div.beside", { key: "forecast" }, cards),
+    overrides,
     totals && (await totalsCard(route, issue, totals)),
   ];
 }

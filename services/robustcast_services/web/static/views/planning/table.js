@@ -3,13 +3,25 @@
 import { download, get } from "../../api.js";
 import * as format from "../../format.js";
 import { report } from "../../parts/dialog.js";
-import { card, choice, h, labelled, link, name, note, showing } from "../../parts/elements.js";
+import {
+  card,
+  choice,
+  h,
+  labelled,
+  link,
+  name,
+  note,
+  select,
+  showing,
+} from "../../parts/elements.js";
 import { longTable } from "../../parts/tables.js";
 import { choose } from "../../route.js";
 import { keptScope } from "../scope.js";
+import { overrideButton } from "./overrides.js";
 
 const TITLE = "Forecast table";
 const MOST_ROWS = 1000;
+const UNITS = ["week", "month", "quarter", "year"];
 const NOT_KEPT = 410;
 const NUMBER = /^-?(\d*\.?\d+|[1-9]\d{0,2}(,\d{3})+(\.\d+)?)$/;
 const PER_CENT = /^(\d*\.?\d+) ?(%?)$/;
@@ -46,6 +58,7 @@ const shapeOf = (route, issue) => ({
   quantiles: entries(route.query.quantiles)?.map(quantile).join(),
   exceeds: entries(route.query.exceeds)?.map(threshold).join(),
   cumulative: isRunning(route, issue),
+  totals: route.query.totals,
 });
 
 /**
@@ -55,9 +68,9 @@ const shapeOf = (route, issue) => ({
 async function reshaped(route, stream, issue, series) {
   const path = ["streams", stream.name, "forecasts", issue.id];
   const load = async (shape) => {
-    const { items: rows } = await get(path, { series, limit: MOST_ROWS, ...shape });
+    const { items: rows, notes } = await get(path, { series, limit: MOST_ROWS, ...shape });
     const [point, running] = [shape.point ?? issue.point, shape.cumulative ?? issue.cumulative];
-    return { rows, shape, point, running };
+    return { rows, notes, shape, point, running };
   };
   try {
     return await load(shapeOf(route, issue));
@@ -94,18 +107,24 @@ function furtherColumn(key, show) {
 }
 
 /** The rows of one series or sum, with its chart's `points`, or with none those of each series. */
-function rowsTable(stream, { rows, point, running }, points) {
+function rowsTable(stream, { rows, shape, point, running }, points) {
+  const unit = shape.totals && { period: shape.totals };
   const actuals = runningIf(running, points, "actual");
   const actual = new Map(points.map(({ time }, i) => [time, actuals[i]]));
-  const all = rows.map((row) => ({ ...row, actual: actual.get(row.time) }));
+  const all = rows.map((row) => ({ ...row, actual: unit ? null : actual.get(row.time) }));
   const show = format.digits(all);
   const has = (key) => all.some((row) => row[key] != null);
   const figure = (key, title, as = show) => has(key) && [title, (row) => as(row[key]), "figure"];
   const further = Object.keys(all[0]).map((key) => [key, furtherColumn(key, show)]);
   const columns = [
     !points.length && ["Series", (row) => name(row.series)],
-    [running ? "Up to" : "Time", (row) => format.period(stream, row.time)],
+    [
+      running ? "Up to" : format.capital(shape.totals ?? "time"),
+      (row) => format.period(unit ?? stream, row.time),
+    ],
     figure("forecast", format.words(point)),
+    figure("model_forecast", "Before overrides"),
+    all.some((row) => row.actual_so_far) && figure("actual_so_far", "Actual so far"),
     figure("actual", "Actual"),
     point === "mean" && figure("median", "Median"),
     has("lo_80") && ["80% band", (row) => `${show(row.lo_80)} to ${show(row.hi_80)}`, "figure"],
@@ -114,16 +133,20 @@ function rowsTable(stream, { rows, point, running }, points) {
   return longTable("Rows of the forecast", columns, all);
 }
 
-function choices(route, issue) {
+function choices(route, stream, issue) {
   const typed = (parameter, label, placeholder) => {
     const onChange = ({ target }) => choose({ [parameter]: target.value || null });
     const ref = showing(route.query[parameter]);
     return labelled(label, h("input", { placeholder, ref, onChange }));
   };
   const kinds = Object.entries({ each: "Each period", running: "Running total" });
+  const units = UNITS.slice(UNITS.indexOf(stream.period) + 1).map((unit) => [unit, `By ${unit}`]);
+  const onChange = ({ target }) => choose({ totals: target.value || null });
   return h(
     "div.fields",
     choice(route, "rows", kinds, issue.cumulative ? "running" : "each"),
+    units.length > 0 &&
+      labelled("Calendar totals", select([["", "None"], ...units], route.query.totals, { onChange })),
     typed("quantiles", "Quantiles, %", "10, 90"),
     typed("exceeds", "Chance above", "a value"),
   );
@@ -140,7 +163,8 @@ function provenance(stream, issue) {
 function downloads(stream, issue, series, { shape, running, problem, isRefused }) {
   const path = ["streams", stream.name, "forecasts", issue.id];
   const from = format.period(stream, issue.origin);
-  const title = [stream.name, series, running ? "running totals" : "forecast", `from ${from}`];
+  const by = shape.totals && `by ${shape.totals}`;
+  const title = [stream.name, series, running ? "running totals" : "forecast", by, `from ${from}`];
   const file = `${title.filter(Boolean).join(" ")} #${issue.id}`.replace(/ ?[\\/:*?"<>|] ?/g, "-");
   const save = async (kind) => {
     if (isRefused) throw new Error(problem);
@@ -166,15 +190,17 @@ export async function tableCard(route, stream, series, { items, issue }, totals)
   if (!points.length) return null;
   const own = series ?? (stream.hierarchy.length ? "total" : null);
   // The sum of all series has no quantiles, so each series shows its own.
-  const isEach = own == null && Boolean(route.query.quantiles || route.query.exceeds);
+  const { quantiles, exceeds, totals: unit } = route.query;
+  const isEach = own == null && Boolean(quantiles || exceeds || unit);
   const loading =
     own == null && !isEach ? summed(route, issue, points) : reshaped(route, stream, issue, own);
   const shown = await Promise.resolve(loading).catch(() => undefined);
   const why = { ...keptScope(route), forecast: issue.id };
   const content = Promise.all([loading, totals]).then(([loaded, sums]) => [
-    choices(route, issue),
+    choices(route, stream, issue),
     loaded.problem && h("p.prose.error", { role: "alert" }, loaded.problem),
     rowsTable(stream, loaded, isEach ? [] : points),
+    loaded.notes?.length > 0 && note(loaded.notes.join("\n")),
     h("p.prose.footnote", footnote(stream, points.length, sums, loaded.rows)),
     note(
       "The mean is what adds up. Half of outcomes fall below the median, and 9 in 10 below a 90% " +
@@ -186,6 +212,12 @@ export async function tableCard(route, stream, series, { items, issue }, totals)
     TITLE,
     provenance(stream, issue) + (series == null ? " The files list every series." : ""),
     content,
+    issue.id === stream.forecast?.id &&
+      overrideButton(
+        stream,
+        own,
+        points.map(({ time }) => time),
+      ),
     shown && downloads(stream, issue, series, shown),
   );
 }

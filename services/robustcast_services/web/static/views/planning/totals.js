@@ -1,12 +1,12 @@
 // What a forecast's total is made up of: the way down a hierarchy, or a flat panel's series.
 
 import * as format from "../../format.js";
-import { bar, card, h, name } from "../../parts/elements.js";
+import { bar, card, choice, h, name } from "../../parts/elements.js";
 import { paged, table } from "../../parts/tables.js";
 import { changed } from "../../route.js";
 
 const scoped = (route, series) =>
-  h("a", { href: changed(route, { series, all: null, offset: null }) }, name(series));
+  h("a", { href: changed(route, { series, all: null, offset: null, down: null }) }, name(series));
 
 /** The totals above a series, as links. */
 export const trail = (route, { above, own }) =>
@@ -33,6 +33,7 @@ export function totalsCard(route, issue, totals) {
       ],
       rows,
     );
+  const ways = totals.ways.map((level) => [level, `By ${level}`]);
   const whole = own.series == null ? "all series" : own.series;
   return (
     count > 0 &&
@@ -40,6 +41,7 @@ export function totalsCard(route, issue, totals) {
       "Totals",
       `The parts of ${whole}, each summed over forecast #${issue.id}. Totals add up; bands do not.`,
       paged(route, totals, members),
+      ways.length > 1 && choice(route, "down", ways),
     )
   );
 }
