@@ -103,9 +103,7 @@ def paths():
             ratios = (high - low).sum(0)[totals] / (each.quantile(0.9) - each.quantile(0.1)).sum(0)[
                 totals
             ]
-            print(
-                f"{task.name}, {name}: width over the total's {ratios.min():.2f} to {ratios.max():.2f}"
-            )
+            print(f"{task.name}, {name}: width {ratios.min():.2f} to {ratios.max():.2f}")
 
 
 def _cost(groups, items=1000, shops=30, days=120):

@@ -244,9 +244,8 @@ class Learner:
         self.evidence = None
         if done and observations.hierarchy.totals:
             self.evidence = Evidence.begin(observations.hierarchy, self.cohorts[0].sampling)
-        if done and done[0][1]:
-            numbers = range(epochs.warm_up_rounds(block, False)[0], block)
-            made = self._publish(observations, numbers, [Outputs.end_to_end(m) for _, m in done])
+        if done and (numbers := range(epochs.warm_up_rounds(block, False)[0], block)):
+            made = self._publish(observations, numbers, [each for _, each in done])
             yield from [Replayed(stop, made.log)] * watch
 
     def _span(
@@ -294,10 +293,11 @@ def _split(origins: Integers, period: int) -> tuple[Integers, Integers]:
 
 def _begin(
     task: tuple[Lineup, Observations], epochs: Epochs, start: int, watch: bool
-) -> tuple[Cohort, list[Outputs]]:
+) -> tuple[Cohort, Outputs]:
     # A scheduler may run a task twice on the same input, so the input is left as it was.
     with one_blas_thread(), np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        return Cohort.begin(task[1], deepcopy(task[0]), epochs, start, watch)
+        cohort, made = Cohort.begin(task[1], deepcopy(task[0]), epochs, start, watch)
+    return cohort, Outputs.end_to_end(made)
 
 
 def _replay(

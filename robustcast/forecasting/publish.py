@@ -5,8 +5,10 @@ Overrides are the exception. The log, which the monitor judges the model by, nev
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robustcast.forecasting.combine.distribution import BOUNDS, Distribution
 from robustcast.forecasting.data.hierarchy import Hierarchy
@@ -82,7 +84,7 @@ def _with_totals(log: ForecastLog, hierarchy: Hierarchy) -> ForecastLog:
     planned = up(size * log.planned[:count].T) > RECONCILING.most_unsettled * up(size)
     planned |= up(1.0 * ~log.planned[:count].T) == 0
 
-    def with_sums(values: np.ndarray, sums: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
+    def with_sums(values: NDArray[Any], sums: NDArray[Any]) -> NDArray[Any]:
         return np.vstack([values[:count], sums.T])
 
     faults = log.faults.copy()

@@ -294,7 +294,7 @@ class Distribution:
         return np.where(self.whole, np.round(values) + 0.0, values)
 
     def _scores(self, random: np.random.Generator, count: int) -> Floats:
-        """(path, step, series) normal scores for one origin. Those of two series are independent."""
+        """(path, step, series) normal scores for one origin, independent between series."""
         noise = random.normal(size=(len(self.targets) + 1, count, len(self.series)))
         return _correlated(noise, *self.dependence[:, 0]).swapaxes(0, 1)
 

@@ -23,7 +23,7 @@ def joined(
     scores stay standard, so it keeps its own distribution.
     """
     paths = values(scores)
-    sizes = _spread(paths)
+    sizes = paths.std(axis=0)
     unit = np.sqrt(summing.up(sizes**2)) + 1e-300
     wanted, wanted_whole = _spread(totals), _spread(totals.sum(axis=1))
     for _ in range(_SWEEPS):
@@ -42,7 +42,9 @@ def joined(
 
 
 def _spread(paths: Floats) -> Floats:
-    return np.asarray(np.abs(paths - paths.mean(axis=0)).mean(axis=0))
+    """The mean distance from the middle, with the tails cut back so that rare values do not rule."""
+    inner = np.clip(paths, *np.quantile(paths, [0.05, 0.95], axis=0))
+    return np.asarray(np.abs(inner - inner.mean(axis=0)).mean(axis=0))
 
 
 def _ratio(wanted: Floats, found: Floats) -> Floats:

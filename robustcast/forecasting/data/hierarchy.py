@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Floats, Integers
 from robustcast._utils.errors import InputError
@@ -124,7 +125,7 @@ class Summing:
     levels: dict[str, Integers]
     """The totals of each level. No two of them share a member."""
 
-    def up(self, values: Floats) -> Floats:
+    def up(self, values: NDArray[Any]) -> Floats:
         """(..., total) sums of (..., member) values, in which NaN counts as nothing."""
         flat = np.where(np.isnan(values), 0.0, values).reshape(-1, values.shape[-1])
         return np.asarray((self.matrix @ flat.T).T.reshape(*values.shape[:-1], -1))
@@ -135,7 +136,7 @@ class Summing:
         return np.asarray((flat @ self.matrix[totals]).reshape(*values.shape[:-1], -1))
 
     def finest_first(self) -> list[Integers]:
-        return sorted(reversed(self.levels.values()), key=len, reverse=True)
+        return sorted(self.levels.values(), key=len)[::-1]
 
 
 def with_totals(table: Table, hierarchy: Hierarchy) -> Table:

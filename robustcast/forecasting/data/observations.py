@@ -99,7 +99,9 @@ class Observations:
             return self
         part = copy(self)
         vars(part).pop("_keys")
-        frame = self.table.frame.drop(SERIES, TIME, strict=False)[kept]
+        columns = self.table.columns
+        unread = {*columns.levels} - {*columns.inputs, *columns.static, *columns.anchor}
+        frame = self.table.frame.drop(SERIES, TIME, *unread, strict=False)[kept]
         part.table, part.hierarchy = replace(self.table, frame=frame), Hierarchy()
         part.periods, part.codes = self.periods[kept], self.codes[kept]
         return part

@@ -85,7 +85,7 @@ class Begun:
     def of(
         cls, forecasts: Distribution, known: Observations, settings: ModelSettings, wait: int = 0
     ) -> "Begun":
-        """`forecasts` must hold the members of its totals. Targets are known `wait` periods late."""
+        """`forecasts` must hold its totals' members. Targets are known `wait` periods late."""
         calendar, hierarchy = calendar_of(known, settings), forecasts.hierarchy
         names = dict.fromkeys((*forecasts.series, *known.series))
         members = tuple(name for name in names if name not in hierarchy.totals)

@@ -121,7 +121,7 @@ class Evidence:
         terms = np.pad(_terms(parts, hierarchy), ((0, 0), (0, 0), (0, 1)))[..., places]
         # The rows of one block, and of forecasts that overlap, are far from independent.
         worth = 1 / rhythm.per_block / np.maximum(knots / rhythm.per_block, 1) ** 0.5
-        basis = hats(queries.steps, len(knots)) * blocks.weights * worth[:, None]
+        basis = hats(queries.steps.astype(float), len(knots)) * blocks.weights * worth[:, None]
         cuts = map(slice, blocks.offsets, blocks.offsets[1:])
         added = np.array([basis[:, rows] @ terms[:-1, rows] for rows in cuts])
         sums = self.sums.copy()
@@ -156,7 +156,7 @@ def _places(
 
 
 def _by_row(learnt: Timeline, origins: Integers, steps: Integers) -> Floats:
-    entries, basis = learnt.serving(origins), hats(steps, learnt.values.shape[2])
+    entries, basis = learnt.serving(origins), hats(steps.astype(float), learnt.values.shape[2])
     rows = sum(hat[:, None, None] * learnt.values[entries, :, k] for k, hat in enumerate(basis))
     return np.asarray(rows).swapaxes(0, 1)
 

@@ -50,13 +50,14 @@ class Scope:
 
     def checked(self, override: Override) -> Override:
         """With its series spelt as the data has it. Raises an InputError with no place."""
-        name, value, names = override.series, override.value, [*self.series, *self.hierarchy.totals]
-        if name is not None and name not in self.series and name not in self.hierarchy.totals:
-            name = spelt_as_in(pl.Series(names), pl.Series([name])).get(name)
+        name, value, totals = override.series, override.value, self.hierarchy.totals
+        if name is not None and name not in self.series and name not in totals:
+            name = spelt_as_in(pl.Series([*self.series, *totals]), pl.Series([name])).get(name)
             if name is None:
+                examples = listed(map(quoted, [min(self.series), *[*totals][-1:]]))
                 raise InputError(
                     f"There is no series {quoted(override.series)}. Name it as the forecast does, "
-                    f"such as {listed(map(quoted, [min(self.series), *[*self.hierarchy.totals][-1:]]))}."
+                    f"such as {examples}."
                 )
         if override.first < self.origin:
             raise InputError(

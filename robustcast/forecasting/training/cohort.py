@@ -25,9 +25,8 @@ from robustcast.forecasting.data.queries import Blocks, Queries
 from robustcast.forecasting.panel import Panel
 from robustcast.forecasting.stable.fit import Fit
 from robustcast.forecasting.stable.model import Stable
-from robustcast.forecasting.totals.evidence import Forward
 from robustcast.forecasting.training.lineup import Lineup
-from robustcast.forecasting.training.outputs import Outputs, logged
+from robustcast.forecasting.training.outputs import Outputs, forward_of, logged
 from robustcast.forecasting.training.replay import Replay
 from robustcast.forecasting.training.schedule import Epochs, Sampling
 from robustcast.forecasting.training.timeline import forgetting
@@ -227,8 +226,8 @@ class Cohort:
         made = logged(replay, watched, edges, self.epochs.settings) if watch else Outputs()
         made = replace(made, issued=replay.distribution(issued) if len(origins) else None)
         if observations.table.columns.levels:
-            scored = replay.distribution(blocks.rows)
-            made = replace(made, forward=Forward.of(scored, observations, self.epochs.settings))
+            forward = forward_of(replay, blocks.rows.stop, observations, self.epochs.settings)
+            made = replace(made, forward=forward)
         pending, self.scored = self.sampling.pending(edges[-1]), self.scored + len(numbers)
         for name in ("candidates", "combiner", "calibration", "dependence"):
             setattr(self, name, forgetting(getattr(self, name), pending))

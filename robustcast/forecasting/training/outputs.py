@@ -9,10 +9,13 @@ from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.data.calendar.occasions import holiday_counts
 from robustcast.forecasting.data.calendar.spans import covered
 from robustcast.forecasting.data.faults import find_faults
+from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.log import ForecastLog, join
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.totals.evidence import Forward
 from robustcast.forecasting.training.replay import Replay
+
+_CELLS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,17 @@ class Outputs:
             join([run.log for run in runs if run.log]) if watched else None,
             Forward.end_to_end(forward) if forward else None,
         )
+
+
+def forward_of(
+    replay: Replay, count: int, observations: Observations, settings: ModelSettings
+) -> Forward:
+    """Of the first `count` rows. They are taken in runs, as each has many quantiles."""
+    length = max(_CELLS_AT_ONCE // len(replay.panel.series), 1)
+    runs = (slice(first, min(first + length, count)) for first in range(0, count, length))
+    return Forward.end_to_end(
+        [Forward.of(replay.distribution(r), observations, settings) for r in runs]
+    )
 
 
 def logged(replay: Replay, rows: slice, edges: Integers, settings: ModelSettings) -> Outputs:

@@ -52,7 +52,7 @@ def plan_effects(
         return np.nan * means
     frame = basis.table.frame.update(changed, on=[SERIES, TIME], how="full").sort(SERIES, TIME)
     made = basis.model.distribution(replace(basis.table, frame=frame), origin)
-    before = forecasts.means(connection, issue).rename({"mean": "before"})
+    before = forecasts.means(connection, issue, own=True).rename({"mean": "before"})
     both = long_frame(made, {"mean": made.mean}).join(before, ["series", "time"])
     rows, places, (gains,) = cells(log, grid, both, pl.col("mean") - pl.col("before"))
     effects = np.nan * means

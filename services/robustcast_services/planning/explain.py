@@ -12,6 +12,7 @@ from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import counted, listed, quoted
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning.bases import issued_bases
+from robustcast_services.planning.issued import on_overrides
 from robustcast_services.planning.memo import Memo
 from robustcast_services.store import forecasts, observations
 from robustcast_services.store.database import Store
@@ -86,10 +87,11 @@ def change(
     with store.read() as connection:
         state = observations.stored_state(connection, stream.name)
         assert state is not None
+        overridden = on_overrides(connection, issues)
         hierarchies = [forecasts.hierarchy(connection, issue) for issue in issues]
         # In a hierarchy every series is worked out anyway, so one result serves them all.
         only = None if any(each.totals for each in hierarchies) else series
-        means = [forecasts.means(connection, issue, only) for issue in issues]
+        means = [forecasts.means(connection, issue, only, own=True) for issue in issues]
         shown = [_members(*pair, series) for pair in zip(means, hierarchies, strict=True)]
         for issue, rows in zip(issues, shown, strict=True):
             _require(issue, rows, series)
@@ -116,7 +118,7 @@ def change(
     by_series = rows.group_by("series", maintain_order=True).agg(figures)
     by_series = by_series.sort(pl.col("change").abs(), descending=True, maintain_order=True)
     notes = [_NOT_AS_ISSUED] * bool(rows["unexplained"].abs().sum())
-    notes += _on_overrides(store, issues)
+    notes += overridden
     return Change(
         before,
         after,
@@ -135,7 +137,10 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
 
     with store.read() as connection:
         hierarchy = forecasts.hierarchy(connection, issue)
-        issued = _in_question(forecasts.means(connection, issue, series), hierarchy, series)
+        overridden = on_overrides(connection, [issue])
+        issued = _in_question(
+            forecasts.means(connection, issue, series, own=True), hierarchy, series
+        )
         _require(issue, issued, series)
     only = None if hierarchy.totals else series
 
@@ -164,14 +169,8 @@ def make_up(store: Store, stream: StreamConfig, issue: Issue, series: str | None
         made.methods(names).to_dicts(),
         made.not_invariant(names),
         made.safeguards(names),
-        [_NOT_AS_ISSUED] * differs + _on_overrides(store, [issue]),
+        [_NOT_AS_ISSUED] * differs + [*overridden],
     )
-
-
-def _on_overrides(store: Store, issues: list[Issue]) -> list[str]:
-    with store.read() as connection:
-        found = any("model_forecast" in forecasts.columns(connection, each) for each in issues)
-    return ["These are the model's own numbers, before any override."] * found
 
 
 def _key(issue: Issue) -> tuple[object, ...]:

@@ -164,6 +164,12 @@ def notes_on(notes: Sequence[str], noted: Sequence[Sequence[str]], series: Set[s
     return [note for note, whose in pairs if not whose or not series.isdisjoint(whose)]
 
 
+def on_overrides(connection: Connection, issues: Sequence[Issue]) -> tuple[str, ...]:
+    """A note for figures of the model alone, if overrides were in force in any of these."""
+    found = any("model_forecast" in forecasts.columns(connection, each) for each in issues)
+    return ("These are the model's own numbers, before any override.",) * found
+
+
 def total_bands(connection: Connection, issue: Issue, series: Sequence[str]) -> pl.DataFrame:
     """`series`, `lo_80` and `hi_80` of the sum over the horizon. No rows with no distribution."""
     from robustcast.forecasting.output import forecast_frame

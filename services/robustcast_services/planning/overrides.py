@@ -65,13 +65,13 @@ class Planner:
             yield
             with self.store.read() as connection:
                 current = forecasts.latest(connection, self.stream.name)
-            publish(self.store, self.stream, self.now, self.now, current and current.as_of)
+            publish(self.store, self.stream, self.now, self.now, current.as_of if current else None)
 
     def _scope(self) -> Scope:
         stream = self.stream
         with self.store.read() as connection:
             current = forecasts.latest(connection, stream.name)
-            view = current and take_view(connection, stream, current.as_of)
+            view = take_view(connection, stream, current.as_of) if current else None
             if view is None:
                 raise InputError(f"{stream.name!r} has no forecast to override. Run a cycle first.")
             series = {*observations.list_series(connection, stream.name)[SERIES]}

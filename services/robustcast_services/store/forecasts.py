@@ -257,11 +257,13 @@ def steps(connection: Connection, issue: Issue) -> int:
     return connection.scalar(last) or 0
 
 
-def means(connection: Connection, issue: Issue, series: str | None = None) -> "pl.DataFrame":
-    """`series`, `time` and the model's `mean` of each single period, whatever the issue shows."""
+def means(
+    connection: Connection, issue: Issue, series: str | None = None, *, own: bool = False
+) -> "pl.DataFrame":
+    """`series`, `time` and the `mean` of each single period: with `own`, before any override."""
     from robustcast_services.store.bulk import select_frame, with_labels
 
-    mean = func.coalesce(forecasts.c.model_mean, MEAN).label("mean")
+    mean = (func.coalesce(forecasts.c.model_mean, MEAN) if own else MEAN).label("mean")
     query = select(*forecasts.c["series", "time"], mean).filter_by(issue_id=issue.id)
     if series is not None:
         query = query.filter_by(series=series)

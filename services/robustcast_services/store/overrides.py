@@ -48,8 +48,8 @@ class StoredOverride:
 
 def _stored(row: Row[*tuple[Any, ...]]) -> StoredOverride:
     values = {field.name: row._mapping[field.name] for field in fields(StoredOverride)}
-    span = {name: to_label(values[name], row.timezone) for name in ("since", "until")}
-    return StoredOverride(**values | span)
+    values |= {name: to_label(values[name], row.timezone) for name in ("since", "until")}
+    return StoredOverride(**values)
 
 
 def add(connection: Connection, rows: Sequence[dict[str, Any]]) -> list[StoredOverride]:

@@ -68,8 +68,8 @@ def publish(
         # A replay says what the model would have said, before anyone overrode it.
         is_replay = view.as_of and current and current.is_ahead_of(origin, view.as_of)
         planned = {} if is_replay else overrides_from(connection, stream.name, view.grid, origin)
-        inputs = " ".join(map(str, [version.version, view.mark.sequence, view.mark.as_of]))
-        inputs += f" {len(planned)} {sum(planned)} {max(planned)}" if planned else ""
+        inputs = f"{version.version} {view.mark.sequence} {view.mark.as_of}"
+        inputs += f" {len(planned)} {max(planned)}" if planned else ""
         last = runs.latest(connection, stream.name, "forecast", runs.SUCCEEDED)
         same = {"issue": current and current.id, "inputs": inputs}
         if last and current and same.items() <= last.details.items():

@@ -55,7 +55,9 @@ def absence(grid: Grid, issue: Issue | None, at: str | None, last: int | None) -
     return f"Forecast {issue.id} leaves this series out, as it had no recent values then."
 
 
-def by_period(connection: Connection, issue: Issue, series: str) -> pl.DataFrame:
+def by_period(
+    connection: Connection, stream: StreamConfig, issue: Issue, series: str
+) -> pl.DataFrame:
     """`time` and the issue's other columns for one series, with running totals undone."""
     try:
         rows = issued.rows(connection, stream, issue, issued.Shape(cumulative=False), series=series)
@@ -97,7 +99,7 @@ def points(
     else:
         actual = actual.drop("series")
         if chosen:
-            own = by_period(connection, chosen, series)
+            own = by_period(connection, stream, chosen, series)
     layers = [scored, _issued(connection, grid, others, series)]
     if stream.columns.watch:
         layers.reverse()

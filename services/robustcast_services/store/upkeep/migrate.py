@@ -16,7 +16,8 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 _FOLDER = (_PACKAGE if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1]) / "migrations"
 
 _TABLE_MODULES = (
-    *("checkpoints", "forecasts", "models", "observations.schema", "runs", "upkeep.size"),
+    *("checkpoints", "forecasts", "models", "observations.schema", "overrides", "runs"),
+    "upkeep.size",
     *(f"monitoring.{name}" for name in ("arrivals", "incidents", "outbox", "risk", "scores")),
 )
 

@@ -113,7 +113,7 @@ class ForecastRow(Reply):
 
 class Forecast(Page[ForecastRow]):
     issue: Issue
-    notes: list[str] = []
+    notes: list[str]
     """On calendar totals, beside those of the issue."""
 
 

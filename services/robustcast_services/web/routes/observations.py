@@ -98,7 +98,7 @@ def _timeline(
     actual = actuals.targets(table).drop("series")
     predicted = [risk.scored(connection, stream.name, series)]
     if issue is not None:
-        predicted.append(chart.by_period(connection, issue, series))
+        predicted.append(chart.by_period(connection, stream, issue, series))
     predictions = pl.concat(
         (frame.with_columns(grid.conform(frame["time"])) for frame in predicted),
         how="diagonal_relaxed",

@@ -12,10 +12,10 @@ from robustcast.tables.io.raw import quoted
 from robustcast.tables.read import Upload
 from robustcast.tables.table import SERIES, Table
 from robustcast_services.config import StreamConfig
-from robustcast_services.planning import what_if
+from robustcast_services.planning import issued, what_if
 from robustcast_services.planning.bases import live_basis
 from robustcast_services.planning.issued import Shape
-from robustcast_services.store import observations
+from robustcast_services.store import forecasts, observations
 from robustcast_services.trainer.publish import Basis
 from robustcast_services.trainer.view import take_view
 from robustcast_services.web.routes.forecasts import ForecastRow, Shaped
@@ -108,6 +108,12 @@ def _basis(service: Service, stream: StreamConfig, series: list[str] | None) -> 
     return basis
 
 
+def _on_overrides(service: Service, stream: str) -> tuple[str, ...]:
+    with service.store.read() as connection:
+        issue = forecasts.latest(connection, stream)
+        return issued.on_overrides(connection, [issue] if issue else [])
+
+
 def _with_table(
     service: Service, stream: StreamConfig, body: bytes, series: str | None, shape: Shape
 ) -> tuple[pl.DataFrame, int, tuple[str, ...]]:
@@ -124,7 +130,7 @@ def _with_table(
     rows = what_if.side_by_side(made, _NAME)
     if series is not None and (rows := rows.filter(series=series)).is_empty():
         raise not_found(f"The forecast has no series {series!r}.")
-    return rows, basis.version.version, made.notes
+    return rows, basis.version.version, made.notes + _on_overrides(service, stream.name)
 
 
 def routes(service: Service) -> APIRouter:
@@ -193,7 +199,10 @@ def routes(service: Service) -> APIRouter:
                 shown = changed[0] if len(changed) == 1 else None
             change = Change(covariate, how, value, tuple(changed), since, until)
             basis = _basis(service, settings, changed or None)
-            return Effect.model_validate(what_if.effect(basis, change, shown, history))
+            made = what_if.effect(basis, change, shown, history)
+            return Effect.model_validate(
+                replace(made, notes=made.notes + _on_overrides(service, stream))
+            )
 
         return await service.remembered(request, stream, answer)
 
