@@ -42,7 +42,7 @@ def joined(
 
 
 def _spread(paths: Floats) -> Floats:
-    """The mean distance from the middle, with the tails cut back so that rare values do not rule."""
+    """The mean distance from the middle, with the tails cut back so that they do not rule."""
     inner = np.clip(paths, *np.quantile(paths, [0.05, 0.95], axis=0))
     return np.asarray(np.abs(inner - inner.mean(axis=0)).mean(axis=0))
 

@@ -52,7 +52,7 @@ def overridden(
         return len(columns[override.series]) + (override.series in hierarchy.totals)
 
     floors = np.where(members.knots[0] >= 0, max(bounds[0], 0), bounds[0])
-    for each in sorted(overrides[::-1], key=reach):
+    for each in sorted(overrides, key=reach, reverse=True)[::-1]:
         rows = np.flatnonzero((members.targets >= each.first) & (members.targets <= each.last))
         cells = np.ix_(
             rows, np.arange(len(places)) if each.series is None else columns[each.series]

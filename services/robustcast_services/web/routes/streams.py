@@ -92,7 +92,6 @@ class Stream(Standing):
     gap: int
     hierarchy: list[str]
     """The labels that give totals: the nested ones, and then any crossed groups."""
-    """The columns that group the series, from the top down."""
     splits: list[str]
     """The columns of attributes and labels that a scorecard can be split by."""
     frequency: str | None = None

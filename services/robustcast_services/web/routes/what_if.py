@@ -201,7 +201,7 @@ def routes(service: Service) -> APIRouter:
             basis = _basis(service, settings, changed or None)
             made = what_if.effect(basis, change, shown, history)
             return Effect.model_validate(
-                replace(made, notes=made.notes + _on_overrides(service, stream))
+                replace(made, notes=[*made.notes, *_on_overrides(service, stream)])
             )
 
         return await service.remembered(request, stream, answer)
