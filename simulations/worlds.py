@@ -279,3 +279,14 @@ def draw(seed, **fixed):
     cycles = tuple({clock.cycle, 7 * clock.day or 1, 364 * clock.day or clock.year})
     what_if = (pl.concat(plans), effect) if plans else (None, None)
     return World(seed, traits, frame, options, names, history, mean, futures, cycles, *what_if)
+
+
+def unchanged(seed):
+    """A world in which nothing breaks: no step, opening, closure, fault, or late or lost series."""
+    random = np.random.default_rng([seed, 2])
+    changes = {"step", "opened", "reopened", "silent", "ended", "late", "replaced"}
+    fixed = {
+        name: str(random.choice([value for value in TRAITS[name] if value not in changes]))
+        for name in ("level", "life", "panel")
+    }
+    return draw(seed, fault="none", **fixed)
