@@ -137,7 +137,7 @@ def icp(verdict: str, searched: int, varied: int, untold: Sequence[str]) -> str:
     if untold:
         verdict += (
             f" The effect of {names(untold)} cannot be told: outside planned days, there was too "
-            "little variation that other inputs did not share."
+            "little variation that other inputs did not share, or the assumptions fail."
         )
     return verdict
 

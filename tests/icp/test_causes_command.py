@@ -124,3 +124,15 @@ def test_bad_options_exit_2(run, frame, options, message):
     result = run(frame, *options)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_a_failure_to_find_anything_is_no_effect_of_zero(run):
+    """The sites move nothing in the crop, but they shift a gauge of it."""
+    random, site = np.random.default_rng(0), np.repeat([1, 2], 400)
+    crop = random.normal(size=800)
+    gauge = crop + 0.5 * random.normal(size=800) + 0.6 * site
+    frame = pd.DataFrame({"crop": crop, "gauge": gauge, "site": site})
+    printed = run(frame).stdout
+    assert "the data cannot tell, or the assumptions fail" in printed
+    assert "cannot tell" in printed.splitlines()[-3]
+    assert json.loads(run(frame, "--json").stdout)["intervals"] == {"gauge": [None, None]}

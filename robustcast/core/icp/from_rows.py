@@ -1,5 +1,6 @@
 """ICP on rows: choose the test, screen if there is no other way, and run it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -53,13 +54,14 @@ def icp_from_rows(rows: Rows, terms: Terms, settings: ICPSettings) -> ICPResult:
         "is conditional: it holds only if they include every cause."
     )
     # A variable that was screened out is in no set.
-    zeros = dict.fromkeys((terms.labels[column] for column in sorted(terms.order[:-1])), (0.0, 0.0))
+    ends = (0.0, 0.0) if found.causes else (-math.inf, math.inf)
+    others = dict.fromkeys((terms.labels[column] for column in sorted(terms.order[:-1])), ends)
     return replace(
         found,
         p_values=None
         if found.p_values is None
         else dict.fromkeys(terms.names, 1.0) | found.p_values,
-        intervals=None if found.intervals is None else zeros | found.intervals,
+        intervals=None if found.intervals is None else others | found.intervals,
         screened=list(kept.names),
         notes=(note, *found.notes),
     )

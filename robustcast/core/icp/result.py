@@ -25,6 +25,10 @@ _VERDICTS = {
     "too_little_data": "Too little data: some sets have too few rows or blocks to be tested.",
     "undecided": "Undecided: the search ran out of budget before it proved any cause.",
 }
+_ONLY_EMPTY = (
+    "Nothing identified: only the empty set is invariant. Either the environments moved no cause, "
+    "so that the data cannot tell, or the assumptions fail."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,7 @@ class ICPResult:
 
     `p_values[v]` is the largest p-value of a set without v. `intervals` is the hull of the accepted
     sets' confidence intervals, by column, and covers all effects with probability 1 − 2 alpha.
+    If no cause is found, a column that is in no accepted set is unbounded.
     Both are None after a search that did not list the sets, and `intervals` also on rejection.
     If `screened` is not None, only those variables were tried, and every guarantee is conditional
     on their including all the causes.
@@ -115,6 +120,8 @@ class ICPResult:
 
     @property
     def verdict(self) -> str:
+        if self.status == "nothing_identified" and self.n_accepted == 1:
+            return _ONLY_EMPTY
         if self.status != "identified":
             return _VERDICTS[self.status]
         return f"Causes at alpha {self.alpha:g}: {', '.join(map(str, self.causes))}."

@@ -36,6 +36,9 @@ def try_all_subsets(test: InvarianceTest, terms: Terms, alpha: float, gof: float
     status: Status = "identified" if causes else "nothing_identified"
     if untested.any() and not (causes and (p_values[~untested] > gof).any()):
         status, causes = "too_little_data", []
+    if not causes:
+        # A column that is in no accepted set has then only failed to show an effect.
+        intervals = {k: ends if any(ends) else (-np.inf, np.inf) for k, ends in intervals.items()}
     return ICPResult(
         status, causes, test.name, alpha, p_values=without, intervals=intervals, table=table
     )

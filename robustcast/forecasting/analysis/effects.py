@@ -64,6 +64,10 @@ class Effects:
         totals = [self.summed(name, hierarchy.members(name)).points for name in hierarchy.totals]
         return Effects(pl.concat([*totals, self.points]))
 
+    def of_the_whole(self) -> "Effects":
+        """Of the sum of all series, or of the only one."""
+        return self.summed("all series") if self.points["series"].n_unique() > 1 else self
+
     @property
     def frame(self) -> pl.DataFrame:
         """The effect of one unit more, between two usual values; or that of a label."""

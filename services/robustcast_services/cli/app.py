@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 
 from robustcast._utils.errors import InputError
 from robustcast_services.cli import demo
-from robustcast_services.cli.files import causes, forecast, init
+from robustcast_services.cli.files import causes, effects, forecast, init
 from robustcast_services.cli.service import (
     alerts,
     backfill,
@@ -67,6 +67,8 @@ def robustcast(
 app.command()(demo.demo)
 app.command()(forecast.forecast)
 app.command()(forecast.backtest)
+app.command()(effects.effects)
+app.command()(effects.stress)
 app.command()(causes.causes)
 app.command()(init.init)
 app.command()(run.run)

@@ -56,13 +56,20 @@ def issued_bases(
 
 
 def live_basis(
-    connection: Connection, stream: StreamConfig, series: Collection[str] | None = None
+    connection: Connection,
+    stream: StreamConfig,
+    series: Collection[str] | None = None,
+    *,
+    whole_window: bool = False,
 ) -> Basis | None:
-    """The live model and the newest data. None until the stream has both."""
+    """The live model and the newest data. None until the stream has both.
+
+    The data is what a forecast reads or, with `whole_window`, all that a fit would learn from.
+    """
     view, live = take_view(connection, stream), models.live(connection, stream.name)
     if view is None or live is None:
         return None
-    return _bases(connection, view, [(live.model, view.origin, view.mark)], series)[0]
+    return _bases(connection, view, [(live.model, view.origin, view.mark)], series, whole_window)[0]
 
 
 def _bases(
@@ -70,6 +77,7 @@ def _bases(
     view: View,
     points: Sequence[tuple[ModelVersion, int, Mark]],
     series: Collection[str] | None,
+    whole_window: bool = False,
 ) -> list[Basis]:
     from robustcast.forecasting.planning.narrowing import narrowed, series_read
 
@@ -77,6 +85,9 @@ def _bases(
     loaded = {version.version: _model(connection, view, version) for version, _, _ in points}
     whole = [(loaded[version.version][0], origin) for version, origin, _ in points]
     since = min(model.reads_from(origin) for model, origin in whole)
+    if whole_window:
+        windows = (each.epochs for each in whole[0][0].cohorts)
+        since = min([since, *(whole[0][1] - e.window * e.rhythm.per_block for e in windows)])
     until = max(origin + model.steps for model, origin in whole)
 
     def tables(only: Collection[str] | None) -> list[Table]:

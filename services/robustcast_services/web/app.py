@@ -16,6 +16,7 @@ from robustcast_services.web import metrics
 from robustcast_services.web.errors import Problem, add_error_handlers
 from robustcast_services.web.guard import Guard, is_public
 from robustcast_services.web.routes import (
+    effects,
     explain,
     forecasts,
     incidents,
@@ -33,6 +34,7 @@ _AREAS = (
     forecasts,
     what_if,
     overrides,
+    effects,
     explain,
     streams,
     observations,

@@ -1,5 +1,6 @@
 """`robustcast causes`: invariant causal prediction on a table."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -71,8 +72,8 @@ def causes(
     """Find the direct causes of a column, from how its relations hold across environments."""
     from robustcast.estimators.causes import icp
     from robustcast.tables.read import read_frame
-    from robustcast_services.cli.files.causes_plot import check_plot_path, save_plot
     from robustcast_services.cli.files.causes_table import Roles, choose_cuts, prepare
+    from robustcast_services.cli.files.pictures import check_plot_path, save_intervals
     from robustcast_services.cli.output import print_json, print_notes
 
     ICPSettings(alpha, test, screen=screen)
@@ -100,7 +101,7 @@ def causes(
     )
     found = replace(found, notes=(*study.notes, *found.notes))
     if plot:
-        save_plot(found, study.target.name, plot)
+        save_intervals(found, study.target.name, plot)
     print_notes(found.notes)
     if as_json:
         print_json(found.to_dict())
@@ -137,10 +138,16 @@ def _print_summary(found: "ICPResult", target: str, rows: int) -> None:
                 str(label),
                 "adjusted for" if name is None else "yes" if name in found.causes else "",
                 None if name is None else f"{found.p_values[name]:.2g}",
-                *found.intervals[label],
+                *_ends(*found.intervals[label]),
                 maximin[label],
             ]
             for label, name in found.table.terms.owners.items()
         ),
     )
     console.print(f"\nThe intervals cover every effect with probability {found.coverage:.3g}.")
+
+
+def _ends(low: float, high: float) -> tuple[float | str, float | str]:
+    if low == -high and high in (0, math.inf):
+        return "cannot tell" if high else "none found", ""
+    return low, high

@@ -79,7 +79,7 @@ def forecast(
     from robustcast_services.cluster import connected
 
     settings, scenarios = ModelSettings(**model_settings), named_files(scenario, out)
-    _check_out(out, [*files, *filter(None, [future, override])])
+    check_out(out, [*files, *filter(None, [future, override])])
     with output.progress("Forecasting") as progress, connected(scheduler) as executor:
         table = read_table(files, columns, now=datetime.now().astimezone()).latest()
         if future:
@@ -162,7 +162,7 @@ def backtest(
     from robustcast_services.cli.files import forecast_text
     from robustcast_services.cluster import connected
 
-    _check_out(out, files or [])
+    check_out(out, files or [])
     if report and (report.suffix.lower() not in (".html", ".htm") or report.is_dir()):
         raise InputError(f"{report} is no name for a report. End it with .html.")
     if files and stream:
@@ -250,13 +250,13 @@ def _of_streams(
 ) -> Iterator["Trial"]:
     """The configured streams. Options overrule their settings, to try a change before making it."""
     from robustcast.forecasting.forecaster import Forecaster
-    from robustcast_services.cli.service.run import check_out
+    from robustcast_services.cli.service import run
     from robustcast_services.config import load_config
     from robustcast_services.ingestor.ingest import preview
 
     config = load_config(path)
     if out:
-        check_out(out, config)
+        run.check_out(out, config)
     if settings.keys() & {"half_life", "window"}:
         settings = {"half_life": None, "window": None} | settings
     names = choose_streams(list(config.streams), wanted)
@@ -277,7 +277,7 @@ def _of_streams(
         yield name, forecaster, table, stream.monitor, config.scheduler
 
 
-def _check_out(out: Path | None, sources: Sequence[str]) -> None:
+def check_out(out: Path | None, sources: Sequence[str]) -> None:
     from robustcast.tables.io.write import check_destination
     from robustcast.tables.read import would_read
 

@@ -63,7 +63,7 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
 
     settings = {name: value for name, value in given.items() if value is not None}
     for name in settings.keys() & {"quantiles", "exceeds"}:
-        settings[name] = tuple(_number(name, text) for text in split_names(settings[name]))
+        settings[name] = numbers(name, settings[name])
     if "bounds" in settings:
         ends = settings["bounds"].split(",")
         settings["bounds"] = tuple(_number("bounds", end) if end.strip() else None for end in ends)
@@ -84,6 +84,10 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
     if "exclude" in settings:
         settings["exclude"] = tuple(span("--exclude", times) for times in settings["exclude"])
     return settings
+
+
+def numbers(option: str, given: list[str] | None) -> tuple[float, ...]:
+    return tuple(_number(option, text) for text in split_names(given))
 
 
 def _number(option: str, text: str) -> float:

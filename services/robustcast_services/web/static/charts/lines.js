@@ -61,21 +61,25 @@ function drawMarks(chart, marks) {
   ctx.restore();
 }
 
-/** A band has no area at a time with no neighbour, so it is a bar there. */
-function drawLonelyBands(chart, areas) {
+/** At some places, a bar from the series `first` down to the next. */
+function drawBars(chart, first, places, fill) {
   const { ctx, data, scales } = chart;
   const width = 12 * devicePixelRatio;
   ctx.save();
-  areas.forEach(({ tone, opacity }, band) => {
-    const edges = data.slice(2 * band + 1, 2 * band + 3);
-    ctx.fillStyle = colour(tone, 2 * opacity);
-    for (const i of lonely(edges[0])) {
-      if (data[0][i] < scales.x.min || data[0][i] > scales.x.max) continue;
-      const [top, bottom] = edges.map((edge) => chart.valToPos(edge[i], "y", true));
-      ctx.fillRect(position(chart, data[0][i]) - width / 2, top, width, bottom - top);
-    }
-  });
+  ctx.fillStyle = fill;
+  for (const i of places) {
+    if (data[0][i] < scales.x.min || data[0][i] > scales.x.max) continue;
+    const [top, bottom] = [first, first + 1].map((k) => chart.valToPos(data[k][i], "y", true));
+    ctx.fillRect(position(chart, data[0][i]) - width / 2, top, width, bottom - top);
+  }
   ctx.restore();
+}
+
+/** A band has no area at a time with no neighbour, so it is a bar there. */
+function drawLonelyBands(chart, areas) {
+  areas.forEach(({ tone, opacity }, band) => {
+    drawBars(chart, 2 * band + 1, lonely(chart.data[2 * band + 1]), colour(tone, 2 * opacity));
+  });
 }
 
 /**
@@ -180,4 +184,40 @@ export function curveChart({ rows, lines, tick, axisLabel, marks, height }) {
   const data = [positions, ...lines.map((line) => rows.map(line.value))];
   const draw = (chart) => drawMarks(chart, marks);
   return [plot({ data, options, describe, draw }), legend(lines)];
+}
+
+/** `forecast` within `lo_95` and `hi_95`: a line over `value`, or a dot for each of a few. */
+export function responseChart({ rows, x, y }) {
+  const isLine = rows.length > 2 && rows[0].value != null;
+  const places = rows.map((row, index) => (isLine ? row.value : index));
+  const title = (row) => row.label ?? format.number(row.value);
+  const named = {
+    splits: () => places,
+    values: () => rows.map(title),
+    rotate: rows.length > 4 ? -45 : 0,
+  };
+  const edge = { width: 0, points: { show: false } };
+  const options = {
+    height: 240,
+    xAxis: axis({
+      label: x,
+      labelSize: 16,
+      size: rows.length > 4 && !isLine ? 70 : 30,
+      grid: { show: false },
+      ...(isLine ? { values: (_, splits) => format.ticks(splits) } : named),
+    }),
+    yAxis: axis({ size: axisWidth, values: (_, splits) => format.ticks(splits) }),
+    scales: { x: { time: false, ...(!isLine && { range: [-0.5, rows.length - 0.5] }) } },
+    cursor: { y: false, drag: { x: false } },
+    series: [{}, edge, edge, lineSeries({ tone: "accent", width: isLine ? 2 : 0, dots: !isLine })],
+    bands: isLine ? [{ series: [1, 2], fill: colour("accent", 0.18) }] : [],
+  };
+  const describe = (index) => {
+    const { forecast, lo_95: low, hi_95: high } = rows[index];
+    const band = low != null && ["95%", `${format.number(low)} to ${format.number(high)}`];
+    return [`${x}: ${title(rows[index])}`, [y, format.number(forecast)], band];
+  };
+  const columns = ["hi_95", "lo_95", "forecast"].map((key) => rows.map((row) => row[key]));
+  const bars = (chart) => drawBars(chart, 1, places.keys(), colour("accent", 0.3));
+  return plot({ data: [places, ...columns], options, describe, draw: isLine ? () => {} : bars });
 }

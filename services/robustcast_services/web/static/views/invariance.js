@@ -98,6 +98,8 @@ async function evidenceMap(route, stream, asked) {
 }
 
 function interval([low, high]) {
+  if (low == null && high == null) return "Cannot tell";
+  if (low === 0 && high === 0) return "None found";
   const reach = 1.15 * Math.max(Math.abs(low ?? 0), Math.abs(high ?? 0)) || 1;
   const [left, right] = [low ?? -reach, high ?? reach].map((end) => 50 + (50 * end) / reach);
   const fill = h("i", { style: { left: `${left}%`, width: `${right - left}%` } });

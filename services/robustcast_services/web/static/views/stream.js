@@ -7,6 +7,7 @@ import { href } from "../route.js";
 import { incidentsCard } from "./incidents.js";
 import { invarianceTab } from "./invariance.js";
 import { modelsTab, shortfall } from "./models.js";
+import { effectsTab } from "./planning/effects.js";
 import { scorecardTab } from "./planning/scorecard.js";
 import { whatIfTab } from "./planning/whatif.js";
 import { whyTab } from "./planning/why.js";
@@ -19,6 +20,7 @@ import { summaryTab } from "./summary.js";
 const TABS = {
   summary: summaryTab,
   what_if: whatIfTab,
+  effects: effectsTab,
   why: whyTab,
   scorecard: scorecardTab,
   invariance: invarianceTab,
