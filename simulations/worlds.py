@@ -4,6 +4,7 @@ A series' mean is its size times a level, its seasons and its covariate's effect
 holds many draws of its future, so that a forecast is judged on its merit and not on one outcome.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 
@@ -58,6 +59,8 @@ class World:
     """Other future values of `x`, where that has an effect."""
     effect: np.ndarray | None
     """(step, series): what that plan adds to the true mean."""
+    held: Callable[[float], np.ndarray]
+    """The (step, series) true mean, had `x` long been held at a value."""
 
 
 class Clock:
@@ -238,7 +241,7 @@ def draw(seed, **fixed):
     )
     shared, past = seasons(random, clock, traits["season"]), clock.past
     groups = [level(random, clock, traits["level"]) for _ in range(2)]
-    replaced, frames, plans, parts = clock.lately(random, 6, 12), [], [], []
+    replaced, frames, plans, parts, curves = clock.lately(random, 6, 12), [], [], [], []
     for number, size in enumerate(sizes):
         x, factors, other = covariate(random, clock, traits["covariate"])
         own = groups[number % 2 * (traits["panel"] == "groups")]
@@ -255,6 +258,7 @@ def draw(seed, **fixed):
             life[replaced:] = 0
         plain = size * own * shared * np.nan_to_num(life, nan=1)
         mean = plain * factors(x)
+        curves.append((plain.mean(axis=0), factors))
         values = noisy(random, clock, traits["noise"], mean)
         history = np.where(np.isnan(life), np.nan, values[0])[:past]
         spoil(random, clock, traits["fault"] if number == 0 else "none", history)
@@ -278,7 +282,13 @@ def draw(seed, **fixed):
     names = [f"s{number:02}" for number in range(count)]
     cycles = tuple({clock.cycle, 7 * clock.day or 1, 364 * clock.day or clock.year})
     what_if = (pl.concat(plans), effect) if plans else (None, None)
-    return World(seed, traits, frame, options, names, history, mean, futures, cycles, *what_if)
+
+    def held(value):
+        values = np.full(len(clock.at), value)
+        return np.column_stack([plain * factors(values) for plain, factors in curves])[past:]
+
+    truths = history, mean, futures, cycles, *what_if, held
+    return World(seed, traits, frame, options, names, *truths)
 
 
 def unchanged(seed):
