@@ -227,12 +227,12 @@ def spoil(random, clock, kind, values):
         values[max(at - min(6 * clock.block, clock.past // 6), 1) : at] = values[at]
 
 
-def draw(seed, **fixed):
-    """The world of a seed. Keywords fix some of its traits."""
+def draw(seed, members=None, **fixed):
+    """The world of a seed. Keywords fix some of its traits, and the size of a panel."""
     random = np.random.default_rng([seed, 1])
     traits = {name: str(random.choice(values)) for name, values in TRAITS.items()} | fixed
     clock = Clock(random, traits["pace"], traits["horizon"], traits["life"] == "short")
-    count = (
+    count = members or (
         1 if traits["panel"] == "single" else 4 if clock.day > 1 else int(random.integers(4, 13))
     )
     base = {"counts": random.uniform(8, 40), "sparse": random.uniform(0.15, 1.2)}

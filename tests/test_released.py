@@ -1,4 +1,4 @@
-"""What users stored with release 0.1.0 opens whole: its store, its backups and its saved models.
+"""What users stored with a release opens whole: its store, its backups and its saved models.
 
 The release itself makes them, from the repository's history. Models change between releases, so
 new forecasts are held to the data, and only what was stored is compared number for number.
@@ -27,7 +27,7 @@ from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast_services.cli.app import app
 from robustcast_services.config import load_config
 from robustcast_services.monitor.delivery import deliver
-from robustcast_services.store import observations
+from robustcast_services.store import forecasts, observations
 from robustcast_services.store.database import Store
 from tests.services.alerts.servers import Inbox
 
@@ -148,30 +148,38 @@ class Release:
         assert inbox.events.count("opened") == 1
 
     def run(self, *arguments):
-        path = os.pathsep.join(map(str, (self.code, self.code / "services")))
-        script = shutil.copy(ROOT / "tests/released_user.py", self.folder)
-        done = subprocess.run(
-            [sys.executable, script, *arguments],
-            cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": path},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
+        run_with(self.code, self.folder, *arguments)
+
+
+def code_of(commit, request):
+    # In pytest's cache, so that the release's kernels are compiled only in the first run.
+    code = request.config.cache.mkdir(f"release-{commit}")
+    archive = code / "release.tar"
+    command = ["git", "archive", "-o", archive, commit, "robustcast", "services", "migrations"]
+    if not shutil.which("git") or subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
+        reason = f"needs git, and a clone whose history holds commit {commit}"
+        pytest.fail(reason) if os.environ.get("CI") == "true" else pytest.skip(reason)
+    shutil.unpack_archive(archive, code, filter="data")
+    return code
+
+
+def run_with(code, folder, *arguments):
+    path = os.pathsep.join(map(str, (code, code / "services")))
+    script = shutil.copy(ROOT / "tests/released_user.py", folder)
+    done = subprocess.run(
+        [sys.executable, script, *arguments],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture(scope="module")
 def release(request, tmp_path_factory):
-    # In pytest's cache, so that the release's kernels are compiled only in the first run.
-    code = request.config.cache.mkdir(f"release-{RELEASE}")
-    archive = code / "release.tar"
-    command = ["git", "archive", "-o", archive, RELEASE, "robustcast", "services", "migrations"]
-    if not shutil.which("git") or subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
-        reason = f"needs git, and a clone whose history holds commit {RELEASE}"
-        pytest.fail(reason) if os.environ.get("CI") == "true" else pytest.skip(reason)
-    shutil.unpack_archive(archive, code, filter="data")
     with Inbox() as inbox:
-        yield Release(code, tmp_path_factory.mktemp("used"), inbox)
+        yield Release(code_of(RELEASE, request), tmp_path_factory.mktemp("used"), inbox)
 
 
 @pytest.fixture
@@ -299,3 +307,30 @@ def test_a_saved_forecaster_predicts_updates_and_is_saved_again(release, tmp_pat
     assert_follows_the_data(model.predict(), EXPORTS[0] + 5)
     model.save(tmp_path / "again.zip")
     assert_frame_equal(rc.Forecaster.load(tmp_path / "again.zip").predict(), model.predict())
+
+
+def test_a_hierarchy_of_the_second_release_keeps_its_totals_in_every_version(
+    request, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    coast = pl.col("shop").replace({"north": "inland", "south": "coast", "west": "coast"})
+    export(40).with_columns(area=coast).write_csv("sales.csv")
+    roles = "--time day --target sold --series shop --hierarchy area --horizon 3"
+    call("init", "sales.csv", "--name", "shops", *roles.split())
+    jobs = "--only=ingest", "--only=refit", "--only=forecast"
+    run_with(code_of("5f8ccaa", request), tmp_path, "run", *jobs, "--out=old.csv")
+    old = pl.read_csv("old.csv", try_parse_dates=True)
+    with Store(load_config().store) as store, store.read() as connection:
+        kept = forecasts.frame(connection, forecasts.latest(connection, "shops"))
+    assert_frame_equal(kept, old, check_dtypes=False)
+
+    call("override", "--series", "coast / total", "--since", f"{day(42):%F}", "--set", 500)
+    export(42).with_columns(area=coast).write_csv("sales.csv")
+    for command in ("run", "rollback 1"):
+        call(*command.split())
+        call("run", "--out=new.csv")
+        new = pl.read_csv("new.csv").filter(step=1)
+        assert {*new["series", "level"].rows()} == {*old["series", "level"].rows()}
+        means = dict(new["series", "forecast"].rows())
+        assert means["south"] + means["west"] == pytest.approx(500)
+        assert means["total"] == pytest.approx(500 + means["north"])

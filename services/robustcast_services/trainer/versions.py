@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import OutdatedStateError, unpack, unpack_field
 from robustcast.forecasting.settings import ModelSettings
+from robustcast.tables.columns import Columns
 from robustcast_services.store import models
 from robustcast_services.store.models import ModelVersion
 from robustcast_services.trainer.view import View
@@ -27,16 +28,7 @@ def load_model(connection: Connection, view: View, version: ModelVersion) -> tup
     try:
         model = unpack(Model, state)
     except OutdatedStateError:
-        columns = view.stream.columns
-        columns = replace(
-            columns.only(version.known + version.past), known=(), past=(), categorical=()
-        )
-        labels = tuple(
-            n for n in view.stream.columns.categorical if n in version.known + version.past
-        )
-        columns = replace(
-            columns, known=tuple(version.known), past=tuple(version.past), categorical=labels
-        )
+        columns = _columns(state, view.stream.columns, version)
         horizon, settings = (
             unpack_field(int, state, "horizon"),
             unpack_field(ModelSettings, state, "settings"),
@@ -50,6 +42,16 @@ def load_model(connection: Connection, view: View, version: ModelVersion) -> tup
     if model.settings.pretrained and why_unusable(model.settings.pretrained):
         model = model.without_pretrained()  # The cycle opens an incident for it.
     return model, False
+
+
+def _columns(state: bytes, present: Columns, version: ModelVersion) -> Columns:
+    """The roles that an outdated model was fitted with, as far as the stream still has them."""
+    try:
+        return unpack_field(Columns, state, "columns").only(present.covariates)
+    except KeyError:  # Release 0.1.0 had covariates alone, and named them beside the model.
+        known, past = tuple(version.known), tuple(version.past)
+        labels = tuple(name for name in present.categorical if name in known + past)
+        return replace(present.only(()), known=known, past=past, categorical=labels)
 
 
 def check_inputs(version: ModelVersion, present: tuple[str, ...]) -> None:

@@ -116,6 +116,8 @@ function rowsTable(stream, { rows, shape, point, running }, points) {
   const has = (key) => all.some((row) => row[key] != null);
   const figure = (key, title, as = show) => has(key) && [title, (row) => as(row[key]), "figure"];
   const further = Object.keys(all[0]).map((key) => [key, furtherColumn(key, show)]);
+  const [isChanged, hasBegun] = [has("model_forecast"), all.some((row) => row.actual_so_far)];
+  const band = (row) => `${show(row.lo_80)} to ${show(row.hi_80)}`;
   const columns = [
     !points.length && ["Series", (row) => name(row.series)],
     [
@@ -124,10 +126,11 @@ function rowsTable(stream, { rows, shape, point, running }, points) {
     ],
     figure("forecast", format.words(point)),
     figure("model_forecast", "Before overrides"),
-    all.some((row) => row.actual_so_far) && figure("actual_so_far", "Actual so far"),
+    hasBegun && figure("actual_so_far", "Actual so far"),
     figure("actual", "Actual"),
-    point === "mean" && figure("median", "Median"),
-    has("lo_80") && ["80% band", (row) => `${show(row.lo_80)} to ${show(row.hi_80)}`, "figure"],
+    // The band matters more than the median, and there is seldom room for both beside these.
+    point === "mean" && !isChanged && !hasBegun && figure("median", "Median"),
+    has("lo_80") && ["80% band", band, "figure"],
     ...further.map(([key, column]) => column && figure(key, ...column)),
   ];
   return longTable("Rows of the forecast", columns, all);
