@@ -49,11 +49,11 @@ from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.raw import Raw, Wanted, counted, fold
 from robustcast.tables.io.write import write_whole
-from robustcast.tables.overlay import overlaid
+from robustcast.tables.overlay import overlaid, updated
 from robustcast.tables.parse.rows import wanted_for
 from robustcast.tables.read import read_future, read_raws, read_table
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
-from robustcast.tables.tidy import EmptyTableError, assemble, tidy
+from robustcast.tables.tidy import EmptyTableError, tidy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -193,7 +193,7 @@ class Forecaster:
         if self._table is None or self._state is None:
             return self.fit(data)
         try:
-            table = overlaid(self._table, _read_more(data, self._table))
+            table = _updated(self._table, data)
         except EmptyTableError:
             return self
         self._learn(self._state, table)
@@ -350,9 +350,12 @@ class Forecaster:
             saved = _Saved(shape.pandas, shape.conventional, shape.pandas_types, self._overrides)
             archive.writestr("forecaster", pack(saved))
             archive.writestr("learner", pack(learner))
-            for name, frame in (("history", self._history().frame), ("keys", shape.keys)):
-                frame.write_parquet(content := io.BytesIO())
-                archive.writestr(f"{name}.parquet", content.getvalue())
+            table = self._history()
+            frames = {"history": table.frame, "events": table.parts, "keys": shape.keys}
+            for name, frame in frames.items():
+                if frame is not None:
+                    frame.write_parquet(content := io.BytesIO())
+                    archive.writestr(f"{name}.parquet", content.getvalue())
         write_whole(Path(path), buffer.getvalue())
 
     @classmethod
@@ -386,7 +389,9 @@ class Forecaster:
         keys = pl.read_parquet(parts["keys.parquet"]) if saved.conventional else pl.DataFrame()
         loaded._layout = Layout(saved.pandas, saved.conventional, keys, saved.pandas_types)
         loaded._overrides = saved.overrides
-        loaded._table = table = Table(frame, unpack_field(Grid, state, "grid"), columns)
+        events = pl.read_parquet(parts["events.parquet"]) if "events.parquet" in parts else None
+        grid = unpack_field(Grid, state, "grid")
+        loaded._table = table = Table(frame, grid, columns, parts=events)
         with suppress(OutdatedStateError):
             if not recipes:
                 loaded._state = CheckpointedLearner(unpack(Learner, state), table.latest())
@@ -461,26 +466,10 @@ def _raws(data: Any, name: str, wanted: Wanted) -> list[Raw]:
     return read_raws(data, wanted) if _is_paths(data) else [from_frame(name, data, wanted)]
 
 
-def _read_more(data: Any, history: Table) -> Table:
-    """Further rows, read as the history was: a few rows cannot show their grid or their kinds."""
+def _updated(history: Table, data: Any) -> Table:
     if isinstance(data, Table):
-        return data
-    kinds = {column.name: column.dtype for column in history.frame if column.count()}
-    labelled = [name for name in history.columns.covariates if kinds.get(name) == pl.String]
-    columns = replace(history.columns, categorical=(*history.columns.categorical, *labelled))
-    # Rows that an update leaves out are no zeros: the history may hold them.
-    columns = replace(columns, gaps="missing")
-    raws = _raws(data, "the update", wanted_for(columns))
-    rows = assemble(raws, columns, history.grid, partial=False, whole=False)
-    if columns.repeats == "count":
-        rows = replace(rows, frame=rows.frame.filter(pl.col(TARGET).ne_missing(0)))
-    for column in rows.frame:
-        if column.dtype == pl.String and column.count() and kinds.get(column.name) == pl.Float64:
-            raise InputError(
-                f"Column {column.name!r} of the update holds {column.drop_nulls()[0]!r}, but "
-                "numbers in the history. Correct it, or list it in `missing`."
-            )
-    return rows
+        return overlaid(history, data)
+    return updated(history, _raws(data, "the update", wanted_for(history.columns)))
 
 
 def _is_paths(data: Any) -> bool:

@@ -1,7 +1,7 @@
 """The one shape that every file, frame and query is brought to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
 import polars as pl
@@ -30,6 +30,8 @@ class Table:
     grid: Grid
     columns: Columns
     notes: tuple[str, ...] = ()
+    parts: pl.DataFrame | None = field(default=None, kw_only=True)
+    """The events or finer readings that were combined into `frame`, each with its PERIOD."""
 
     def periods(self) -> Integers:
         """The period of each row."""

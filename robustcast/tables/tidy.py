@@ -20,7 +20,7 @@ from robustcast.tables.limits import check_shape
 from robustcast.tables.parse.aliases import merge_spellings
 from robustcast.tables.parse.numbering import renumbered
 from robustcast.tables.parse.placing import on_grid
-from robustcast.tables.parse.repeats import combine_repeats, drop_part_periods
+from robustcast.tables.parse.repeats import combine_repeats, counted_once, drop_part_periods
 from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
 from robustcast.tables.parse.stamps import are_exports, first_known
 from robustcast.tables.parse.times import UnsettledOrderError
@@ -71,13 +71,11 @@ def assemble(
     *,
     partial: bool,
     from_pattern: bool = False,
-    whole: bool = True,
     as_spelt: bool = False,
     now: datetime | None = None,
 ) -> Table:
     """One Table from raw tables, whose cells are released as they are read.
 
-    Unless these are the `whole` data, a time far from the rest may be a correction, and is kept.
     `as_spelt` leaves rare spellings to a caller that has more rows to judge them by. With `now`,
     targets and past covariates are left out for the periods that have not ended by then.
     """
@@ -86,8 +84,8 @@ def assemble(
         columns,
         grid,
         partial=partial,
+        whole=True,
         from_pattern=from_pattern,
-        whole=whole,
         as_spelt=as_spelt,
     )
     if now is not None:
@@ -102,11 +100,14 @@ def place(
     grid: Grid | None,
     *,
     partial: bool,
-    from_pattern: bool,
     whole: bool,
-    as_spelt: bool,
+    from_pattern: bool = False,
+    as_spelt: bool = False,
 ) -> Placed:
-    """The first half of `assemble`, which can be done for a part of the rows."""
+    """The first half of `assemble`, which can be done for a part of the rows.
+
+    Unless these are the `whole` data, a time far from the rest may be a correction, and is kept.
+    """
     title = raws[0].name if len(raws) == 1 else f"The set of {len(raws):,} files"
     for raw in raws:
         if len(raws) == 1 or not raw.frame.is_empty():
@@ -128,20 +129,29 @@ def place(
     if rows.is_empty():
         raise EmptyTableError(f"{title} has no rows at times that exist. Check --timezone.")
     rows, grid = on_grid(rows, columns, grid, title, raws, notes, whole=whole)
-    if KNOWN_AT in rows.columns and columns.repeats != "refuse" and columns.later_rows is None:
-        if are_exports(rows, raws):
-            notes.append("Each known-at time repeats earlier rows, so the later replace them.")
-            columns = replace(columns, later_rows="replace")
-        else:
-            rows = first_known(
-                rows, [n for n in (TARGET, *columns.covariates) if n in rows.columns]
-            )
-    return Placed(rows, grid, columns, raws, notes)
+    return with_stamps_read(Placed(rows, grid, columns, raws, notes))
+
+
+def with_stamps_read(placed: Placed) -> Placed:
+    """With it settled whether events that became known later add to the others or replace them."""
+    rows, columns = placed.rows, placed.columns
+    if KNOWN_AT not in rows.columns or columns.repeats == "refuse" or columns.later_rows:
+        return placed
+    if are_exports(rows, placed.raws):
+        placed.notes.append("Each known-at time repeats earlier rows, so the later replace them.")
+        return replace(placed, columns=replace(columns, later_rows="replace"))
+    values = [name for name in (TARGET, *columns.covariates) if name in rows.columns]
+    return replace(placed, rows=first_known(rows, values))
 
 
 def settle(placed: Placed, *, partial: bool) -> Table:
     """The second half of `assemble`, which needs every row of the periods that it is given."""
     rows, grid, columns, notes = placed.rows, placed.grid, placed.columns, placed.notes
+    parts = None
+    if columns.repeats != "refuse":
+        if len(placed.raws) > 1:
+            rows = counted_once(rows, [name for name in _order(columns) if name in rows.columns])
+        parts = rows.select(name for name in (*_order(columns), PERIOD) if name in rows.columns)
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
     rows = combine_repeats(rows, grid, columns, placed.raws, notes)
@@ -151,9 +161,12 @@ def settle(placed: Placed, *, partial: bool) -> Table:
     elif not partial:
         _note_gaps(rows, notes)
     rows = rows.with_columns(grid.times(rows[PERIOD].to_numpy()).alias(TIME))
-    order = [SERIES, TIME, TARGET, *columns.covariates, KNOWN_AT]
-    frame = pl.DataFrame([rows[name] for name in order if name in rows.columns])
-    return Table(frame, grid, columns, tuple(notes))
+    frame = pl.DataFrame([rows[name] for name in _order(columns) if name in rows.columns])
+    return Table(frame, grid, columns, tuple(notes), parts=parts)
+
+
+def _order(columns: Columns) -> list[str]:
+    return [SERIES, TIME, TARGET, *columns.covariates, KNOWN_AT]
 
 
 def _stack(

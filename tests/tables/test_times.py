@@ -15,7 +15,7 @@ from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.raw import Wanted
 from robustcast.tables.parse.times import parse_time
 from robustcast.tables.table import TARGET, TIME
-from robustcast.tables.tidy import assemble, tidy
+from robustcast.tables.tidy import place, settle, tidy
 
 SPELLINGS = {
     datetime(2024, 1, 31): "2024-01-31|2024/1/31|31.01.2024|1/31/24|31-Jan-24|20240131|45322"
@@ -208,7 +208,9 @@ def test_a_mistyped_year_is_named(load_times, year):
 def test_a_correction_may_be_far_from_the_rows_sent_with_it():
     times = [datetime(2022, 1, 1), *(datetime(2024, 6, day) for day in range(1, 20))]
     raw = from_frame("a push", pl.DataFrame({"t": times, "y": 1}), Wanted())
-    table = assemble([raw], Columns("t", "y"), Grid("day"), partial=True, whole=False)
+    table = settle(
+        place([raw], Columns("t", "y"), Grid("day"), partial=True, whole=False), partial=True
+    )
     assert table.frame[TIME].to_list() == times
 
 

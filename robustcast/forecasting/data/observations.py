@@ -102,7 +102,7 @@ class Observations:
         columns = self.table.columns
         unread = {*columns.levels} - {*columns.inputs, *columns.static, *columns.anchor}
         frame = self.table.frame.drop(SERIES, TIME, *unread, strict=False)[kept]
-        part.table, part.hierarchy = replace(self.table, frame=frame), Hierarchy()
+        part.table, part.hierarchy = replace(self.table, frame=frame, parts=None), Hierarchy()
         part.periods, part.codes = self.periods[kept], self.codes[kept]
         return part
 

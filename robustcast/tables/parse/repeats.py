@@ -23,8 +23,6 @@ def combine_repeats(
     key = [name for name in (SERIES, PERIOD, KNOWN_AT) if name in rows.columns]
     covariates = [name for name in columns.covariates if name in rows.columns]
     if KNOWN_AT in key and columns.repeats != "refuse":
-        if len(raws) > 1:
-            rows = counted_once(rows, [*key, TIME, TARGET, *covariates])
         if columns.later_rows == "replace":
             return combined(as_exported(rows, grid), key, covariates, columns)
         return combined_over_time(rows, grid, covariates, columns)
@@ -33,12 +31,10 @@ def combine_repeats(
     if not repeated.any():
         return rows.drop(FILE, LINE, TIME)
     repeats = rows.filter(repeated)
-    distinct, content = repeats, [*key, TIME, TARGET, *covariates]
+    distinct = repeats
     if columns.repeats == "refuse":
         _refuse_conflicts(repeats, key, columns, raws)
-        distinct = repeats.unique(content)
-    elif len(raws) > 1:
-        distinct = counted_once(repeats, content)
+        distinct = repeats.unique([*key, TIME, TARGET, *covariates])
     merged = combined(distinct, key, covariates, columns)
     if columns.repeats == "refuse":
         varied = repeats.group_by(key).agg(
@@ -56,7 +52,9 @@ def combine_repeats(
 def counted_once(rows: pl.DataFrame, content: list[str], file: str = FILE) -> pl.DataFrame:
     """Equal events in one file are two events; in two overlapping exports they are one."""
     nth = pl.int_range(pl.len()).over(file, *content)
-    return rows.with_columns(nth.alias(_NTH)).unique([_NTH, *content]).drop(_NTH)
+    return (
+        rows.with_columns(nth.alias(_NTH)).unique([_NTH, *content], maintain_order=True).drop(_NTH)
+    )
 
 
 def combined(
@@ -96,12 +94,11 @@ def combined_over_time(
 
 def drop_part_periods(rows: pl.DataFrame, grid: Grid, notes: list[str]) -> pl.DataFrame:
     """A total over part of the first or last period would pass for a collapse."""
-    reach = (
-        rows.filter(pl.col(TARGET).is_not_null())
-        .group_by(PERIOD)
-        .agg(first=pl.col(TIME).min(), last=pl.col(TIME).max())
-        .sort(PERIOD)
-    )
+    stated = pl.col(TIME).filter(pl.col(TARGET).is_not_null())
+    # An odd blank is an event like any other. Blanks at the end may stand for what is to come.
+    has_few_blanks = pl.col(TARGET).null_count() <= (pl.len() // 10).clip(1)
+    first = pl.when(has_few_blanks).then(pl.min(TIME)).otherwise(stated.min())
+    reach = rows.group_by(PERIOD).agg(first=first, last=stated.max()).drop_nulls().sort(PERIOD)
     if reach.height < 4:
         return rows
     periods = reach[PERIOD].to_numpy()

@@ -1,6 +1,6 @@
 """Pull a stream's sources into the store, take a push, or collect the sources with no store."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,11 +9,11 @@ from typing import Any
 
 import polars as pl
 import xxhash
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, update
 
 from robustcast._utils.errors import InputError, RobustcastError
 from robustcast.tables.columns import Columns
-from robustcast.tables.io.raw import counted
+from robustcast.tables.io.raw import counted, listed, quoted
 from robustcast.tables.parse.aliases import alias_notes
 from robustcast.tables.parse.times import parse_time
 from robustcast.tables.parse.unfinished import advice
@@ -26,15 +26,16 @@ from robustcast_services.ingestor.arrival import clock as clocks
 from robustcast_services.ingestor.arrival import provisional
 from robustcast_services.ingestor.arrival.bare import fragment_notes
 from robustcast_services.ingestor.arrival.joining import write
+from robustcast_services.ingestor.arrival.silence import HOMES, with_silence
 from robustcast_services.ingestor.opening import OpenPull, open_pulls, unsupplied
-from robustcast_services.ingestor.pull import PUSH, Request, SourceError
+from robustcast_services.ingestor.pull import PUSH, Delivery, Request, SourceError
 from robustcast_services.ingestor.pushed import read_body
 from robustcast_services.ingestor.settings import PushSource, RemoteSource, Source
 from robustcast_services.ingestor.statements import number_series, reports_of, with_spans
 from robustcast_services.ingestor.writer import Baseline, Ledger, turn
 from robustcast_services.store import observations
 from robustcast_services.store.database import Store, parse_url, sqlite_url
-from robustcast_services.store.observations import StreamState, describe, stored_state
+from robustcast_services.store.observations import SILENT, StreamState, describe, stored_state
 from robustcast_services.store.observations import schema as observations_schema
 from robustcast_services.store.observations import segments as observations_segments
 from robustcast_services.store.observations.aliases import find_aliases, merged, tally
@@ -117,8 +118,8 @@ def ingest(
         try:
             with store.write(turn(stream.name)) as connection:
                 ledger = ledger_of(connection, pull.name)
-                set_aside = cursors.get(pull.name, {}).get(_SET_ASIDE)
-                notes = _store(ledger, named[pull.name], pull, settings[pull.name], set_aside)
+                cursor = cursors.get(pull.name, {})
+                notes = _store(ledger, named[pull.name], pull, settings[pull.name], cursor)
             result.add(ledger, (f"Source {pull.name}: {note}" for note in notes))
         except RobustcastError as error:
             faults[pull.name] = error
@@ -135,6 +136,10 @@ def ingest(
             result.notes.append(f"Source {name}: It has no rows. The stored values stay.")
         else:
             result.failures[name] = failure
+    if before.state and stream.columns.gaps_are_zero and named:
+        with store.write(turn(stream.name)) as connection:
+            ledger = ledger_of(connection, next(iter(named)))
+            result.notes += _mark_silent(ledger, named, faults, before.state.last_period + 1)
     if before.state and before.state.unchecked_until is not None:
         with store.write(turn(stream.name)) as connection:
             result.notes += fragment_notes(connection, stream)
@@ -143,24 +148,48 @@ def ingest(
 
 
 def _store(
-    ledger: Ledger, source: Source, pull: OpenPull, settings: str, set_aside: int | None
+    ledger: Ledger, source: Source, pull: OpenPull, settings: str, before: dict[str, Any]
 ) -> list[str]:
     """Write one pull and its progress. Gives its notes."""
-    notes = list(pull.notes)
+    notes, homes = list(pull.notes), dict(before.get(HOMES, {}))
     for table in pull.tables():
+        homes |= table.homes if isinstance(table, Delivery) else {}
         notes += write(ledger, table, may_be_cut=not isinstance(source, RemoteSource))
     if pull.written is not None:
         ledger.waiting.hear_all(pull.written)
     notes += _finish(ledger)
     if ledger.state is not None:
         cursor = {key: value for key, value in pull.cursor.items() if key != _SET_ASIDE}
-        unread = [first for first in (set_aside, ledger.waiting.first_future) if first is not None]
+        if homes:
+            cursor |= {HOMES: homes, SILENT: before.get(SILENT, {})}
+        unread = [n for n in (before.get(_SET_ASIDE), ledger.waiting.first_future) if n is not None]
         # A remote source is asked for its recent periods anyway.
         if unread and not isinstance(source, RemoteSource):
             cursor[_SET_ASIDE] = min(unread)
         progress = {"cursor": cursor, "digests": sorted(ledger.digests or ledger.last_digests)}
         _save_pull(ledger.connection, ledger.stream, pull.name, {"settings": settings, **progress})
     return list(dict.fromkeys(notes))
+
+
+def _mark_silent(
+    ledger: Ledger, names: Iterable[str], failed: Collection[str], since: int
+) -> list[str]:
+    """Keep zeros from the series that no source speaks for now. Gives a note on those newly so."""
+    connection, stream = ledger.connection, ledger.stream
+    old = {n: _last_pull(connection, stream, n, "cursor").get("cursor", {}) for n in names}
+    fell_silent: set[str] = set()
+    for name, cursor in with_silence(old, failed, since).items():
+        now, then = cursor[SILENT], old[name].get(SILENT, {})
+        if now != then:
+            row = update(_progress).filter_by(stream=stream.name, source=name)
+            connection.execute(row, {"cursor": cursor})
+            ledger.changed_from(min(period for _, period in now.items() ^ then.items()))
+            fell_silent |= now.keys() - then.keys()
+    if ledger.has_changes:
+        ledger.close()
+    silent = listed(map(quoted, sorted(fell_silent)))
+    text = f"Until their source is back, periods with no row are unknown for {silent}."
+    return [text] * bool(fell_silent)
 
 
 def _finish(ledger: Ledger) -> list[str]:

@@ -10,6 +10,7 @@ import polars as pl
 from robustcast._utils.errors import InputError, RobustcastError
 from robustcast.tables.columns import DESCRIBING, Columns, LaterRows, Repeats
 from robustcast.tables.grid import DAY, Grid
+from robustcast.tables.io.naming import undated
 from robustcast.tables.io.raw import FILE, Raw
 from robustcast.tables.parse.repeats import counted_once
 from robustcast.tables.parse.stamps import as_exported
@@ -65,6 +66,8 @@ class Delivery(Table):
     """SERIES and TIME of the rows that may be from the second pass of an hour that came twice."""
     written: pl.DataFrame | None = None
     """As `when_written` gives it, for rows from files."""
+    homes: dict[str, str] = field(default_factory=dict)
+    """Where gaps are zeros, the undated name of the file with each series' newest target."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,13 @@ def delivered(placed: Placed, source: TableSource, request: Request, *, partial:
     elif UNSURE in rows.columns and read.repeated_hour == "order":
         unsure = ours(rows.filter(UNSURE).select(SERIES, TIME))
     written = when_written(rows, placed.grid, read, placed.raws)
+    homes = {}
+    if request.gaps_are_zero:
+        lasts = (
+            rows.drop_nulls(TARGET).group_by(SERIES).agg(pl.col(FILE).sort_by(TIME, FILE).last())
+        )
+        names = [undated(raw.name) for raw in placed.raws]
+        homes = {series: names[file] for series, file in ours(lasts).iter_rows()}
     table = settle(placed, partial=partial)
     return Delivery(
         ours(table.frame),
@@ -160,6 +170,7 @@ def delivered(placed: Placed, source: TableSource, request: Request, *, partial:
         event_notes,
         unsure,
         None if written is None else ours(written),
+        homes,
     )
 
 

@@ -121,6 +121,10 @@ class Ledger:
     def own_names(self) -> frozenset[str]:
         return self.former_names | {self.source}
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes)
+
     def add(self, table: Table, *, overrules: bool = False) -> None:
         """Store the values that this source has not given before.
 
@@ -199,7 +203,7 @@ class Ledger:
                 and state.last_period > old.last_period
             ):
                 # The zeros up to the new last target are news too.
-                self._changed_from(old.last_period + 1)
+                self.changed_from(old.last_period + 1)
             log = (
                 pl.concat(self._changes)
                 .group_by("day")
@@ -250,7 +254,8 @@ class Ledger:
                 self.outdate(news)
             self._tally = add_up([self._tally, tally(news, self.series)])
 
-    def _changed_from(self, period: int) -> None:
+    def changed_from(self, period: int) -> None:
+        """Tell readers that the values from this period on may differ, though none was stored."""
         start = {PERIOD: [period], KNOWN_AT: pl.Series([None], dtype=UTC_TIME)}
         self._changes.append(_summary(pl.DataFrame(start)))
 
@@ -266,7 +271,7 @@ class Ledger:
             old, new = state.aliases.get(name, {}).items(), aliases.get(name, {}).items()
             self.notes += alias_notes({name: dict(sorted(new - old))})
             if self._old_tally[LABEL].is_in([rare for rare, _ in new ^ old]).any():
-                self._changed_from(state.first_period)
+                self.changed_from(state.first_period)
         return replace(state, aliases=aliases)
 
     def _open(self, grid: Grid, frame: pl.DataFrame) -> StreamState:

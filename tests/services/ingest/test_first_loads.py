@@ -10,7 +10,9 @@ from robustcast.tables.table import TARGET
 from robustcast_services.cli.app import app
 from robustcast_services.config import load_config
 from robustcast_services.cycle import Cycle
+from robustcast_services.ingestor.ingest import ingest
 from robustcast_services.ingestor.pull import SourceError
+from robustcast_services.store import observations
 from robustcast_services.store.database import Store
 from tests.services.ingest.helpers import csv, day, days, load, pull, seen
 
@@ -108,3 +110,45 @@ def test_a_later_file_may_end_in_a_short_number(sqlite_store, make_stream, tmp_p
         os.utime(later, (time.time() - age,) * 2)
         pull(sqlite_store, stream, day(61))
         assert max(seen(sqlite_store, stream)) == last
+
+
+@pytest.mark.parametrize("paths", [["*.csv"], ["north.csv", "south.csv"]])
+@pytest.mark.parametrize("repeats", ["refuse", "sum"])
+def test_a_missing_file_gives_no_zeros_until_it_is_back(
+    store, make_stream, tmp_path, paths, repeats
+):
+    stream = make_stream(*paths, series="id", gaps="zero", repeats=repeats)
+
+    def export(shop, numbers):
+        (tmp_path / f"{shop}.csv").write_text(csv(dict.fromkeys(numbers, f"{shop},5"), "time,id,y"))
+
+    fives = dict.fromkeys(range(1, 21), 5)
+    export("north", fives)
+    export("south", fives)
+    pull(store, stream, day(22))
+    (tmp_path / "north.csv").unlink()
+    export("south", range(1, 24))
+    assert "unknown for 'north'" in str(ingest(store, stream, day(25)).notes)
+    export("south", range(1, 40))
+    ingest(store, stream, day(41))
+    assert seen(store, stream, series="north") == fives
+    with store.read() as connection:
+        mark = observations.mark(connection, stream.name)
+
+    export("north", [*fives, 39])
+    pull(store, stream, day(42))
+    assert seen(store, stream, series="north") == fives | dict.fromkeys(range(21, 39), 0) | {39: 5}
+    with store.read() as connection:
+        changed = observations.earliest_change(connection, stream.name, mark)
+    assert changed == load(store, stream).grid.period_of(day(21))
+
+
+def test_dated_files_that_are_cleared_away_leave_the_zeros(sqlite_store, make_stream, tmp_path):
+    stream = make_stream("*.csv", series="id", gaps="zero")
+    old, new = tmp_path / "sales-2024-01-10.csv", tmp_path / "sales-2024-01-20.csv"
+    old.write_text(csv({1: "rare,1"} | dict.fromkeys(range(2, 11), "daily,5"), "time,id,y"))
+    pull(sqlite_store, stream, day(12))
+    old.unlink()
+    new.write_text(csv(dict.fromkeys(range(11, 21), "daily,5"), "time,id,y"))
+    pull(sqlite_store, stream, day(22))
+    assert seen(sqlite_store, stream, series="rare") == {1: 1} | dict.fromkeys(range(2, 21), 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ from robustcast_services.store.observations import retractions, segments
 from robustcast_services.store.observations.aliases import merged, merged_series
 from robustcast_services.store.observations.labels import Kinds
 from robustcast_services.store.observations.retractions import Retraction
-from robustcast_services.store.observations.schema import streams
+from robustcast_services.store.observations.schema import sources, streams
 from robustcast_services.store.observations.segments import EVERY_SERIES, NUMBER, SEQUENCE
 from robustcast_services.store.observations.state import (
     FIRST,
@@ -43,6 +43,7 @@ __all__ = [
     "LAST",
     "LEFT_EMPTY",
     "NO_SERIES",
+    "SILENT",
     "Mark",
     "StreamState",
     "assemble",
@@ -64,6 +65,8 @@ NO_SERIES = pl.DataFrame(
 )
 LEFT_EMPTY = "__left_empty__"
 """Marks a row whose target was left empty, in a stream where no row at all means zero."""
+SILENT = "silent"
+"""In a source's cursor, the series that get no zeros for gaps, each with the period since when."""
 
 
 def list_series(connection: Connection, name: str) -> pl.DataFrame:
@@ -219,9 +222,10 @@ def _read(
         until = ended if until is None else min(until, ended)
     statements = _without_sentinels(statements, columns)
     if columns.gaps_are_zero:
-        statements = segments.stack(
-            [statements, standing(_zeros(statements, series, since, until))]
-        )
+        cursors = connection.scalars(select(sources.c.cursor).filter_by(stream=name))
+        silent = {key: n for cursor in cursors for key, n in cursor.get(SILENT, {}).items()}
+        zeros = _zeros(statements, series, since, until, silent)
+        statements = segments.stack([statements, standing(zeros)])
     return _joined(statements, series, grid, columns, each_vintage)
 
 
@@ -253,7 +257,7 @@ def assemble(statements: pl.DataFrame, series: pl.DataFrame, grid: Grid, columns
     """Join statements that were never stored into one table, with their vintages."""
     statements = _without_sentinels(statements, columns)
     if columns.gaps_are_zero:
-        statements = segments.stack([statements, _zeros(statements, series, None, None)])
+        statements = segments.stack([statements, _zeros(statements, series, None, None, {})])
     return _joined(statements, series, grid, columns, each_vintage=True)
 
 
@@ -299,13 +303,20 @@ def _spread(statements: pl.DataFrame, series: pl.DataFrame, each_vintage: bool) 
 
 
 def _zeros(
-    statements: pl.DataFrame, series: pl.DataFrame, since: int | None, until: int | None
+    statements: pl.DataFrame,
+    series: pl.DataFrame,
+    since: int | None,
+    until: int | None,
+    silent: Mapping[str, int],
 ) -> pl.DataFrame:
     """Zero for each period with no row, from a series' first target to the stream's last."""
+    end = pl.col(LAST).max() + 1
+    heard = pl.col(SERIES).replace_strict(silent, default=end, return_dtype=pl.Int64)
+    end = pl.min_horizontal(end, pl.max_horizontal(heard, pl.col(LAST) + 1))
     spans = series.select(
         NUMBER,
         pl.col(FIRST).clip(lower_bound=since).alias(START),
-        (pl.col(LAST).max() + 1).clip(upper_bound=until).alias(END),
+        end.clip(upper_bound=until).alias(END),
     )
     stated = pl.selectors.by_name(TARGET, LEFT_EMPTY, require_all=False).is_not_null()
     return segments.stack([gap_zeros(statements.filter(pl.any_horizontal(stated)), NUMBER, spans)])
