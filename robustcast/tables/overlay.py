@@ -8,6 +8,7 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
+from robustcast.tables.finer.paces import finer_grids
 from robustcast.tables.gaps import gap_zeros
 from robustcast.tables.io.raw import FILE, LINE, Raw, counted
 from robustcast.tables.limits import check_span
@@ -30,7 +31,10 @@ def updated(old: Table, raws: Sequence[Raw]) -> Table:
     columns = replace(
         old.columns, categorical=(*old.columns.categorical, *labelled), gaps="missing"
     )
-    new = place(raws, columns, old.grid, partial=False, whole=False)
+    if old.has_finer_parts:
+        # Any time will do, and a file may hold the target or the covariates alone.
+        columns = replace(columns, frequency=old.grid.name)
+    new = place(raws, columns, old.grid, partial=old.has_finer_parts, whole=False)
     for column in new.rows:
         if column.dtype == pl.String and column.count() and kinds.get(column.name) == pl.Float64:
             raise InputError(
@@ -38,6 +42,12 @@ def updated(old: Table, raws: Sequence[Raw]) -> Table:
                 "numbers in the history. Correct it, or list it in `missing`."
             )
     table = settle(replace(new, notes=list(new.notes)), partial=False)
+    if old.has_finer_parts:
+        _check_near(old, table)
+        rows = new.rows.drop(FILE, LINE)
+        if old.parts is not None and (rows[SERIES] == columns.target).all():
+            rows = rows.drop(SERIES).join(old.parts.select(SERIES).unique(), how="cross")
+        return with_finer_rows(old, rows, new.notes)
     if old.parts is not None and table.parts is not None:
         _check_near(old, table)
         return _settled_again(old, table.parts, new.notes)
@@ -53,6 +63,19 @@ def updated(old: Table, raws: Sequence[Raw]) -> Table:
     if columns.repeats == "count":
         table = replace(table, frame=table.frame.filter(pl.col(TARGET).ne_missing(0)))
     return overlaid(old, table)
+
+
+def with_finer_rows(old: Table, rows: pl.DataFrame, notes: list[str]) -> Table:
+    """`old`, which has finer parts, with the values of these rows in place of its own."""
+    assert old.parts is not None
+    rows = rows.select(each for each in rows if each.count() and each.name in old.parts)
+    key = [name for name in (*_INSTANT, KNOWN_AT) if name in old.parts]
+    both = pl.concat([old.parts, rows], how="diagonal_relaxed")
+    both = both.group_by(key).agg(pl.all().drop_nulls().last()).with_row_index(LINE, 1)
+    both = both.with_columns(pl.lit(0, pl.UInt16).alias(FILE))
+    both = in_key_order(merge_spellings(both, old.columns, notes))
+    finer, raws = finer_grids(both, old.grid, old.columns), [Raw("the data", pl.DataFrame(), ())]
+    return settle(Placed(both, old.grid, old.columns, raws, notes, finer), partial=False)
 
 
 def _settled_again(old: Table, parts: pl.DataFrame, notes: list[str]) -> Table:

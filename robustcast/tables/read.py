@@ -17,13 +17,14 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import Upload, from_frame, read_raw, table_files
 from robustcast.tables.io.naming import names_from_files
-from robustcast.tables.io.raw import EmptyTableError, Raw, Wanted, fold, listed, quoted
+from robustcast.tables.io.raw import FILE, LINE, EmptyTableError, Raw, Wanted, fold, listed, quoted
 from robustcast.tables.limits import MAX_FILES, check_limit
+from robustcast.tables.overlay import with_finer_rows
 from robustcast.tables.parse.aliases import alias_notes, respelt, spelt_as_in
 from robustcast.tables.parse.cells import CellReader, as_text
 from robustcast.tables.parse.rows import drop_blank_rows, wanted_for
-from robustcast.tables.table import KNOWN_AT, SERIES, TARGET, TIME, Table
-from robustcast.tables.tidy import assemble
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME, Table
+from robustcast.tables.tidy import assemble, place, settle
 
 __all__ = ["Upload", "read_frame", "read_future", "read_table"]
 
@@ -59,19 +60,22 @@ def read_future(sources: Sources | Any, table: Table, *, new_series: bool = Fals
     frame, raws = table.frame, _raws(sources, table, "the future")
     last = pl.col(TIME).filter(pl.col(TARGET).is_not_null()).max().alias("__last__")
     ends = frame.group_by(SERIES).agg(last)
-    rows, notes = future_rows(raws, table, ends[SERIES], new_series=new_series)
+    rows, notes, are_finer = _read_ahead(raws, table, ends[SERIES], new_series)
     if SERIES in rows.columns:
         if new_series:
             notes += _new_series_notes(rows, ends[SERIES], table.columns, raws)
         rows = rows.join(ends, on=SERIES, how="left" if new_series else "inner")
     else:
         rows = rows.join(ends, how="cross")
-    rows = rows.filter((pl.col(TIME) > pl.col("__last__")).fill_null(True)).drop("__last__")
+    labels = table.grid.times(rows[PERIOD].to_numpy()) if are_finer else pl.col(TIME)
+    rows = rows.filter((pl.col("__last__") < labels).fill_null(True)).drop("__last__")
     if rows.is_empty():
         raise InputError(
             f"{listed(raw.name for raw in raws)} has no row after the last target of any series of "
             f"the history, such as {quoted(frame[SERIES][0])}. Check its times and series names."
         )
+    if are_finer:
+        return with_finer_rows(table, rows, notes).latest()
     given = [name for name in table.columns.ahead if name in rows.columns]
     joined = table.latest().frame.join(
         rows, on=[SERIES, TIME], how="full", coalesce=True, suffix="__new__"
@@ -127,11 +131,32 @@ def future_rows(
 
     Rows that serve every series come without SERIES.
     """
+    rows, notes, are_finer = _read_ahead(raws, table, names, new_series)
+    if not are_finer:
+        return rows, notes
+    if SERIES not in rows.columns:
+        rows = rows.join(table.frame.select(SERIES).unique(), how="cross")
+    whole = with_finer_rows(table, rows, notes).latest()
+    given = [name for name in table.columns.ahead if name in rows.columns]
+    frame = whole.frame.filter(whole.periods() >= rows[PERIOD].to_numpy().min())
+    return frame.join(rows, SERIES, "semi").select(SERIES, TIME, *given), notes
+
+
+def _read_ahead(
+    raws: list[Raw], table: Table, names: pl.Series, new_series: bool
+) -> tuple[pl.DataFrame, list[str], bool]:
+    """As `future_rows`, and whether they are finer parts of periods, which keep their own times."""
     columns = _future_columns(table)
+    if table.has_finer_parts:
+        columns = replace(columns, frequency=table.grid.name)
     if columns.known and not any(raw.find(name) for raw in raws for name in columns.known):
         raws[0].column(columns.known[0], "--known")
-    future = assemble(raws, columns, table.grid, partial=True, as_spelt=True)
-    rows = future.frame.drop(TARGET)
+    future = place(raws, columns, table.grid, partial=True, whole=True, as_spelt=True)
+    # Several times, each in a period of its own, speak for whole periods.
+    times, periods = (future.rows[name].n_unique() for name in (TIME, PERIOD))
+    are_finer = table.has_finer_parts and not times == periods > 1
+    rows = future.rows.drop(FILE, LINE) if are_finer else settle(future, partial=True).frame
+    rows = rows.drop(TARGET)
     usual = {SERIES: names} | {name: table.frame[name] for name in columns.categorical}
     aliases = {name: spelt_as_in(usual[name], rows[name]) for name in usual if name in rows.columns}
     # A row under the history's own spelling wins.
@@ -147,7 +172,7 @@ def future_rows(
     is_only = rows[SERIES].n_unique() == len(names) == 1 and not new_series
     if is_only or (rows[SERIES] == columns.target).all():
         rows = rows.drop(SERIES)
-    return rows, [*future.notes, *alias_notes(aliases)]
+    return rows, [*future.notes, *alias_notes(aliases)], are_finer
 
 
 def _future_columns(table: Table) -> Columns:

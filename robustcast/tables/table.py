@@ -33,6 +33,11 @@ class Table:
     parts: pl.DataFrame | None = field(default=None, kw_only=True)
     """The events or finer readings that were combined into `frame`, each with its PERIOD."""
 
+    @property
+    def has_finer_parts(self) -> bool:
+        """Whether some inputs came more often than the target."""
+        return self.parts is not None and self.columns.repeats == "refuse"
+
     def periods(self) -> Integers:
         """The period of each row."""
         return self.grid.periods(self.frame[TIME])

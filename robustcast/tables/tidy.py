@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ import polars as pl
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
+from robustcast.tables.finer.gathering import gathered
 from robustcast.tables.gaps import gap_zeros
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.formats import from_frame
@@ -46,6 +47,8 @@ class Placed:
     columns: Columns
     raws: Sequence[Raw]
     notes: list[str]
+    finer: dict[str, Grid] = field(default_factory=dict)
+    """The grids of the inputs that come more often than the target."""
 
 
 def tidy(
@@ -117,7 +120,11 @@ def place(
     if not raws:
         raise EmptyTableError(f"{title} has no rows of data. Export it again.")
 
-    rows, zone, dayfirst = _stack(raws, columns, partial, from_pattern, notes)
+    raws, beside = _split(raws, columns)
+    own = columns.only({n for n in columns.covariates if not any(raw.find(n) for raw in beside)})
+    rows, zone, dayfirst = _stack(raws, own if beside else columns, partial, from_pattern, notes)
+    for raw in beside:
+        rows, raws = _with_covariates(rows, raw, len(raws), columns, dayfirst), [*raws, raw]
     check_shape(title, rows.height, 1)
     if not as_spelt:
         rows = merge_spellings(rows, columns, notes)
@@ -128,8 +135,8 @@ def place(
     rows = _in_one_zone(rows, zone, columns, grid, raws, notes)
     if rows.is_empty():
         raise EmptyTableError(f"{title} has no rows at times that exist. Check --timezone.")
-    rows, grid = on_grid(rows, columns, grid, title, raws, notes, whole=whole)
-    return with_stamps_read(Placed(rows, grid, columns, raws, notes))
+    rows, grid, finer = on_grid(rows, columns, grid, title, raws, notes, whole=whole)
+    return with_stamps_read(Placed(rows, grid, columns, raws, notes, finer))
 
 
 def with_stamps_read(placed: Placed) -> Placed:
@@ -148,13 +155,15 @@ def settle(placed: Placed, *, partial: bool) -> Table:
     """The second half of `assemble`, which needs every row of the periods that it is given."""
     rows, grid, columns, notes = placed.rows, placed.grid, placed.columns, placed.notes
     parts = None
-    if columns.repeats != "refuse":
-        if len(placed.raws) > 1:
-            rows = counted_once(rows, [name for name in _order(columns) if name in rows.columns])
+    if columns.repeats != "refuse" and len(placed.raws) > 1:
+        rows = counted_once(rows, [name for name in _order(columns) if name in rows.columns])
+    if columns.repeats != "refuse" or placed.finer:
         parts = rows.select(name for name in (*_order(columns), PERIOD) if name in rows.columns)
+    if placed.finer:
+        rows = gathered(rows, grid, placed.finer, notes)
     if columns.repeats in ("sum", "count") and columns.frequency:
         rows = drop_part_periods(rows, grid, notes)
-    rows = combine_repeats(rows, grid, columns, placed.raws, notes)
+    rows = combine_repeats(rows, grid, columns, placed.raws, [] if placed.finer else notes)
     if columns.gaps_are_zero:
         rows = pl.concat([rows, gap_zeros(rows, SERIES)], how="diagonal")
         rows = rows.sort(SERIES, PERIOD, maintain_order=True)
@@ -167,6 +176,29 @@ def settle(placed: Placed, *, partial: bool) -> Table:
 
 def _order(columns: Columns) -> list[str]:
     return [SERIES, TIME, TARGET, *columns.covariates, KNOWN_AT]
+
+
+def _split(raws: Sequence[Raw], columns: Columns) -> tuple[list[Raw], list[Raw]]:
+    """The files of the target, and those beside them that hold only the covariates they lack."""
+    own = [raw for raw in raws if raw.find(columns.target)]
+    lacked = [name for name in columns.covariates if not any(raw.find(name) for raw in own)]
+    beside = [raw for raw in raws if not raw.find(columns.target) and any(map(raw.find, lacked))]
+    return (own, beside) if own and len(own) + len(beside) == len(raws) else (list(raws), [])
+
+
+def _with_covariates(
+    rows: pl.DataFrame, raw: Raw, file: int, columns: Columns, dayfirst: bool | None
+) -> pl.DataFrame:
+    """With a file of covariates. If it names no series, it serves them all."""
+    series = columns.series if any(map(raw.find, columns.series)) else ()
+    order = columns.dayfirst if columns.dayfirst is not None else dayfirst
+    more = typed_rows(raw, replace(columns, series=series, dayfirst=order), partial=True).frame
+    if not series:
+        check_shape(raw.name, more.height * rows[SERIES].n_unique(), 1)
+        more = more.join(rows.select(SERIES).unique(), how="cross")
+    return pl.concat(
+        [rows, more.with_columns(pl.lit(file, pl.UInt16).alias(FILE))], how="diagonal_relaxed"
+    )
 
 
 def _stack(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
+from robustcast.tables.finer.paces import coarser_grid, finer_grids
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import Raw, counted, place_of
 from robustcast.tables.limits import check_span
@@ -18,7 +19,7 @@ from robustcast.tables.parse.frequency import (
     nearest_periods,
 )
 from robustcast.tables.strays import find_strays
-from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TIME
+from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME
 
 
 def on_grid(
@@ -30,8 +31,8 @@ def on_grid(
     notes: list[str],
     *,
     whole: bool,
-) -> tuple[pl.DataFrame, Grid]:
-    """Sort rows by series and time, and give each its PERIOD."""
+) -> tuple[pl.DataFrame, Grid, dict[str, Grid]]:
+    """Sort rows by series and time, and give each its PERIOD. Also gives the `finer_grids`."""
     rows, same_series = _sorted(rows, place)
     distinct = rows[TIME].unique().sort()
     is_gathered = bool(columns.frequency) and columns.repeats != "refuse"
@@ -44,7 +45,7 @@ def on_grid(
     if whole:
         refuse_stray_times(rows, distinct, raws)
     if grid is None:
-        grid = infer_grid(times, distinct, same_series)
+        grid = coarser_grid(rows, columns) or infer_grid(times, distinct, same_series)
         if columns.frequency:
             grid = declared_grid(columns.frequency, grid, distinct)
         elif grid is None and len(distinct) == 1:
@@ -58,6 +59,11 @@ def on_grid(
                 "--frequency (such as hourly or daily) and --repeats sum, mean or count."
             )
     periods, off = nearest_periods(grid, distinct)
+    is_crowded = off.any() or not np.diff(periods).all()
+    finer = finer_grids(rows, grid, columns) if is_crowded else {}
+    if finer:
+        has_target = distinct.is_in(times.filter(rows[TARGET].is_not_null()).implode()).to_numpy()
+        periods, off = np.where(has_target, periods, grid.periods(distinct)), off & has_target
     if off.any() or (is_gathered and not grid.fiscal):
         if not columns.frequency:
             strays = rows.filter(times.is_in(distinct.filter(off).implode()))
@@ -67,13 +73,13 @@ def on_grid(
                 "rows then share a period."
             )
         periods = grid.periods(distinct)
-    elif moved := int((grid.times(periods) != distinct).sum()):
+    elif not finer and (moved := int((grid.times(periods) != distinct).sum())):
         notes.append(f"Moved {counted(moved, 'time')} to the {grid.name} grid.")
     span = f"{place}, from {distinct[0]} to {distinct[-1]},"
     check_span(span, int((~same_series).sum()) + 1, int(periods[-1] - periods[0]) + 1)
     position = np.searchsorted(distinct.to_physical().to_numpy(), times.to_physical().to_numpy())
     rows = rows.with_columns(pl.Series(PERIOD, periods[position]))
-    return (in_key_order(rows) if KNOWN_AT in rows.columns else rows), grid
+    return (in_key_order(rows) if KNOWN_AT in rows.columns else rows), grid, finer
 
 
 def in_key_order(rows: pl.DataFrame) -> pl.DataFrame:

@@ -48,12 +48,14 @@ class FileReader:
         """Lines that are appended to such a file may belong to another table."""
         self.named: dict[str, str] = request.cursor.get("named", {})
         """The series that were named after files, by undated path, for when only one is left."""
+        self.is_finer: bool = request.cursor.get("finer", False)
+        """Some covariates come more often than the target, and a period's value needs them all."""
 
     def is_separable(self, files: list[File]) -> bool:
         """Whether some of the rows, read alone, mean what they mean among all."""
         columns = self.columns
         rules = self.source.columns.repeated_hour, self.request.columns.repeated_hour
-        if columns.repeats != "refuse" or "order" in rules:
+        if columns.repeats != "refuse" or "order" in rules or self.is_finer:
             return False
         if self.source.series or self.source.series_pattern:
             return True
@@ -198,6 +200,7 @@ class FileReader:
             self.emptiness = error
             return
         self.request = replace(request, grid=placed.grid)
+        self.is_finer |= bool(placed.finer)
         self.columns = replace(self.columns, dayfirst=placed.columns.dayfirst)
         files = {raw.name: file for raw, file in raws}
         yield placed, [files[raw.name] for raw in placed.raws]

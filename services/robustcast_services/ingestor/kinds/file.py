@@ -106,7 +106,7 @@ def _tables(reader: FileReader, files: list[File], cursor: dict[str, Any]) -> It
             yield reader.at_once(filled)
             cursor.update(boxes={}, weeks={})
         check_unchanged(files)
-        cursor["dayfirst"] = reader.columns.dayfirst
+        cursor["dayfirst"], cursor["finer"] = reader.columns.dayfirst, reader.is_finer
         cursor["several tables"], cursor["named"] = reader.has_several_tables, reader.named
     except OSError as error:
         raise _unreadable(error) from None

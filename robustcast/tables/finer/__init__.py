@@ -1,0 +1,1 @@
+"""Covariates that come more often than the target, as monthly indicators do beside GDP."""
