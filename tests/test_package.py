@@ -50,7 +50,14 @@ def imported_distributions(*folders):
                 modules |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.partition(".")[0])
-    modules -= {*sys.stdlib_module_names, *SHIPPED.values(), "benchmarks", "docs", "simulations", "tests"}
+    modules -= {
+        *sys.stdlib_module_names,
+        *SHIPPED.values(),
+        "benchmarks",
+        "docs",
+        "simulations",
+        "tests",
+    }
     owners = packages_distributions()
     owners["chronos"] = ["chronos-forecasting"]  # It is not installed beside the tests.
     return {distribution(owners.get(module, [module])[0]) for module in modules}

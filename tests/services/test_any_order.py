@@ -31,7 +31,9 @@ def observations_and_features(shops, monkeypatch):
     with shops.store.read() as connection, monkeypatch.context() as patch:
         table = observations.load(connection, shops.stream)
         model = unpack(Model, models.state(connection, shops.live().model))
-        patch.setattr(Features, "design", lambda *args: made.append(design(*args)) or made[-1])
+        patch.setattr(
+            Features, "design", lambda *a, **named: made.append(design(*a, **named)) or made[-1]
+        )
         for number in (40, 70, 100):
             model.forecast(table, table.grid.period_of(day(number)))
     return table.frame, np.concatenate([each.columns.ravel() for each in made])

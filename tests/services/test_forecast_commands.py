@@ -59,7 +59,7 @@ def test_future_values_may_be_in_a_file_of_their_own():
     SALES.select("day", "shop", "price").write_csv("prices.csv")
     assert ask(*FORECAST, "--future", "prices.csv")["forecast"] == together
     without = call(*FORECAST)
-    assert "anchor-without-covariates" in without.stdout
+    assert ask(*FORECAST)["forecast"] != together
     assert "--future" in without.stderr
 
 

@@ -293,7 +293,7 @@ def _write_forecasts(results: dict[str, "Backtest"], out: Path) -> None:
     from robustcast.tables.io.write import write_streams
 
     frames = {
-        name: result.forecasts.drop(*BASELINES, *result.table.columns.external)
+        name: result.forecasts.drop(*BASELINES, *result.table.columns.external, strict=False)
         for name, result in results.items()
     }
     grids = {result.grid for result in results.values()}
