@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import robustcast as rc
 from benchmarks import tasks
 from benchmarks.forecasts import DATA
-from robustcast.tables.table import SERIES
+from robustcast.tables.table import SERIES, TARGET
 from simulations import exam, worlds
 
 
@@ -35,20 +35,21 @@ def real(windows=1):
     yield tasks.contest("m5_a", hierarchy=("category", "department"))
 
 
-def harm(first=1000, count=150):
-    """The worst level's absolute error in each of the exam's panels, over that with no totals."""
-    ratios, panels = [], ("unlike", "groups", "late", "new", "replaced")
-    for seed in range(first, first + count):
-        world = worlds.draw(seed, panel=panels[seed % len(panels)])
-        groups = np.arange(len(world.series)) % 2
-        levels = np.eye(len(groups)), np.eye(2)[groups], np.ones((len(groups), 1))
-        errors = []
-        for hierarchy in ("group", None):
-            made = rc.Forecaster(**world.options, hierarchy=hierarchy).fit(world.frame).predict()
-            misses = world.futures - exam.cells(world, made, "forecast")
-            errors.append([np.abs(misses @ level).mean() + 1e-9 for level in levels])
-        ratios.append(np.max(np.divide(*errors)))
-    print(f"{np.mean(np.array(ratios) > 1.02):.1%} of {count} harmed; at worst {max(ratios):.3f}")
+def harm(first=2000, count=100):
+    """Only large totals with no known covariate have their own forecasts, so those come too."""
+    panels = ("unlike", "groups", "late", "new", "replaced")
+    paces = ("days", "weeks", "months", "quarters", "days", "years")
+    for members in (None, 48):
+        ratios = []
+        for seed in range(first, first + count):
+            large = {"covariate": "none", "pace": paces[seed % len(paces)]} if members else {}
+            world = worlds.draw(seed, members, panel=panels[seed % len(panels)], **large)
+            ratios.append(exam.harm(world))
+        worst, total = np.max(ratios, axis=1), np.exp(np.log(ratios).mean(axis=0))[-1]
+        print(
+            f"{members or '4 to 12'} members: {np.mean(worst > 1.02):.0%} of {count} harmed, at "
+            f"worst by {worst.max():.3f}; the total's error is {total:.3f} of the sum's"
+        )
 
 
 def peers():
@@ -75,9 +76,8 @@ def calendar():
     for task in (m5, tasks.contest("nn5")):
         origins = task.origins[0] + task.horizon - 17 * np.arange(14, 2, -1)
         for unit, horizon in (("week", 14), ("month", 45)):
-            rows = tasks.ours(replace(task, horizon=horizon, origins=origins), totals=unit)[
-                0
-            ].scored
+            result, _ = tasks.ours(replace(task, horizon=horizon, origins=origins), totals=unit)
+            rows = result.scored
             level = pl.col("level") != "series" if "level" in rows.columns else pl.lit(False)
             shares = rows.group_by(totals=level).agg(
                 pl.col("actual").is_between("lo_80", "hi_80").mean()
@@ -90,7 +90,7 @@ def paths():
     for task in real():
         model = rc.Forecaster(**vars(task.table.columns), horizon=task.horizon)
         past = task.table.frame.with_columns(
-            pl.when(pl.Series(task.table.periods() < task.origins[-1])).then("__target__")
+            pl.when(pl.Series(task.table.periods() < task.origins[-1])).then(TARGET)
         )
         made = model.fit(replace(task.table, frame=past)).distribution()
         drawn = made.sample(1000)
@@ -100,9 +100,8 @@ def paths():
         ):
             low, high = np.quantile(values, [0.1, 0.9], axis=0)
             totals = np.isin(made.series, list(made.hierarchy.totals)) & (high > low).all(axis=0)
-            ratios = (high - low).sum(0)[totals] / (each.quantile(0.9) - each.quantile(0.1)).sum(0)[
-                totals
-            ]
+            widths = each.quantile(0.9) - each.quantile(0.1)
+            ratios = (high - low).sum(0)[totals] / widths.sum(0)[totals]
             print(f"{task.name}, {name}: width {ratios.min():.2f} to {ratios.max():.2f}")
 
 

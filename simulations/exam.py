@@ -32,6 +32,17 @@ def cells(world, frame, column):
     return values
 
 
+def harm(world):
+    """The errors of a panel's series, groups and total with a hierarchy, over those with none."""
+    groups = np.arange(len(world.series)) % 2
+    levels, errors = (np.eye(len(groups)), np.eye(2)[groups], np.ones((len(groups), 1))), []
+    for hierarchy in ("group", None):
+        made = rc.Forecaster(**world.options, hierarchy=hierarchy).fit(world.frame).predict()
+        misses = world.futures - cells(world, made, "forecast")
+        errors.append([np.abs(misses @ level).mean() + 1e-9 for level in levels])
+    return np.divide(*errors)
+
+
 def naive_errors(world):
     """(series,): the error of the best of the last value, recent means and last seasons."""
     frame = pl.DataFrame(world.history).fill_nan(None).fill_null(strategy="forward")

@@ -8,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
+from simulations import exam, worlds
 
 DAYS = 160
 ORIGIN = date(2021, 6, 10)
@@ -90,6 +91,35 @@ def test_a_total_of_unlike_promoted_items_is_as_good_as_their_sum():
     alone = plain.group_by("time").agg(error.sum().abs())["forecast"].mean()
     assert grouped.filter(series="total").select(error.abs().mean()).item() <= 1.02 * alone
     assert 0.68 < grouped.filter(series="s0").select(covered.mean()).item() < 0.95
+
+
+@pytest.mark.parametrize("kind", ["unlike", "groups", "late", "new", "replaced"])
+def test_asking_for_totals_harms_no_level_of_a_small_panel(kind):
+    assert exam.harm(worlds.draw(0, panel=kind, pace="months")).max() < 1.02
+
+
+def test_a_total_earns_weight_where_it_shows_what_its_members_noise_hides():
+    random = np.random.default_rng(0)
+    rates = 2 * np.exp(np.cumsum(random.normal(0, 0.08, DAYS)))
+    data = panel(1.0 * random.poisson(rates, (100, DAYS)))
+    errors = []
+    for labels in ("g", None):
+        rows = rc.Forecaster(**NAMES, hierarchy=labels, horizon=1).backtest(data, start=day(-50))
+        rows = rows.forecasts.filter(pl.col("series").str.starts_with("s"))
+        days = rows.group_by("time").agg(error=(pl.col("forecast") - pl.col("actual")).sum())
+        errors.append(days["error"].abs().mean())
+    assert errors[0] < 0.9 * errors[1]
+
+
+def test_groups_cross_a_hierarchy_and_running_totals_add_up_in_both():
+    data = panel(np.random.default_rng(0).normal(100, 5, (4, DAYS)), "AABB")
+    data = data.with_columns(h=pl.col("s").is_in(["s0", "s2"]).cast(pl.Int8))
+    model = rc.Forecaster(**NAMES, hierarchy="g", groups="h", horizon=3, cumulative=True)
+    each = sums(model.fit(data).predict().filter(step=3))
+    assert each["A / total"] == pytest.approx(each["s0"] + each["s1"])
+    assert each["h=1 / total"] == pytest.approx(each["s0"] + each["s2"])
+    assert each["total"] == pytest.approx(each["h=0 / total"] + each["h=1 / total"])
+    assert each["total"] == pytest.approx(1200, rel=0.02)
 
 
 @pytest.fixture(scope="module")
@@ -199,3 +229,16 @@ def test_a_wrong_override_is_refused_with_its_row(fitted, tmp_path, row, words):
     (file := tmp_path / "own.csv").write_text(f"s,t,y,scale\ns1,2021-06-12,7,\n{row}\n")
     with pytest.raises(rc.InputError, match=f"line 3.*{words}"):
         fitted.predict(override=file)
+
+
+@pytest.mark.parametrize("way", ["flagged", "blank"])
+def test_days_out_of_stock_do_not_pass_for_low_demand(way):
+    random = np.random.default_rng(0)
+    empty = np.repeat(random.random((4, DAYS // 5 + 1)) < 0.1, 5, axis=1)
+    empty[0, -10:], empty[:, DAYS:] = True, False
+    data = panel(random.poisson(20, empty.shape) * (1.0 - empty), empty=1.0 * empty)
+    if way == "blank":
+        data = data.with_columns(pl.when(pl.col("empty") == 0).then("y"))
+    model = rc.Forecaster(**NAMES, known=["empty"] * (way == "flagged"), hierarchy="g", horizon=5)
+    made = sums(model.fit(data).predict())
+    assert (made["s0"], made["total"]) == pytest.approx((5 * 20, 5 * 80), rel=0.1)
