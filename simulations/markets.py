@@ -54,6 +54,10 @@ class Market:
     def horizon(self) -> int:
         return _PACES[self.step][2]
 
+    def delay(self, seed: int) -> float:
+        """How far into its block a spike, a dip or a jump begins, as a share."""
+        return seed * 37 % self.rows / self.rows
+
     def frame(self, seed: int, blocks: int, change: str, at: int) -> pl.DataFrame:
         """`change` befalls the `broken` series from block `at` on. A `shift` moves every input."""
         rng, (rows, year, _) = np.random.default_rng([2019, seed]), _PACES[self.step]
@@ -75,7 +79,7 @@ class Market:
         )
         bad_day = (time >= at + seed % 24 / 24) & (time < at + 1 + seed % 24 / 24)
         # From one row to three quarters of an hour, at any time of day.
-        row = np.arange(len(time)) - at * rows - seed * 37 % rows
+        row = np.arange(len(time)) - at * rows - round(self.delay(seed) * rows)
         brief = (row >= 0) & (row <= seed % 9 * rows // 288)
         changes = {
             "spike": GROSS * self.noise * (row == 0),

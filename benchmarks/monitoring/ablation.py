@@ -59,7 +59,7 @@ MEASURES: dict[str, Callable[[], float]] = {
         named(_many(_DAYS, change, 40), change)["wrong"] for change in ("slope 4", "level", "noise")
     ),
 }
-_RULES = ("RELATION_DAILY", "RELATION_HOURLY", "RISK_DAILY", "RISK_HOURLY")
+_RULES = ("DAILY", "HOURLY")
 # Each heuristic: the records that hold it, and the values that switch it off.
 HEURISTICS: dict[str, tuple[tuple[str, ...], dict[str, float]]] = {
     "caps on a block's evidence": (_RULES, {"level_cap": 9, "pattern_cap": 9, "slope_cap": 9}),

@@ -28,7 +28,10 @@ FORECASTERS = ("regression", "chaser", "own")
 def market_log(
     market: Market, forecaster: str, seed: int, blocks: int, change: str, at: int
 ) -> ForecastLog:
-    """A change befalls the market in block `at`. `forecaster` is one of `FORECASTERS`."""
+    """A change befalls the market in block `at`. `forecaster` is one of `FORECASTERS`.
+
+    A `release` leaves the market alone, and adds 3 × x0 to a forecast that is not our own.
+    """
     if forecaster == "own":
         columns = Columns(("time",), "y", ("site",), known=INPUTS)
         return own_log(
@@ -38,8 +41,10 @@ def market_log(
         )
     frame = market.frame(seed, blocks, change, at)
     forecasts = [getattr(market, forecaster)(one) for one in frame.partition_by("site")]
+    released = (pl.int_range(pl.len()).over("site") >= at * market.rows) & (change == "release")
+    yhat = 3 * pl.col("x0") * released + pl.Series(np.concatenate(forecasts), nan_to_null=True)
     return ForecastLog.from_frame(
-        frame.with_columns(yhat=pl.Series(np.concatenate(forecasts), nan_to_null=True)),
+        frame.with_columns(yhat=yhat),
         time="time",
         actual="y",
         forecast="yhat",

@@ -14,7 +14,7 @@ from robustcast.monitoring.report import Incident
 from simulations.markets import START, Market
 
 WARM_UP, AFTER, QUIET = 30, 30, 730
-OPTIONS = argparse.Namespace(forecaster="own", seed=0)
+OPTIONS = argparse.Namespace(forecaster="own", seed=0, share=1)
 HOURLY = {
     "hourly, bursty": Market("1h", 1.7),
     "hourly, normal, with a season": Market("1h", 1.7, bursty=False, drift=2),
@@ -25,9 +25,13 @@ SLOWER = {
     "weekly": Market("1w", 0.5, centre=1),
     "monthly, with a trend": Market("1mo", 0.5, bursty=False, drift=0.3),
 }
+MINUTES = {
+    "five minutes, bursty": Market("5m", 1.7),
+    "five minutes, normal": Market("5m", 1.7, bursty=False),
+}
 COUNTS = Market("1d", 1, counts=True)
 # The block of the change.
-ONSETS = {"15m": 120, "1h": 120, "1d": 240, "1w": 156, "1mo": 96}
+ONSETS = {"5m": 20, "15m": 120, "1h": 120, "1d": 240, "1w": 156, "1mo": 96}
 CAUSES = {
     "halved": ("level", ()),
     "slope": ("slope", ("x0",)),
@@ -44,10 +48,12 @@ class Run:
     onset: int = 0
 
     @classmethod
-    def of(cls, market: Market, change: str, seed: int, onset: int = 0) -> "Run":
+    def of(
+        cls, market: Market, change: str, seed: int, onset: int = 0, after: int = AFTER
+    ) -> "Run":
         onset = onset or ONSETS[market.step]
-        quiet = {"1w": 520, "1mo": 360}.get(market.step, QUIET)
-        blocks = quiet if change == "none" else onset + AFTER
+        quiet = {"5m": 60, "1w": 520, "1mo": 360}.get(market.step, QUIET)
+        blocks = quiet if change == "none" else onset + after
         return cls(
             market_log(market, OPTIONS.forecaster, seed, blocks, change, onset), market.rows, onset
         )

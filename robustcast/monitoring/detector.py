@@ -10,7 +10,6 @@ from robustcast.core.sequential.change import ALARM, ChangeTest
 from robustcast.core.sequential.channel import SLOPES
 from robustcast.core.sequential.reference import RegressionRows
 from robustcast.monitoring import tuning
-from robustcast.monitoring.checks.model import rule_for
 from robustcast.monitoring.settings import MonitorSettings
 
 
@@ -61,7 +60,7 @@ class InvarianceDetector(base.DriftDetector):
         times, self._seen = self._seen + np.arange(len(rows)), self._seen + len(rows)
         places = np.zeros((len(rows), 1), np.int64)
         block = RegressionRows(values, np.ones((len(rows), 1)), times, places, np.ones(1, np.int64))
-        rule = rule_for(self.block_size, tuning.RELATION_DAILY, tuning.RELATION_HOURLY)
+        rule = tuning.rule_for(self.block_size)
         found = self._test.update(block, self.block_size, rule, self.false_alarm_every)
         self._quiet += 1
         if (alarms := np.flatnonzero((found.states[:, 0] == ALARM).any(axis=1))).size:

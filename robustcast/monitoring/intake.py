@@ -27,6 +27,7 @@ from robustcast.monitoring.screening import Screen
 from robustcast.tables.grid import DAY
 
 _CELLS_AT_ONCE = 4_000_000
+_LARGEST = 1e17
 _NEVER = -(2**60)
 
 
@@ -77,7 +78,7 @@ class Intake:
         """The log's new rows, in order of time. If `complete`, what it lacks has been withdrawn."""
         covered = range(log.start, log.stop) if complete else range(0), set(log.series)
         logs = [self.waiting] if self.waiting else []
-        log = join([*logs, replace(log, external={})], self.series).relabelled(self.labels)
+        log = join([*logs, _finite(log)], self.series).relabelled(self.labels)
         self.series, self.labels = log.series, log.labels
         if not self.series or log.stop <= max(self.floor, log.start):
             return
@@ -161,7 +162,8 @@ class Intake:
         # A row that comes after its hour was judged counts towards the figures only.
         taken = by_look(fresh, np.maximum)[:, wanted] & np.isnan(stored[ACTUAL])
         values, faults = np.where(taken, values, np.nan), faults[..., wanted] * taken
-        planned = planned[:, wanted]
+        ranges = (by_look(errors, np.fmax) - by_look(errors, np.fmin))[:, wanted]
+        ranges, planned = np.where(taken, ranges, np.nan).astype(np.float32), planned[:, wanted]
         repeats = self.screen.update(values, faults, planned, categorical, timing.per_block)
         values[FAULT] = faults.max(axis=0)
         self.history.values[..., places] = np.where(taken, values, stored)
@@ -173,7 +175,9 @@ class Intake:
         present = by_look(np.vstack([arrived, forecast[None]]) & new, np.maximum)[..., wanted]
         excused = planned | late[:, None] & (keys >= marks[:, None])
         is_sum = np.isin(self.series, log.totals) if log.totals else np.zeros(count, bool)
-        batch = Looks(timing, keys, ticks, values, present, excused, faults, repeats, is_sum)
+        batch = Looks(
+            timing, keys, ticks, values, ranges, present, excused, faults, repeats, is_sum
+        )
         return Delivery(log, fresh, batch, revised)
 
     def _revise(
@@ -213,6 +217,17 @@ class Intake:
             self.floor = timing.rhythm.edge(blocks[-memory.lateness])
         if len(blocks) > memory.figures:
             self.judged.keep(self.judged.keys >= timing.rhythm.edge(blocks[-memory.figures]))
+
+
+def _finite(log: ForecastLog) -> ForecastLog:
+    """Without external forecasts, and without values so large that their squares would overflow."""
+    arrays = {name: getattr(log, name) for name in ("actual", "forecast", "steady", "inputs")}
+    cleared = {
+        name: np.where(np.abs(values) < _LARGEST, values, np.nan)
+        for name, values in arrays.items()
+        if values is not None and (np.abs(values) >= _LARGEST).any()
+    }
+    return replace(log, external={}, **cleared)  # type: ignore[arg-type]
 
 
 def _arrived(log: ForecastLog) -> Flags:

@@ -108,6 +108,10 @@ class Timing:
             looks, np.delete(values, [ERROR, RISK, SPREAD, FAULT], axis=0), values[SPREAD]
         )
 
+    def column(self, looks: Integers, values: NDArray[Any], own: NDArray[Any]) -> RegressionRows:
+        """Some other (series, look) values in the target's place, beside the inputs alone."""
+        return self.rows(looks, np.vstack([[own, 0 * own], values[INPUTS:]]), values[SPREAD])
+
 
 @dataclass(frozen=True)
 class Looks:
@@ -120,6 +124,8 @@ class Looks:
     """(look,): how many blocks the monitor has met so far. A late row does not turn this back."""
     values: NDArray[np.float32]
     """The columns named by `ACTUAL` and the rest."""
+    ranges: NDArray[np.float32]
+    """The highest error in the look, less the lowest."""
     present: Flags
     """Whether the target, each input, and the forecast arrived."""
     excused: Flags

@@ -80,12 +80,19 @@ def model(incident: Incident, transform: str) -> str:
             "Look for a fault in the forecast or a cause that the data lacks, and allow for wider "
             "errors until this resolves."
         )
+    if details.of_forecast:
+        what = suspect(details.cause, named) if details.cause not in (None, Cause.NOISE) else ""
+        headline = (
+            f"The forecast of {series} changed around {since}{f', in {what}' if what else ''}, "
+            "while the actual values behave as before."
+        )
+        advice = "Look for a new release of the forecast or of its inputs, and consider undoing it."
     unsure = ""
     if details.suspects and not details.cause:
         listed = ", ".join(f"{name} ({share:.0%})" for name, share in details.suspects.items())
         unsure = f"The evidence does not single out a cause. The suspects are: {listed}."
     figures = (
-        *map(_change, details.changes),
+        *(_change(change, details.of_forecast) for change in details.changes),
         errors(details, details.window),
         _bias(details),
         _sets(details.icp),
@@ -154,10 +161,10 @@ def resolved(incident: Incident, error: float | None, blocks: int) -> str:
     )
 
 
-def _change(change: Change) -> str:
+def _change(change: Change, of_forecast: bool) -> str:
     return (
-        f"One more unit of {change.variable} now adds about "
-        f"{number(change.before + change.slope)}, where it added {number(change.before)}."
+        f"One more unit of {change.variable} now adds about {number(change.before + change.slope)}"
+        f"{' to the forecast' * of_forecast}, where it added {number(change.before)}."
     )
 
 

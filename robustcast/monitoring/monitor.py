@@ -27,6 +27,7 @@ from robustcast.monitoring.looks import ACTUAL, SPREAD, Looks, Timing, Window
 from robustcast.monitoring.report import Incident, Invariance, Report, Scored, State
 from robustcast.monitoring.rules import Cases
 from robustcast.monitoring.scene import Case, Revision, Scene
+from robustcast.monitoring.seasons import Seasons
 from robustcast.monitoring.settings import Kind, MonitorSettings
 from robustcast.tables.grid import Grid
 
@@ -57,6 +58,7 @@ class Monitor:
     """In the order in which their alarms are heard."""
     intake: Intake = field(default_factory=Intake, repr=False)
     figures: Figures = field(default_factory=Figures, repr=False)
+    seasons: Seasons = field(default_factory=Seasons, repr=False)
     strongest: Strongest = field(default_factory=Strongest, repr=False)
     cases: Cases = field(default_factory=Cases, repr=False)
     checksums: Checksums = field(default_factory=Checksums, repr=False)
@@ -133,6 +135,7 @@ class Monitor:
             self.checksums.add(fresh, timing)
             judged.append(as_issued(Scored(fresh, delivery.fresh)))
             _add(risk, self.figures.add(judged[-1], timing), "series")
+            self.seasons.add(delivery.looks)
             scene = self._scene(delivery.looks)
             findings = [(check, check.update(scene)) for check in self.checks]
             changes += self.cases.follow(scene, findings)
@@ -201,6 +204,7 @@ class Monitor:
             looks,
             self.intake.history,
             self.figures,
+            self.seasons,
             self.cases.open,
             self.settings,
             self.series,

@@ -89,6 +89,8 @@ class Details:
     """The mean of actual minus forecast in the `window`."""
     cause: Cause | None = None
     """None unless the evidence singles one out."""
+    of_forecast: bool = False
+    """The forecast has changed and the target has not. The cause and `changes` are then its own."""
     suspects: dict[str, float] = field(default_factory=dict)
     """The likeliest causes in words, with their probabilities."""
     changes: tuple[Change, ...] = ()

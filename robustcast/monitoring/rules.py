@@ -162,6 +162,9 @@ def _explains(scene: Scene, old: Case, new: Case) -> bool:
         lasted = old.last_active - old.opened + 1 >= rules.lasting_fault
         age = (scene.key - new.onset) // scene.timing.rhythm.per_block
         return lasted and since - age <= rules.same_event
+    if old.check == new.check and old.incident.pages and new.onset <= old.first_alarm:
+        # The same change has raised a second alarm, before it was quite learnt.
+        return True
     if since > rules.same_event or not (old.incident.pages or old.check == new.check):
         return False
     # A fault has its own remedy, unless a whole panel's collapse flattened the values.

@@ -11,6 +11,7 @@ from robustcast.monitoring import messages
 from robustcast.monitoring.figures import Figures
 from robustcast.monitoring.looks import ACTUAL, ERROR, RISK, Looks, Timing, Window
 from robustcast.monitoring.report import Incident
+from robustcast.monitoring.seasons import Seasons
 from robustcast.monitoring.settings import MonitorSettings
 
 
@@ -52,6 +53,7 @@ class Scene:
     history: Window
     """The recent looks, with all of the batch."""
     figures: Figures
+    seasons: Seasons
     cases: list[Case]
     """The open ones."""
     settings: MonitorSettings

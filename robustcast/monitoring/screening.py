@@ -12,7 +12,7 @@ from robustcast.forecasting.log import Fault
 from robustcast.monitoring import tuning
 from robustcast.monitoring.looks import ACTUAL, INPUTS, RISK, SPREAD, STEADY
 
-_RUN = np.dtype([(name, "f4") for name in ("last", "length", "fault", "count", "share")])
+_RUN = np.dtype([(name, "f4") for name in ("last", "length", "fault", "count", "share", "shut")])
 _STUCK = int(Fault.STUCK)
 
 
@@ -102,6 +102,12 @@ def _follow_runs(
             faults[column, series, look] = fault or run.fault
             repeats[column, series, look] = min(run.length, longest_fault)
             doubted[column, series, look] = run.share < rare and 0 < run.length < longest_doubt
+            # A series that has not yet opened, or has closed, says nothing of how it runs.
+            run.shut = value == 0 and (not run.count or run.fault or (run.shut and same))
+            if run.shut:
+                doubted[column, series, look] = True
+                run.count = max(run.count, 1)
+                continue
             run.count += 1
             if not doubted[column, series, look] or run.length == 1:
                 run.share += (same - run.share) * learning_rate(run.count, 100.0)

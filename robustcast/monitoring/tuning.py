@@ -3,39 +3,60 @@
 `python -m benchmarks.monitoring.ablation` switches off each heuristic in turn.
 """
 
+import math
 from dataclasses import dataclass
 
 from robustcast.core.sequential.rule import Rule
 
-RELATION_DAILY = Rule(
-    small=1.6,
-    large=4,
-    crossings=0.7,
-    level_cap=0.3,
+DAILY = Rule(
+    small=2.2,
+    large=5.5,
+    small_step=2.7,
+    large_step=3.5,
+    crossings=4,
+    level_bar=0.3,
+    noise_bar=3.4,
+    pattern_bar=2.5,
+    level_cap=0.36,
+    noise_cap=0.33,
     pattern_cap=0.35,
-    slope_cap=0.35,
+    slope_cap=0.38,
     dependence=6,
-    volatility=10,
+    level_dependence=0,
+    volatility=9,
+    light_relief=6,
+    caution=0.5,
+    ridge=3,
 )
 """For daily and slower data."""
-RELATION_HOURLY = Rule(
+HOURLY = Rule(
     small=0.5,
-    large=0.85,
-    crossings=6,
-    padding=3,
+    large=0.8,
+    small_step=0.5,
+    large_step=0.85,
+    more_noise=2.8,
+    crossings=8,
+    level_bar=3.5,
+    noise_bar=5.4,
+    pattern_bar=3.6,
     level_cap=0.45,
+    noise_cap=0.3,
     pattern_cap=0.55,
     slope_cap=0.6,
     dependence=1.5,
+    level_dependence=1.5,
     volatility=0.2,
     calmest=0.3,
-    pattern_bar=2.5,
+    padding=3,
     pattern_size=2,
+    count_relief=2,
 )
-RISK_DAILY = RELATION_DAILY._replace(
-    small=1.4, large=2.6, crossings=25, volatility=0, rises_only=True
-)
-RISK_HOURLY = RISK_DAILY._replace(small=0.45, large=1.0, crossings=100, tolerance=1)
+
+
+def rule_for(per_block: int) -> Rule:
+    """The rule for blocks of so many looks: between the two, by the logarithm of that number."""
+    share = min(math.log(per_block, 24), 1)
+    return Rule(*(a + share * (b - a) for a, b in zip(DAILY, HOURLY, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -73,6 +94,11 @@ class Screening:
     shock_deviations: float = 2.9
     least_shock: float = 3.0
     """A shock's log risk is so many standard deviations up, and its risk so many times up."""
+    shock_doubt: float = 1.0
+    """Hours depend on each other, so their scatter counts as known only after so many blocks."""
+    range_deviations: float = 3.2
+    least_range: float = 4.0
+    """The same for the errors' range within an hour, and its least size in usual errors."""
     least_shift: float = 1.25
     """In standard deviations of the input."""
     shortest_absence: int = 3
@@ -96,15 +122,30 @@ class Diagnosis:
     probability, and its log odds against no change."""
     least_change: float = 0.2
     """A change of relation matters from this share of the usual error."""
-    least_surprise: float = 0.25
-    """And only if the forecast missed at least this share of it, at least at first."""
+    least_error: float = 0.6
+    """And not while the errors are below this share of their usual size."""
+    foreseen: float = 0.25
+    least_surprise: float = 1.1
+    """At some time the forecast must have missed over this share of it, by so many standard
+    errors."""
+    gradual_blocks: int = 24
     gradual_looks: int = 144
-    """A change that takes longer to show is a drift. The forecast must miss twice that share."""
+    least_missed: float = 0.45
+    """A change that takes longer than either to show is a drift, unless the forecast has missed
+    this share of it throughout, and errs more than usual."""
+    errors_rarity: float = 20
+    errors_relief: float = 2.0
+    """How many times rarer a false alarm is in the test of the forecast's errors, and how much
+    lower its threshold then is for noise."""
+    last_year: float = 0.5
+    """High errors page nobody if their mean square was this share of it at this time last year."""
     least_rise: float = 2.0
     """A rise in risk matters from this factor."""
-    shifted_change: float = 0.8
+    shifted_change: float = 0.4
     shifted_rise: float = 4.0
     """What both need instead while inputs are outside their usual range, where any model errs."""
+    switched_rise: float = 16.0
+    """The rise that is needed while a rare flag is on, unless an input's effect has changed."""
     wild_input: float = 6.0
     """No slope is named if three inputs are this many standard deviations out at once."""
 
@@ -114,7 +155,7 @@ class Paging:
     """When alarms are one incident."""
 
     same_event: int = 14
-    reviews: tuple[int, ...] = (7, 14)
+    reviews: tuple[int, ...] = (3, 7, 14)
     """When a model incident is diagnosed again."""
     wide_share: float = 0.2
     most_separate: int = 15

@@ -12,8 +12,9 @@ from scipy.signal import lfilter
 
 import robustcast as rc
 from robustcast._utils.packing import pack, unpack
+from robustcast.monitoring.report import State
 from robustcast.monitoring.settings import Kind
-from tests.monitoring.streams import Stream
+from tests.monitoring.streams import Stream, autoregressive
 
 
 def hours_after(stream, block, time):
@@ -88,8 +89,46 @@ def test_a_forecast_that_goes_wrong_by_itself_is_high_risk():
     log = stream.log()
     wrong = replace(log, forecast=log.forecast + 4 * (np.arange(90 * 24) >= 80 * 24), steady=None)
     (page,) = (one for one in stream.monitor().update(wrong).incidents if one.pages)
-    assert (page.kind, page.details.cause) == (Kind.RISK_HIGH, None)
+    assert (page.kind, page.details.of_forecast) == (Kind.RISK_HIGH, True)
     assert "below the forecast" in page.message
+
+
+def test_a_bad_release_of_a_watched_forecast_pages_in_a_day_and_names_its_input():
+    for seed in range(5):
+        stream = Stream(seed, blocks=62)
+        log = stream.log()
+        released = log.forecast + 3 * stream.inputs[1] * (np.arange(62 * 24) >= 60 * 24)
+        monitor = stream.monitor()
+        report = monitor.update(replace(log, external={"theirs": released}).watching("theirs"))
+        (page,) = (one for one in report.incidents if one.pages)
+        assert 0 < hours_after(stream, 60, page.raised) <= 24
+        assert (page.kind, page.variables) == (Kind.RISK_HIGH, ("x1",))
+        assert page.message.startswith("The forecast of s0 changed around")
+        assert "in the effect of x1, while the actual values behave as before" in page.message
+        assert monitor.state is not State.BROKEN
+
+
+def minutes(seed, days, correlation):
+    stream = Stream(seed, blocks=days, rows=288, variables=1)
+    stream.error = autoregressive(stream.rng.normal(size=stream.error.shape), correlation)
+    return stream
+
+
+@pytest.mark.parametrize("correlation", [0, 0.98])
+@pytest.mark.parametrize(("rows", "by"), [(1, 8), (4, -8), (11, 8), (288, 8)])
+def test_a_gross_event_of_minutes_is_recorded_with_three_days_of_history(correlation, rows, by):
+    recorded = 0
+    for seed in range(10):
+        stream, start = minutes(seed, 4, correlation), 3 * 288 + 19 * seed + 1
+        stream.error[:, start : start + rows] += by
+        raised = [stream.grid.period_of(one.raised) - start for one in stream.incidents()]
+        recorded += any(0 < delay <= 24 for delay in raised)
+    assert recorded >= 9
+
+
+@pytest.mark.parametrize("correlation", [0, 0.98])
+def test_quiet_minutes_leave_under_one_record_a_month(correlation):
+    assert sum(len(minutes(seed, 60, correlation).incidents()) for seed in range(4)) < 8
 
 
 @pytest.mark.parametrize("rows", [24, 96])

@@ -151,7 +151,7 @@ def test_a_change_of_level_is_caught_in_any_shape_of_stream(rows, variables, gri
     (page,) = (one for one in monitor.update(stream.log()).incidents if one.pages)
     assert 100 <= stream.block(page.opened) <= 107
     assert page.kind in ("invariance_rejected", "risk_high")
-    assert page.details.bias == pytest.approx(6, abs=2)
+    assert page.details.bias == pytest.approx(6, abs=1)
     json.dumps(page.as_dict(), allow_nan=False)
     assert unpack(Monitor, pack(monitor)).invariance() == monitor.invariance()
 
@@ -173,6 +173,19 @@ def test_degenerate_columns_and_series_give_finite_answers(rows):
         assert report.evidence["evidence"].is_finite().all()
         assert not {"x1", "x3"} & {name for one in report.incidents for name in one.variables}
         assert all(np.isfinite(list(monitor.invariance().p_values.values())))
+
+
+@pytest.mark.parametrize("value", [1e30, 1e300, np.inf])
+@pytest.mark.parametrize("column", ["actual", "forecast", "steady", "inputs"])
+def test_a_value_too_large_to_square_hides_no_later_break(column, value):
+    stream = Stream(0, blocks=130, rows=1, series=2).break_slope(110, by=8)
+    log, monitor = stream.log(), stream.monitor()
+    values = getattr(log, column).copy()
+    values[..., 0, 90] = value
+    incidents = monitor.update(replace(log, **{column: values})).incidents
+    json.dumps([incident.as_dict() for incident in incidents], allow_nan=False)
+    assert [one.variables for one in incidents if one.pages] == [("x0",)]
+    assert all(np.isfinite(list(monitor.invariance().p_values.values())))
 
 
 def test_evidence_is_unknown_at_first_and_names_the_series():

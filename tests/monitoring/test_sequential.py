@@ -14,8 +14,10 @@ from tests.monitoring.streams import autoregressive
 
 
 def test_the_likelihood_ratios_match_scipy():
-    student = stats.t(cusum.FREEDOM)
-    assert cusum.student_ratio(2.3, 1.5) == pytest.approx(student.logpdf(0.8) - student.logpdf(2.3))
+    student = stats.t(5)
+    moved, wider = student.logpdf(0.8), stats.t(5, scale=3).logpdf(2.3)
+    assert cusum.student_ratio(2.3, 1.5, 5.0) == pytest.approx(moved - student.logpdf(2.3))
+    assert cusum.scale_ratio(2.3, 3.0, 5.0) == pytest.approx(wider - student.logpdf(2.3))
     size = 2 / (1.5 - 1)
     halved, usual = (stats.nbinom.logpmf(3, size, size / (size + mean)) for mean in (1, 2))
     assert cusum.count_ratio(3.0, 2.0, 1.5, np.log(0.5)) == pytest.approx(halved - usual)
@@ -71,7 +73,11 @@ def test_the_reference_finds_the_slopes_the_profile_and_the_autocorrelation(unit
     target = 40 + 3 * weekend + 2 * inputs[0] - inputs[1] + noise
     rows = regression_rows(unit * target, 0 * target, *inputs / unit)
     found, correlations, slopes = frozen_errors(
-        Reference.begin().sized_for(rows), rows, 1200, 1e6, 1.0
+        Reference.begin().sized_for(rows),
+        rows,
+        1200,
+        tuning.DAILY._replace(memory=1e6).as_floats(),
+        1,
     )
     assert slopes[0] / unit**2 == pytest.approx([2, -1], abs=0.08)
     assert correlations[0] == pytest.approx(0.6, abs=0.08)
@@ -85,7 +91,8 @@ def test_the_reference_uses_a_forecast_only_for_what_it_cannot_explain_itself():
     truth = 2 * x + 5 * hidden
     # The forecast knows the truth, and then leaps. Only the second series has reason to follow.
     rows = regression_rows(truth + noise, truth + 10 * (np.arange(900) >= 800), x)
-    found, *_ = frozen_errors(Reference.begin().sized_for(rows), rows, 800, 1e6, 0.25)
+    rule = tuning.DAILY._replace(memory=1e6, ridge=0.25).as_floats()
+    found, *_ = frozen_errors(Reference.begin().sized_for(rows), rows, 800, rule, 1)
     assert found[:, 800:, -1].mean(axis=1) == pytest.approx([0, -10], abs=1.2)
 
 
@@ -104,7 +111,7 @@ def test_false_alarms_stay_within_the_budget(noise):
     target = NOISES[noise](rng, shape)
     rows = regression_rows(target, 0 * target, *autoregressive(rng.normal(size=(2, *shape)), 0.5))
     # Each series is a stream of its own, with one false alarm in 730 blocks.
-    rule = tuning.RELATION_DAILY._replace(least_pool=np.inf, inflation=0)
+    rule = tuning.DAILY._replace(least_pool=np.inf, inflation=0)
     alarms = (ChangeTest().update(rows, 1, rule, 730 / shape[0]).states == ALARM).any(axis=2).sum()
     assert 0 < alarms <= target.size / 730
 

@@ -15,16 +15,23 @@ from tests.monitoring.streams import Stream, autoregressive
 GRIDS = [Grid("day"), Grid("weekday"), Grid("day", 7), Grid("month")]
 
 
-@pytest.mark.parametrize(("grid", "by"), list(zip(GRIDS, (6, 100, 100, 6), strict=True)))
-def test_a_gross_break_pages_in_a_few_rows_and_never_blames_another_input(grid, by):
-    streams = [
-        Stream(seed, blocks=110, rows=1, grid=grid).break_slope(100, variable=1, by=by)
-        for seed in range(8)
-    ]
-    pages = [stream.first_page(100) for stream in streams]
-    assert np.median([streams[0].block(page.raised) - 100 for page in pages]) <= 5
-    assert {page.variables for page in pages} <= {("x1",), ()}
-    assert sum(page.variables == ("x1",) for page in pages) >= 5
+@pytest.mark.parametrize("grid", GRIDS, ids=lambda grid: grid.name)
+@pytest.mark.parametrize("by", [6, 100])
+def test_a_gross_break_pages_once_in_a_few_rows_with_its_input(grid, by):
+    delays, named = [], []
+    for seed in range(20):
+        stream = Stream(seed, blocks=130, rows=1, grid=grid).break_slope(100, variable=1, by=by)
+        page, *again = (one for one in stream.pages() if stream.block(one.opened) >= 86)
+        if stream.block(page.opened) < 100:
+            continue  # A false page is still open.
+        assert not again
+        delays.append(stream.block(page.opened) - 100)
+        named.append(page.variables == ("x1",))
+        if seed < 4:
+            assert stream.first_page(100).variables in {("x1",), ()}
+    assert np.median(delays) <= 3
+    assert sum(delay <= 5 for delay in delays) >= 15
+    assert np.mean(named) >= 0.95
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=lambda grid: grid.name)
@@ -105,19 +112,24 @@ def test_a_slope_that_mostly_moves_the_level_is_named_and_sized_at_the_first_rev
     assert (change.before, change.slope) == pytest.approx((1, 6), abs=1)
 
 
-@pytest.mark.parametrize("cause", [Cause.NOISE, Cause.LEVEL])
-def test_no_input_is_blamed_for_more_noise_or_a_new_level(cause):
-    named = []
-    for seed in range(15):
-        stream = Stream(seed, blocks=145, rows=1)
-        stream.error = stream.rng.normal(size=(1, 145))
+@pytest.mark.parametrize(
+    ("cause", "kind"), [(Cause.NOISE, Kind.RISK_HIGH), (Cause.LEVEL, Kind.INVARIANCE_REJECTED)]
+)
+def test_no_input_is_blamed_for_more_noise_or_a_new_level(cause, kind):
+    named, found = [], []
+    for seed in range(40):
+        stream = Stream(seed, blocks=150, rows=1)
+        stream.error = stream.rng.normal(size=(1, 150))
         after = stream.error[:, 120:]
         after += 3 * after if cause is Cause.NOISE else 4
-        if page := stream.first_page(120):
+        found += [(page.kind, page.variables) for page in stream.pages()]
+        if seed < 15 and (page := stream.first_page(120)):
             named.append(page.details.cause)
             assert page.details.cause or "suspects are" in page.message
     assert len(named) >= 12
     assert len(named) - named.count(cause) - named.count(None) <= 1
+    assert len(found) >= 30
+    assert found.count((kind, ())) >= 0.85 * len(found)
 
 
 def test_no_input_is_blamed_when_many_leap_at_once():

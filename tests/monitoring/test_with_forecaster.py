@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -83,6 +84,25 @@ def test_the_weeks_after_a_planned_event_page_nobody():
     monitor = Monitor(table.grid)
     for log in Learner(table.grid, table.columns, 24, settings).advance(table):
         assert not any(one.pages and one.opened >= BREAK for one in monitor.update(log).incidents)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_known_shutdown_that_flattens_the_week_is_no_new_pattern(seed):
+    time = pl.datetime_range(START, START + timedelta(days=1000), "1d", eager=True)
+    shut = time.dt.week().is_in([30, 31, 32, 52, 1]).to_numpy()
+    mean = np.where(shut, 150, np.where(time.dt.weekday() > 5, 300, 1000))
+    output = mean * np.random.default_rng(seed).normal(1, 0.04, len(time))
+    frame = pl.DataFrame({"time": time, "y": output, "shutdown": 1.0 * shut})
+    incidents = incidents_of(tidy(frame, Columns(("time",), "y", known=("shutdown",))), horizon=1)
+    for page in (one for one in incidents if one.pages):
+        assert (page.kind, page.variables) == (Kind.RISK_HIGH, ())
+        assert page.details.error > 2 * page.details.usual_error
+
+
+def test_a_plant_whose_shutdowns_the_forecast_has_learnt_pages_nobody(shared):
+    columns = Columns(("ds",), "y", known=("shutdown",))
+    incidents = real([shared / "faults/plant-false-page.csv"], columns)
+    assert not any(one.pages and one.opened >= datetime(2023, 9, 9) for one in incidents)
 
 
 def real(files, columns, until=datetime.max):

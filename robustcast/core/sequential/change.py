@@ -1,8 +1,9 @@
 """The test for a change in a regression: a CUSUM for each way in which its errors may lean.
 
 Each row is predicted by the reference model, and its error is tested against each *signature*: the
-shape that one kind of change would give the errors. The channels are the level, the usual pattern,
-a new pattern, and then each input's slope. An alarm clears the sums and lets the reference relearn.
+shape that one kind of change would give the errors. The channels are the level, the noise, the
+usual pattern, a new pattern, and then each input's slope. An alarm clears the sums and lets the
+reference relearn.
 """
 
 from dataclasses import dataclass, field
@@ -15,21 +16,31 @@ from robustcast._utils.arrays import Floats, Integers, kernel
 from robustcast.core.sequential.channel import (
     CHANNEL,
     INFORMATION,
+    LEVEL,
     NEW_PATTERN,
+    NOISE,
+    PATTERN,
     SERIES,
     SLOPES,
     advance,
     clipped,
+    demands,
     observe,
     restart,
+    settle_dispersion,
     student,
     surges,
+    weigh_lean,
+    weigh_noise,
+    weigh_step,
 )
-from robustcast.core.sequential.cusum import ALTERNATIVES
+from robustcast.core.sequential.cusum import ALTERNATIVES, FREEDOM, learn_dispersion
+from robustcast.core.sequential.noise import settle
 from robustcast.core.sequential.reference import (
     TARGET,
     Reference,
     RegressionRows,
+    Uptake,
     learn,
     loosen,
     predict,
@@ -87,7 +98,7 @@ class ChangeTest:
         If `alone`, the rows are kept out of all that series share.
         """
         steps, series, columns = rows.values.shape
-        width = 1 if rule.rises_only else SLOPES + columns - 2
+        width = SLOPES + columns - 2
         self.reference = reference = Reference(*self.reference).sized_for(rows)
         self.series = grown(self.series, (series,))
         self.channels = grown(self.channels, (1 + series, width))
@@ -101,9 +112,7 @@ class ChangeTest:
         tests = self.series, self.channels, self.peaks, self.echoes
         shared = (self.pool.copy(), self.record.copy()) if alone else (self.pool, self.record)
         kept = self.channels[0].copy(), self.peaks[0].copy()
-        # One set of types compiles once.
-        numbers = Rule(*map(float, rule))  # type: ignore[arg-type]
-        _test(rows, reference, tests, shared, numbers, float(run_length), found)
+        _test(rows, reference, tests, shared, rule.as_floats(), float(run_length), found)
         if alone:
             self.channels[0], self.peaks[0] = kept
         return found
@@ -132,43 +141,58 @@ def _test(
     for step, time in enumerate(rows.times):
         echo, pooled = rows.places[step, min(len(rows.lengths) - 1, 1)], ready >= rule.least_pool
         recent = record.alarms * np.exp(min(record.time - time, 0) / (run_length * per_block))
-        bar = np.log(rule.crossings * run_length * max(width - 2, 1) * max(ready, 1))
+        bar = np.log(rule.crossings * run_length * max(ready, 1))
         inflation = 1 + rule.inflation * max(recent - 2, 0)
         tail_start, above, excess = max(np.log(ready + 1), 4), 0.0, 0.0
         if pooled:
             inflation = max(inflation, (tail_start + _reach(record, run_length, rule)) / bar)
         # However unruly the past, a gross break must get through.
         inflation = min(inflation, rule.most_inflation)
+        volume = sum([abs(state.mean) for state in states]) / max(ready, 1) + 1e-30
         for series, state in enumerate(states):
-            if np.isnan(rows.values[step, series, TARGET]):
-                continue
-            leverage = predict(reference, rows, step, series, rule.ridge, work)
-            fit, rate = reference.fits[series], learning_rate(state.steps + 1.0, memory)
-            surprise = work.errors[1] / np.sqrt(1 + leverage)
             target, spread = rows.values[step, series, TARGET], rows.spreads[step, series]
-            seen = observe(state, target, surprise, spread, fit.variance, rate, rule, per_block)
-            limit, strongest = bar * (1 + rule.padding * per_block / (fit.count + 1)), 0.0
+            if np.isnan(target):
+                continue
+            fit = reference.fits[series]
+            if state.steps >= least and time - fit.time > rule.absence * per_block:
+                loosen(reference, series, rule.relearning * per_block)
+                state.steps, ready = 0, ready - 1
+            leverage = predict(reference, rows, step, series, rule.ridge, work)
+            law, rate = fit.noise.law, learning_rate(fit.count + 1, memory)
+            surprise = work.errors[1] / np.sqrt(1 + leverage)
+            seen = observe(state, target, surprise, spread, law, rate, rule, per_block)
+            size = min(abs(state.mean) / volume, ready) if ready > 1 else 1.0
+            own_bar, strongest = bar - np.log(1 - rule.stake + rule.stake * size), 0.0
+            padding = 1 + rule.padding * per_block / (fit.count + 1)
+            padding *= 1.0 if fit.came_round else rule.first_cycle
             for channel in range(width):
                 test, peak = channels[1 + series, channel], peaks[1 + series, channel]
+                signature = 1.0
                 if channel == NEW_PATTERN:
                     signature = echoes[series, echo] * (len(rows.lengths) > 1)
-                else:
-                    signature = work.white[fitted + channel - (channel > NEW_PATTERN)]
+                elif channel >= PATTERN:
+                    signature = work.white[fitted + 1 + max(channel - NEW_PATTERN, 0)]
                 test.power += rate * (min(signature**2, 100 * test.power or np.inf) - test.power)
                 signature = clipped(signature / np.sqrt(test.power + 1e-30))
-                if state.steps < least:
+                if state.steps < least or (channel == NOISE and not fit.came_round):
                     continue
-                own, earlier = limit, peak[time % per_block]
-                if seen.expected:
-                    # Counts say so little that their level gets most of the budget.
-                    own += 1.0 if channel else -np.log(max(width - 2, 1)) - rule.count_relief
-                strength, age = advance(
-                    test.cusum, seen, signature, peak, time, channel, own, rate, rule, ratios
-                )
+                score, span = seen.score * signature, rule.dependence
+                if channel == LEVEL:
+                    weigh_step(test, seen, law, rule.drift_span * per_block, rule, ratios)
+                    span = rule.level_dependence
+                elif channel == NOISE:
+                    score = weigh_noise(seen, rule, ratios)
+                else:
+                    weigh_lean(test, seen, signature, channel, rule, ratios)
+                extra, cap = demands(channel, width - SLOPES, ready, seen, rule)
+                limit, earlier = max(own_bar + extra, 1.0) * padding, peak[time % per_block]
+                total, age = advance(test, ratios, peak, time, cap * limit)
+                if span:
+                    learn_dispersion(test.cusum, score, span * per_block, rate)
                 surging = channel >= SLOPES and per_block > 1
                 surging = surging and surges(test, seen.error / seen.scale, signature, ready, rule)
-                surging = surging and strength - earlier / own > rule.surge_gain
-                strength /= inflation
+                surging = surging and total - earlier > rule.surge_gain * limit
+                strength = total / (limit * inflation)
                 # A new pattern gives no evidence until it has come round once or twice.
                 age += (channel == NEW_PATTERN) * 2 * echoes.shape[1]
                 found.strength[step, series, channel] = strength
@@ -176,12 +200,17 @@ def _test(
                 found.states[step, series, channel] = ALARM if strength >= 1 else surging
                 strongest = max(strongest, strength)
                 # A series that is well on the way to its own alarm must not raise the pool's.
-                if pooled and strength < 0.5:
-                    pool[channel].score += seen.score * signature
+                if pooled and strength < 0.5 and channel != NOISE:
+                    pool[channel].score += score
                     pool[channel].information += signature**2
                     pool[channel].rows += 1
             echoes[series, echo] += 0.5 * (seen.error - echoes[series, echo])
-            learn(reference, rows, step, series, memory, not seen.expected, work)
+            # A change that is learnt while its evidence mounts is never proven.
+            taken = Uptake(not seen.expected, 1 - rule.caution * min(strongest, 1.0), leverage)
+            learn(reference, rows, step, series, rule, per_block, taken, work)
+            if settle(fit.noise, fit.count, rule.delay * per_block, rule):
+                for channel in range(width):
+                    settle_dispersion(channels[1 + series, channel], fit.count / per_block, rule)
             state.steps += 1
             ready += state.steps == least
             beyond = min(strongest, 1.0) * inflation * bar - tail_start
@@ -197,7 +226,7 @@ def _test(
             _learn_tail(record, above, excess, memory)
         for channel, part in enumerate(pool):
             if part.rows > ready / 2:
-                test, limit = channels[0, channel], bar - np.log(ready / 4)
+                test, limit = channels[0, channel], bar + np.log(max(width - 3, 1) * 4 / ready)
                 strength, age = _pool_step(
                     part, test, peaks[0, channel], time, channel, limit, rule, ratios
                 )
@@ -243,11 +272,16 @@ def _pool_step(
     error = part.score / (np.sqrt(part.information * part.rows) * INFORMATION + 1e-30)
     # Series share their shocks, so the mean may vary far more than that of independent ones.
     scale = np.sqrt(max(test.power, 1 / part.rows, rule.pooled_scale**2))
-    seen, blocks = student(error / scale, 1.0), part.steps / len(peaks)
+    seen, blocks = student(error / scale, 1.0, FREEDOM), part.steps / len(peaks)
     part.score, part.information, part.rows, part.steps = 0.0, 0.0, 0.0, part.steps + 1
     rate = learning_rate(part.steps, rule.memory * len(peaks))
     test.power += rate * ((seen.error * scale) ** 2 - test.power)
     if blocks < rule.least_reference / 2:
         return 0.0, 0
     limit *= 1 + rule.padding / (blocks + rule.least_reference)
-    return advance(test.cusum, seen, signature, peaks, time, channel, limit, rate, rule, ratios)
+    weigh_lean(test, seen, signature, channel, rule, ratios)
+    total, age = advance(test, ratios, peaks, time, rule.slope_cap * limit)
+    if rule.dependence:
+        learn_dispersion(test.cusum, seen.score * signature, rule.dependence * len(peaks), rate)
+        settle_dispersion(test, blocks, rule)
+    return total / limit, age

@@ -10,14 +10,23 @@ from robustcast.core.sequential import cusum
 from robustcast.core.sequential.cusum import ALTERNATIVES, CUSUM, FREEDOM
 from robustcast.core.sequential.rule import Rule
 
-LEVEL, PATTERN, NEW_PATTERN, SLOPES = range(4)
+LEVEL, NOISE, PATTERN, NEW_PATTERN, SLOPES = range(5)
 """The channels. Each input has one, from `SLOPES` on."""
 
-CHANNEL = np.dtype([("cusum", CUSUM), ("power", "f4"), ("recent", "f4", 3)])
+CHANNEL = np.dtype(
+    [
+        ("cusum", CUSUM),
+        *((name, "f4") for name in ("power", "dispersion", "next_dispersion")),
+        ("recent", "f4", 3),
+    ]
+)
+"""The scores' `dispersion` is used after the same delay as the law of the errors."""
 SERIES = np.dtype(
     [(name, "f4") for name in ("steps", "volatility", "mean", "fractions", "square", "information")]
 )
 _CLIP = 5.0
+# A rise in counts shows far sooner than a fall, so it can do with less of the budget.
+_COUNT_RISE = 0.7
 # The variance of the score of Student's t.
 INFORMATION = (FREEDOM + 1) / (FREEDOM + 3)
 
@@ -29,6 +38,7 @@ class Observation(NamedTuple):
     """Over its present scale, and clipped."""
     scale: float
     """The usual scale over the present one."""
+    freedom: float
     score: float
     value: float
     expected: float
@@ -43,35 +53,37 @@ def observe(
     target: float,
     surprise: float,
     spread: float,
-    variance: float,
+    law: Any,
     rate: float,
     rule: Rule,
     per_block: int,
 ) -> Observation:
     """Standardise a white error, and follow the series' volatility and whether it is a count."""
     # The rounding error of a perfect fit is no error.
-    error = surprise / np.sqrt(variance + 1e-300) * (abs(surprise) > 1e-6 * abs(target))
-    volatility = 1 + state.volatility
-    if rule.volatility and variance:
-        present = (FREEDOM + 1) / (FREEDOM / (error**2 + 1e-30) + 1 / volatility)
-        state.volatility += (max(present, 0.01) - volatility) / max(rule.volatility * per_block, 4)
+    error = surprise / (law.scale + 1e-150) * (abs(surprise) > 1e-6 * abs(target))
+    volatility, freedom = 1 + state.volatility, max(law.freedom, FREEDOM)
+    if rule.volatility and law.scale and state.steps >= rule.least_reference * per_block:
+        present = (freedom + 1) / (freedom / (error**2 + 1e-30) + 1 / volatility)
+        # Light tails come with few bursts, and following the noise would then only add to it.
+        span = max(rule.volatility * per_block, 4) * freedom / FREEDOM
+        state.volatility += (max(present, 0.01) - volatility) / span
     state.mean += rate * (target - state.mean)
     state.fractions += rate * ((target < 0 or target % 1 != 0) - state.fractions)
     if state.fractions > 0.01 or not 0 < state.mean < rule.count_mean:
         scale = 1 / np.sqrt(max(volatility, rule.calmest + (1 - rule.calmest) * volatility))
-        seen = student(error * scale, scale)
+        seen = student(error * scale, scale, freedom)
         # The ratios are tempered as far as the errors' true law is not Student's.
-        curvature = (FREEDOM + 1) * (FREEDOM - seen.error**2) / (FREEDOM + seen.error**2) ** 2
+        curvature = (freedom + 1) * (freedom - seen.error**2) / (freedom + seen.error**2) ** 2
         state.square += rate * ((seen.score * scale) ** 2 - state.square)
         state.information += rate * (curvature * scale**2 - state.information)
         misfit = np.sqrt(max(state.square / max(state.information, 1e-3), 0.95))
-        return Observation(seen.error, scale, seen.score, 0.0, 0.0, misfit)
+        return Observation(seen.error, scale, freedom, seen.score, 0.0, 0.0, misfit)
     expected = max(target - surprise * spread, 0.25 * state.mean)
     ratio = max(state.square / (state.information + 1e-30), 0.1)
     state.square += rate * ((target - expected) ** 2 - state.square)
     state.information += rate * (expected - state.information)
     score = (target - expected) * np.sqrt(INFORMATION / (ratio * expected))
-    return Observation(0.0, 1.0, score, target, expected, ratio)
+    return Observation(0.0, 1.0, FREEDOM, score, target, expected, ratio)
 
 
 @inner_kernel
@@ -85,10 +97,11 @@ def surges(test: Any, error: float, signature: float, series: int, rule: Rule) -
 
 
 @kernel
-def student(error: float, scale: float) -> Observation:
+def student(error: float, scale: float, freedom: float) -> Observation:
     """A standardised error under Student's law."""
     error = clipped(error)
-    return Observation(error, scale, (FREEDOM + 1) * error / (FREEDOM + error**2), 0.0, 0.0, 1.0)
+    score = (freedom + 1) * error / (freedom + error**2)
+    return Observation(error, scale, freedom, score, 0.0, 0.0, 1.0)
 
 
 @kernel
@@ -96,48 +109,103 @@ def clipped(value: float) -> float:
     return min(max(value, -_CLIP), _CLIP)
 
 
+@kernel
+def demands(
+    channel: int, slopes: int, series: int, seen: Observation, rule: Rule
+) -> tuple[float, float]:
+    """How much higher a channel's threshold is than usual, and the share that a block may give."""
+    if channel == LEVEL:
+        return -rule.count_relief if seen.expected else rule.level_bar, rule.level_cap
+    if channel == NOISE:
+        # Bursts have a long tail, which in a panel would raise the other channels' thresholds.
+        relief = rule.light_relief * (1 - FREEDOM / seen.freedom) - np.log(max(series, 1))
+        return rule.noise_bar - relief, rule.noise_cap
+    # Counts say so little that their level gets most of the budget.
+    extra = 1.0 * (seen.expected > 0)
+    if channel < SLOPES:
+        return extra + rule.pattern_bar, rule.pattern_cap
+    return extra + np.log(slopes), rule.slope_cap
+
+
 @inner_kernel
-def advance(
-    test: Any,
-    seen: Observation,
-    signature: float,
-    peaks: NDArray[np.float32],
-    time: int,
-    channel: int,
-    limit: float,
-    rate: float,
-    rule: Rule,
-    ratios: Floats,
-) -> tuple[float, int]:
-    """One step of a channel's CUSUM: returns its strength and its age."""
-    tempering = 1 / max(cusum.dispersion(test) / rule.tolerance, 1.0)
-    of_pattern = LEVEL < channel < SLOPES
-    scale = seen.scale * (rule.pattern_size if of_pattern else 1.0)
+def weigh_lean(
+    test: Any, seen: Observation, signature: float, channel: int, rule: Rule, ratios: Floats
+) -> None:
+    """Fill `ratios` for errors that go with a signature."""
+    scale = seen.scale * (rule.pattern_size if PATTERN <= channel < SLOPES else 1.0)
     for one in range(ALTERNATIVES):
-        if (one & 1 and (rule.rises_only or channel == NEW_PATTERN)) or (one & 2 and seen.expected):
+        if (one & 1 and channel == NEW_PATTERN) or (one & 2 and seen.expected):
             ratios[one] = 0.0
         elif seen.expected:
-            size = cusum.signed_size(one, rule.count_size, 0.0)
-            effect = min(max(size * signature, -2.0), 2.0)
-            ratios[one] = tempering * cusum.count_ratio(
-                seen.value, seen.expected, seen.spread, effect
-            )
+            ratios[one] = _ratio(seen, cusum.signed_size(one, rule.count_size, 0.0) * signature)
         else:
             effect = clipped(cusum.signed_size(one, rule.small, rule.large) * scale * signature)
             # Most sums are at zero and would stay there, which spares the logarithm.
-            idle = not test.sums[one] and effect * (2 * seen.error - effect) <= 0
-            ratios[one] = (
-                0.0 if idle else tempering / seen.spread * cusum.student_ratio(seen.error, effect)
-            )
-    cap = rule.slope_cap if channel >= SLOPES else rule.pattern_cap if channel else rule.level_cap
-    limit += rule.pattern_bar * of_pattern
-    place = time % len(peaks)
-    ceiling = peaks[place] + cap * limit
-    best = cusum.accumulate(test, ratios, ceiling)
-    total = peaks[place] = test.sums[best]
-    if rule.dependence:
-        cusum.learn_dispersion(test, seen.score * signature, rule.dependence * len(peaks), rate)
-    return total / limit, min(test.ages[best], 30_000)
+            idle = not test.cusum.sums[one] and effect * (2 * seen.error - effect) <= 0
+            ratios[one] = 0.0 if idle else _ratio(seen, effect)
+
+
+@inner_kernel
+def weigh_step(
+    test: Any, seen: Observation, law: Any, span: float, rule: Rule, ratios: Floats
+) -> None:
+    """Fill `ratios` for a new level, and restart any sum that a step in this very row would beat.
+
+    White errors show the whole step once. Then they show what the autocorrelation leaves of it,
+    and ever less of that as the recent mean, over `span` rows, catches up.
+    """
+    sums, ages, tempered = test.cusum.sums, test.cusum.ages, tempering(test)
+    for one in range(ALTERNATIVES):
+        size = cusum.signed_size(one, rule.small_step, rule.large_step) * seen.scale
+        first, weight = size / (1 - law.correlation), 1.0
+        if seen.expected:
+            first = size = cusum.signed_size(one, rule.count_size, 0.0)
+            weight = _COUNT_RISE if size > 0 else 1.0
+        ratio = 0.0
+        if sums[one]:
+            ratio = weight * _ratio(seen, size * (1 - law.drift * ages[one] / (ages[one] + span)))
+        if seen.score * size > 0:
+            jump = weight * _ratio(seen, first)
+            if tempered * jump > sums[one] + tempered * ratio:
+                sums[one], ages[one], ratio = 0.0, 0, jump
+        ratios[one] = ratio
+
+
+@inner_kernel
+def weigh_noise(seen: Observation, rule: Rule, ratios: Floats) -> float:
+    """Fill `ratios` for more noise than is usual, and return the score for it."""
+    error = seen.error / seen.scale
+    for one in range(ALTERNATIVES):
+        factor = rule.more_noise * (1.5 if one & 2 else 1.0)
+        ratios[one] = 0.0 if one & 1 else cusum.scale_ratio(error, factor, seen.freedom)
+    return (seen.freedom + 1) * error**2 / (seen.freedom + error**2) - 1
+
+
+@kernel
+def tempering(test: Any) -> float:
+    """What a channel's ratios are multiplied by, since its scores depend on each other."""
+    return float(1 / max(test.dispersion, 1.0))
+
+
+@inner_kernel
+def advance(
+    test: Any, ratios: Floats, peaks: NDArray[np.float32], time: int, cap: float
+) -> tuple[float, int]:
+    """One step of a channel's CUSUM, which may gain `cap` in a block. Gives its top sum and age."""
+    tempered, place = tempering(test), time % len(peaks)
+    for one in range(ALTERNATIVES):
+        ratios[one] *= tempered
+    best = cusum.accumulate(test.cusum, ratios, peaks[place] + cap)
+    peaks[place] = test.cusum.sums[best]
+    return test.cusum.sums[best], min(test.cusum.ages[best], 30_000)
+
+
+@kernel
+def settle_dispersion(test: Any, blocks: float, rule: Rule) -> None:
+    """Put the next dispersion in use, and estimate another from so many `blocks`."""
+    error = np.sqrt(rule.dependence / min(blocks, rule.memory))
+    test.dispersion = test.next_dispersion
+    test.next_dispersion = cusum.dispersion(test.cusum) / (1 + rule.tolerance * error)
 
 
 @kernel
@@ -148,3 +216,12 @@ def restart(channels: Any, peaks: NDArray[np.float32]) -> None:
         channel.cusum.sums[:] = 0
         channel.cusum.ages[:] = 0
         channel.cusum.score = 0
+
+
+@kernel
+def _ratio(seen: Observation, effect: float) -> float:
+    """The log likelihood ratio for an effect: in scales of the error, or a count's log factor."""
+    if seen.expected:
+        effect = min(max(effect, -2.0), 2.0)
+        return cusum.count_ratio(seen.value, seen.expected, seen.spread, effect)
+    return cusum.student_ratio(seen.error, clipped(effect), seen.freedom) / seen.spread

@@ -32,11 +32,18 @@ def signed_size(alternative: int, small: float, large: float) -> float:
 
 
 @kernel
-def student_ratio(error: float, effect: float) -> float:
+def student_ratio(error: float, effect: float, freedom: float) -> float:
     """The log likelihood ratio of a standardised `error` for a mean of `effect` against 0."""
     return float(
-        (FREEDOM + 1) / 2 * np.log((FREEDOM + error**2) / (FREEDOM + (error - effect) ** 2))
+        (freedom + 1) / 2 * np.log((freedom + error**2) / (freedom + (error - effect) ** 2))
     )
+
+
+@kernel
+def scale_ratio(error: float, factor: float, freedom: float) -> float:
+    """The log likelihood ratio of a standardised `error` for a scale of `factor` against 1."""
+    gain = (freedom + error**2) / (freedom + (error / factor) ** 2)
+    return float((freedom + 1) / 2 * np.log(gain) - np.log(factor))
 
 
 @kernel

@@ -8,28 +8,53 @@ class Rule(NamedTuple):
 
     small: float
     large: float
-    """The two sizes of change, per standard deviation of the whitened signature."""
+    """The two sizes of a change of slope, per standard deviation of the whitened input."""
+    small_step: float
+    large_step: float
+    """The same for the level, in the second row after the step."""
     crossings: float
-    """How often a channel's sums pass h by chance in a block, times e^h."""
+    """How often the sums of all slopes pass h by chance in a block, times e^h."""
+    level_bar: float
+    noise_bar: float
+    pattern_bar: float
+    """How much higher the threshold is for these channels than for a single slope."""
     level_cap: float
+    noise_cap: float
     pattern_cap: float
     slope_cap: float
     """The share of the threshold that one block's length may give, so that a shock is no alarm."""
     dependence: float
+    level_dependence: float
     """The span over which the scores' dispersion is measured; 0 assumes that there is none."""
     volatility: float
     """The span of the noise's present scale; 0 keeps the usual one."""
     calmest: float = 1.0
     """The share of the usual variance that the calmest spell is given."""
+    more_noise: float = 2
+    """The factor by which noise is expected to grow. One and a half times that is tested too."""
     memory: float = 365
     least_reference: float = 12
+    drift_span: float = 18
+    most_drift: float = 1.0
+    """The span of the errors' recent mean, and the most of it that counts as a drifting level."""
+    drift_doubt: float = 4
+    """No drift is taken while its square is below this many times its estimate's variance."""
+    delay: float = 12
+    """The law of the errors is used from this long after it was estimated, until twice that."""
+    lightest: float = 0.8
+    """How far that law may go from heavy tails, at 0, to normal ones, at 1."""
+    light_relief: float = 0
+    """How much lower the threshold for noise is at normal tails, which come with few bursts."""
     padding: float = 6
     """The threshold is raised by this over the number of blocks learnt."""
-    tolerance: float = 1.2
-    """The dispersion that is put down to the noise of its own estimate."""
-    pattern_bar: float = 1.0
+    first_cycle: float = 1.5
+    """And by this factor, until the shortest cycle has come round."""
+    tolerance: float = 1.8
+    """The dispersion that is put down to the noise of its own estimate, in standard errors."""
+    caution: float = 0.0
+    """How much less a row is learnt while a sum is at its threshold, as a share below 1."""
     pattern_size: float = 1.0
-    """How much higher the threshold is for the pattern, and how many times larger the sizes."""
+    """How many times larger the sizes are for the pattern than for a slope."""
     surge_gain: float = 0.15
     surge_fit: float = 0.55
     surge_variance: float = 4
@@ -37,14 +62,18 @@ class Rule(NamedTuple):
     share of the last few errors, whose variance is this many times the usual."""
     relearning: float = 4
     """What an alarm leaves of the reference's memory."""
-    ridge: float = 0.25
+    absence: float = 30
+    """A series that has been away for longer is learnt again before it is tested."""
+    ridge: float = 1.0
     """The forecast's weight is halved if it adds this share of the error's variance."""
     count_mean: float = 8
     """Whole numbers with a lower mean are tested as counts."""
-    count_size: float = 0.55
+    count_size: float = 0.6
     """The one size of change for counts, as the logarithm of a factor."""
-    count_relief: float = 2.0
-    """How much lower the threshold is for the level of counts, whose rows say little."""
+    count_relief: float = 3.8
+    """How much lower the threshold is for a fall in the level of counts, which says little."""
+    stake: float = 0.5
+    """The share of a panel's budget that goes to its series by their volume."""
     least_pool: float = 4
     """The fewest series that are also tested together."""
     tail_margin: float = 1.15
@@ -54,5 +83,7 @@ class Rule(NamedTuple):
     inflation: float = 0.25
     """What each recent alarm after the second adds to the threshold, as a share. The caps stay."""
     most_inflation: float = 2.5
-    rises_only: bool = False
-    """Only the level is tested, and only for a rise."""
+
+    def as_floats(self) -> "Rule":
+        """One set of types compiles once."""
+        return Rule(*map(float, self))

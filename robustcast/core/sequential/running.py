@@ -97,10 +97,17 @@ class Norm:
     centre: RunningMean = field(default_factory=RunningMean)
     variance: RunningMean = field(default_factory=RunningMean)
 
-    def update(self, values: Floats, memory: float, least: int) -> tuple[Floats, Floats]:
-        """Each value less the mean before it, and the standard deviation before it."""
+    def update(
+        self, values: Floats, memory: float, least: int, doubt: float = 0
+    ) -> tuple[Floats, Floats]:
+        """Each value less the mean before it, and the standard deviation before it.
+
+        After n values the variance is raised by a share of `doubt` / n, for its own error.
+        """
         away = values - self.centre.update(values, memory)
-        return away, np.sqrt(self.variance.update(away**2, memory, least=least))
+        variance = self.variance.update(away**2, memory, least=least)
+        later = np.isfinite(away)[..., ::-1].cumsum(axis=-1)[..., ::-1]
+        return away, np.sqrt(variance * (1 + doubt / (self.variance.state[..., 0] - later)))
 
 
 def rolling_sum(values: NDArray[Any], width: int, first: int) -> Floats:

@@ -1,28 +1,8 @@
 """Whitening: removing first-order autocorrelation from errors, and from what they are tested on."""
 
-from typing import Any
-
 import numpy as np
 
 from robustcast._utils.arrays import Floats, Integers, inner_kernel, kernel
-
-AUTOCORRELATION = np.dtype([("last", "f8"), ("product", "f8"), ("square", "f8")])
-"""The state of one estimate: the last error, and running means of lag products and squares."""
-_HIGHEST = 0.98
-
-
-@kernel
-def autocorrelation(state: Any) -> float:
-    """The estimate in an `AUTOCORRELATION` record, from 0 to 0.98."""
-    return float(min(max(state.product / (state.square + 1e-300), 0.0), _HIGHEST))
-
-
-@kernel
-def learn_autocorrelation(state: Any, error: float, rate: float) -> None:
-    """Add the next error, with weight `rate`, to an `AUTOCORRELATION` record."""
-    state.product += rate * (error * state.last - state.product)
-    state.square += rate * (state.last**2 - state.square)
-    state.last = error
 
 
 @inner_kernel

@@ -56,7 +56,8 @@ class FaultCheck(_DataCheck):
     def open(self, scene: Scene, case: Case, found: Findings) -> Incident:
         of_input = found.alarms[1:, case.members, scene.look].any()
         sold_out = not of_input and not scene.looks.values[ACTUAL, case.members, scene.look].any()
-        pages = not (sold_out and _is_minor(scene, case))
+        sizes, _ = scene.seasons.year_before(scene.timing, case.members, scene.key)
+        pages = not (sold_out and (_is_minor(scene, case) or (sizes == 0).any()))
         return replace(self.describe(scene, case, found), pages=pages)
 
     def retest(self, revision: Revision, cases: list[Case]) -> list[Case]:

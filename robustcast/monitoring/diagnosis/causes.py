@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcast._utils.arrays import Floats, Integers
+from robustcast.core.sequential.reference import RegressionRows
 from robustcast.core.sequential.running import mean
 from robustcast.monitoring import tuning
 from robustcast.monitoring.diagnosis.frozen import Frozen
@@ -29,9 +30,14 @@ class Verdict:
     """Its likeliest first look."""
     size: float
     """The root mean square of the fitted change, over the `_yardstick`."""
-    missed: Floats
-    """The share of the fitted change that the forecast missed, up to each look after a block."""
+    missed: float
+    """The share of the fitted change that the forecast has missed, less its standard error."""
+    surprise: float
+    """By how many standard errors that share was ever above what may pass as foreseen."""
+    of_forecast: bool
+    """It is the forecast that has changed, and not the target."""
     frozen: Frozen
+    """The reference of whichever has changed."""
     first: int
     """The onset's position among the looks of `frozen`."""
 
@@ -47,14 +53,20 @@ class Verdict:
 
 
 def diagnose(
-    timing: Timing, keys: Integers, values: NDArray[np.float32], age: int, latest: int
+    timing: Timing,
+    keys: Integers,
+    values: NDArray[np.float32],
+    rows: RegressionRows,
+    age: int,
+    latest: int,
 ) -> Verdict | None:
-    """Weigh the causes of a change about `age` looks ago, and not after the look `latest`.
+    """Weigh the causes of a change in `rows`, about `age` looks ago and not after look `latest`.
 
-    `values` are the columns of the looks `keys`. None with too little before or after the onset.
+    `values` are the columns of the looks `keys`, and `rows` are made from them. None with too
+    little before or after the onset.
     """
     stop = max(len(keys) - age - max(3, timing.per_block // 4), len(keys) // 3, 1)
-    frozen = Frozen.fit(timing.relation(keys, values), stop)
+    frozen = Frozen.fit(rows, stop, timing.per_block)
     white = frozen.whitened(frozen.errors[..., None])[..., 0] + 0 * frozen.errors
     before, after = (
         mean(np.abs(white[:, part]), axis=1) for part in (frozen.settled, slice(stop, None))
@@ -97,19 +109,38 @@ def diagnose(
         raw[:, onset:, chosen.columns] @ coefficients,
         noise[:, None] * frozen.rows.spreads.T[:, first:],
     )
-    errors, shape = frozen.whitened(np.dstack([values[ERROR][:, first:] / unit, change]), first).T
-    power = (shape**2).sum(axis=1).cumsum()
-    # Less its standard error, or chance would often make up a share of a short stretch.
-    missed = (errors * shape).sum(axis=1).cumsum() / power - np.sqrt(overlap / power)
+    own = timing.column(keys, values, values[ACTUAL] - values[ERROR])
+    forecast = Frozen.fit(own, stop, timing.per_block)
+    missed, doubts = _shares(frozen, values[ERROR] / rows.spreads.T, noise, change, overlap)
+    followed, margins = _shares(frozen, forecast.errors, noise, change, overlap)
+    # The errors are the target's move less the forecast's, so a move against them is their cause.
+    of_forecast = followed[-1] < -max(0.5, 3 * margins[-1])
     return Verdict(
         suspects={suspect: float(np.exp(totals[suspect] - whole)) for suspect in ranked},
         log_odds=totals[ranked[0]] - float(_calm(grams[:1, 0, 0], counts[:1])[0]),
         onset=int(keys[first]),
         size=float(np.sqrt(mean((change * unit) ** 2)) / _yardstick(values[..., :stop])),
-        missed=missed[min(timing.per_block, len(missed)) - 1 :],
-        frozen=frozen,
+        missed=float(missed[-1] - doubts[-1]),
+        surprise=float(np.fmax.reduce((missed - tuning.DIAGNOSIS.foreseen) / doubts)),
+        of_forecast=bool(of_forecast),
+        frozen=forecast if of_forecast else frozen,
         first=first,
     )
+
+
+def _shares(
+    frozen: Frozen, values: Floats, noise: Floats, change: Floats, overlap: float
+) -> tuple[Floats, Floats]:
+    """How much of a change shows in (series, look) values, and the standard error of that share.
+
+    Both are given up to each look of the `change`, which is in units of each series' `noise`.
+    """
+    values, first = values / noise[:, None] + 0 * frozen.errors, values.shape[1] - change.shape[1]
+    usual = frozen.whitened(values[..., None])[:, frozen.settled]
+    white, shape = frozen.whitened(np.dstack([values[:, first:], change]), first).T
+    power = (shape**2).sum(axis=1).cumsum()
+    variance = (usual**2).sum() / np.isfinite(values[:, frozen.settled]).sum()
+    return (white * shape).sum(axis=1).cumsum() / power, np.sqrt(overlap * variance / power)
 
 
 def _yardstick(values: NDArray[np.float32]) -> Floats:

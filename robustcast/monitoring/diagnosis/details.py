@@ -22,6 +22,7 @@ def diagnosed(scene: Scene, incident: Incident, members: Integers, verdict: Verd
     # High errors are a break only on good evidence: the forecast itself may have gone wrong.
     of_risk, noise = incident.kind is Kind.RISK_HIGH, verdict.suspects[Suspect(Cause.NOISE)]
     changed = verdict.log_odds > 0 or not of_risk
+    of_forecast = verdict.of_forecast and verdict.log_odds > 0
     noisy = not changed or noise > (1 - tuning.DIAGNOSIS.certainty if of_risk else 0.5)
     named: tuple[str, ...] = (
         (_name(scene, leader),) if cause in (Cause.SLOPE, Cause.PATTERN) else ()
@@ -35,6 +36,7 @@ def diagnosed(scene: Scene, incident: Incident, members: Integers, verdict: Verd
     details = replace(
         incident.details,
         cause=cause,
+        of_forecast=of_forecast,
         suspects={
             messages.suspect(suspect.cause, _name(scene, suspect)): round(share, 2)
             for suspect, share in verdict.suspects.items()
@@ -44,7 +46,7 @@ def diagnosed(scene: Scene, incident: Incident, members: Integers, verdict: Verd
         pattern=_pattern(scene, verdict) if cause is Cause.PATTERN else "",
         icp=None,
     )
-    if not noisy:
+    if not (noisy or of_forecast):
         keys, values = scene.recent(members)
         since = np.broadcast_to(keys >= verdict.onset, values.shape[1:])
         date = messages.date(incident.since)
@@ -54,7 +56,7 @@ def diagnosed(scene: Scene, incident: Incident, members: Integers, verdict: Verd
             scene.timing, keys, values, environments, scene.columns[1:-1], suspects
         )
         details = replace(details, icp=icp)
-    kind = Kind.RISK_HIGH if noisy else Kind.INVARIANCE_REJECTED
+    kind = Kind.RISK_HIGH if noisy or of_forecast else Kind.INVARIANCE_REJECTED
     return replace(incident, kind=kind, variables=named, details=details)
 
 

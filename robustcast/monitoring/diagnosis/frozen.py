@@ -35,10 +35,11 @@ class Frozen:
     """(series, fitted input)"""
 
     @classmethod
-    def fit(cls, rows: RegressionRows, stop: int) -> "Frozen":
+    def fit(cls, rows: RegressionRows, stop: int, per_block: int) -> "Frozen":
         reference = Reference.begin().sized_for(rows)
-        ridge, fitted = tuning.DIAGNOSIS.ridge, reference.grams.shape[1]
-        found, correlations, slopes = frozen_errors(reference, rows, stop, 1e6, ridge)
+        rule = tuning.DAILY._replace(ridge=tuning.DIAGNOSIS.ridge, memory=1e6).as_floats()
+        fitted = reference.grams.shape[1]
+        found, correlations, slopes = frozen_errors(reference, rows, stop, rule, per_block)
         deviations, signatures = found[..., [TARGET, *range(INPUTS, fitted)]], found[..., fitted:-1]
         return cls(rows, stop, found[..., -1], deviations, signatures, correlations, slopes)
 

@@ -93,8 +93,9 @@ def hypotheses_for(frozen: Frozen, noise: Floats) -> tuple[Floats, list[Hypothes
     # A faint profile is mostly the noise of its own estimate, which later errors undo.
     if mean(pattern**2) > 0.5 * mean(frozen.errors[:, frozen.settled] ** 2):
         shapes += [[_PATTERN], [_PATTERN, _LEVEL]]
-    # A new shape only shows once its cycle has come round again.
-    if len(rows.lengths) > 1 and errors.shape[1] > rows.lengths[1] + 2:
+    # A new shape only shows once its cycle has come round again. Over more looks than the profile
+    # was learnt from, the noise of that profile would pass for one.
+    if len(rows.lengths) > 1 and rows.lengths[1] + 2 < errors.shape[1] < frozen.stop:
         places = rows.places[part, 1] == np.arange(rows.lengths[1])[:, None, None]
         shapes.append(list(range(len(columns) + 1, len(columns) + 1 + len(places))))
         columns += list(size / 2 * (places - 1 / len(places)) * level)

@@ -33,14 +33,15 @@ def find_invariance(
     from robustcast.core.icp.terms import Terms
 
     rows, blocks = timing.relation(keys, values), timing.rhythm.blocks(keys)
-    frozen = Frozen.fit(rows, len(keys))
+    frozen = Frozen.fit(rows, len(keys), timing.per_block)
     target, inputs = frozen.deviations[..., :1], frozen.deviations[..., 1:]
     inputs = inputs if inputs.size else frozen.signatures[..., 2:]
     past = np.nan_to_num(np.roll(target, timing.per_block, axis=1))
     correlations = np.full(len(target), np.median(frozen.correlations))
     white = whitened(np.dstack([target, past, inputs]), rows.times, correlations)
+    usable = ~np.isnan(target[..., 0]) & np.isfinite(white).all(axis=2)
     # The first profiles are still being learnt.
-    usable = ~np.isnan(target[..., 0]) & (np.arange(len(keys)) >= len(keys) // 6)
+    usable[:, : len(keys) // 6] = False
     changed = np.abs(np.diff(values[INPUTS:] + 0 * values[SPREAD], axis=-1)) > 0
     moves = [len(np.unique(blocks[1:][moved])) for moved in changed.any(axis=1)]
     searched = _screen(white[usable], moves, [variables.index(name) for name in suspects])

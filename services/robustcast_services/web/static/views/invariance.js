@@ -97,9 +97,11 @@ async function evidenceMap(route, stream, asked) {
   ];
 }
 
+const isUnfound = ([low, high]) => low === 0 && high === 0;
+
 function interval([low, high]) {
   if (low == null && high == null) return "Cannot tell";
-  if (low === 0 && high === 0) return "None found";
+  if (isUnfound([low, high])) return "None found";
   const reach = 1.15 * Math.max(Math.abs(low ?? 0), Math.abs(high ?? 0)) || 1;
   const [left, right] = [low ?? -reach, high ?? reach].map((end) => 50 + (50 * end) / reach);
   const fill = h("i", { style: { left: `${left}%`, width: `${right - left}%` } });
@@ -132,18 +134,22 @@ export function icpResult(icp) {
     h(
       "p.prose.quiet.footnote",
       sets.length > 0 && `Smallest sets that hold: ${format.some(sets, 6)}.\n`,
+      Object.values(icp.intervals).some(isUnfound) &&
+        "None found: no set that holds has this input. It may still have an effect.\n",
       `Compared: ${format.some(icp.environments, 6)}.`,
     ),
   ];
 }
 
-const CHANGE_COLUMNS = [
-  ["Variable", (change) => name(change.variable), "wraps"],
-  ["One unit added", (change) => format.number(change.before), "figure"],
-  ["It now adds", (change) => format.number(change.before + change.slope), "figure"],
-];
-
-export const changesTable = ({ changes }) => changes?.length > 0 && table(CHANGE_COLUMNS, changes);
+export function changesTable({ changes, of_forecast }) {
+  const added = of_forecast ? "One unit added to the forecast" : "One unit added";
+  const columns = [
+    ["Variable", (change) => name(change.variable), "wraps"],
+    [added, (change) => format.number(change.before), "figure"],
+    ["It now adds", (change) => format.number(change.before + change.slope), "figure"],
+  ];
+  return changes?.length > 0 && table(columns, changes);
+}
 
 const subheading = (text, icp) =>
   h("h3.subheading", h("span", text), icp?.rejected && badge("warn", "No set holds"));
