@@ -141,6 +141,7 @@ def _of_runs(replay: Replay) -> dict[str, Flags]:
     in_run = runs.states >= State.HELD
     believed = runs.chances[:1] > 0.5
     return {
+        "it has had only zeros, and is forecast to go on so.": runs.states == State.NOT_OPEN,
         f"the last values may be a fault, so the forecast does not follow them yet. {both}": in_run
         & ~believed,
         f"the last values looked like a fault, but have lasted and are followed. {both}": in_run

@@ -67,14 +67,17 @@ def test_the_figures_match_a_slow_computation(result):
         assert row["last_value"] == next(
             actuals[key] for time in earlier if (key := (row["series"], time)) in actuals
         )
-    own = ("forecast", "unanchored")
+    plain = by_hour(horizon=30, gamma=1).backtest(hourly(), start="2024-01-25 07:00", step=17)
+    assert result.forecasts["unanchored"].to_list() == pytest.approx(plain.forecasts["forecast"])
+    own = {"forecast": result, "unanchored": plain}
     for name, accuracy in {"forecast": result, **result.baselines}.items():
         days = defaultdict(list)
         for row in rows:
             days[row["series"], row["time"].date()].append(row["actual"] - row[name])
         errors = np.concatenate(list(days.values()))
-        to_median = [(row["median"] - row["forecast"]) * (name in own) for row in rows]
-        medians = np.array([row[name] for row in rows]) + to_median
+        medians = np.array([row[name] for row in rows])
+        if name in own:
+            medians = own[name].forecasts.drop_nulls("actual")["median"].to_numpy()
         assert accuracy.mae == pytest.approx(np.abs([r["actual"] for r in rows] - medians).mean())
         assert accuracy.rmse == pytest.approx(np.sqrt((errors**2).mean()))
         risks = [np.mean(np.square(errors)) for errors in days.values()]

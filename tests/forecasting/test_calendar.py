@@ -116,9 +116,9 @@ def test_a_run_that_may_be_a_fault_is_held_by_the_band_and_then_believed(random,
 def test_one_slipped_digit_hardly_moves_the_forecast(random, days_since):
     y = random.normal(100, 5, 200)
     y[-1 - days_since] *= 10
-    frame = forecast(table(y), 7)
+    frame = forecast(table(y), 7, quantiles=(0.9999,))
     assert frame["forecast"].is_between(90, 112).all()
-    assert (frame["hi_95"].max() > 500) == (days_since == 0)
+    assert (frame["q_0.9999"].max() > 500) == (days_since == 0)
 
 
 @pytest.mark.parametrize(("days", "every"), [(1, 400), (3, 400), (1, 90)])

@@ -7,15 +7,17 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.linear_model import Ridge
 
 import robustcast as rc
 from robustcast._utils.packing import pack, unpack
-from robustcast.forecasting.combine.combiner import Combiner
+from robustcast.forecasting.candidates.base import proposal_of
+from robustcast.forecasting.combine.weights import Weights
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.learner import Learner
 from robustcast.tables.table import TARGET
 from robustcast.tables.tidy import tidy
-from tests.forecasting.streams import autoregressive, learnt, table, times
+from tests.forecasting.streams import autoregressive, hindcasts, learnt, rmse, table, times
 
 BLOCKS, CUT = 20, 7
 
@@ -34,7 +36,8 @@ def trained(every, sparse):
     ]
     data = tidy(pl.concat(frames), rc.Columns(("t",), "y", ("s",), ("x",), external=("other",)))
     until = data.periods().max() + 1 - (BLOCKS + 2) * (24 if every == "1h" else 1)
-    learner = Learner(data.grid, data.columns, 5, rc.ModelSettings(method="boost")).fit(data, until)
+    settings = rc.Forecaster(time="t", target="y", method="boost", candidates=[Ridge()]).settings
+    learner = Learner(data.grid, data.columns, 5, settings).fit(data, until)
     return learner.cohorts[0], learner.frontier, data
 
 
@@ -44,21 +47,22 @@ def replayed(candidate, cohort, data, numbers):
     panel = cohort.panel(Observations(data), start - sampling.horizon, stop + sampling.horizon)
     queries, blocks = sampling.rows(numbers, panel.start)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return candidate.replay(panel, queries, blocks), queries.origins + panel.start
+        return proposal_of(candidate, panel, queries, blocks).centre, queries.origins + panel.start
 
 
 CASES = [
-    *(("1d", False, name) for name in ("Regression", "Smoothing", "Autoregression", "Naive")),
-    *(("1h", False, name) for name in ("Regression", "Autoregression", "DayAhead", "External")),
-    *(("1d", True, name) for name in ("Regression", "DemandRates")),
+    *(("1d", False, name) for name in ("StableCandidate", "Regression", "Smoothing", "Naive")),
+    *(("1h", False, name) for name in ("StableCandidate", "Regression", "External")),
+    *((every, False, "Autoregression") for every in ("1d", "1h")),
+    *(("1d", True, name) for name in ("StableCandidate", "Regression", "DemandRates")),
+    ("1d", False, "Regressor"),
 ]
 
 
 @pytest.mark.parametrize(("every", "sparse", "name"), CASES)
 def test_a_candidate_has_no_look_ahead_and_minds_no_cut_or_restart(every, sparse, name):
     cohort, frontier, data = trained(every, sparse)
-    every_one = cohort.ensemble.regression, *cohort.ensemble.others
-    (candidate,) = (each for each in every_one if type(each).__name__ == name)
+    (candidate,) = (each for each in cohort.candidates if type(each).__name__ == name)
     rhythm = cohort.sampling.rhythm
     numbers = range(rhythm.block(frontier), rhythm.block(frontier) + BLOCKS)
     whole, origins = replayed(deepcopy(candidate), cohort, data, numbers)
@@ -126,12 +130,14 @@ def test_a_what_if_names_an_external_forecast_only_where_it_counts(given):
 
 
 def test_the_weight_of_one_that_abstains_does_not_go_to_the_leftovers():
-    combiner = Combiner.begin(("regression", "seldom", "poor"), (0.001, 0.99, 0.009))
+    weights = Weights.begin(np.array([[1, 1, 0.0]]), 0)
+    weights.learnt = rc.Timeline.of(np.array([[[0.001], [0.99], [0.009]]]))
     members = np.array([[10.0, 10], [12, np.nan], [100, 100]])[..., None]
-    present, absent = combiner.combine(members, np.zeros(2, np.int64))[0][:, 0]
+    combined = weights.combine(members, np.ones((1, 2, 1)), np.zeros(2, np.int64), 2)
+    present, absent = combined.centre[:, 0]
     assert present == pytest.approx(0.01 + 0.99 * 12 + 0.9)
     assert absent == pytest.approx(10, abs=2)
-    assert combiner.applied(np.isfinite(members)).sum(axis=0) == pytest.approx(1)
+    assert combined.shares.sum(axis=0) == pytest.approx(1)
 
 
 def test_a_few_rising_values_are_not_carried_far_ahead():
@@ -148,17 +154,18 @@ def test_growing_shifts_make_it_choose_a_high_gamma():
     x = np.repeat(strength * random.normal(size=days), 24) + hidden
     data = table(x + 3 * hidden + 0.3 * random.normal(size=len(x)), "1h", x=x)
     choices = learnt(data, 24, risk_quantile=0.95).model().explain()
-    assert choices["gamma"] > 1 and "clearly lower" in choices["why"]
+    assert choices["gamma"] > 1 and "Against gamma = 0" in choices["why"]
 
 
-def test_a_covariate_whose_effect_has_flipped_is_dropped():
+def test_a_covariate_whose_effect_has_flipped_is_named_and_followed():
     random, count = np.random.default_rng(0), 400
     steady, fickle = random.normal(size=(2, count))
     sign = np.where(np.arange(count) < count - 90, 1, -1)
     y = 100 + 3 * steady + 4 * sign * fickle + random.normal(size=count)
-    assert learnt(table(y, steady=steady, fickle=fickle), 3).model().explain()["dropped"] == [
-        "fickle"
-    ]
+    data = table(y, steady=steady, fickle=fickle)
+    assert learnt(data, 3).model().make_up(data).not_invariant == [(("y",), ["fickle"])]
+    # Leaving the covariate out would give an error of 4.1.
+    assert rmse(hindcasts(data, 3, count - 30)) < 4
 
 
 @dataclass

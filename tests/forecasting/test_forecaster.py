@@ -41,8 +41,11 @@ def test_it_forecasts_the_days_after_the_last_target(fitted):
 
 def test_future_covariates_may_come_apart_from_the_history(fitted):
     model = forecaster().fit(HISTORY.drop_nulls("sold"))
-    assert set(model.predict()["model"]) == {"anchor-without-covariates"}
-    assert model.notes
+    widths = [
+        (each["hi_80"] - each["lo_80"]).mean() for each in (model.predict(), fitted.predict())
+    ]
+    assert widths[0] > 1.2 * widths[1]
+    assert any("'price' has no future value" in note for note in model.notes)
     future = HISTORY.filter(pl.col("sold").is_null()).select("day", "shop", "price", "sky")
     assert_same(model.predict(future), fitted.predict())
     dearer = model.predict(future.with_columns(pl.col("price") + 1))

@@ -105,9 +105,10 @@ def test_awkward_series_get_sensible_forecasts_and_spare_the_others(random):
     expected |= {"short": (6, 2), "stopped": (20, 3), "wild": (30, 3), "huge": (1e15, 3e12)}
     for name, (value, tolerance) in expected.items():
         assert frames[name]["forecast"].to_list() == pytest.approx([value] * 7, abs=tolerance), name
-    labelled = made.frame.filter(pl.col("model") == "fallback")["series"]
-    assert {"constant", "zero"} <= set(labelled) and "good" not in labelled
+    labelled = made.frame.filter(pl.col("model").is_in(["fallback", "closed"]))
+    assert dict(labelled["series", "model"].rows()) == {"constant": "fallback", "zero": "closed"}
     assert any("fallback" in note for note in made.notes)
+    assert any(note.startswith("zero: ") for note in made.notes)
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 23, 25])
@@ -156,7 +157,7 @@ def test_curved_and_categorical_effects_are_learnt_and_shared_out(random):
     y = 100 - 6 * np.abs(x) - 10 * (sky == "rain") + random.normal(size=700)
     assert rmse(hindcasts(table(y, x=x, sky=sky), 1, 600)) < 1.8
     y[-2:], x[-2:], sky[-2:] = np.nan, 0.8, ["rain", "hail"]
-    shares = learnt(data := table(y, x=x, sky=sky), 2).model().shares(data)
+    shares = learnt(data := table(y, x=x, sky=sky), 2).model().make_up(data).shares
     assert shares["share_sky"].to_list() == pytest.approx([-10 * 2 / 3, 0], abs=2.5)
     total = shares["history"] + shares["share_x"] + shares["share_sky"]
     assert total.to_list() == pytest.approx(shares["forecast"].to_list())
@@ -207,7 +208,7 @@ def test_the_error_recovers_soon_after_a_break(random):
     assert rmse(errors[24 * 20 :]) < 0.8
 
 
-def test_gamma_stays_at_one_without_shifts(random):
+def test_gamma_stays_at_its_default_without_shifts(random):
     def chosen(strength):
         hidden = random.normal(size=24 * 200)
         x = (
@@ -218,15 +219,13 @@ def test_gamma_stays_at_one_without_shifts(random):
         y = x + 3 * hidden + 0.3 * random.normal(size=len(x))
         return learnt(table(y, "1h", x=x), 24).model().explain()
 
-    assert chosen(0)["gamma"] == 1
-    assert [point["gamma"] for point in chosen(1)["gamma_curve"]] == [0, 0.3, 1, 3, 10, 100]
+    assert chosen(0)["gamma"] == 0
+    assert [point["gamma"] for point in chosen(1)["gamma_curve"]] == [0, 0.1, 1, 3, 10]
 
 
-@pytest.mark.parametrize(
-    ("method", "rows_for_auto"), [("auto", 1000), ("forest", None), ("boost", None)]
-)
-def test_trees_find_an_interaction(random, monkeypatch, method, rows_for_auto):
-    tune(monkeypatch, TREES, least_rows=rows_for_auto)
+@pytest.mark.parametrize("method", ["auto", "forest", "boost"])
+def test_trees_find_an_interaction(random, monkeypatch, method):
+    tune(monkeypatch, TREES, least_cells=1000)
     a, b = random.normal(size=(2, 24 * 75))
     data = table(10 * np.maximum(a, 0) * (b > 0) + random.normal(size=len(a)), "1h", a=a, b=b)
     assert rmse(hindcasts(data, 1, 24 * 65, method=method)) < 0.9 * rmse(
@@ -324,12 +323,8 @@ def test_a_new_member_adds_to_its_totals_and_takes_nothing_from_the_others():
     assert dict(forecasts.select("series", "forecast").rows()) == pytest.approx(expected, rel=0.05)
 
 
-@pytest.mark.parametrize("planned", [True, False])
-def test_a_note_gives_the_fit_at_a_high_gamma_weight_only_where_it_serves(random, planned):
-    price = np.r_[random.normal(size=999), 30, [30 if planned else None] * 2].tolist()
-    sold = np.r_[100 + np.array(price[:1000]) + random.normal(size=1000), np.nan, np.nan]
-    # Hourly, since the last price then stands in for a few missing ones.
+def test_a_value_outside_the_known_range_is_noted(random):
+    price = np.r_[random.normal(size=999), 30, 30, 30]
+    sold = np.r_[100 + price[:1000] + random.normal(size=1000), np.nan, np.nan]
     data = table(sold, "1h", price=price)
-    notes = " ".join(learnt(data, 2).model().forecast(data).notes)
-    assert "outside its range" in notes
-    assert ("high gamma has weight" in notes) == planned
+    assert "outside its range" in " ".join(learnt(data, 2).model().forecast(data).notes)

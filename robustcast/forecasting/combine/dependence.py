@@ -58,10 +58,11 @@ class Dependence:
     def at(self, origins: Integers, attenuation: float) -> Floats:
         """(2, origin): `shared` and `carry`.
 
-        `attenuation` is how much of a correlation between normal scores shows in the errors.
+        `attenuation` is how much of a weak correlation between normal scores shows in the errors.
         """
         entries, rows = np.unique(self.correlations.serving(origins), return_inverse=True)
-        last, earlier = np.clip(self.correlations.values[entries].T / attenuation, 0, 0.99)
+        seen = self.correlations.values[entries].T
+        last, earlier = np.clip(seen / (attenuation + (1 - attenuation) * seen**2), 0, 0.99)
         horizon, shared = max(self._band[1] - self._band[0] + 1, 2), np.zeros(len(entries))
         steps = np.unique(np.geomspace(1, horizon - 1, 20).round())[:, None]
         widths = np.gradient(steps[:, 0]) if len(steps) > 1 else np.ones(1)

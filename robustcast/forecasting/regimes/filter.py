@@ -327,8 +327,7 @@ def _is_held(own: Any, value: float, period: int, far: float, signed: bool, spar
         if own.state == _HELD:
             return True
         usual = (own.zeros + sparse) / (own.zero_chances + 1 + sparse)
-        further = max(period - own.held_since - 1, 0)
-        chance = (own.rezeros - further + 2 * usual) / (own.rezero_chances - further + 2)
+        chance = (own.rezeros + 2 * usual) / (own.rezero_chances + 2)
         own.rezeros, own.rezero_chances = own.rezeros + 1, own.rezero_chances + 1
         own.odds /= min(max(chance, 1e-4), 1.0)
     else:
@@ -338,7 +337,8 @@ def _is_held(own: Any, value: float, period: int, far: float, signed: bool, spar
             own.held_since, own.odds, own.length = period, _STICKING, 0.0
         own.odds /= min((own.repeats - own.length + 1) / (own.count - own.length + 10), 1.0)
         own.repeats, own.length = own.repeats + 1, own.length + 1
-    return bool(own.odds > 1 and own.count >= 3)
+    # Only a series that has varied can be stuck.
+    return bool(own.odds > 1 and own.count - own.length * (value != 0) >= 3)
 
 
 @inner_kernel

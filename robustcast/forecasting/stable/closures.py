@@ -203,9 +203,11 @@ def _always(count: int, keys: Integers, hits: Flags, seen: Flags, least: int) ->
     """
     rows, shut = sums_by(keys, count, seen), sums_by(keys, count, hits & seen)
     always = (shut == rows) & (rows >= least)
-    # How readily hits begin elsewhere.
-    rest = seen & ~(always[keys] & (keys >= 0)[:, None]) & lagged(~hits, 1, False)
-    chance = ((rest & hits).sum(axis=0) + 0.5) / (rest.sum(axis=0) + 1)
+    # How readily hits begin elsewhere. A sparse series has few such rows, so all count too.
+    chances = seen & lagged(~hits, 1, False)
+    overall = ((chances & hits).sum(axis=0) + 0.5) / (chances.sum(axis=0) + 0.5)
+    rest = chances & ~(always[keys] & (keys >= 0)[:, None])
+    chance = ((rest & hits).sum(axis=0) + 0.5 + 2 * overall) / (rest.sum(axis=0) + 2.5)
     most = CLOSURES.declared_chance if least == 1 else CLOSURES.chance
     always &= chance**rows < most
     # A series that has hardly met a key is taken to be like nearly all the others.

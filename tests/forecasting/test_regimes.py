@@ -1,0 +1,127 @@
+"""Openings, closures, steps and typos, and forecasts that reach far ahead."""
+
+import numpy as np
+import pytest
+
+from tests.forecasting.streams import autoregressive, forecast, hindcasts, table, times
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def column(frame, name):
+    return frame[name].to_numpy()
+
+
+def test_zeros_before_an_opening_are_no_history(random):
+    values = {f"s{n}": 10_000 * random.normal(1, 0.05, 150) for n in range(6)}
+    values["s0"][:110] = 0
+    frame = forecast(table(values, "1w"), 20).filter(series="s0")
+    assert column(frame, "forecast") == pytest.approx(10_000, rel=0.1)
+
+
+def test_a_long_closure_does_not_make_a_series_sparse(random):
+    y = 1200 * random.normal(1, 0.05, 600)
+    y[-140:-30] = 0
+    frame = forecast(table(y), 28)
+    assert column(frame, "median") == pytest.approx(1200, rel=0.08)
+    assert frame["lo_80"].min() > 900
+
+
+@pytest.mark.parametrize("rest", [0, np.nan])
+def test_an_item_that_sells_only_in_summer_is_expected_back(random, rest):
+    summer = times(1310).dt.month().is_between(6, 8).to_numpy()
+    y = np.where(summer, random.poisson(180, 1310), rest)
+    data = table({"ice": y[:1220], "bread": random.poisson(50, 1220)})
+    frame = forecast(data, 90).filter(series="ice")
+    assert frame["forecast"].sum() == pytest.approx(180 * summer[1220:].sum(), rel=0.1)
+
+
+def test_a_step_is_no_trend(random):
+    y = np.r_[np.full(300, 200), np.full(25, 345)] + random.normal(0, 6, 325)
+    assert column(forecast(table(y), 28), "forecast") == pytest.approx(345, rel=0.03)
+
+
+def test_a_doubled_last_value_gives_a_band_that_holds_both_readings(random):
+    y = np.linspace(300, 456, 120) + random.normal(0, 2, 120)
+    y[-1] *= 2
+    first = forecast(table(y, "1mo"), 3).row(0, named=True)
+    assert first["median"] == pytest.approx(457, rel=0.03) and first["hi_95"] > 880
+
+
+def test_a_drop_in_all_series_is_believed_sooner_than_one_alone(random):
+    values = random.normal(100, 4, (8, 102))
+    alone, together = values.copy(), values.copy()
+    alone[0, -2:] *= 0.3
+    together[:, -2:] *= 0.3
+    doubted, believed = (
+        forecast(table(dict(zip("abcdefgh", each, strict=True)), "1w"), 1)["median"][0]
+        for each in (alone, together)
+    )
+    assert doubted > 85 and believed == pytest.approx(30, rel=0.15)
+
+
+def test_vanished_peaks_leave_the_forecast_within_a_week(random):
+    hours = np.arange(24 * 98)
+    peaks = 300 * np.isin(hours % 24, (7, 8, 17, 18)) * (hours // 24 % 7 < 5)
+    plain = 200 - 100 * np.cos(hours * np.pi / 12)
+    y = (plain + peaks * (hours < 24 * 84)) * random.normal(1, 0.05, len(hours))
+    later = hindcasts(table(y, "1h"), 24, 24 * 91)
+    assert column(later, "error")[peaks[24 * 91 :] > 0].mean() < 60
+
+
+def test_a_saturated_curve_stays_level(random):
+    y = 1000 / (1 + np.exp(-(np.arange(150) - 80) / 12)) * random.normal(1, 0.01, 150)
+    frame = forecast(table(y, "1w"), 52)
+    assert column(frame, "forecast") == pytest.approx(999, rel=0.1)
+    assert frame["hi_80"].max() < 1600
+
+
+def test_steady_growth_goes_on_with_a_narrow_band(random):
+    truth = 100 * 1.08 ** np.arange(60)
+    last = forecast(table(truth[:48] * random.normal(1, 0.01, 48), "1mo"), 12).row(-1, named=True)
+    assert last["forecast"] == pytest.approx(truth[-1], rel=0.05)
+    assert 0.75 * truth[-1] < last["lo_95"] < truth[-1] < last["hi_95"] < 1.3 * truth[-1]
+
+
+def test_the_band_of_a_price_index_grows_for_ten_years_and_stays_sane(random):
+    y = 100 * np.exp(np.cumsum(0.002 + 0.001 * autoregressive(random, 400, 0.8)))
+    frame = forecast(table(y, "1mo"), 120)
+    widths = column(frame, "hi_95") - column(frame, "lo_95")
+    assert (np.diff(widths[::12]) > 0).all()
+    assert frame["forecast"][-1] == pytest.approx(y[-1] * np.exp(0.24), rel=0.15)
+    assert frame["hi_95"][-1] < 2 * y[-1]
+
+
+def test_a_straight_line_stays_straight(random):
+    truth = 100 + 1.5 * np.arange(430)
+    last = forecast(table(truth[:340] + random.normal(0, 2, 340)), 90).row(-1, named=True)
+    assert last["forecast"] == pytest.approx(truth[-1], rel=0.02)
+    assert last["hi_95"] < 1.1 * truth[-1]
+
+
+def test_a_trend_and_a_season_are_carried_a_year_ahead(random):
+    days = np.arange(1460)
+    truth = 300 + 0.4 * days + 80 * np.sin(days * 2 * np.pi / 365.25)
+    frame = forecast(table(truth[:1095] + random.normal(0, 15, 1095)), 365)
+    assert frame["forecast"].mean() == pytest.approx(truth[1095:].mean(), rel=0.04)
+
+
+def test_two_years_of_skewed_months_keep_their_mean(random):
+    histories = random.lognormal(4, 0.8, (24, 24))
+    means = [forecast(table(y, "1mo"), 12)["forecast"].mean() for y in histories]
+    assert np.mean(means) == pytest.approx(histories.mean(), rel=0.15)
+
+
+def test_bands_follow_a_seasonal_variance(random):
+    noise = np.where(times(1300).dt.month().is_between(5, 8).to_numpy(), 60, 5)
+    y = 500 + noise * random.normal(size=1300)
+    frame, loud = forecast(table(y[:1200]), 100), noise[1200:] > 5
+    inside = (column(frame, "lo_95") < y[1200:]) & (y[1200:] < column(frame, "hi_95"))
+    assert inside[loud].mean() > 0.85
+
+
+def test_a_short_decline_does_not_turn_into_a_rise():
+    assert forecast(table([40.0, 30, 20, 10]), 365)["forecast"].max() < 25
