@@ -1,6 +1,6 @@
 """The panel that candidates read: effects taken out, steps levelled, doubtful values missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from robustcast.forecasting.data.filters import last_set, to_power, trailing_cou
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
+from robustcast.forecasting.regimes.changes import Changes
 from robustcast.forecasting.regimes.filter import Regimes, State, judge
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.stable.closures import scheduled_closed
@@ -27,6 +28,7 @@ class Panel(RawPanel):
 
     kind: Kind
     structure: Structure
+    changes: Changes
     regimes: Regimes
     values: Floats
     """The target as candidates forecast it. It has the user's units and keeps its seasons, but not
@@ -37,12 +39,16 @@ class Panel(RawPanel):
         structure = Structure(stable, raw, settings)
         closed = scheduled_closed(raw, structure.closed_weekly, structure.closed_dated)
         target, cutoff = np.where(closed, np.nan, raw.target), stable.cutoff - raw.start
-        regimes = judge(target, structure.expectation(), stable.kind, raw.rhythm.per_block, cutoff)
+        changes, each = Changes.of(raw, target, structure, settings), np.arange(len(target))
+        changed, expected = changes.ahead(Queries(each, each, 1)), structure.expectation()
+        expected = replace(expected, structure=expected.structure + changed)
+        regimes = judge(target, expected, stable.kind, raw.rhythm.per_block, cutoff)
         values = regimes.values
-        if structure.effects.any():
-            values = structure.links.moved(values, -structure.effects)
+        if changes or structure.effects.any():
+            values = structure.links.moved(values, -structure.effects - changed)
         fields = {name: getattr(raw, name) for name in raw.__dataclass_fields__}
-        return cls(**fields, kind=stable.kind, structure=structure, regimes=regimes, values=values)
+        parts = {"structure": structure, "changes": changes, "regimes": regimes, "values": values}
+        return cls(**fields | parts, kind=stable.kind)
 
     @cached_property
     def scaled(self) -> Floats:
@@ -69,8 +75,9 @@ class Panel(RawPanel):
 
     def restored(self, forecasts: Floats, queries: Queries) -> Floats:
         """(..., row, series) forecasts of `values`, as forecasts of the target."""
-        if self.structure.effects.any():
-            forecasts = self.structure.links.moved(forecasts, self.structure.effects_ahead(queries))
+        if self.changes or self.structure.effects.any():
+            effects = self.structure.effects_ahead(queries) + self.changes.ahead(queries)
+            forecasts = self.structure.links.moved(forecasts, effects)
         return self.shifted(forecasts, queries)
 
     def shifted(self, values: Floats, queries: Queries, way: int = 1) -> Floats:

@@ -130,6 +130,17 @@ class RegimeRates:
 
 
 @dataclass(frozen=True)
+class ChangeLimits:
+    pattern_bar: float = 3
+    """In mean departures from the level."""
+    effect_rows: float = 20
+    effect_blocks: float = 5
+    """The half-life is the longer of those two."""
+    effect_bar: float = 3
+    effect_share: float = 0.25
+
+
+@dataclass(frozen=True)
 class Trend:
     wanders: tuple[float, ...] = (0, 0.01, 0.06, 0.3, 2, 30)
     dampings: tuple[float, ...] = (0.98, 0.93, 0.8)
@@ -321,6 +332,7 @@ class Reconciling:
 
 
 SCHEDULE, KINDS, FEATURES, REGIMES = Schedule(), Kinds(), FeatureLimits(), RegimeRates()
+CHANGES = ChangeLimits()
 STABLE, INPUTS, GAMMA, OCCASIONS, CLOSURES = (
     StableFit(),
     Inputs(),
