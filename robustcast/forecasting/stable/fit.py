@@ -115,12 +115,13 @@ class Fit:
         values, design, seen = self.values, self.reading.design, np.isfinite(self.values)
         every, sizes = np.arange(values.shape[1]), response.sizes_of(values, self.kind)
         self.links, precisions = Links(self.links.powers, sizes), seen.astype(float)
+        least_noises = np.zeros(len(sizes))
         if self.kind is Kind.SPARSE:
             self.links, fitted = (
                 Links(np.full(len(sizes), LOG), sizes),
                 self.fitted + self.occasions,
             )
-            target, precisions = response.working_response(
+            target, precisions, least_noises = response.working_response(
                 values / sizes, fitted, self.raw.rhythm.per_block
             )
             targets = target[..., None]
@@ -144,7 +145,7 @@ class Fit:
         labels = tuple(attribute.codes(each) for attribute, each in pairs if attribute.labels)
         has_year = last_set(seen)[-1] - seen.argmax(axis=0) > 1.1 * self.raw.rhythm.per_year
         counts = np.maximum(weights.sum(axis=0) - 1, 0)
-        return rows, Evidence(products, counts, spreads, has_year, labels)
+        return rows, Evidence(products, counts, spreads, least_noises, has_year, labels)
 
     def _model(self, rows: Rows, posterior: Posterior) -> tuple[Stable, Floats]:
         """The model with these coefficients, and its errors one period ahead."""

@@ -29,6 +29,8 @@ class Evidence:
     """The rows' total weight."""
     spreads: Floats
     """The standard deviation of the target, on the link's scale."""
+    least_noises: Floats
+    """The variance of a row is at least this, however well it is fitted."""
     has_year: Flags
     labels: tuple[Integers, ...]
     """For each attribute: the series' groups, negative for none."""
@@ -38,6 +40,7 @@ class Evidence:
             self.products[series],
             self.counts[series],
             self.spreads[series],
+            self.least_noises[series],
             self.has_year[series],
             tuple(labels[series] for labels in self.labels),
         )
@@ -181,7 +184,11 @@ class Pool:
         room = 4 * np.median(variances) * self._share * self._expected
         if len(own) == 1:
             own = np.maximum(own, room)
-        return replace(priors, own=own, common=np.maximum(priors.common, room))
+        common, noises = (
+            np.maximum(priors.common, room),
+            np.maximum(priors.noises, evidence.least_noises),
+        )
+        return replace(priors, own=own, common=common, noises=noises)
 
     def _by_group(self, values: Floats) -> Floats:
         """For each column, the sum over its group."""

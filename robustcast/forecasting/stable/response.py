@@ -55,10 +55,21 @@ def expected_counts(shares: Floats, fitted: Floats, per_block: int) -> Floats:
     return np.asarray(factors * (0.9 * filled(near, overall) + 0.1 * overall))
 
 
-def working_response(shares: Floats, fitted: Floats, per_block: int) -> tuple[Floats, Floats]:
-    """One step of Poisson regression: a target on the log scale, and its precisions."""
+def working_response(
+    shares: Floats, fitted: Floats, per_block: int
+) -> tuple[Floats, Floats, Floats]:
+    """One step of Poisson regression: a target on the log scale, and its precisions.
+
+    Also gives each series' dispersion, which is the variance of a row whose precision is 1.
+    """
     means = expected_counts(shares, fitted, per_block)
-    if not fitted.any():
-        # From a flat start, one step would overshoot a large effect by far.
-        means = filled((means + shares) / 2, 0)
-    return np.log(means) + shares / means - 1, means
+    ratios = shares / means
+    # Newton's step, of ratio - 1, would overshoot a rare sale by far. The logarithm never does, and
+    # a precision that keeps the likelihood's slope leads to the same solution.
+    steps = np.where(ratios > 1, np.log(ratios), ratios - 1)
+    precisions = np.where(steps > 1e-9, (shares - means) / steps, means)
+    seen = np.isfinite(shares).sum(axis=0)
+    pearson = np.nansum((shares - means) ** 2, axis=0) / means.sum(axis=0)
+    # However well a few sales are fitted, each of them might not have come.
+    least = np.where(shares > 0, shares, np.inf).min(axis=0) * (shares == 0).sum(axis=0) / seen
+    return np.log(means) + steps, precisions, filled(np.fmax(pearson, least), 0)
