@@ -131,7 +131,7 @@ class RegimeRates:
 
 @dataclass(frozen=True)
 class ChangeLimits:
-    pattern_bar: float = 3
+    pattern_bar: float = 4
     """In mean departures from the level."""
     effect_rows: float = 20
     effect_blocks: float = 5
@@ -299,7 +299,11 @@ class Calibrating:
     wild_block: float = 3.5
     most_ratio: float = 6
     shape_caution: float = 15
-    tails: float = 4
+    spans: float = 8
+    """So many forecasts that do not overlap earn half of their correction."""
+    short: float = 16
+    """In periods."""
+    tails: float = 5.5
     """The degrees of freedom of the errors' shape, before there is evidence."""
     widest_tails: float = 2
     """How far the errors' quantiles may lie out, over those of that shape."""

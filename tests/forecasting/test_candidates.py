@@ -69,7 +69,9 @@ def test_a_candidate_has_no_look_ahead_and_minds_no_cut_or_restart(every, sparse
     assert np.isfinite(whole).any(axis=0).mean() > 0.2
 
     first = replayed(resumed := deepcopy(candidate), cohort, data, numbers[:CUT])[0]
-    rest = replayed(unpack(rc.Candidate, pack(resumed)), cohort, data, numbers[CUT:])[0]
+    # A user's regressor is saved only as a pickle.
+    resumed = deepcopy(resumed) if name == "Regressor" else unpack(rc.Candidate, pack(resumed))
+    rest = replayed(resumed, cohort, data, numbers[CUT:])[0]
     np.testing.assert_allclose(np.concatenate([first, rest], 1), whole, rtol=1e-5, atol=1e-6)
 
     cutoff = rhythm.edge(numbers[CUT])
@@ -87,8 +89,10 @@ def test_the_contract_covers_every_candidate_that_runs_without_torch():
 
 @dataclass
 class LongCycle(rc.Candidate):
+    forecasts_target = True
+
     def forecast(self, panel, queries):
-        return panel.values[np.maximum(queries.targets - 230, 0)]
+        return panel.target[np.maximum(queries.targets - 230, 0)]
 
 
 def test_a_series_gets_the_candidate_that_has_clearly_won_on_it(tmp_path):
@@ -165,7 +169,7 @@ def test_a_covariate_whose_effect_has_flipped_is_named_and_followed():
     data = table(y, steady=steady, fickle=fickle)
     assert learnt(data, 3).model().make_up(data).not_invariant == [(("y",), ["fickle"])]
     # Leaving the covariate out would give an error of 4.1.
-    assert rmse(hindcasts(data, 3, count - 30)) < 4
+    assert rmse(hindcasts(data, 3, count - 30)) < 2
 
 
 @dataclass

@@ -22,7 +22,7 @@ def distribution(data, horizon, **settings):
 
 @pytest.mark.parametrize("rate", [0.05, 0.5, 5])
 def test_steady_counts_add_up_and_have_the_quantiles_of_their_law(random, rate):
-    counts = random.poisson(rate, (200, 200))
+    counts = random.poisson(rate, (800 if rate < 0.1 else 200, 200))
     made = distribution(table({f"s{n:03}": y for n, y in enumerate(counts)}), 7)
     assert made.mean.mean() == pytest.approx(counts.mean(), rel=0.05)
     assert made.quantile(0.975).mean() == pytest.approx(stats.poisson.ppf(0.975, rate), abs=0.8)

@@ -106,9 +106,15 @@ def test_a_young_series_future_and_later_attributes_leave_the_past_alone(random,
 
 
 def test_bands_hold_when_a_near_perfect_external_forecast_lapses(random):
-    data = shops(random, 260, 8).with_columns(pl.when(pl.col("t") < times(231)[-1]).then("theirs"))
-    model = rc.Forecaster(**COLUMNS, known=["x", "z"], external="theirs", horizon=3)
-    assert model.backtest(data, start=times(231)[-1]).coverage[80] == pytest.approx(0.8, abs=0.06)
+    start = times(231)[-1]
+    data = shops(random, 300, 8).with_columns(pl.when(pl.col("t") < start).then("theirs"))
+    lapsed, without = (
+        rc.Forecaster(**COLUMNS, known=["x", "z"], external=external, horizon=3)
+        .backtest(data, start=start)
+        .coverage[80]
+        for external in ("theirs", ())
+    )
+    assert lapsed == without == pytest.approx(0.8, abs=0.06)
 
 
 def test_the_model_column_names_the_candidate_that_served(random):

@@ -51,16 +51,16 @@ def test_a_doubled_last_value_gives_a_band_that_holds_both_readings(random):
     assert first["median"] == pytest.approx(457, rel=0.03) and first["hi_95"] > 880
 
 
-def test_a_drop_in_all_series_is_believed_sooner_than_one_alone(random):
+@pytest.mark.parametrize(
+    ("series", "weeks", "settled"), [(1, 1, False), (8, 1, False), (1, 2, False), (8, 2, True)]
+)
+def test_a_drop_in_all_series_is_believed_sooner_than_one_alone(random, series, weeks, settled):
     values = random.normal(100, 4, (8, 102))
-    alone, together = values.copy(), values.copy()
-    alone[0, -2:] *= 0.3
-    together[:, -2:] *= 0.3
-    doubted, believed = (
-        forecast(table(dict(zip("abcdefgh", each, strict=True)), "1w"), 1)["median"][0]
-        for each in (alone, together)
-    )
-    assert doubted > 85 and believed == pytest.approx(30, rel=0.15)
+    values[:series, -weeks:] *= 0.3
+    first = forecast(table(dict(zip("abcdefgh", values, strict=True)), "1w"), 1).row(0, named=True)
+    assert first["lo_80"] == pytest.approx(30, rel=0.15)
+    assert first["hi_80"] == pytest.approx(30 if settled else 100, rel=0.15)
+    assert (first["median"] > 85) == (weeks == 1)
 
 
 def test_vanished_peaks_leave_the_forecast_within_a_week(random):

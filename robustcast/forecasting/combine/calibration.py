@@ -145,13 +145,18 @@ class Calibration(Tagged):
         # What is learnt from series with a history says little of those with none.
         fitted = (self.coefs.at(origins) @ design[:, :-1]).swapaxes(0, 1)
         corrections = (own + fitted * (1 - blend.coldness)).clip(*TUNED.corrections)
+        # Far forecasts overlap, so a short history has checked the level's doubt only a few times.
+        seen = np.isfinite(panel.values).cumsum(axis=0)[queries.latest]
+        spans = seen.sum(axis=1) / queries.steps
+        corrections *= 1 - filled(0.64 * drift / checked, 0) / (1 + spans / TUNED.spans)[:, None]
         size = np.where(naive > 0, naive, 0) * np.exp(corrections * share)
         errors /= np.where(errors > 0, size[1, rows], size[0, rows])
         if len(blocks):
             added = _histograms(errors, weights, blocks.offsets, _EDGES, float(TUNED.wild_block))
             counts = faded(added, self.counts, TUNED.pooled)
             self.shapes = self.shapes.extended(blocks.ends, _shapes(counts))
-        noise_share = filled(noise**2 / linked**2, 1)
+        # In a short series, up to half of what looks like noise is the candidates' own error.
+        noise_share = filled(noise**2 / linked**2, 1) * (1 - 0.5 / (1 + seen / TUNED.short))
         return Calibrated(
             to_power(blend.centre, power), size * blend.narrowing, errors, noise_share
         )
@@ -254,12 +259,15 @@ def _naive_errors(panel: Panel, queries: Queries) -> tuple[Floats, Floats, list[
     turbulence = np.log(np.clip(recent / near, 0.25, 4))
     terms = [growth * reach, turbulence, turbulence * reach, np.log(np.clip(near, 0.02, 2)) / 2 + 1]
     grown = np.exp(growth * np.minimum(distances / np.log(max(lag, 2)), 1))
+    # A change from one period to the next holds the noise of both, as far as that does not last.
+    dynamics = structure.dynamics
+    near *= np.sqrt((1 + dynamics.gains + dynamics.memories * (1 - dynamics.gains)) / 2)
     return near * grown * structure.noise[queries.targets], reach, terms
 
 
 def _shapes(counts: Floats) -> Floats:
     """(entry, level) quantiles from (entry, bin) counts, which are shrunk toward Student's t."""
-    density = (1 + (_EDGES[1:] + _EDGES[:-1]) ** 2 / 4 / 1.1**2 / TUNED.tails) ** (
+    density = (1 + (_EDGES[1:] + _EDGES[:-1]) ** 2 / 4 / 1.08**2 / TUNED.tails) ** (
         -(TUNED.tails + 1) / 2
     )
     prior = density * np.diff(_EDGES)

@@ -105,7 +105,8 @@ class Features:
         sample, past = self._shifted(sample), self._history
         baselines, scale = past.baselines(sample), self._scale(sample)
         errors = np.abs(np.array(baselines) - past.values[sample.targets]) * _inverse(scale)
-        errors = np.minimum(errors, 20)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
+        # Large errors are tamed, but keep their order.
+        errors = np.arcsinh(errors / 10)[:, np.isfinite(errors).all(axis=0) & (scale > 0)]
         losses = errors**2 if self.panel.kind is Kind.SPARSE else errors
         best = int(losses.sum(axis=1).round(6).argmin()) if errors.size else past.last_value
         terms = list(self._terms(sample, baselines, baselines[best], scale))

@@ -82,7 +82,10 @@ def _patterns(left: Floats, structure: Structure, calendar: Calendar) -> Floats 
     bars[cells] = CHANGES.pattern_bar * structure.stable.spreads[structure.entries, 1]
     bars[cells] *= structure.noise
     middles = np.isfinite(days).sum(axis=1, keepdims=True) // 2
-    days -= np.take_along_axis(np.sort(days, axis=1), middles, 1)
+    levels = np.take_along_axis(np.sort(days, axis=1), middles, 1)
+    # A trend tilts every day, and is no pattern.
+    slopes = filled(levels - lagged(levels, 1, np.nan), 0) / per_block
+    days -= levels + slopes * (np.arange(per_block) - (per_block - 1) / 2)[:, None]
     weekend = np.zeros(count, bool)
     weekend[calendar.block] = calendar.weekend
     patterns = np.zeros((count, 2, *days.shape[1:]))

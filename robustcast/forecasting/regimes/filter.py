@@ -361,7 +361,8 @@ def _lasting(
             prior /= max(own.other, 1.0) ** 2
     else:
         prior = 2 * prior / (own.ended + 2) ** 0.5 / 2**0.5
-    blocks *= 1 + 3 * together
+    # Siblings share a storm too, so one period of it settles nothing.
+    blocks *= 1 + together * min(0.7 * own.length**2, 3.0)
     if blocks < 1:
         return float(prior * blocks)
     return float(prior / (prior + (1 - prior) * blocks**-_TAIL))

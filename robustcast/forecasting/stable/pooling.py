@@ -135,7 +135,10 @@ class Pool:
             means += departures[labels]
             by_group.append(departures[:-1])
         own = priors.own * (pulls - _times(says, means))
-        return Posterior(means + own, common, tuple(by_group), kept, covariance, priors)
+        # A constant series must be left with no season at all, and not with rounding errors.
+        is_constant = (evidence.products[:, -1, -1] < _NONE**2) & (evidence.counts > width)
+        coefs = np.where(is_constant[:, None], 0, means + own)
+        return Posterior(coefs, common, tuple(by_group), kept, covariance, priors)
 
     def _shared(self, says: Floats, pulls: Floats, variances: Floats) -> tuple[Floats, Floats]:
         """The mean and covariance of what some series have in common."""
