@@ -47,8 +47,14 @@ class Panel(RawPanel):
         if changes or structure.effects.any():
             values = structure.links.moved(values, -structure.effects - changed)
         fields = {name: getattr(raw, name) for name in raw.__dataclass_fields__}
-        parts = {"structure": structure, "changes": changes, "regimes": regimes, "values": values}
-        return cls(**fields | parts, kind=stable.kind)
+        return cls(
+            **fields,
+            kind=stable.kind,
+            structure=structure,
+            changes=changes,
+            regimes=regimes,
+            values=values,
+        )
 
     @cached_property
     def scaled(self) -> Floats:
