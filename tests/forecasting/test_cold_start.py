@@ -84,18 +84,21 @@ def test_a_target_that_has_stopped_follows_its_covariates():
     assert frame["forecast"].to_list() == pytest.approx(actual, abs=4)
 
 
-def test_holding_out_series_chooses_a_gamma_that_protects_the_worst_one(tmp_path):
-    model = rc.Forecaster(**SITES, static="kind")
-    result = model.backtest(sites(12, shift=3), start="2021-06-01", unseen=True)
-    shift = result.shift
-    assert shift["worst"] < 0.8 * shift["unanchored"]["worst"] and "helped" in result.verdict
+def test_an_unseen_series_whose_covariate_is_shifted_escapes_least_squares_bias(tmp_path):
+    model, truth = rc.Forecaster(**SITES, static="kind"), sites(8, shift=3)
+    result = model.backtest(truth, start="2021-06-01", unseen=True)
+    shift, is_shifted = result.shift, (truth["site"] == "s07").to_numpy()
+    inputs = truth.select("x", pl.col("kind") == "town", one=1.0).to_numpy()
+    y = truth["y"].to_numpy()
+    errors = y - inputs @ np.linalg.lstsq(inputs[~is_shifted], y[~is_shifted])[0]
+    assert shift["worst"] < 0.1 * np.mean(errors[is_shifted] ** 2)
     risks = result.forecasts.group_by("series").agg(
         (pl.col("forecast") - pl.col("actual")).pow(2).mean()
     )
     assert shift["worst"] == pytest.approx(risks["forecast"].max())
     assert shift["mean"] == pytest.approx(risks["forecast"].mean())
     rc.write_report({"y": result}, tmp_path / "report.html")
-    assert "Mean and worst risk against gamma" in (tmp_path / "report.html").read_text()
+    assert "in the worst series" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("mode", ["unseen", "freeze"])

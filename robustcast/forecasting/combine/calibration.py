@@ -157,6 +157,8 @@ class Calibration(Tagged):
             self.shapes = self.shapes.extended(blocks.ends, _shapes(counts))
         # In a short series, up to half of what looks like noise is the candidates' own error.
         noise_share = filled(noise**2 / linked**2, 1) * (1 - 0.5 / (1 + seen / TUNED.short))
+        # A new series is a draw from its donors, whose skew belongs in its mean as noise's does.
+        noise_share[(seen == 0) & ~structure.is_fitted] = 1
         return Calibrated(
             to_power(blend.centre, power), size * blend.narrowing, errors, noise_share
         )

@@ -48,10 +48,10 @@ def with_delays(
         scores = np.maximum(scores, alone)
         scores[[lag - 1 for lag in encoding.lags]] = 0
         best = np.argsort(-scores)[: INPUTS.delays_at_once]
-        lags = (1 + best[scores[best] > bar]).tolist()
-        found.append(
-            replace(encoding, lags=(*sorted({*encoding.lags, *lags}),)) if lags else encoding
-        )
+        lags = {*encoding.lags, *(1 + best[scores[best] > bar]).tolist()}
+        # Carry-over in the errors hides a lag whose neighbours both act.
+        lags |= {lag + 1 for lag in lags if lag + 2 in lags}
+        found.append(replace(encoding, lags=(*sorted(lags),)))
     return found
 
 

@@ -72,11 +72,11 @@ class Fit:
     def problem(self) -> Problem:
         """Run every pass. Gives the last one's least squares."""
         for _ in range(STABLE.passes - 1 - (not self.rich)):
-            problem = self._solved(choose_links=True)
-            stable, errors = self._model(problem.rows, problem.posterior)
-            structure = Structure(stable, self.raw, self.settings, self.reading)
-            self._judge(structure)
-            self._extend_basis(structure, errors)
+            before = [each.lags for each in self.basis.encodings]
+            self._extend_basis(*self._pass())
+        # Links and dynamics that were chosen without a delay have taken it for noise.
+        if self.rich and before != [each.lags for each in self.basis.encodings]:
+            self._pass()
         return self._solved(choose_links=False)
 
     def stable(self) -> Stable:
@@ -93,6 +93,14 @@ class Fit:
             Doubt.of(posterior, doubted, covariances),
         )
         return replace(stable, donors=self._donors(stable), doubt=doubt, gamma=choice)
+
+    def _pass(self) -> tuple[Structure, Floats]:
+        """Estimate everything once more. Gives the structure, and its errors one period ahead."""
+        problem = self._solved(choose_links=True)
+        stable, errors = self._model(problem.rows, problem.posterior)
+        structure = Structure(stable, self.raw, self.settings, self.reading)
+        self._judge(structure)
+        return structure, errors
 
     def _solved(self, *, choose_links: bool) -> Problem:
         rows, evidence = self._evidence(choose_links=choose_links and self.kind is Kind.POSITIVE)

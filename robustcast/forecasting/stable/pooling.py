@@ -94,6 +94,8 @@ class Pool:
         # Among many covariates, each has to prove itself.
         self._expected = (design.roles == Role.MAIN) & (len(inputs) <= STABLE.few_covariates)
         self._share = 1 / max(len(inputs), 1)
+        # The effect of a trending covariate may hide a far steeper trend than the target shows.
+        self._drift_room = 12 * (100 if len(inputs) else 1)
         self._scepticism = np.where(design.is_season, *STABLE.scepticism)
 
     def fit(self, evidence: Evidence, sample: Integers) -> Posterior:
@@ -182,7 +184,7 @@ class Pool:
     def _bounded(self, evidence: Evidence, priors: Priors) -> Priors:
         """With room for drift and for expected effects, and none for what cannot be seen."""
         own, variances = priors.own.copy(), evidence.spreads[:, None] ** 2 + _NONE
-        own[:, self._roles == Role.DRIFT] = 12 * variances
+        own[:, self._roles == Role.DRIFT] = self._drift_room * variances
         own[np.ix_(~evidence.has_year, self._roles == Role.YEARLY)] = _NONE
         room = 4 * np.median(variances) * self._share * self._expected
         if len(own) == 1:
