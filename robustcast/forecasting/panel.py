@@ -16,7 +16,7 @@ from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.stable.closures import scheduled_closed
 from robustcast.forecasting.stable.links import LOG
 from robustcast.forecasting.stable.model import Stable, Structure
-from robustcast.forecasting.tuning import SCHEDULE
+from robustcast.forecasting.tuning import COMBINING, SCHEDULE
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,12 @@ class Panel(RawPanel):
         earlier = self.structure.stable.lasts[self.structure.entries] - self.start
         last = np.where((last == 0) & self.structure.is_fitted, np.minimum(earlier, 0), last)
         return np.asarray(np.maximum(queries.targets[:, None] - last, 1.0))
+
+    def staleness(self, queries: Queries) -> Floats:
+        """(row, series): from 0 to 1, how far a target lies beyond the distances ever scored."""
+        scored = max(queries.horizon, 4 * self.rhythm.per_block)
+        beyond = np.log(self.distances(queries) / scored) / np.log(COMBINING.knot_ratio)
+        return np.asarray(beyond.clip(0, 1))
 
     def coldness(self, queries: Queries) -> Floats:
         """(row, series): 1 for a series with no recent values, falling to 0 once it has enough."""

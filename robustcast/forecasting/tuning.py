@@ -162,6 +162,7 @@ class Trend:
     prior: float = 1
     prior_blocks: float = 20
     most_prior: float = 100
+    rival_share: float = 0.5
 
 
 @dataclass(frozen=True)

@@ -162,3 +162,17 @@ def test_a_new_series_among_few_unlike_ones_is_forecast_among_them():
     frame = forecast(table(values | {"new": np.full(121, np.nan)}), 1).filter(series="new")
     assert frame["forecast"][0] == pytest.approx(52.5 + common[-1], abs=3)
     assert frame["median"][0] == pytest.approx(frame["forecast"][0], abs=10)
+
+
+def test_a_frozen_forecast_does_not_stake_all_on_what_changes_show():
+    """A noisy gauge hides most of the effect from day to day, and none from season to season."""
+    random, days = np.random.default_rng(0), 420
+    cause = 10 * np.sin(np.arange(days) / 30)
+    data = table(100 + 2 * cause + random.normal(size=days), x=cause + random.normal(0, 3, days))
+    chosen, from_changes = (
+        rc.Forecaster(time="t", target="y", series="s", known="x", horizon=2, gamma=gamma).backtest(
+            data, start=times(days)[300], freeze=True
+        )
+        for gamma in (None, 0)
+    )
+    assert chosen.rmse < 0.8 * from_changes.rmse

@@ -46,7 +46,13 @@ class StableCandidate(Candidate):
             level, variance = _rates(panel, queries, borrowed, apart)
             centre = level * np.exp(structure.seasons[queries.targets])
             return Proposal(centre, diagnostics={DRIFT_VARIANCE: variance})
-        level, variance = _trends(panel, queries)
+        level, variance = _trends(panel, queries, panel.remainder)
+        if structure.stable.rival is not None and (stale := panel.staleness(queries)).any():
+            # No held-out span was this far from its level, so neither fit has earned the forecast.
+            other, spread = _trends(panel, queries, panel.remainder - structure.rival)
+            gap, share = other + structure.rival[queries.targets] - level, stale * TREND.rival_share
+            level = level + share * gap
+            variance += share * (spread - variance + (1 - share) * gap**2)
         if (unseen := seen == 0).any():
             wander = (
                 structure.stable.spreads[structure.entries, 0] * structure.dynamics.gains
@@ -86,7 +92,7 @@ def _rates(panel: Panel, queries: Queries, borrowed: Floats, apart: float) -> tu
     return rate, lot / (sales + orders)
 
 
-def _trends(panel: Panel, queries: Queries) -> tuple[Floats, Floats]:
+def _trends(panel: Panel, queries: Queries, remainder: Floats) -> tuple[Floats, Floats]:
     """(row, series): the level at each target, and its added variance, both on the link."""
     rhythm, structure, links = panel.rhythm, panel.structure, panel.structure.links
     length = (
@@ -98,11 +104,11 @@ def _trends(panel: Panel, queries: Queries) -> tuple[Floats, Floats]:
     # The whole spans come first, and then each origin's own span as far as it has got.
     ends = np.r_[np.flatnonzero(np.diff(spans)), latest]
     starts = np.searchsorted(spans, spans[ends]) - 1
-    weights = np.isfinite(panel.remainder) / structure.noise**2
+    weights = np.isfinite(remainder) / structure.noise**2
     offsets = (panel.periods % length - (length - 1) / 2)[:, None] / length
     totals, sums, centres = (
         (running := np.cumsum(part, axis=0))[ends] - running[np.maximum(starts, 0)]
-        for part in (weights, filled(panel.remainder, 0) * weights, offsets * weights)
+        for part in (weights, filled(remainder, 0) * weights, offsets * weights)
     )
     totals[totals < 1e-6] = 0
     shares = links.inverse(sums / totals) / links.sizes

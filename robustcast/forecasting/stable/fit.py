@@ -84,15 +84,21 @@ class Fit:
         problem, design = self.problem(), self.reading.design
         posterior, doubted = problem.posterior, doubted_columns(design)
         covariances, choice = posterior.covariances(doubted), self._gamma(problem)
-        if choice.value:
-            posterior = problem.at(choice.value)
         signs = [self.settings.signs.get(each.name) for each in self.raw.covariates]
-        posterior = signed(posterior, design, doubted, covariances, signs)
+
+        def at(gamma: float) -> Posterior:
+            found = problem.at(gamma) if gamma else problem.posterior
+            return signed(found, design, doubted, covariances, signs)
+
+        posterior, rival = at(choice.value), None
+        if self.rich and choice.curve and self.kind is not Kind.SPARSE:
+            rival = at(float(choice.value < 1)).coefs - posterior.coefs
+            rival = np.vstack([rival, 0 * rival[:1]])
         stable, doubt = (
             self._model(problem.rows, posterior)[0],
             Doubt.of(posterior, doubted, covariances),
         )
-        return replace(stable, donors=self._donors(stable), doubt=doubt, gamma=choice)
+        return replace(stable, donors=self._donors(stable), doubt=doubt, gamma=choice, rival=rival)
 
     def _pass(self) -> tuple[Structure, Floats]:
         """Estimate everything once more. Gives the structure, and its errors one period ahead."""

@@ -64,6 +64,8 @@ class Stable:
     donors: Donors | None = None
     doubt: Doubt | None = None
     gamma: GammaChoice | None = None
+    rival: Floats | None = None
+    """(series, column): the coefficients at the other end of gamma's range, less `coefs`."""
 
 
 class Structure:
@@ -114,6 +116,13 @@ class Structure:
     def parts(self) -> list[Floats]:
         """The effect of each covariate."""
         return [self.part(self.design.variables == k) for k in range(len(self.lines))]
+
+    @cached_property
+    def rival(self) -> Floats:
+        """What the rival coefficients would add to the seasons and the planned effects."""
+        assert self.stable.rival is not None
+        columns = (self.design.roles != Role.DRIFT) & (self.design.lags == 0)
+        return self.design.fitted(self.stable.rival[self.entries], columns)
 
     def effects_ahead(self, queries: Queries) -> Floats:
         """(row, series): the effects at each target, as they are known at its origin."""
