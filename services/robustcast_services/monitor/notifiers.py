@@ -101,6 +101,8 @@ def _to_alertmanager(notifier: Alertmanager, notice: Notice, now: datetime) -> N
         call("POST", f"{api}/alerts", headers, json=[alert])
     if incident.quiet_until and incident.resolved_at:
         _copy_silence(api, headers, labels, incident.resolved_at, now)
+        # An end that Alertmanager met while the silence lasted was told to nobody.
+        call("POST", f"{api}/alerts", headers, json=[alert])
 
 
 def _copy_silence(

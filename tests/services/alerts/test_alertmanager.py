@@ -1,9 +1,10 @@
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from robustcast.monitoring.settings import Kind
-from robustcast_services.monitor import lifecycle
+from robustcast_services.monitor import lifecycle, notifiers
 from robustcast_services.monitor.delivery import deliver
 from robustcast_services.store.monitoring import incidents
 from tests.services.alerts.servers import Alertmanager, eventually
@@ -92,8 +93,14 @@ def test_a_clock_that_is_ahead_still_silences_and_resolves(sqlite_store, alertma
 
 
 def test_an_acknowledged_alert_is_repeated_to_nobody_and_its_end_is_told(
-    sqlite_store, alertmanager, inbox
+    sqlite_store, alertmanager, inbox, monkeypatch
 ):
+    def slowly(method, *arguments, call=notifiers.call, **options):
+        if method == "DELETE":
+            time.sleep(1.5)  # Alertmanager meets the alert's end while it is still silenced.
+        return call(method, *arguments, **options)
+
+    monkeypatch.setattr(notifiers, "call", slowly)
     config = configure({"kind": "alertmanager", "url": alertmanager.url})
     with alertmanager.run():
         number = report(sqlite_store, config, now())
