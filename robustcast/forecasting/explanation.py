@@ -23,6 +23,8 @@ class MakeUp:
     """`series`, `candidate` and `weight`, as they count here: nothing where one abstains."""
     not_invariant: list[tuple[tuple[str, ...], list[str]]]
     """Each cohort's series, and the covariates whose effect on them has changed."""
+    followed: list[tuple[str, str]]
+    """As `followed_breaks` gives them."""
     caveats: list[tuple[str, str]]
     """As `caveats` gives them."""
 
@@ -55,9 +57,11 @@ def input_effects(replay: Replay) -> Floats:
 
 
 def input_shares(replay: Replay, forecasts: Distribution) -> Floats:
-    """The same in the user's units."""
+    """The same in the user's units, with any change of an effect that the forecast follows."""
     panel, queries, structure = replay.panel, replay.queries, replay.panel.structure
     effects = input_effects(replay)
+    for variable, (effect, gains) in panel.changes.effects.items():
+        effects[variable] += effect[queries.targets] * gains[queries.latest]
     mean, total = panel.shifted(forecasts.mean, queries, -1), effects.sum(axis=0)
     # The whole effect is shared out in proportion, as if the link were straight over it.
     total = np.where(np.abs(total) < 1e-6, 1e-6, total)
@@ -85,6 +89,16 @@ def not_invariant(replay: Replay) -> list[str]:
     panel = replay.panel
     holds = Invariance.of(panel.structure, panel.remainder).holds()
     return [each.name for each, held in zip(panel.covariates, holds, strict=True) if held is False]
+
+
+def followed_breaks(replay: Replay) -> list[tuple[str, str]]:
+    """Pairs of a covariate and a series whose forecast follows a recent change of its effect."""
+    panel = replay.panel
+    return [
+        (panel.covariates[variable].name, panel.series[series])
+        for variable, (_, gains) in panel.changes.effects.items()
+        for series in np.flatnonzero(gains[replay.queries.latest].any(axis=0))
+    ]
 
 
 def caveats(replay: Replay, forecasts: Distribution, steps: int) -> list[tuple[str, str]]:

@@ -21,6 +21,7 @@ from robustcast.forecasting.explanation import (
     applied_weights,
     caveats,
     describe,
+    followed_breaks,
     input_shares,
     not_invariant,
 )
@@ -118,11 +119,12 @@ class Model:
     def make_up(self, table: Table | Observations, origin: int | None = None) -> MakeUp:
         """What the forecast is made of."""
         observations, origin = self._checked(table, origin)
-        changed, found = [], []
+        changed, followed, found = [], [], []
 
         def finish(replay: Replay) -> tuple[Distribution, Floats, pl.DataFrame]:
             made = replay.distribution()
             changed.append((made.series, not_invariant(replay)))
+            followed.extend(followed_breaks(replay))
             found.extend(caveats(replay, made, self.steps))
             weights = applied_weights(replay, made, self.settings.gap)
             return made, input_shares(replay, made), weights
@@ -136,7 +138,7 @@ class Model:
         ]
         named = dict(zip(self.columns.inputs, shares, strict=True))
         frame = output.shares_frame(forecasts, named)
-        return MakeUp(frame, pl.concat(weights), changed, sorted(found))
+        return MakeUp(frame, pl.concat(weights), changed, followed, sorted(found))
 
     def without_pretrained(self) -> "Model":
         """For when that model cannot be loaded. Its weight goes to the other candidates."""

@@ -69,6 +69,13 @@ class Ingredients:
     def safeguards(self, series: pl.Series) -> list[str]:
         """A sentence on each effect that has changed, and on each doubt about some series."""
         wanted, sentences = {*series}, []
+        for variable in self.model.columns.inputs:
+            names = {name for each, name in self.parts.followed if each == variable} & wanted
+            if names:
+                where = f" in {listed(sorted(names), 3)}" if len(wanted) > 1 else ""
+                sentences.append(
+                    f"The effect of {variable} has broken{where}, and the forecast follows it."
+                )
         if changed := self.not_invariant(series):
             sentences.append(
                 f"The effect of {listed(changed)} has changed over time: it is not invariant, so "

@@ -25,8 +25,8 @@ class Changes:
     calendar: Calendar
     patterns: Floats | None
     """(block, working day or weekend, time of day, series), as known before each block."""
-    effects: list[tuple[Floats, Floats]]
-    """A covariate's fitted effect, and the share of it to add after each period."""
+    effects: dict[int, tuple[Floats, Floats]]
+    """By covariate: its fitted effect, and the share of it to add after each period."""
 
     @classmethod
     def of(
@@ -38,13 +38,13 @@ class Changes:
         if len(known) > STABLE.few_covariates or (settings.gamma or 0) > 1:
             known = []
         if structure.stable.kind is Kind.SPARSE or not (known or raw.rhythm.intraday):
-            return cls(raw.calendar, None, [])
+            return cls(raw.calendar, None, {})
         links = structure.links
         left = links.forward(np.where((links.powers == LOG) & (target <= 0), np.nan, target))
         left -= structure.seasons + structure.effects
         patterns = _patterns(left, structure, raw.calendar) if raw.rhythm.intraday else None
         half_life = max(CHANGES.effect_rows, CHANGES.effect_blocks * raw.rhythm.per_block)
-        effects, best = [], np.zeros(left.shape)
+        effects, best = {}, np.zeros(left.shape)
         judged = [_gains(left, structure.parts[k], half_life) for k in known]
         for _, beliefs in judged:
             best = np.maximum(best, beliefs)
@@ -54,7 +54,7 @@ class Changes:
             if raw.covariates[k].name in settings.signs:
                 gains = np.maximum(gains, -1)
             if gains.any():
-                effects.append((structure.parts[k], gains))
+                effects[k] = structure.parts[k], gains
         return cls(raw.calendar, patterns, effects)
 
     def __bool__(self) -> bool:
@@ -68,7 +68,7 @@ class Changes:
             blocks = calendar.block[np.minimum(queries.origins, len(calendar.block) - 1)]
             slots = calendar.slot_of_week[targets] % calendar.rhythm.per_block
             change = self.patterns[blocks, calendar.weekend[targets].astype(int), slots]
-        for effect, gains in self.effects:
+        for effect, gains in self.effects.values():
             change = change + effect[targets] * gains[queries.latest]
         return change
 

@@ -138,9 +138,9 @@ def test_a_what_if_with_a_mistyped_column_is_refused(client):
 
 
 def test_a_what_if_with_no_stored_plan_has_one_model_on_both_sides(client):
-    day = [ORIGIN + timedelta(hours=hour) for hour in range(24)]
-    sold = [{"time": f"{time}", "shop": shop, "sales": 100} for time in day for shop in SHOPS]
-    client.post(f"{API}/observations", json=sold).raise_for_status()
+    day = world.simulate().filter(pl.col("time").dt.date() == (ORIGIN - timedelta(days=1)).date())
+    day = day.with_columns(pl.col("time") + timedelta(days=1))
+    client.post(f"{API}/observations", content=day.write_csv()).raise_for_status()
     noon = ORIGIN + timedelta(days=1, hours=12)
     [usual] = world.simulate().filter(shop="007", time=noon - timedelta(days=7))[PRICE]
     body = [{"time": f"{noon}", PRICE: usual + 2}]

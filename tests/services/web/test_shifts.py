@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 import pytest
 from playwright.sync_api import expect
-from robustcast.forecasting.candidates.anchor.robust import NAMES, RobustFits
 
 from robustcast.forecasting.tuning import REGRESSION
 from robustcast_services.store.database import Store
@@ -44,8 +43,6 @@ def client(tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             # As in a large panel, where one series is worked out apart from its cohort.
             tune(patch, REGRESSION, own_fits_budget=0)
-            # The verdict of ICP after a break is given, since what is said of it is in question.
-            patch.setattr(RobustFits, "_broken", lambda self: (0,))
             chain.deliver(opened, store, config, sales())
         yield opened
 
@@ -71,25 +68,21 @@ def test_a_what_if_on_one_series_is_its_part_of_the_whole_panel_s(client):
         assert what_if(series=shop) == [pytest.approx(row) for row in rows]
 
 
-def test_a_cold_start_is_named_with_its_weight(client):
-    shares = {shop: make_up(client, shop)[1].get("cold start", 0) for shop in list(TARGETS)[-4:]}
-    assert (shares["old 7"], shares["unseen"]) == (0, 1)
-    assert 0 < shares["young"] < 1
-    assert shares["late"] > 0
-    assert "100% of the weight goes to a cold" in make_up(client, "unseen")[0]["safeguards"][-1]
+def test_a_series_that_borrows_from_others_says_so(client):
+    def borrows(shop):
+        return any("few or no recent targets" in s for s in make_up(client, shop)[0]["safeguards"])
+
+    assert [borrows(shop) for shop in ("old 7", "young", "unseen")] == [False, True, True]
+    assert make_up(client, "unseen")[1] == {"stable": 1}
 
 
-def test_the_robust_fit_has_weight_only_where_a_covariate_is_unusual(client):
-    (reply, unusual), (other, usual) = make_up(client, "old 0"), make_up(client, "old 1")
-    assert f"such shifts has {unusual[NAMES[0]]:.0%} of" in reply["safeguards"][0]
-    assert NAMES[0] not in usual
-    assert not any("such shifts" in sentence for sentence in other["safeguards"])
+def test_an_unusual_covariate_is_named_only_where_it_is(client):
+    said = ["\n".join(make_up(client, shop)[0]["safeguards"]) for shop in ("old 0", "old 1")]
+    assert ["'rain' lies outside its range" in each for each in said] == [True, False]
 
 
 def test_a_covariate_that_is_not_invariant_is_named_on_screen(client, page):
-    reply, weights = make_up(client, "old 1")
-    assert reply["not_invariant"] == ["bookings"]
+    assert make_up(client, "old 1")[0]["not_invariant"] == ["bookings"]
     page.goto("/#/streams/chain/why?series=old 1")
     methods = card(page, "The methods that it blends")
-    expect(methods).to_contain_text("The effect of bookings has changed lately")
-    expect(methods).to_contain_text(f"does without it has {weights[NAMES[1]]:.0%} of the weight")
+    expect(methods).to_contain_text("The effect of bookings has changed over time")
