@@ -87,7 +87,7 @@ def applied_weights(replay: Replay, forecasts: Distribution, gap: int) -> pl.Dat
 def not_invariant(replay: Replay) -> list[str]:
     """The covariates whose effect has changed within the panel."""
     panel = replay.panel
-    holds = Invariance.of(panel.structure, panel.remainder).holds()
+    holds = Invariance.of(panel.structure, panel.unexplained).holds()
     return [each.name for each, held in zip(panel.covariates, holds, strict=True) if held is False]
 
 

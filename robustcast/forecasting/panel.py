@@ -74,6 +74,15 @@ class Panel(RawPanel):
         values = np.where((links.powers == LOG) & (self.values <= 0), np.nan, self.values)
         return np.asarray(links.forward(values) - seasons)
 
+    @property
+    def unexplained(self) -> Floats:
+        """`remainder` with outliers and changes left in, since a broken effect makes both."""
+        if self.kind is Kind.SPARSE:
+            return self.remainder
+        structure, values = self.structure, self._with_outliers(slice(None))
+        values = np.where((structure.links.powers == LOG) & (values <= 0), np.nan, values)
+        return np.asarray(structure.links.forward(values) - structure.seasons - structure.effects)
+
     @cached_property
     def last_value_at(self) -> Integers:
         """The position of the latest of `values`, up to each period."""
@@ -95,14 +104,17 @@ class Panel(RawPanel):
 
     def actual(self, queries: Queries) -> Floats:
         """(row, series): what each forecast is scored on, which is the target less later steps."""
-        regimes, targets = self.regimes, queries.targets
+        return self.shifted(self._with_outliers(queries.targets), queries)
+
+    def _with_outliers(self, targets: Integers | slice) -> Floats:
+        regimes = self.regimes
         actual = regimes.values[targets]
         if (apart := regimes.states[targets] == State.APART).any():
             signed, others = self.kind is Kind.SIGNED, regimes.others[targets]
             # An outlier is part of what a band must hold, unless it is gross.
             apart &= signed | (np.abs(np.log(others)) < 1)
             actual = np.where(apart, regimes.levelled(self.target)[targets], actual)
-        return self.shifted(actual, queries)
+        return np.asarray(actual)
 
     def distances(self, queries: Queries) -> Floats:
         """(row, series): the periods from each series' last value to each target."""

@@ -56,7 +56,7 @@ class Holding:
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """For each covariate: its rows of `Effects.points`."""
-        invariance = Invariance.of(self._past.structure, self._past.remainder)
+        invariance = Invariance.of(self._past.structure, self._past.unexplained)
         delays, lacking = zip(*self._responses(), strict=True)
         levels = self._levels(lacking)
         judged = zip(invariance.holds(), invariance.verdicts(), strict=True)
