@@ -236,7 +236,8 @@ class Forecaster:
 
         learner, table = self._fitted(future)
         observations, by_period = Observations(table), ModelSettings(point=self.settings.point)
-        rows = forecast_frame(learner.model().distribution(observations), by_period)
+        model = replace(learner.model(), overrides=self._overrides)
+        rows = forecast_frame(model.distribution(observations), by_period)
         return plot(observations.table, rows, series, history)
 
     def past_forecasts(self, start: str | date | None = None) -> Any:

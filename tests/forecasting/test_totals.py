@@ -214,6 +214,26 @@ def test_an_override_holds_through_updates_and_saving_and_is_never_learnt(shops,
     made = rc.Forecaster.load(tmp_path / "model").predict().filter(series="s1")["forecast"]
     usual = fitted.predict().filter(series="s1")["forecast"].to_numpy()
     assert made.to_list() == pytest.approx([*usual[:2] / 2, *usual[2:]])
+    drawn = model.plot("s1", history=0).axes[0].lines[0].get_ydata()
+    assert drawn == pytest.approx(made.to_numpy())
+
+
+def test_a_closure_that_a_member_s_override_defies_gets_a_note(fitted):
+    rows = pl.DataFrame({"s": ["total", "s2"], "t": day(1), "scale": [0, 1.2]}, strict=False)
+    fitted.predict(override=rows[:1])
+    assert not fitted.notes
+    fitted.predict(override=rows)
+    assert fitted.notes == ("total: its members' overrides or bounds keep it from its own.",)
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.4, 5])
+def test_the_paths_and_sums_of_scaled_counts_keep_their_mean_and_a_count_s_spread(scale):
+    data = panel(1.0 * np.random.default_rng(0).poisson([[0.3], [1], [3]], (3, DAYS)))
+    rows = pl.DataFrame({"t": [day(0)], "until": day(19), "scale": scale})
+    made = rc.Forecaster(**NAMES, horizon=20, override=rows).fit(data).distribution()
+    sums, running = made.sample(2000).sum(axis=1), made.cumulative()
+    assert sums.mean(axis=0) == pytest.approx(running.mean[-1], rel=0.07)
+    assert (running.spread[-1] > 0.6 * np.sqrt(running.mean[-1])).all()
 
 
 @pytest.mark.parametrize(

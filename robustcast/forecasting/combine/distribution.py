@@ -237,10 +237,16 @@ class Distribution:
         return self.side_by_side([self, replace(self, series=added, **cells)])
 
     def with_mean(self, mean: Floats) -> Self:
-        """Moved to another mean: by a factor where no quantile is negative, else by a shift."""
-        scalable = (self.knots[0] >= 0) & (self.mean > 0) & (mean <= 3 * self.mean) & (mean >= 0)
+        """Moved to another mean: by a factor where no quantile is negative, else by a shift.
+
+        Past a few times the former mean, the spread grows only as that of a count does.
+        """
+        scalable = (self.knots[0] >= 0) & (self.mean > 0) & (mean >= 0)
         factor = np.divide(mean, self.mean, out=np.ones(mean.shape), where=scalable)
-        knots = self.knots * factor + np.where(scalable, 0, mean - self.mean)
+        stretch = np.minimum(factor, np.sqrt(3 * factor))
+        knots = self.knots * stretch + np.where(
+            scalable & (factor <= 3), 0, mean - self.mean * stretch
+        )
         knots = np.where((self.knots[0] >= 0) & (mean >= 0), np.maximum(knots, 0), knots)
         return replace(self, mean=mean, knots=knots)
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from robustcast._utils.arrays import Floats
-from robustcast.forecasting.combine.distribution import OVERRIDE, Distribution
+from robustcast.forecasting.combine.distribution import OVERRIDE, Distribution, mean_of
 from robustcast.forecasting.data.hierarchy import Hierarchy
 
 How = Literal["set", "scale"]
@@ -69,14 +69,27 @@ def overridden(
     moved = members.with_mean(mean)
     # A count of 2.5 is an average, and its quantiles stay whole. A sure value has no others.
     sure = changed & (moved.knots[0] == moved.knots[-1])
+    knots, counts = moved.knots, changed & moved.whole & ~sure & (mean > 0)
+    knots[:, counts] = _rounding_to(mean[counts], knots[:, counts])
     return replace(
         moved,
-        knots=moved.knots.clip(*bounds),
+        knots=knots.clip(*bounds),
         whole=moved.whole & ~(sure & (mean % 1 > 0)),
         models=np.where(changed, np.int8(names.index(OVERRIDE)), members.models),
         model_names=names,
         unadjusted=np.where(changed, members.mean, np.nan),
     )
+
+
+def _rounding_to(means: Floats, knots: Floats) -> Floats:
+    """(level, cell) knots of counts, scaled so that they have these means once they are rounded.
+
+    A tenth of a small count would otherwise always round to zero.
+    """
+    powers, whole = np.zeros(len(means)), np.ones(len(means), bool)
+    for step in 0.5 ** np.arange(-2, 18):
+        powers += step * np.sign(means - mean_of(knots * np.exp(powers), whole))
+    return np.asarray(knots * np.exp(powers))
 
 
 def _shared_out(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from robustcast._utils.arrays import Flags
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.combine.distribution import Distribution
 from robustcast.forecasting.data.hierarchy import Hierarchy
@@ -174,9 +175,13 @@ def remarks(forecasts: Distribution, overrides: Sequence[Override]) -> list[tupl
             means = forecasts.mean[rows, places[name]] if name in places else np.array([np.nan])
             if np.isnan(means).all():
                 found.append(("an override is for periods with no forecast to change.", name))
-            elif (
-                each.how == "set"
-                and (np.abs(means - each.value) > 1e-6 * (1 + abs(each.value))).any()
-            ):
+            elif _falls_short(each, forecasts, (rows, places[name])):
                 found.append(("its members' overrides or bounds keep it from its own.", name))
     return list(dict.fromkeys(found))
+
+
+def _falls_short(override: Override, forecasts: Distribution, cells: tuple[Flags, int]) -> bool:
+    """Whether the forecasts in its (row, series) cells differ from what it asks for."""
+    assert forecasts.unadjusted is not None
+    wanted = override.value * (1 if override.how == "set" else forecasts.unadjusted[cells])
+    return bool((np.abs(forecasts.mean[cells] - wanted) > 1e-6 * (1 + np.abs(wanted))).any())
