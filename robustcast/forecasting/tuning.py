@@ -230,12 +230,23 @@ class Smoothing:
 class Autoregression:
     window: dict[str, int] = _by_pace(42, 120, 450, 800, 0, 0, 0)
     most_rows: int = 3000
-    refit_every: dict[str, int] = _by_pace(16, 16, 64, 16, 0, 0, 0)
     ridge: float = 150
     """In residual variances."""
     huber: float = 2.5
     least_rows: int = 5
     """For each coefficient."""
+
+
+@dataclass(frozen=True)
+class DayAhead:
+    most_series: int = 12
+    least_days: int = 60
+    window: int = 520
+    half_life: float = 300
+    refit_every: int = 14
+    ridge: float = 6
+    input_size: float = 1.8
+    weekday_size: float = 9
 
 
 @dataclass(frozen=True)
@@ -346,5 +357,5 @@ STABLE, INPUTS, GAMMA, OCCASIONS, CLOSURES = (
     ClosureLimits(),
 )
 REGRESSION, TREES, TREND, PRETRAINED = Regression(), Trees(), Trend(), Pretrained()
-SMOOTHING, AUTOREGRESSION, SPARSE = Smoothing(), Autoregression(), Sparse()
+SMOOTHING, AUTOREGRESSION, SPARSE, DAY_AHEAD = Smoothing(), Autoregression(), Sparse(), DayAhead()
 COMBINING, CALIBRATING, RECONCILING = Combining(), Calibrating(), Reconciling()

@@ -52,7 +52,7 @@ def replayed(candidate, cohort, data, numbers):
 
 CASES = [
     *(("1d", False, name) for name in ("StableCandidate", "Regression", "Smoothing", "Naive")),
-    *(("1h", False, name) for name in ("StableCandidate", "Regression", "External")),
+    *(("1h", False, name) for name in ("StableCandidate", "Regression", "DayAhead", "External")),
     *((every, False, "Autoregression") for every in ("1d", "1h")),
     *(("1d", True, name) for name in ("StableCandidate", "Regression", "DemandRates")),
     ("1d", False, "Regressor"),

@@ -79,11 +79,11 @@ class Fit:
             self._pass()
         return self._solved(choose_links=False)
 
-    def stable(self) -> Stable:
-        """Learn all of the panel."""
+    def stable(self, choice: GammaChoice | None = None) -> Stable:
+        """Learn all of the panel. Gamma is chosen, unless an earlier `choice` is given."""
         problem, design = self.problem(), self.reading.design
         posterior, doubted = problem.posterior, doubted_columns(design)
-        covariances, choice = posterior.covariances(doubted), self._gamma(problem)
+        covariances, choice = posterior.covariances(doubted), choice or self._gamma(problem)
         signs = [self.settings.signs.get(each.name) for each in self.raw.covariates]
 
         def at(gamma: float) -> Posterior:

@@ -230,7 +230,8 @@ def _usual(lines: list[Floats], seasons: Floats) -> dict[str, Any]:
     present = np.isfinite(stacked[0])
     levels = np.nansum(stacked, axis=1, keepdims=True) / np.maximum(present.sum(axis=0), 1)
     departures, counts = filled(stacked - levels, 0), present.sum(axis=1)
-    gram = (seasons.T * counts) @ seasons + np.eye(seasons.shape[1]) * counts.max() * 3
+    weighted = seasons * np.sqrt(counts)[:, None]
+    gram = weighted.T @ weighted + np.eye(seasons.shape[1]) * counts.max() * 3
     usual = np.linalg.solve(gram, seasons.T @ departures.sum(axis=2).T)
     rest = (departures[0] - (seasons @ usual)[:, :1]) * present
     pairs = present[1:] & present[:-1]

@@ -73,6 +73,7 @@ class Cohort:
         )
         made, nowhere = [], np.zeros(0, np.int64)
         last = cohort._fitted(observations, start)
+        cohort.stable = last.structure.stable
         for candidate in cohort.candidates:
             candidate.prepare(last)
         for first, stop in pairwise(epochs.warm_up_rounds(rhythm.block(start), lineup.is_small)):
@@ -196,8 +197,10 @@ class Cohort:
         )
 
     def _fitted(self, observations: Observations, cutoff: int) -> Panel:
+        """Gamma is chosen by the fit at the epoch's start, and kept through its rounds."""
         raw, settings = self.window(observations, cutoff), self.epochs.settings
-        return Panel.of(raw, Fit(raw, self.kind, settings, rich=self.is_small).stable(), settings)
+        fit = Fit(raw, self.kind, settings, rich=self.is_small)
+        return Panel.of(raw, fit.stable(self.stable.gamma if self.stable else None), settings)
 
     def _start_round(self, fitted: Panel) -> None:
         self.stable = fitted.structure.stable

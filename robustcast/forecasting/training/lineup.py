@@ -8,6 +8,7 @@ import numpy as np
 from robustcast._utils.packing import subclass_named
 from robustcast.forecasting.candidates.autoregression import Autoregression
 from robustcast.forecasting.candidates.base import Candidate
+from robustcast.forecasting.candidates.day_ahead import DayAhead
 from robustcast.forecasting.candidates.external import External
 from robustcast.forecasting.candidates.naive import Naive
 from robustcast.forecasting.candidates.pretrained import Pretrained
@@ -19,7 +20,7 @@ from robustcast.forecasting.candidates.stable import StableCandidate
 from robustcast.forecasting.data.kinds import Kind, kinds_of
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.training.schedule import Epochs, Sampling
-from robustcast.forecasting.tuning import KINDS, PRETRAINED, RECONCILING, SCHEDULE, TREES
+from robustcast.forecasting.tuning import DAY_AHEAD, KINDS, PRETRAINED, RECONCILING, SCHEDULE, TREES
 from robustcast.tables.columns import Columns
 from robustcast.tables.table import TARGET
 
@@ -86,6 +87,9 @@ def _candidates(
         chosen.append(Smoothing())
     if rhythm.per_year >= 52:
         chosen.append(Autoregression())
+    is_few = n_series <= DAY_AHEAD.most_series and cells <= SCHEDULE.small_cells
+    if rhythm.per_block >= 24 and is_few:
+        chosen.append(DayAhead(epochs.settings))
     return [*chosen, Naive()]
 
 
