@@ -138,6 +138,9 @@ class ChangeLimits:
     """The half-life is the longer of those two."""
     effect_bar: float = 3
     effect_share: float = 0.25
+    sudden_moves: tuple[int, ...] = (6, 12, 24)
+    sudden_bar: float = 8
+    """A log-likelihood ratio."""
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,21 @@ def test_vanished_peaks_leave_the_forecast_within_a_week(random):
     assert column(later, "error")[peaks[24 * 91 :] > 0].mean() < 60
 
 
+@pytest.mark.parametrize("slope", [0, 20])
+def test_a_grossly_changed_effect_is_followed_within_two_weeks(random, slope):
+    x = random.normal(size=220)
+    y = 100 + np.where(np.arange(220) < 190, 9, slope) * x + random.normal(size=220)
+    assert hindcasts(table(y, x=x), 1, 204)["error"].abs().mean() < 2
+
+
+def test_one_promotion_that_fails_is_no_changed_effect(random):
+    promotion = 1.0 * (np.arange(330) % 30 == 29)
+    y = 100 + 50 * promotion + random.normal(size=330)
+    y[299], y[-28:] = 100, np.nan
+    promotion[303] = 1
+    assert forecast(table(y, promotion=promotion), 2)["forecast"][1] > 135
+
+
 def test_a_saturated_curve_stays_level(random):
     y = 1000 / (1 + np.exp(-(np.arange(150) - 80) / 12)) * random.normal(1, 0.01, 150)
     frame = forecast(table(y, "1w"), 52)

@@ -10,7 +10,7 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.data.calendar.days import Calendar
-from robustcast.forecasting.data.filters import decayed_mean, filled, lagged, memory
+from robustcast.forecasting.data.filters import decayed_mean, filled, lagged, memory, trailing_mean
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
@@ -43,9 +43,8 @@ class Changes:
         left = links.forward(np.where((links.powers == LOG) & (target <= 0), np.nan, target))
         left -= structure.seasons + structure.effects
         patterns = _patterns(left, structure, raw.calendar) if raw.rhythm.intraday else None
-        half_life = max(CHANGES.effect_rows, CHANGES.effect_blocks * raw.rhythm.per_block)
         effects, best = {}, np.zeros(left.shape)
-        judged = [_gains(left, structure.parts[k], half_life) for k in known]
+        judged = [_gains(left, structure.parts[k], raw.rhythm.per_block) for k in known]
         for _, beliefs in judged:
             best = np.maximum(best, beliefs)
         for k, (gains, beliefs) in zip(known, judged, strict=True):
@@ -98,14 +97,26 @@ def _patterns(left: Floats, structure: Structure, calendar: Calendar) -> Floats 
     return patterns if patterns.any() else None
 
 
-def _gains(left: Floats, effect: Floats, half_life: float) -> tuple[Floats, Floats]:
+def _gains(left: Floats, effect: Floats, per_block: int) -> tuple[Floats, Floats]:
     """(period, series), twice: how the moves of `left` have followed the effect's, and the belief.
 
-    Belief begins at 0 and is whole at 1. It takes many moves that agree, so one odd promotion is
-    no change, and it takes a change that explains much of the error.
+    Belief begins at 0 and is whole at 1. It takes several moves that agree, so one odd promotion
+    is no change. The more of the error that a change explains, the fewer it takes.
     """
     moves = left - lagged(left, 1, np.nan)
     causes = effect - lagged(effect, 1, np.nan) + 0 * moves
+    half_life = max(CHANGES.effect_rows, CHANGES.effect_blocks * per_block)
+    gains, beliefs = _gradual(causes, moves, half_life)
+    best = np.zeros(left.shape)
+    for count in CHANGES.sudden_moves:
+        gain, belief = _sudden(causes, moves, count, count * max(per_block // 2, 1))
+        gains = np.where((belief > best) & (belief > np.minimum(beliefs, 1)), gain, gains)
+        best = np.maximum(best, belief)
+    return gains, np.maximum(beliefs, best)
+
+
+def _gradual(causes: Floats, moves: Floats, half_life: float) -> tuple[Floats, Floats]:
+    """By the signs of many moves."""
     product, square, spread, agreement = (
         decayed_mean(part, half_life)
         for part in (causes * moves, causes**2, moves**2, causes * np.sign(moves))
@@ -117,3 +128,15 @@ def _gains(left: Floats, effect: Floats, half_life: float) -> tuple[Floats, Floa
         product**2 / square / spread / CHANGES.effect_share - 1,
     )
     return product / square, filled(beliefs, 0)
+
+
+def _sudden(causes: Floats, moves: Floats, count: int, length: int) -> tuple[Floats, Floats]:
+    """By the likelihood ratio of the last `length` periods, which are worth `count` moves."""
+    product, square, spread, size, seen = (
+        trailing_mean(part, length)
+        for part in (causes * moves, causes**2, moves**2, np.abs(causes), 1.0 * np.isfinite(moves))
+    )
+    # One promotion has two moves, which count for nothing.
+    worth = np.clip(3 * (count * seen * size**2 / square - 2), 1, count)
+    evidence = (1 - worth) / 2 * np.log(np.maximum(1 - product**2 / square / spread, 1e-6))
+    return product / square, filled(evidence - CHANGES.sudden_bar, 0) * (square > 1e-12 * spread)
