@@ -250,7 +250,8 @@ class Fit:
         some, lines = self.sample, [each.of(self.sample) for each in self.reading.lines]
         found = with_delays(encodings, lines, errors[:, some], self.raw.rhythm)
         few = len(encodings) <= STABLE.few_covariates and len(errors) > STABLE.rows_for_strong
-        if self.rich and few and not any(each.strong for each in encodings):
+        affordable = self.rich or errors.shape[1] <= STABLE.least_sample
+        if affordable and few and not any(each.strong for each in encodings):
             noise = mean_size(errors)[some] + 1e-300
             sizes = np.array(
                 [np.median(part[:, some].std(axis=0) / noise) for part in structure.parts]
