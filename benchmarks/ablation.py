@@ -6,23 +6,20 @@ python -m benchmarks.ablation
 from unittest.mock import patch
 
 import numpy as np
-from robustcast.forecasting.candidates.anchor import regression
-from robustcast.forecasting.data.calendar.effects import CalendarEffects
 from threadpoolctl import threadpool_limits
 
 from benchmarks import tasks
 from robustcast.forecasting import tuning
-from robustcast.forecasting.data import adjusted
-from robustcast.forecasting.training import cohort
+from robustcast.forecasting.training import lineup
 
 
 def without(name):
-    every = cohort.other_candidates
+    every = lineup._candidates
 
     def others(*arguments):
         return [each for each in every(*arguments) if type(each).__name__ != name]
 
-    return patch.object(cohort, "other_candidates", others)
+    return patch.object(lineup, "_candidates", others)
 
 
 def tuned(record, **values):
@@ -30,23 +27,20 @@ def tuned(record, **values):
 
 
 PARTS = {
-    "smoothing": without("Smoothing"),
+    "regression and trees": without("Regression"),
+    "trees": tuned(tuning.TREES, least_cells=np.inf),
     "autoregression": without("Autoregression"),
-    "day-ahead": without("DayAhead"),
+    "smoothing": without("Smoothing"),
+    "regression on whole days": without("DayAhead"),
     "demand rates": without("DemandRates"),
     "naive forecasts": without("Naive"),
-    "trees": tuned(tuning.TREES, least_rows=np.inf),
     "weights by series": tuned(tuning.COMBINING, series_caution=1e9),
-    "choice of gamma and penalties": tuned(tuning.SEARCH, margin=1e9),
-    "robust loss": tuned(tuning.REGRESSION, huber=1e9, huber_intraday=1e9),
-    "following a changed effect": patch.object(regression, "FEW_COVARIATES", 0),
-    "calendar effects": patch.object(cohort, "_calendar_effects", lambda *_: CalendarEffects()),
-    "leaving out one-offs": patch.object(adjusted, "one_off_ends", lambda *_: None),
-    "skewed bands": tuned(tuning.CALIBRATING, skew_ridge=1e9),
+    "choice of gamma": tuned(tuning.GAMMA, least_spans=10**9),
+    "following changes": tuned(tuning.CHANGES, pattern_bar=1e9, effect_bar=1e9, sudden_bar=1e9),
 }
 
 if __name__ == "__main__":
-    every = [*map(tasks.contest, tasks.CONTESTS), *map(tasks.long_series, ("bike", "metro"))]
+    every = [*map(tasks.contest, tasks.CONTESTS), tasks.long_series("bike")]
 
     def losses():
         return np.array([tasks.scores(task, tasks.ours(task)[0].forecasts)[1] for task in every])

@@ -118,8 +118,7 @@ def real(name):
     result, cpu, _ = timed(lambda: backtest(table, horizon, ModelSettings(), start, step))
     coverage = ", ".join(f"{share:.1%}" for share in result.coverage.values())
     print(f"{name}: robustcast {errors(result.forecasts, table)}, {cpu:.1f} s, covers {coverage}")
-    for baseline in ("unanchored", "seasonal_naive"):
-        print(f"  {baseline}: {errors(result.forecasts, table, baseline)}")
+    print(f"  seasonal naive: {errors(result.forecasts, table, 'seasonal_naive')}")
     origins = np.unique(table.grid.periods(result.forecasts["origin"]))
     for peer, job in peer_setups(table).items():
         forecasts, cost = run_peer(table, horizon, origins, **job)
@@ -195,12 +194,13 @@ def confounded(strength, seed, days=400):
 
 
 def shifts(runs=5):
-    for strength, gamma in product((1, 2, 4, 8), (None, 10.0)):
+    for strength, gamma in product((1, 8), (None, 10.0)):
         ratios = []
         for seed in range(runs):
-            settings = ModelSettings(gamma=gamma)
-            result = backtest(confounded(strength, seed), 24, settings, "2021-06-01", 24)
-            other = result.baselines["unanchored"]
+            result, other = (
+                backtest(confounded(strength, seed), 24, ModelSettings(gamma=each), "2021-06-01")
+                for each in (gamma, 1.0)
+            )
             tails = (result.block_risk[q] / other.block_risk[q] for q in (0.95, 0.99))
             ratios.append((result.mae / other.mae, *tails))
         found = ", ".join(f"{ratio:.2f}" for ratio in np.mean(ratios, axis=0))
