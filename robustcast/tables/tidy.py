@@ -21,7 +21,12 @@ from robustcast.tables.limits import check_shape
 from robustcast.tables.parse.aliases import merge_spellings
 from robustcast.tables.parse.numbering import renumbered
 from robustcast.tables.parse.placing import on_grid
-from robustcast.tables.parse.repeats import combine_repeats, counted_once, drop_part_periods
+from robustcast.tables.parse.repeats import (
+    check_overlap,
+    combine_repeats,
+    counted_once,
+    drop_part_periods,
+)
 from robustcast.tables.parse.rows import KNOWN_OFFSET, Rows, prepare, typed_rows, wanted_for
 from robustcast.tables.parse.stamps import are_exports, first_known
 from robustcast.tables.parse.times import UnsettledOrderError
@@ -136,6 +141,8 @@ def place(
     if rows.is_empty():
         raise EmptyTableError(f"{title} has no rows at times that exist. Check --timezone.")
     rows, grid, finer = on_grid(rows, columns, grid, title, raws, notes, whole=whole)
+    if columns.repeats in ("sum", "count") and len(raws) > 1:
+        check_overlap(rows, [name for name in _order(columns) if name in rows.columns], raws, notes)
     return with_stamps_read(Placed(rows, grid, columns, raws, notes, finer))
 
 

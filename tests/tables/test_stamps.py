@@ -109,3 +109,18 @@ def test_each_issue_of_an_hourly_forecast_replaces_the_last(load):
     table = load(text(rows, "t,y,at,x"), repeats="mean", known="x", **DAILY)
     ahead = table.as_of(day(1)).frame.filter(pl.col(TIME) > day(0))
     assert ahead["x"].to_list() == [0, 1, 1, 1]
+
+
+def test_two_tills_are_not_taken_for_two_exports_of_the_same_orders(tmp_path):
+    draw = random.Random(0)
+    rows = [(day(n).date(), draw.choice((5, 10, 20)), "a") for n in range(20) for _ in range(20)]
+    columns = Columns("t", "y", series="item", repeats="sum")
+    for name, some in {"a.csv": rows[:290], "b.csv": rows[110:]}.items():
+        (tmp_path / name).write_text(text(some, "t,y,item"))
+    table = read_table(tmp_path, columns)
+    assert table.frame[TARGET].sum() == sum(amount for _, amount, _ in rows)
+    assert "Counted once 180 rows that another file has too." in table.notes
+    for name, some in {"a.csv": rows[::2], "b.csv": rows[1::2]}.items():
+        (tmp_path / name).write_text(text(some, "t,y,item"))
+    with pytest.raises(InputError, match="join the files into one"):
+        read_table(tmp_path, columns)

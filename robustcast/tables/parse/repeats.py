@@ -9,11 +9,15 @@ from robustcast._utils.errors import InputError
 from robustcast.tables.columns import Columns
 from robustcast.tables.grid import Grid
 from robustcast.tables.io.raw import FILE, LINE, Raw, counted, listed, place_of, quoted
-from robustcast.tables.parse.stamps import as_exported, seen_from
+from robustcast.tables.parse.stamps import as_exported, has_clock, seen_from
 from robustcast.tables.parse.zones import zone_that_repeats
 from robustcast.tables.table import KNOWN_AT, PERIOD, SERIES, TARGET, TIME
 
-_NTH = "__nth__"
+_NTH, _ALL = "__nth__", "__all__"
+_MATERIAL = 0.05
+"""The share of the rows that may be taken for repeats with no more than a note."""
+_AGREED = 0.85
+"""The least share of a date's events that each export of it has."""
 
 
 def combine_repeats(
@@ -55,6 +59,32 @@ def counted_once(rows: pl.DataFrame, content: list[str], file: str = FILE) -> pl
     return (
         rows.with_columns(nth.alias(_NTH)).unique([_NTH, *content], maintain_order=True).drop(_NTH)
     )
+
+
+def check_overlap(
+    rows: pl.DataFrame, content: list[str], raws: Sequence[Raw], notes: list[str]
+) -> None:
+    """With bare dates, equal rows of two files may be two events. Says so, or refuses the files.
+
+    Exports of the same events agree on the dates inside them both. Those of two tills do not.
+    """
+    if has_clock(rows):
+        return
+    once, date = counted_once(rows, content), [SERIES, TIME]
+    if not (dropped := rows.height - once.height):
+        return
+    is_inside = pl.col(TIME).is_between(pl.min(TIME).over(FILE), pl.max(TIME).over(FILE), "none")
+    shared = rows.filter(is_inside).group_by(*date, FILE).len()
+    shared = shared.filter(pl.len().over(date) > 1).join(once.group_by(date).len(_ALL), date)
+    fewest = shared.group_by(date).agg(pl.min("len"), pl.first(_ALL))
+    if dropped > _MATERIAL * rows.height and fewest["len"].sum() < _AGREED * fewest[_ALL].sum():
+        names = listed(raws[file].name for file in shared[FILE].unique().sort())
+        raise InputError(
+            f"{names} have equal rows, but differ too much to be exports of the same events. If "
+            "each row is an event of its own, join the files into one, or add the time of day. "
+            "If not, leave out the outdated files."
+        )
+    notes.append(f"Counted once {counted(dropped, 'row')} that another file has too.")
 
 
 def combined(

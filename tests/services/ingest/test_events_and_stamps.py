@@ -87,6 +87,35 @@ def test_a_query_for_what_was_loaded_lately_deletes_nothing(sqlite_store, stampe
     assert seen(sqlite_store, stream) == whole(1, 20) | {3: 155}
 
 
+def test_nor_does_it_where_the_stream_reads_no_stamps(sqlite_store, make_stream, tmp_path):
+    query = "SELECT time, y FROM orders WHERE at >= :since"
+    source = {"kind": "sql", "url": "sqlite:///a.db", "query": query, "lookback": 2}
+    stream = make_stream(source, frequency="daily", repeats="sum")
+    with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE orders (time, y, at)")
+        for rows in (orders(1, 20), [(day(3.5), 100, day(22))]):
+            lines = [line.split(",") for line in text(rows).splitlines()[1:]]
+            database.executemany("INSERT INTO orders VALUES (?, ?, ?)", lines)
+            pull(sqlite_store, stream, day(22))
+    assert seen(sqlite_store, stream) == whole(1, 20)
+    pull(sqlite_store, stream, day(30))
+    assert seen(sqlite_store, stream) == whole(1, 20) | {3: 155}
+
+
+@pytest.mark.parametrize("first", ["export", "push"])
+def test_an_export_that_begins_among_equal_orders_loses_none(
+    sqlite_store, make_stream, tmp_path, first
+):
+    stream = make_stream("a.csv", frequency="daily", repeats="sum")
+    lines = [f"{day(n):%F},5\n" for n in range(1, 12) for _ in range(6)]
+    if first == "push":
+        send(sqlite_store, stream, "".join(["time,y\n", *lines[:60]]), day(11))
+    for some in [lines[:60]] * (first == "export") + [lines[28:]]:
+        (tmp_path / "a.csv").write_text("".join(["time,y\n", *some]))
+        pull(sqlite_store, stream, day(12))
+    assert seen(sqlite_store, stream) == dict.fromkeys(range(1, 12), 30)
+
+
 def test_a_cancelled_or_unstamped_event_counts_from_its_pull(sqlite_store, stamped, tmp_path):
     stream, rows = stamped("a.csv"), orders(1, 9)
     for export, when in ((rows, 11), (rows[:24] + rows[25:], 12)):

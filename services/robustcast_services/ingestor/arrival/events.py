@@ -183,7 +183,8 @@ class Gathering:
         )
         # A file answers for the events that it shares with a push or with a file that has gone.
         others = self._unshared(before.filter(~in_view), [rows, before.filter(in_view)], is_own)
-        after = pl.concat([others, self._unshared(kept, [rows], is_own), rows])
+        kept = kept.join(self._identified(rows), ID, "anti").drop(ID)
+        after = pl.concat([others, kept, rows])
         restated = pl.concat([self._differing(before, after), cells.join(had, CELL, "anti")])
         if excused is not None:
             restated = pl.concat([restated, view.filter(excused).select(CELL)]).unique()
@@ -220,7 +221,11 @@ class Gathering:
         for names, applies in tests:
             shared = pl.concat(self._identified(rows, names)[ID] for rows in files).implode()
             events = self._identified(events, names)
-            events = events.filter(~(applies & pl.col(ID).is_in(shared))).drop(ID)
+            is_shared = pl.col(ID).is_in(shared)
+            if names == self._names:
+                # Were only some equal events dropped, the rest would pass for the shared ones.
+                is_shared = is_shared.all().over(ORIGIN, SERIES, TIME, *names)
+            events = events.filter(~(applies & is_shared)).drop(ID)
         return events
 
     def _renamed(
@@ -252,7 +257,7 @@ class Gathering:
     def _kept(
         self, view: pl.DataFrame, old: pl.DataFrame, spans: pl.DataFrame
     ) -> tuple[pl.DataFrame, pl.Expr | None]:
-        """Those old events of the view's files that it lacks, and does not replace.
+        """Those old events of the view's files that it lacks and does not replace, with their ID.
 
         If many are replaced by nothing, but had been retracted, also selects their periods.
         """
@@ -292,7 +297,7 @@ class Gathering:
                     "written. Export it again. If those rows are gone for good, `robustcast "
                     "retract` that span, and the next pull loads it afresh."
                 )
-        return lacking.join(replaced, [ORIGIN, ID], "anti").drop(ID), excused
+        return lacking.join(replaced, [ORIGIN, ID], "anti"), excused
 
     def _differing(self, before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
         """The cells whose events differ, however they are spread over files."""

@@ -16,8 +16,9 @@ from robustcast.tables.columns import Columns
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.raw import fold
 from robustcast.tables.parse.rows import wanted_for
-from robustcast.tables.table import Table
+from robustcast.tables.table import KNOWN_AT, PERIOD, Table
 from robustcast_services.ingestor.pull import (
+    Delivery,
     Pull,
     Request,
     SourceError,
@@ -48,13 +49,20 @@ def pull(source: SqlSource, request: Request) -> Pull:
         table = read_rows(
             [from_frame("the query", frame, wanted_for(columns))], columns, source, request
         )
-        if since is not None:
-            # The extra day may hold only some of a period's events.
-            whole = table.periods() >= table.grid.period_of(since)
-            table = replace(table, frame=table.frame.filter(whole))
-        return table
+        return table if since is None else _from(table, table.grid.period_of(since))
 
     return pull_recent(source, request if incremental else replace(request, cursor={}), fetch)
+
+
+def _from(table: Table, period: int) -> Table:
+    """Without earlier periods, which an answer has in part: its extra day, or rows loaded late."""
+    table = replace(table, frame=table.frame.filter(table.periods() >= period))
+    if not isinstance(table, Delivery) or table.events is None:
+        return table
+    # Stamps tell which of the stored events the answer speaks for.
+    if KNOWN_AT in table.events.columns and table.later_rows != "replace":
+        return table
+    return replace(table, events=table.events.filter(pl.col(PERIOD) >= period))
 
 
 def _query(source: SqlSource, columns: Columns, since: date | None) -> pl.DataFrame:
