@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.services.postgres import Postgres, find_binaries
+from rigs.postgres import Postgres, find_binaries
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

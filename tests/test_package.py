@@ -53,8 +53,8 @@ def imported_distributions(*folders):
     modules -= {
         *sys.stdlib_module_names,
         *SHIPPED.values(),
-        "benchmarks",
         "docs",
+        "rigs",
         "simulations",
         "tests",
     }
@@ -94,7 +94,7 @@ def test_dependencies_are_declared_used_and_pinned():
     assert source - {"pandas"} <= runtime | extras
     # zoneinfo reads tzdata where the system has no zones.
     assert runtime - source == {"tzdata"}
-    assert imported_distributions("tests") <= runtime | extras | dev
+    assert imported_distributions("tests", "rigs", "simulations") <= runtime | extras | dev
     pins = [pin for path in ROOT.glob("constraints*.txt") for pin in path.read_text().splitlines()]
     assert all(re.match(r"[\w.-]+==[\w.]+( ;|$)", pin) for pin in pins)
     assert runtime | extras | dev <= set(map(distribution, pins))

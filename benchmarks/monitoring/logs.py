@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 import robustcast
+from benchmarks.places import DATA
 from robustcast._utils.packing import pack, unpack
 from robustcast.forecasting.learner import Learner
 from robustcast.forecasting.log import ForecastLog, join
@@ -21,7 +22,6 @@ from robustcast.tables.tidy import tidy
 from simulations import markets
 from simulations.markets import INPUTS, Market
 
-DATA = Path(__file__).resolve().parents[3] / "shared/data"
 FORECASTERS = ("regression", "chaser", "own")
 
 

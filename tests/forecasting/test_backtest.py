@@ -8,9 +8,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
+from rigs.shops import COLUMNS, HORIZON, day, export, sales
 from robustcast.forecasting.evaluation.anchoring import anchoring_verdict
 from robustcast.monitoring.history import backtest_with_alerts
-from tests.services.shops import COLUMNS, HORIZON, day, export, sales
 
 SALES = sales(days=100)
 

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
-from tests.services.shops import COLUMNS, HORIZON, TABLE, day, export, sales
+from rigs.shops import COLUMNS, HORIZON, TABLE, day, export, sales
 
 SALES = sales(days=90).with_columns(
     sky=pl.Series(np.random.default_rng(1).choice(["clear", "rain", "7"], 180))

@@ -8,9 +8,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
+from rigs.shops import day
 from robustcast.forecasting.evaluation import backtest
 from robustcast.forecasting.evaluation.vintages import shared_vintages
-from tests.services.shops import day
 
 
 def published():

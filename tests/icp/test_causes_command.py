@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.icp_designs import two_causes
 from robustcast.estimators.causes import icp
 from robustcast_services.cli.app import app
+from simulations.causes import two_causes
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from benchmarks.icp_designs import autoregressive, draw_noise, two_causes
 from robustcast.estimators.causes import hidden_icp, icp, sequential_icp
+from simulations.causes import autoregressive, draw_noise, two_causes
 
 
 def least_coverage(runs):

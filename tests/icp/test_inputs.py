@@ -9,12 +9,12 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from benchmarks.icp_designs import two_causes
 from robustcast._utils.errors import InputError
 from robustcast.core.icp.from_moments import icp_from_moments
 from robustcast.core.icp.settings import BINARY_TESTS, SCREENS, TESTS
 from robustcast.core.moments import GroupedMoments
 from robustcast.estimators.causes import hidden_icp, icp, sequential_icp
+from simulations.causes import two_causes
 
 every_test = pytest.mark.parametrize("test", TESTS)
 

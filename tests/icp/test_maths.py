@@ -5,7 +5,6 @@ import pytest
 from scipy import optimize, special, stats
 from sklearn.linear_model import Lasso
 
-from benchmarks.icp_designs import Setting, two_causes
 from robustcast.core.icp.from_moments import icp_from_moments
 from robustcast.core.icp.invariance.fits import fit_sets, leave_one_out
 from robustcast.core.icp.invariance.gaussian import smallest_f_tail
@@ -13,6 +12,7 @@ from robustcast.core.icp.rows import standardised
 from robustcast.core.icp.screening import holp, square_root_lasso
 from robustcast.core.moments import GroupedMoments, Moments
 from robustcast.estimators.causes import icp
+from simulations.causes import Setting, two_causes
 
 
 def with_ones(x, members):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.icp_studies import college_distance
+from rigs.college import college_distance
 from robustcast.core.icp.invariance.gaussian import ChowTest
 from robustcast.core.icp.invariance.logistic import LikelihoodRatioTest
 from robustcast.core.icp.rows import Rows

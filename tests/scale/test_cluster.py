@@ -14,13 +14,13 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import robustcast as rc
+from rigs.cluster import Cluster, shops, sites, until
+from rigs.postgres import free_port
 from robustcast._utils import cluster as tasks
 from robustcast.estimators import causes_dask, summaries
 from robustcast.forecasting.tuning import SCHEDULE
 from robustcast_services import cluster as connection
 from robustcast_services.cli.app import app
-from tests.scale.cluster import Cluster, shops, sites, until
-from tests.services.postgres import free_port
 
 INPUTS = ["cause", "effect", "far"]
 SALES = shops(12, 200)

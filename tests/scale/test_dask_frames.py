@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import robustcast as rc
+from rigs.cluster import shops, sites
 from robustcast.estimators import causes_dask
 from robustcast.tables.tidy import tidy
-from tests.scale.cluster import shops, sites
 
 INPUTS = ["cause", "effect", "far"]
 ALL = sites(3300).to_pandas().assign(weight=lambda rows: rows.batch % 3)

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import robustcast as rc
+from rigs.cluster import sites
 from robustcast.estimators import summaries
-from tests.scale.cluster import sites
 
 INPUTS = ["cause", "effect", "far"]
 ROWS = sites(3000)

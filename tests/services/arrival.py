@@ -9,10 +9,10 @@ from datetime import UTC, timedelta
 
 import polars as pl
 
+from rigs.shops import COLUMNS, HORIZON, Shops, day, sales
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.ingestor.retract import retract, undo
 from robustcast_services.store.database import Store
-from tests.services.shops import COLUMNS, HORIZON, Shops, day, sales
 
 HISTORY, DAYS, SHOPS, WINDOW = 70, 8, 3, 6
 END = HISTORY + DAYS

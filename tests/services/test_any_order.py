@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from rigs.shops import Shops, day, export, sales
 from robustcast._utils.packing import unpack
 from robustcast.forecasting.features.design import Features
 from robustcast.forecasting.model import Model
@@ -16,7 +17,6 @@ from robustcast_services.store import models, observations
 from robustcast_services.store.database import Store, sqlite_url
 from robustcast_services.store.monitoring import risk
 from tests.services.arrival import SHOPS, Story
-from tests.services.shops import Shops, day, export, sales
 from tests.services.test_trainer import assert_same, assert_same_moments
 
 

@@ -13,9 +13,9 @@ import pytest
 import tomlkit
 from typer.testing import CliRunner
 
+from rigs.shops import COLUMNS, export, sales, stream_settings
 from robustcast_services import cycle
 from robustcast_services.cli.app import app
-from tests.services.shops import COLUMNS, export, sales, stream_settings
 
 SALES = sales(days=40)
 

@@ -3,11 +3,11 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
+from rigs.shops import Shops, day, export, sales
 from robustcast_services.monitor.delivery import deliver
 from robustcast_services.store.monitoring import incidents, risk
 from tests.services.alerts.servers import Inbox
 from tests.services.alerts.world import configure
-from tests.services.shops import Shops, day, export, sales
 
 SALES = sales(days=120)
 

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from rigs.shops import sales
 from robustcast import Forecaster
 from robustcast_services.cli.app import app
-from tests.services.shops import sales
 from tests.services.test_commands import ask, call
 
 COLUMNS = {"time": "day", "target": "sold", "series": "shop", "known": "price"}

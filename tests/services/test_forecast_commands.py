@@ -12,12 +12,12 @@ import tomlkit
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
+from rigs.shops import COLUMNS, HORIZON, TABLE, day, export, sales, stream_settings
 from robustcast_services.cli.app import app
 from robustcast_services.config import load_config
 from robustcast_services.ingestor.ingest import ingest, push
 from robustcast_services.store import observations
 from robustcast_services.store.database import Store
-from tests.services.shops import COLUMNS, HORIZON, TABLE, day, export, sales, stream_settings
 
 SALES = sales(days=60)
 FLAGS = [f"--{role}={name}" for role, name in {**COLUMNS, "horizon": HORIZON}.items()]

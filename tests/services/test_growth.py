@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from rigs.shops import Shops, export, sales
 from robustcast_services.store import forecasts, models
 from robustcast_services.store.upkeep import size
 from robustcast_services.store.upkeep.thinning import NEWEST_KEPT, thin
-from tests.services.shops import Shops, export, sales
 
 START = datetime(2025, 6, 1, tzinfo=UTC)
 MINUTES, HOUR, DAY = timedelta(minutes=5), timedelta(hours=1), timedelta(days=1)

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from rigs.shops import COLUMNS, day, export, sales, stream_settings
 from robustcast_services.store.monitoring import incidents, scores
-from tests.services.shops import COLUMNS, day, export, sales, stream_settings
 from tests.services.test_commands import ask, call, configure
 
 SALES = sales(days=60)

@@ -2,11 +2,11 @@
 
 import pytest
 
+from rigs.shops import Shops, export, sales
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.candidates import pretrained
 from robustcast_services.store import models
 from robustcast_services.store.monitoring import incidents
-from tests.services.shops import Shops, export, sales
 
 SALES = sales()
 MODULE = """

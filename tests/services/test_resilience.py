@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from rigs.disturbances import EVERY_SECOND, Site
+from rigs.shops import stream_settings
 from robustcast_services.store import runs
 from robustcast_services.store.database import sqlite_url
-from tests.services.disturbances import EVERY_SECOND, Site
-from tests.services.shops import stream_settings
 
 
 def test_kills_at_random_moments(tmp_path):

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from polars.exceptions import PanicException
 
+from rigs.shops import Shops, day, export, sales
 from robustcast_services import scheduler
 from robustcast_services.cycle import Cycle
 from robustcast_services.roles import Role, lock_name
@@ -11,7 +12,6 @@ from robustcast_services.scheduler import StreamWorker
 from robustcast_services.store import forecasts, runs
 from robustcast_services.store.monitoring import incidents
 from tests.services.alerts.servers import eventually
-from tests.services.shops import Shops, day, export, sales
 
 SALES = sales(days=30)
 SIX = datetime(2025, 6, 2, 6, tzinfo=UTC)

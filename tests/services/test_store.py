@@ -11,6 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from polars.testing import assert_frame_equal
 
+from rigs.postgres import PGBOUNCER
 from robustcast._utils.errors import InputError
 from robustcast_services.store import forecasts, runs
 from robustcast_services.store.bulk import insert_frame, select_frame
@@ -18,7 +19,6 @@ from robustcast_services.store.database import Store, parse_url
 from robustcast_services.store.monitoring import scores
 from robustcast_services.store.schema import UtcTime, metadata
 from robustcast_services.store.upkeep.migrate import VERSION_TABLE, all_tables
-from tests.services.postgres import PGBOUNCER
 
 NOW = datetime(2025, 6, 1, 12, tzinfo=UTC)
 

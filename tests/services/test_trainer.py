@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from rigs.shops import COLUMNS, HORIZON, Shops, day, export, sales
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.model import Model
 from robustcast_services.store import forecasts, models
@@ -17,7 +18,6 @@ from robustcast_services.store.database import Store, sqlite_url
 from robustcast_services.store.monitoring import risk
 from robustcast_services.store.upkeep.retention import prune
 from robustcast_services.trainer.publish import roll_back
-from tests.services.shops import COLUMNS, HORIZON, Shops, day, export, sales
 
 SALES = sales()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import inspect, text
 
+from rigs.shops import Shops, export, sales
 from robustcast._utils.errors import InputError
 from robustcast_services.config import parse_config
 from robustcast_services.store import forecasts, models, runs
@@ -14,7 +15,6 @@ from robustcast_services.store.upkeep.backup import back_up, restore
 from robustcast_services.store.upkeep.migrate import VERSION_TABLE, all_tables
 from robustcast_services.store.upkeep.retention import prune
 from robustcast_services.trainer.publish import roll_back
-from tests.services.shops import Shops, export, sales
 
 SALES = sales(days=40)
 

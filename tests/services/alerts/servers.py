@@ -12,7 +12,7 @@ from threading import Thread
 import httpx
 import pytest
 
-from tests.services.postgres import free_port
+from rigs.postgres import free_port
 
 
 def program(name, package):

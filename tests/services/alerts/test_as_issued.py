@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from rigs.shops import Shops, day, export, sales
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.store.monitoring import risk
 from robustcast_services.web.metrics import render
-from tests.services.shops import Shops, day, export, sales
 from tests.services.web.world import connected
 
 WORLD = sales(130)

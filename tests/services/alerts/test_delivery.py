@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from rigs.postgres import free_port
 from robustcast._utils.errors import InputError
 from robustcast.monitoring.report import Details
 from robustcast.monitoring.settings import Kind
@@ -12,7 +13,6 @@ from robustcast_services.monitor.delivery import deliver
 from robustcast_services.store.monitoring import incidents, outbox, reach
 from tests.services.alerts.servers import Inbox
 from tests.services.alerts.world import DAY, HOUR, NOW, START, configure, report, stored
-from tests.services.postgres import free_port
 
 SECOND = timedelta(seconds=1)
 

@@ -14,11 +14,11 @@ import yaml
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from rigs.postgres import free_port
 from robustcast_services.cli.app import app
 from robustcast_services.web.metrics import GAUGES, PREFIX
 from tests.services.alerts.servers import Alertmanager, eventually, program, running
 from tests.services.alerts.world import HOUR, START
-from tests.services.postgres import free_port
 
 DEPLOY = Path(__file__).resolve().parents[3] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/robustcast.json").read_text())

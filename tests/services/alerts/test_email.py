@@ -7,10 +7,10 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+from rigs.postgres import free_port
 from robustcast._utils.errors import InputError
 from robustcast_services.monitor.delivery import deliver
 from tests.services.alerts.world import HOUR, NOW, configure, report
-from tests.services.postgres import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:aiosmtpd")
 EMAIL = {

@@ -8,13 +8,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import robustcast as rc
+from rigs.shops import COLUMNS, Shops, day, export, sales
 from robustcast._utils import packing
 from robustcast_services.cycle import Cycle
 from robustcast_services.ingestor.ingest import push
 from robustcast_services.ingestor.retract import retract, undo
 from robustcast_services.store.monitoring import incidents, risk
 from robustcast_services.trainer.publish import roll_back
-from tests.services.shops import COLUMNS, Shops, day, export, sales
 from tests.services.web.world import connected
 
 

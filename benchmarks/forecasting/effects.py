@@ -1,6 +1,6 @@
 """Effects, what-ifs and stress tests, against real data and against generated truths.
 
-python -m benchmarks.effects [juice] [prices] [worlds] [tails] [gammas]
+python -m benchmarks.forecasting.effects [juice] [prices] [worlds] [tails] [gammas]
 """
 
 import sys
@@ -11,7 +11,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import robustcast as rc
-from benchmarks.forecasts import DATA
+from benchmarks.places import DATA
 from robustcast.forecasting.planning.scenarios import Change
 from simulations import exam, worlds
 

@@ -1,6 +1,6 @@
 """The exam: forecasts of generated worlds, marked against their truth.
 
-    python -m benchmarks.exam [--worlds 1000] [--first 0] [--plot worst.png] [--jobs 2]
+    python -m benchmarks.forecasting.exam [--worlds 1000] [--first 0] [--plot worst.png] [--jobs 2]
 
 It prints the failed share and the regret by trait, and plots the worst worlds.
 """

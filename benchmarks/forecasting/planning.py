@@ -1,6 +1,6 @@
 """What a planner needs beyond the median: totals, bands and sums over time.
 
-python -m benchmarks.planning [totals] [bands] [sums]
+python -m benchmarks.forecasting.planning [totals] [bands] [sums]
 """
 
 import sys
@@ -11,7 +11,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import robustcast as rc
-from benchmarks import tasks
+from benchmarks.forecasting import tasks
 
 
 def inside(band):

@@ -1,7 +1,7 @@
 """ICP beside causalicp, from raw rows: CPU time on one thread.
 
 pip install -r benchmarks/peers/icp.txt    # best in an environment of its own
-python -m benchmarks.icp_speed [subsets] [search] [first]
+python -m benchmarks.icp.speed [subsets] [search] [first]
 """
 
 import os
@@ -17,8 +17,8 @@ import causalicp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.icp_designs import Data, Setting, two_causes
 from robustcast.estimators.causes import icp
+from simulations.causes import Data, Setting, two_causes
 
 FIRST_CALL = """
 import time, numpy as np, robustcast as rc

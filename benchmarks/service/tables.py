@@ -1,6 +1,6 @@
 """Reading large clean files, against polars reading them with no checks.
 
-    python benchmarks/tables.py
+    python -m benchmarks.service.tables
 
 Each reading runs in a new process. Times are CPU seconds, the best of three.
 """

@@ -1,6 +1,6 @@
 """A Dask cluster on loopback against one machine, and the memory that summarising takes.
 
-    python -m benchmarks.cluster [--series 6000] [--days 1095] [--rows 100000000]
+    python -m benchmarks.service.cluster [--series 6000] [--days 1095] [--rows 100000000]
 
 Times are by the wall clock, so run this on an idle machine. The data is simulated. Workers have
 one thread each, and bytes are those that cross the loopback interface, so each hop counts.
@@ -20,9 +20,9 @@ import psutil
 from pyarrow.parquet import ParquetWriter
 
 import robustcast as rc
-from benchmarks.service import cost, run_trials
+from benchmarks.service.cycles import cost, run_trials
+from rigs.cluster import Cluster, shops
 from robustcast_services.cluster import connected
-from tests.scale.cluster import Cluster, shops
 
 INPUTS = [f"x{number}" for number in range(10)]
 DAYS = 1000
@@ -121,7 +121,7 @@ def write_history(path, rows):
 def stream(folder, rows):
     file = folder / "history.parquet"
     # In a process of its own, as a child's peak memory starts from its parent's size.
-    script = f"from benchmarks.cluster import write_history; write_history({str(file)!r}, {rows})"
+    script = f"import benchmarks.service.cluster as c; c.write_history({str(file)!r}, {rows})"
     cost([sys.executable, "-c", script], Path.cwd())
     start = perf_counter()
     seconds, memory, printed = cost([sys.executable, "-c", SUMMARISE], folder)

@@ -1,6 +1,6 @@
 """Forecasts with no recent targets, beside a pooled linear fit and pooled LightGBM.
 
-    python -m benchmarks.cold_start [stations] [sensors] [cities] [items] [development]
+    python -m benchmarks.forecasting.cold_start [stations] [sensors] [cities] [items] [development]
 
 `development` runs the other targets and dates, on which the method's constants were chosen.
 """
@@ -15,7 +15,8 @@ from lightgbm import LGBMRegressor
 from sklearn.linear_model import LinearRegression
 
 import robustcast as rc
-from benchmarks.forecasts import DATA, REAL
+from benchmarks.forecasting.forecasts import REAL
+from benchmarks.places import DATA
 from robustcast.tables.table import SERIES, TARGET, TIME
 
 POLLUTANTS = ("PM2.5", "PM10", "SO2", "NO2", "CO", "O3")

@@ -1,6 +1,6 @@
 """Kill the service at random moments, crash its database and fill its disk, then compare.
 
-    python -m benchmarks.resilience [--kills 200] [--times 10] [--tmpfs]
+    python -m benchmarks.service.resilience [--kills 200] [--times 10] [--tmpfs]
 
 The stream is simulated. Each trial ends by checking that no acknowledged row was lost, that nothing
 was published twice or in part, and that the results equal an undisturbed run's.
@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rigs.disturbances import Site
+from rigs.postgres import Postgres
 from robustcast_services.store.database import sqlite_url
-from tests.services.disturbances import Site
-from tests.services.postgres import Postgres
 
 
 def trial(title, disturb, url=None):

@@ -1,7 +1,7 @@
 """Start-up beside mlforecast's, and shapes of data that nothing was tuned on.
 
-    PEER_PYTHON=... python -m benchmarks.interfaces [start-up] [history] [shapes] [limit]
-    FIRST_RELEASE=CHECKOUT python -m benchmarks.interfaces release
+    PEER_PYTHON=... python -m benchmarks.service.interfaces [start-up] [history] [shapes] [limit]
+    FIRST_RELEASE=CHECKOUT python -m benchmarks.service.interfaces release
 
 Times are CPU seconds. Those of commands include starting Python and every import.
 """
@@ -17,11 +17,12 @@ import numpy as np
 import polars as pl
 
 import robustcast as rc
-from benchmarks.forecast_peers import peer_python
-from benchmarks.service import BIKE, ROBUSTCAST, cost, robustcast, run_trials
+from benchmarks.forecasting.peers import peer_python
+from benchmarks.places import PEERS
+from benchmarks.service.cycles import BIKE, ROBUSTCAST, cost, robustcast, run_trials
 from robustcast.forecasting.settings import MAX_CELLS, MAX_HORIZON
 
-PEER = Path(__file__).resolve().parent / "peers" / "first_forecast.py"
+PEER = PEERS / "first_forecast.py"
 
 # Series, periods, minutes in a period, covariates and horizon.
 SHAPES = {

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.places import PEERS
 from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.tables.table import SERIES, TARGET
 
-SCRIPT = Path(__file__).parent / "peers" / "forecast.py"
+SCRIPT = PEERS / "forecast.py"
 
 
 def peer_python():

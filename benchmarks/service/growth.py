@@ -1,6 +1,6 @@
 """How a SQLite store grows under default settings.
 
-    python -m benchmarks.growth [--hours 24]
+    python -m benchmarks.service.growth [--hours 24]
 
 Ten simulated 5-minute series with a day's horizon push their rows before every cycle, on a
 simulated clock. Growth is counted from the end of the second hour, when thinning has begun.
@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 
 import robustcast as rc
-from benchmarks.service import BIKE, KNOWN, robustcast
+from benchmarks.service.cycles import BIKE, KNOWN, robustcast
 from robustcast_services.config import parse_config
 from robustcast_services.cycle import Cycle
 from robustcast_services.ingestor.ingest import push

@@ -1,6 +1,6 @@
 """Nowcasts of US growth, with one, two and three of the quarter's months known.
 
-    python -m benchmarks.nowcast [FIRST_YEAR LAST_YEAR]
+    python -m benchmarks.forecasting.nowcast [FIRST_YEAR LAST_YEAR]
 
 Each is a fresh fit to the file as it would have stood, though with today's revised figures.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 import robustcast as rc
-from benchmarks.forecasts import DATA
+from benchmarks.places import DATA
 
 
 def main(first: int = 2005, last: int = 2019) -> None:

@@ -1,6 +1,6 @@
 """How fast rows reach the store, and what it costs to keep it current.
 
-    python -m benchmarks.ingest [--postgres] [--huge]
+    python -m benchmarks.service.ingest [--postgres] [--huge]
 
 Times are CPU seconds, with those of PostgreSQL's server where it works. Needs Linux.
 """
@@ -103,7 +103,7 @@ def first_load(folder: Path, postgres: bool) -> None:
 
 
 def first_load_on_postgres(path: Path, stream: StreamConfig, table: str) -> None:
-    from tests.services.postgres import Postgres
+    from rigs.postgres import Postgres
 
     def copy(store: Store) -> None:
         with store.write() as connection:

@@ -1,6 +1,6 @@
 """What each part of the forecaster buys: the change in pinball loss when it is switched off.
 
-python -m benchmarks.ablation
+python -m benchmarks.forecasting.ablation
 """
 
 from unittest.mock import patch
@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import tasks
+from benchmarks.forecasting import tasks
 from robustcast.forecasting import tuning
 from robustcast.forecasting.training import lineup
 

@@ -1,6 +1,6 @@
 """Reading a forecast beside an empty route, and how long the dashboard's views take.
 
-    python benchmarks/web.py [--series 5000] [--seconds 2] [--views-only]
+    python -m benchmarks.service.web [--series 5000] [--seconds 2] [--views-only]
 
 Needs wrk and Chromium (Debian: wrk, chromium). The server is one process, as under
 `robustcast serve`, and refits run in another of its threads. The empty route is matched first, so
@@ -30,12 +30,13 @@ import uvicorn
 from fastapi import Response
 from playwright.sync_api import sync_playwright
 
+from benchmarks.places import DATA
 from robustcast_services.config import Config, parse_config
 from robustcast_services.cycle import Cycle
 from robustcast_services.store.database import Store
 from robustcast_services.web.app import create_app
 
-BIKE = Path(__file__).resolve().parents[2] / "shared/data/bike/hour.csv"
+BIKE = DATA / "bike/hour.csv"
 DAYS, HORIZON, ROUNDS = 365, 14, 7
 READS = {
     "bike, 24 rows": "/api/streams/bike/forecast",

@@ -1,6 +1,6 @@
 """Totals over series and over calendar periods: their accuracy, their bands and their cost.
 
-PEER_PYTHON=... python -m benchmarks.totals [harm] [peers] [calendar] [paths] [cost]
+PEER_PYTHON=... python -m benchmarks.forecasting.totals [harm] [peers] [calendar] [paths] [cost]
 """
 
 import resource
@@ -15,8 +15,8 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import robustcast as rc
-from benchmarks import tasks
-from benchmarks.forecasts import DATA
+from benchmarks.forecasting import tasks
+from benchmarks.places import DATA
 from robustcast.tables.table import SERIES, TARGET
 from simulations import exam, worlds
 

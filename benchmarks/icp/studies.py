@@ -1,6 +1,6 @@
 """Published ICP studies, redone.
 
-python -m benchmarks.icp_studies [college] [simulation] [noise] [wide] [sachs] [knockouts]
+python -m benchmarks.icp.studies [college] [simulation] [noise] [wide] [sachs] [knockouts]
 """
 
 import re
@@ -8,7 +8,6 @@ import sys
 import time
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,21 +15,13 @@ from scipy import sparse, stats
 from scipy.sparse.linalg import spsolve_triangular
 from threadpoolctl import threadpool_limits
 
-from benchmarks.icp_designs import Data, Setting, two_causes
+from benchmarks.places import DATA
+from rigs.college import college_distance
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.core.icp.rows import standardised
 from robustcast.core.icp.screening import holp
 from robustcast.estimators.causes import hidden_icp, icp
-
-DATA = Path(__file__).resolve().parents[2] / "shared/data"
-
-
-def college_distance(folder: Path) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
-    table = pl.read_csv(folder / "college_distance/CollegeDistance.csv")
-    x = table.drop("rownames", "education", "distance", "ethnicity").with_columns(
-        (table["ethnicity"] == group).alias(group) for group in ("afam", "hispanic")
-    )
-    return x, table["education"] >= 16, table["distance"]
+from simulations.causes import Data, Setting, two_causes
 
 
 def college() -> None:

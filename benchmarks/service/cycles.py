@@ -1,6 +1,6 @@
 """What the service's commands cost, in CPU seconds and peak memory, each in a new process.
 
-    python -m benchmarks.service [--series 5000] [--days 1095]
+    python -m benchmarks.service.cycles [--series 5000] [--days 1095]
 
 The panel is simulated daily data, written anew as one Parquet file for each cycle.
 """
@@ -18,8 +18,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
+from benchmarks.places import DATA
+
 ROBUSTCAST = str(Path(sys.executable).with_name("robustcast"))
-BIKE = Path(__file__).resolve().parents[2] / "shared/data/bike/hour.csv"
+BIKE = DATA / "bike/hour.csv"
 KNOWN = "temp,atemp,hum,windspeed,weathersit,workingday,holiday"
 IN_PYTHON = """
 import robustcast as rc

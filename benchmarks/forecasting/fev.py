@@ -1,6 +1,6 @@
 """Sixteen tasks of fev-bench, beside its published scores, on one thread.
 
-    python -m benchmarks.fev [--pretrained amazon/chronos-2] [TASK...]
+    python -m benchmarks.forecasting.fev [--pretrained amazon/chronos-2] [TASK...]
 
 Figures are ratios to Chronos-2's, so below 1 is better. Each task is one stream.
 """
@@ -13,8 +13,8 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import robustcast as rc
-from benchmarks import tasks
-from benchmarks.forecasts import DATA
+from benchmarks.forecasting import tasks
+from benchmarks.places import DATA
 from robustcast.tables.table import SERIES, TARGET, TIME
 from robustcast.tables.tidy import tidy
 

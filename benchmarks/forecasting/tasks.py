@@ -14,13 +14,14 @@ import numpy as np
 import polars as pl
 
 import robustcast as rc
-from benchmarks.forecast_peers import full_grid, peer_python
-from benchmarks.forecasts import DATA, REAL
+from benchmarks.forecasting.forecasts import REAL
+from benchmarks.forecasting.peers import full_grid, peer_python
+from benchmarks.places import DATA, PEERS
 from robustcast.forecasting.evaluation.backtest import backtest
 from robustcast.tables.table import SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import tidy
 
-SCRIPT = Path(__file__).parent / "peers" / "quantiles.py"
+SCRIPT = PEERS / "quantiles.py"
 LEVELS = {"q_0.1": 0.1, "median": 0.5, "q_0.9": 0.9}
 
 # Horizon, windows, the season of the scale, and the periods of history that peers are given.

@@ -1,6 +1,6 @@
 """Accuracy and cost beside mlforecast and statsforecast, and what anchoring bought.
 
-    PEER_PYTHON=... python -m benchmarks.forecasts [PART...]
+    PEER_PYTHON=... python -m benchmarks.forecasting.forecasts [PART...]
 
 The parts are bike, air, metro, daily, tourism, ansett, fred, shifts, vintages and panel.
 
@@ -14,13 +14,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from benchmarks.forecast_peers import peer_setups, run_peer
+from benchmarks.forecasting.peers import peer_setups, run_peer
+from benchmarks.places import DATA
 from robustcast.forecasting.data.observations import Observations
 from robustcast.forecasting.evaluation.backtest import backtest
 from robustcast.forecasting.learner import Learner
@@ -33,7 +33,6 @@ from robustcast_services.config import Config
 from robustcast_services.ingestor.ingest import collect
 from robustcast_services.presets import preset_config
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 BIKE = ("temp", "atemp", "hum", "windspeed", "weathersit", "workingday", "holiday")
 AIR = ("DEWP", "HUMI", "PRES", "TEMP", "Iws", "cbwd", "precipitation")
 METRO = ("temp", "rain_1h", "snow_1h", "clouds_all")

@@ -1,6 +1,6 @@
 """The published bike and air-pollution studies of anchor regression, redone.
 
-    python benchmarks/anchor_studies.py bike|cities [--plots FOLDER]
+    python -m benchmarks.anchor.studies bike|cities [--plots FOLDER]
 
 Data: Bike Sharing (Fanaee-T and Gama, 2013) and PM2.5 of five Chinese cities (Liang et al., 2016),
 both from the UCI Machine Learning Repository.
@@ -13,13 +13,13 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from benchmarks.places import DATA
 from robustcast._utils.arrays import Floats
 from robustcast.estimators.boosting import AnchorBoosting
 from robustcast.estimators.cross_validation import AnchorRegressionCV
 from robustcast.estimators.forest import AnchorForest
 from robustcast.estimators.linear import AnchorRegression
 
-DATA = Path(__file__).resolve().parents[2] / "shared/data"
 BIKE_GAMMAS = [0, 0.5, 1, 2, 5, 10, 20]
 BIKE_COLOURS = ["#2166ac", "#92c5de", "black", "#fdbb84", "#fc8d59", "#d7301f", "#7f0000"]
 CITY_GAMMAS = [0, 0.1, 0.25, 0.5, 1, 2, 4, 10]

@@ -1,7 +1,7 @@
 """Anchor regression beside ivmodels, river and anchorboosting: CPU time on one thread.
 
 pip install -r benchmarks/peers/anchor.txt    # best in an environment of its own
-python benchmarks/anchor_speed.py [linear] [online] [boosting] [first]
+python -m benchmarks.anchor.speed [linear] [online] [boosting] [first]
 """
 
 import subprocess
@@ -12,7 +12,6 @@ import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from os import environ
-from pathlib import Path
 from typing import Any
 
 import anchorboosting
@@ -23,12 +22,13 @@ from ivmodels.models import anchor_regression
 from river import linear_model
 from threadpoolctl import threadpool_limits
 
+from benchmarks.places import DATA
 from robustcast._utils.arrays import Floats, Integers
 from robustcast.estimators.boosting import AnchorBoosting
 from robustcast.estimators.linear import AnchorRegression
 from robustcast.estimators.river import AnchorRegressor
 
-BIKE = Path(__file__).resolve().parents[2] / "shared/data/bike/hour.csv"
+BIKE = DATA / "bike/hour.csv"
 GAMMA = 5
 
 

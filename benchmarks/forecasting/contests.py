@@ -1,7 +1,8 @@
 """Accuracy and CPU time beside Chronos-2 and statsforecast, on one thread.
 
-    PEER_PYTHON=... python -m benchmarks.contests [contests] [held-out] [long] [spells] [pretrained]
+    PEER_PYTHON=... python -m benchmarks.forecasting.contests [PART...]
 
+The parts are contests, held-out, long, spells and pretrained.
 PEER_PYTHON has benchmarks/peers/quantiles.txt installed. `pretrained` needs that extra here.
 Figures are ratios to Chronos-2's, so below 1 is better.
 """
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from benchmarks import tasks
+from benchmarks.forecasting import tasks
 
 PARTS = {
     "contests": lambda: map(tasks.contest, tasks.CONTESTS),

@@ -15,6 +15,8 @@ import polars as pl
 import tomlkit
 from polars.testing import assert_frame_equal
 
+from rigs.postgres import free_port
+from rigs.shops import HORIZON, Shops, day, export, sales, stream_settings
 from robustcast.tables.table import TARGET
 from robustcast_services.cli.app import app
 from robustcast_services.config import load_config
@@ -22,8 +24,6 @@ from robustcast_services.roles import lock_name
 from robustcast_services.store import forecasts, models, observations
 from robustcast_services.store.database import Store, sqlite_url
 from robustcast_services.store.monitoring import risk
-from tests.services.postgres import free_port
-from tests.services.shops import HORIZON, Shops, day, export, sales, stream_settings
 
 EVERY_SECOND = {"cycle": "* * * * * *"}
 SHOPS, FIRST_DAYS = 3, 30
@@ -42,7 +42,7 @@ _PROCESSES.set_forkserver_preload(
             "web.app",
         )
     ]
-    + ["uvicorn", "psycopg", "tests.services.disturbances"]
+    + ["uvicorn", "psycopg", "rigs.disturbances"]
 )
 
 
