@@ -44,6 +44,8 @@ def write_files(folder: Path) -> None:
     market = market.select("time", price="y", load="x_forecast_1", wind="x_forecast_2")
     market.write_csv(folder / "nordpool.csv")
     shutil.copy(DATA / "fred_md/fred_md_2025-09.csv", folder / "fred-md.csv")
+    growth = pl.read_csv(DATA / "us_gdp/growth.csv").filter(pl.col("date") < "2019-12")
+    growth.write_csv(folder / "gdp.csv")
     (folder / "vintages").mkdir()
     for file in DATA.glob("fred_md/fred_md_*.csv"):
         shutil.copy(file, folder / "vintages" / file.name.removeprefix("fred_md_"))

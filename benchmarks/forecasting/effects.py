@@ -1,6 +1,6 @@
-"""Effects, what-ifs and stress tests, against real data and against generated truths.
+"""Effects and what-ifs, against real data and against generated truths.
 
-python -m benchmarks.forecasting.effects [juice] [prices] [worlds] [tails] [gammas]
+python -m benchmarks.forecasting.effects [juice] [prices] [worlds]
 """
 
 import sys
