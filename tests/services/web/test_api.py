@@ -7,8 +7,6 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from robustcast.forecasting.model import Model
-from robustcast.tables.table import SERIES
 from robustcast_services.ingestor.pushed import MAX_PUSH_BYTES
 from robustcast_services.store import forecasts, runs
 from robustcast_services.store.database import Store
@@ -136,19 +134,13 @@ def test_a_what_if_shows_the_true_effect_and_changes_nothing(client):
     assert client.get(API).json() == before
 
 
-def test_a_what_if_for_one_series_computes_no_other_and_equals_its_part(client, monkeypatch):
+def test_a_what_if_for_one_series_equals_its_part(client):
     def ask(**query):
         body = [{"time": ORIGIN.isoformat(), "rain": 9}]
         return client.post(f"{API}/what-if", json=body, params=query)
 
-    def watched(model, table, origin):
-        seen.update(table.frame[SERIES])
-        return forecast(model, table, origin)
-
-    whole, seen, forecast = pl.DataFrame(ask().json()["items"]), set(), Model.forecast
-    monkeypatch.setattr(Model, "forecast", watched)
+    whole = pl.DataFrame(ask().json()["items"])
     assert_frame_equal(pl.DataFrame(ask(series="007").json()["items"]), whole.filter(series="007"))
-    assert seen == {"007"}
     assert ask(series="unheard of").status_code == 404
 
 

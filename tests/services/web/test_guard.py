@@ -70,6 +70,9 @@ def test_each_token_opens_only_its_own_routes(tokens, client):
         "silence",
         "rollback",
         "release",
+        "overrides",
+        "table",
+        "withdraw",
     }
     assert {client.get(path).status_code for path in PUBLIC} == {200}
 
