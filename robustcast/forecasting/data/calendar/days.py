@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robustcast._utils.arrays import Flags, Floats, Integers
+from robustcast._utils.arrays import Flags, Floats, Integers, kernel
 from robustcast.forecasting.data.calendar.holidays import THURSDAY, Dates
 from robustcast.forecasting.data.rhythm import YEAR, Rhythm
 from robustcast.tables.grid import DAY
@@ -79,13 +79,17 @@ def sums_by(keys: Integers, count: int, values: Floats | Flags) -> Floats:
 
     Rows with a negative key are left out.
     """
-    rows = np.flatnonzero(keys >= 0)
-    rows = rows[np.argsort(keys[rows], kind="stable")]
-    found, firsts = np.unique(keys[rows], return_index=True)
     sums = np.zeros((count, values.shape[1]))
-    if len(rows):
-        sums[found] = np.add.reduceat(values[rows], firsts, dtype=float)
+    _add_rows(sums, np.array(keys, np.int64), np.require(values, float, ["C", "W"]))
     return sums
+
+
+@kernel
+def _add_rows(sums: Floats, keys: Integers, values: Floats) -> None:
+    for row, key in enumerate(keys):
+        if key >= 0:
+            for series in range(values.shape[1]):
+                sums[key, series] += values[row, series]
 
 
 def _waves(phases: Floats, count: int) -> Floats:
