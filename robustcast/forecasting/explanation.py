@@ -161,4 +161,6 @@ def _of_runs(replay: Replay) -> dict[str, Flags]:
         f"the last values looked like a fault, but have lasted and are followed. {both}": in_run
         & believed
         & (runs.chances < 0.975),
+        f"it has moved to a new level, which may not last. {both}": (runs.states == State.ORDINARY)
+        & (runs.chances > 0.025),
     }

@@ -42,7 +42,7 @@ class Panel(RawPanel):
         changes, each = Changes.of(raw, target, structure, settings), np.arange(len(target))
         changed, expected = changes.ahead(Queries(each, each, 1)), structure.expectation()
         expected = replace(expected, structure=expected.structure + changed)
-        regimes = judge(target, expected, stable.kind, raw.rhythm.per_block, cutoff)
+        regimes = judge(target, expected, stable.kind, raw.rhythm, cutoff)
         values = regimes.values
         if changes or structure.effects.any():
             values = structure.links.moved(values, -structure.effects - changed)

@@ -121,9 +121,19 @@ class RegimeRates:
     far_intraday: float = 14
     wary: float = 1.5
     tail: float = 2.2
+    sparse_tail: float = 1.0
+    """The odds that a run lasts grow with its length to the power of its tail."""
+    settled: float = 200
+    """The odds from which a step is no longer expected to end."""
+    stray: float = 0.003
+    """The chance that an outlier lands on the level before a step."""
     lasting: float = 0.13
     opening: float = 1e-3
+    take_off: float = 3
+    """How many times its earlier sales, in all and in a period, begin a sparse series anew."""
     closing: float = 0.003
+    stays_closed: float = 0.8
+    """The chance that a closure outlasts the date at which it ended last year."""
     sticking: float = 1e-4
     least_count: float = 8
     scale_blocks: float = 40
@@ -138,6 +148,7 @@ class ChangeLimits:
     """The half-life is the longer of those two."""
     effect_bar: float = 3
     effect_share: float = 0.25
+    slight: float = 0.01
     sudden_moves: tuple[int, ...] = (6, 12, 24)
     sudden_bar: float = 8
     """A log-likelihood ratio."""

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from robustcast_services.store.database import Store
@@ -23,8 +25,17 @@ def store(store_url):
         yield opened
 
 
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    """An empty store's file, which is quicker to copy than to make."""
+    file = tmp_path_factory.mktemp("migrated") / "robustcast.db"
+    Store(f"sqlite:///{file}").close()
+    return file
+
+
 @pytest.fixture
-def sqlite_store(tmp_path):
+def sqlite_store(tmp_path, migrated):
     """For tests in which the kind of database does not matter."""
+    shutil.copy(migrated, tmp_path)
     with Store(f"sqlite:///{tmp_path}/robustcast.db") as opened:
         yield opened

@@ -10,7 +10,14 @@ import numpy as np
 
 from robustcast._utils.arrays import Floats
 from robustcast.forecasting.data.calendar.days import Calendar
-from robustcast.forecasting.data.filters import decayed_mean, filled, lagged, memory, trailing_mean
+from robustcast.forecasting.data.filters import (
+    decayed_mean,
+    filled,
+    lagged,
+    memory,
+    trailing_count,
+    trailing_mean,
+)
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.panel import RawPanel
 from robustcast.forecasting.data.queries import Queries
@@ -112,7 +119,11 @@ def _gains(left: Floats, effect: Floats, per_block: int) -> tuple[Floats, Floats
         gain, belief = _sudden(causes, moves, count, count * max(per_block // 2, 1))
         gains = np.where((belief > best) & (belief > np.minimum(beliefs, 1)), gain, gains)
         best = np.maximum(best, belief)
-    return gains, np.maximum(beliefs, best)
+    # Slight moves say little about a large effect.
+    moved = decayed_mean(causes**2, half_life) * half_life
+    return gains * filled(moved / (moved + CHANGES.slight * effect**2), 0), np.maximum(
+        beliefs, best
+    )
 
 
 def _gradual(causes: Floats, moves: Floats, half_life: float) -> tuple[Floats, Floats]:
@@ -132,10 +143,11 @@ def _gradual(causes: Floats, moves: Floats, half_life: float) -> tuple[Floats, F
 
 def _sudden(causes: Floats, moves: Floats, count: int, length: int) -> tuple[Floats, Floats]:
     """By the likelihood ratio of the last `length` periods, which are worth `count` moves."""
-    product, square, spread, size, seen = (
+    product, square, spread, size = (
         trailing_mean(part, length)
-        for part in (causes * moves, causes**2, moves**2, np.abs(causes), 1.0 * np.isfinite(moves))
+        for part in (causes * moves, causes**2, moves**2, np.abs(causes))
     )
+    seen = trailing_count(np.isfinite(moves), length, np.arange(len(moves))) / length
     # One promotion has two moves, which count for nothing.
     worth = np.clip(3 * (count * seen * size**2 / square - 2), 1, count)
     evidence = (1 - worth) / 2 * np.log(np.maximum(1 - product**2 / square / spread, 1e-6))

@@ -3,7 +3,8 @@
 A value is ordinary, or belongs to a run. A run either holds one value, as a closed shop and a stuck
 sensor do, or lies far from the level, as a typo and a new level do. Values in a run are withheld
 from learning, and the run has a chance of lasting, which grows with its length. When a new level is
-likelier than not, the series is rescaled, so that candidates see no step.
+likelier than not, the series is rescaled, so that candidates see no step. Its run goes on all the
+same, until the old level is too unlikely to come back.
 
 How often runs begin is learnt from each series, and how often they last from its siblings too.
 """
@@ -15,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcast._utils.arrays import Flags, Floats, Integers, inner_kernel, kernel
+from robustcast._utils.arrays import Flags, Floats, inner_kernel, kernel
 from robustcast.forecasting.data.kinds import Kind
+from robustcast.forecasting.data.rhythm import Rhythm
 from robustcast.forecasting.stable.links import Links
 from robustcast.forecasting.stable.moments import Dynamics
 from robustcast.forecasting.tuning import REGIMES
@@ -46,12 +48,12 @@ class Expectation:
     dynamics: Dynamics
     spreads: Floats
     """(series, 2), as in `Stable`."""
-    openings: Integers
-    """The position from which a zero is a value. Any other value opens a series too."""
+    openings: Floats
+    """The position at which its history begins. If that is infinite, its first sale opens it."""
 
     @classmethod
     def blind(
-        cls, off_season: Flags, links: Links, dynamics: Dynamics, openings: Integers
+        cls, off_season: Flags, links: Links, dynamics: Dynamics, openings: Floats
     ) -> "Expectation":
         """Before anything has been fitted."""
         nothing, count = np.zeros(off_season.shape), off_season.shape[1]
@@ -73,7 +75,7 @@ class Regimes:
     lasting: NDArray[np.float32]
     """The chance that it lasts for good."""
     others: Floats
-    """What it holds, or how far it lies apart, as a further shift."""
+    """What it holds, or how far it lies apart, as a further shift. After a step, the shift back."""
     signed: bool
 
     def levelled(self, target: Floats) -> Floats:
@@ -81,28 +83,8 @@ class Regimes:
         return target - self.shifts if self.signed else target / self.shifts
 
 
-def openings(target: Floats, kind: Kind) -> Integers:
-    """(series,): in hindsight, the position at which each opened; past the end if it has not.
-
-    The zeros before a first sale are history only if chance explains them, as in sparse demand.
-    """
-    sold, seen = np.abs(target) > 0, np.isfinite(target)
-    since = np.maximum.accumulate(sold, axis=0)
-    firsts = np.where(since[-1], sold.argmax(axis=0), len(target))
-    if kind is not Kind.SPARSE:
-        return firsts
-    from scipy.special import betaln
-
-    sales, leading = sold.sum(axis=0), (seen & ~since).sum(axis=0)
-    zeros = (seen & since & ~sold).sum(axis=0)
-    # The likelihoods of one chance of a sale throughout, and of one since the first sale.
-    always = betaln(sales + 0.5, leading + zeros + 1)
-    opened = betaln(np.maximum(sales, 1) - 0.5, zeros + 1) + np.log(REGIMES.opening)
-    return np.where(always > opened, 0, firsts - np.minimum(zeros // np.maximum(sales, 1), leading))
-
-
 def judge(
-    target: Floats, expected: Expectation, kind: Kind, per_block: int, cutoff: int
+    target: Floats, expected: Expectation, kind: Kind, rhythm: Rhythm, cutoff: int
 ) -> Regimes:
     """Runs that were decided before the position `cutoff` are marked from their first value."""
     shape, links, dynamics = target.shape, expected.links, expected.dynamics
@@ -124,7 +106,7 @@ def judge(
     series["gain"], series["memory"] = dynamics.gains, dynamics.memories
     series["error"], series["departure"] = expected.spreads.T
     series["shift"] = series["earlier_shift"] = kind is not Kind.SIGNED
-    series["last"] = np.nan
+    series["last"], series["step_odds"] = np.nan, np.inf
     kinds = kind is Kind.SIGNED, kind is Kind.SPARSE
     _judge(
         target,
@@ -134,7 +116,7 @@ def judge(
         expected.off_season,
         series,
         kinds,
-        per_block,
+        (rhythm.per_block, rhythm.per_season if rhythm.has_weekdays else 1),
         cutoff,
         tuple(vars(regimes).values())[:-1],
     )
@@ -161,6 +143,9 @@ _SERIES = np.dtype(
             *("zeros", "zero_chances", "rezeros", "rezero_chances", "repeats", "fars"),
             # The present run. `odds` are those of a held value against chance.
             *("state", "length", "began", "other", "odds", "last", "held_since", "lasting"),
+            "repeated",
+            # The last step: when it began, and the odds that it lasts, were it one period old.
+            *("step_began", "step_odds"),
             # How many runs have ended, and how many have lasted.
             *("ended", "lasted"),
         )
@@ -169,7 +154,8 @@ _SERIES = np.dtype(
 _ORDINARY, _NOT_OPEN, _HELD, _APART = map(float, State)
 _TAIL, _FAR, _FAR_INTRADAY = REGIMES.tail, REGIMES.far, REGIMES.far_intraday
 _LASTING, _CLOSING, _STICKING = REGIMES.lasting, REGIMES.closing, REGIMES.sticking
-_WARY = REGIMES.wary
+_WARY, _SETTLED, _STRAY = REGIMES.wary, REGIMES.settled, REGIMES.stray
+_SPARSE_TAIL = REGIMES.sparse_tail
 _LEAST_COUNT, _SCALE_BLOCKS = REGIMES.least_count, REGIMES.scale_blocks
 
 
@@ -182,12 +168,13 @@ def _judge(
     off_season: Flags,
     series: NDArray[Any],
     kinds: tuple[bool, bool],
-    per_block: int,
+    spans: tuple[int, int],
     cutoff: int,
     out: tuple[Floats, Floats, NDArray[np.int8], NDArray[np.float32], NDArray[np.float32], Floats],
 ) -> None:
+    """Fills `out`, the arrays of `Regimes`. `spans` are the periods in a block and in a week."""
     values, shifts, states, lengths, lasting, others = out
-    signed, sparse = kinds
+    (signed, sparse), (per_block, per_week) = kinds, spans
     ended = lasted = 0.0
     for period in range(len(target)):
         present = in_runs = 0.0
@@ -213,16 +200,19 @@ def _judge(
                     values[earlier, k] = np.nan
             present, in_runs = (
                 present + 1,
-                in_runs + (own.state >= _HELD and own.length <= 3 * per_block),
+                in_runs + (own.state >= _HELD and own.length <= 3 * per_week),
             )
         for k in range(len(series)):
             own = series[k]
             if own.state >= _HELD and target[period, k] == target[period, k]:
                 together = max(in_runs - 1, 0) / max(present - 1, 1) * min((present - 1) / 3, 1)
-                own.lasting = _lasting(own, lasted, ended, together, signed, per_block)
-                if own.state == _APART and own.lasting > 0.5:
-                    _confirm(own, signed)
-                    lasted += 1
+                # Siblings share a storm too, so their first days of it settle little.
+                speed = 1 + together * min(0.7 * (own.length / per_week) ** 2, 3.0)
+                blocks = speed * own.length / per_block
+                own.lasting = _lasting(own, blocks, lasted, ended, kinds, per_block)
+                if own.state == _APART and _confirmed(own, period, signed):
+                    lasted += 1 if own.step_odds < np.inf else -1
+                    ended += own.step_odds == np.inf
                     for earlier in range(int(own.began) if period < cutoff else period, period + 1):
                         value = target[earlier, k]
                         values[earlier, k] = value - own.shift if signed else value / own.shift
@@ -230,6 +220,10 @@ def _judge(
             if own.state != _ORDINARY:
                 lengths[period, k], others[period, k] = own.length, own.other
                 lasting[period, k] = own.lasting
+            elif _step_odds(own, period) < _SETTLED:
+                back = own.earlier_shift - own.shift if signed else own.earlier_shift / own.shift
+                lengths[period, k], others[period, k] = period - own.step_began + 1, back
+                lasting[period, k] = 1 - 1 / (1 + _step_odds(own, period))
 
 
 @inner_kernel
@@ -244,7 +238,7 @@ def _step(
 ) -> None:
     """Set a series' state after one value, and learn the value if it is ordinary."""
     structure, noise, doubt = cell
-    if period < own.opening and value == 0:
+    if period < own.opening and (value == 0 or own.opening < np.inf):
         own.state, own.other, own.lasting = _NOT_OPEN, 0.0, 1.0
         return
     own.opening = 0.0
@@ -259,6 +253,7 @@ def _step(
         abs(departure - carried) / error_size,
         abs(departure) / (np.sqrt((own.departure * noise) ** 2 + doubt) + 1e-9) * 1.3,
     )
+    own.repeated *= value == own.last
     is_held = (value == own.last or value == 0) and _is_held(
         own, value, period, far, signed, sparse
     )
@@ -333,50 +328,78 @@ def _is_held(own: Any, value: float, period: int, far: float, signed: bool, spar
     else:
         if own.state == _HELD:
             return True
-        if own.held_since + own.length != period:
-            own.held_since, own.odds, own.length = period, _STICKING, 0.0
-        own.odds /= min((own.repeats - own.length + 1) / (own.count - own.length + 10), 1.0)
-        own.repeats, own.length = own.repeats + 1, own.length + 1
+        if not own.repeated:
+            own.held_since, own.odds = period, _STICKING
+        own.odds /= min(
+            (own.repeats - own.repeated + 1) / (max(own.count - own.repeated, 0) + 10), 1.0
+        )
+        own.repeats, own.repeated = own.repeats + 1, own.repeated + 1
     # Only a series that has varied can be stuck.
-    return bool(own.odds > 1 and own.count - own.length * (value != 0) >= 3)
+    return bool(own.odds > 1 and own.count - own.repeated >= 3)
 
 
 @inner_kernel
 def _lasting(
-    own: Any, lasted: float, ended: float, together: float, signed: bool, per_block: int
+    own: Any, blocks: float, lasted: float, ended: float, kinds: tuple[bool, bool], per_block: int
 ) -> float:
-    """The chance that the present run is for good. `together` is the share of siblings in one."""
-    prior, blocks = _LASTING, own.length / per_block
+    """The chance that the present run is for good, after so many `blocks` of evidence.
+
+    `lasted` and `ended` count the earlier runs of all the series.
+    """
+    prior, (signed, sparse) = _LASTING, kinds
     if own.state == _APART:
         size = 0.0 if signed else abs(np.log(own.other))
         # In a series whose moves persist, so does a large one, unless it is a slipped digit.
         prior += 0.5 * own.memory * (per_block == 1) * np.exp(-size / 0.3)
         prior = (lasted + 10 * prior) / (lasted + ended + 10) / 2 + prior / 2
         prior = (own.lasted + 2 * prior) / (own.lasted + own.ended + 2)
-        if signed and abs(own.shift + own.other - own.earlier_shift) < abs(own.other) / 4:
-            blocks *= 2
-        if not signed and abs(np.log(own.shift * own.other / own.earlier_shift)) < size / 4:
+        if _leads_back(own, signed):
             blocks *= 2
         if own.length == 1 and not signed:
             prior /= max(own.other, 1.0) ** 2
     else:
         prior = 2 * prior / (own.ended + 2) ** 0.5 / 2**0.5
-    # Siblings share a storm too, so one period of it settles nothing.
-    blocks *= 1 + together * min(0.7 * own.length**2, 3.0)
     if blocks < 1:
         return float(prior * blocks)
-    return float(prior / (prior + (1 - prior) * blocks**-_TAIL))
+    return float(prior / (prior + (1 - prior) * blocks ** -(_SPARSE_TAIL if sparse else _TAIL)))
 
 
 @inner_kernel
-def _confirm(own: Any, signed: bool) -> None:
-    own.earlier_shift = own.shift
-    own.shift = own.shift + own.other if signed else own.shift * own.other
-    own.state, own.lasted, own.gap = _ORDINARY, own.lasted + 1, 0.0
+def _leads_back(own: Any, signed: bool) -> bool:
+    """Whether the present run lies at the level before the last step."""
+    if signed:
+        return bool(abs(own.shift + own.other - own.earlier_shift) < abs(own.other) / 4)
+    gap = np.log(own.shift * own.other / own.earlier_shift)
+    return bool(abs(gap) < abs(np.log(own.other)) / 4)
+
+
+@inner_kernel
+def _step_odds(own: Any, period: int) -> float:
+    """That the last step is for good. They are infinite if there is none to undo."""
+    return float(own.step_odds * (period - own.step_began + 1) ** _TAIL)
+
+
+@inner_kernel
+def _confirmed(own: Any, period: int, signed: bool) -> bool:
+    """Move the level if the present run is likelier than not to last, or to end the last step."""
+    odds, old = _step_odds(own, period), own.shift
+    # A step that is not for good ends in this period with the chance tail / age.
+    ends = _TAIL / (period - own.step_began + 1) / (1 + odds) * own.length**_TAIL
+    if _leads_back(own, signed) and odds < _SETTLED and (ends > _STRAY or own.lasting > 0.5):
+        own.shift, own.step_odds = own.earlier_shift, np.inf
+        own.lasted, own.ended, own.fars = own.lasted - 1, own.ended + 1, own.fars - 1
+    elif own.lasting > 0.5:
+        own.shift = old + own.other if signed else old * own.other
+        own.step_odds = own.lasting / (1 + 1e-9 - own.lasting) / (period - own.began + 1) ** _TAIL
+        own.step_began, own.lasted = own.began, own.lasted + 1
+    else:
+        return False
+    own.state, own.gap, own.earlier_shift = _ORDINARY, 0.0, old
     # The noise may not have been rescaled with the level.
     if not signed:
         own.error *= max(1 / own.other, 1.0) ** 0.5
         own.departure *= max(1 / own.other, 1.0) ** 0.5
+    return True
 
 
 @inner_kernel

@@ -171,6 +171,8 @@ def _schedules(
             # A date that a leap year has twice is still seen once.
             once = np.where(codes == lagged(codes, 1, -1), -1, codes)
             flags = _always(len(keys), once, hits, left, least=1 if each.declared else 2)
+            if not each.yearly:
+                flags[:, :-1] |= _beside_due_days(len(keys), codes, hits, left)
             flags[:, :-1] &= np.array(places) == place
             if (some := flags.any(axis=1)).any():
                 found.append(Schedule(place, kind, keys[some], flags[some]))
@@ -214,6 +216,15 @@ def _always(count: int, keys: Integers, hits: Flags, seen: Flags, least: int) ->
     judged = (rows >= least).sum(axis=1)
     usual = ((always.sum(axis=1) > 0.6 * judged) & (judged > 1))[:, None]
     return np.hstack([always | (usual & (shut == rows)), usual])
+
+
+def _beside_due_days(count: int, keys: Integers, hits: Flags, seen: Flags) -> Flags:
+    """(key, series): those with only hits, where the rest crowd on a few keys, as bills do."""
+    rows, others = (sums_by(keys + 1, count + 1, each) for each in (seen, seen & ~hits))
+    share = (rows * (others > 0)).sum(axis=0) / (rows.sum(axis=0) + 1e-300)
+    # The first row with a key only shows which key it is.
+    chance = share ** np.maximum(others - 1, 0).sum(axis=0)
+    return np.asarray((others[1:] == 0) & (share < 0.5) & (chance < CLOSURES.chance**2))
 
 
 def _in_long_runs(hits: Flags, seen: Flags, length: int) -> Flags:

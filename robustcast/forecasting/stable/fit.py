@@ -12,7 +12,8 @@ from robustcast._utils.arrays import Flags, Floats
 from robustcast.forecasting.data.filters import centred_mean, filled, last_set, mean_size, spread
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.panel import RawPanel
-from robustcast.forecasting.regimes.filter import Expectation, State, judge, openings
+from robustcast.forecasting.regimes.filter import Expectation, State, judge
+from robustcast.forecasting.regimes.openings import openings
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.stable import response
 from robustcast.forecasting.stable.basis import Basis
@@ -51,7 +52,7 @@ class Fit:
         # With no structure to go by, a seasonal peak would seem an outlier, as in sparse data.
         self.openings = openings(self.target, kind)
         blind = Expectation.blind(off_season, self.links, self.dynamics, self.openings)
-        self.values = judge(self.target, blind, Kind.SPARSE, raw.rhythm.per_block, length).values
+        self.values = judge(self.target, blind, Kind.SPARSE, raw.rhythm, length).values
         """The ordinary values."""
         self.outliers = np.full((length, count), np.nan)
         self.fitted, self.occasions = np.zeros((2, length, count))
@@ -116,9 +117,7 @@ class Fit:
 
     def _judge(self, structure: Structure) -> None:
         expected = replace(structure.expectation(), openings=self.openings)
-        regimes = judge(
-            self.target, expected, self.kind, self.raw.rhythm.per_block, len(self.target)
-        )
+        regimes = judge(self.target, expected, self.kind, self.raw.rhythm, len(self.target))
         self.values, self.noise = regimes.values, structure.noise
         self.outliers = np.where(
             regimes.states == State.APART, regimes.levelled(self.target), np.nan

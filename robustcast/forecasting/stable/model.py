@@ -229,7 +229,7 @@ class Structure:
             self.links,
             self.dynamics,
             stable.spreads[entries],
-            np.where(self.is_fitted, stable.firsts[entries] - self.start, len(self.seasons)),
+            np.where(self.is_fitted, stable.firsts[entries] - self.start, np.inf),
         )
 
     def _add_groups(self) -> None:

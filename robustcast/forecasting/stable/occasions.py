@@ -5,6 +5,7 @@ far as it stands out from chance. Effects are found for all series together, and
 what is left. Within a day, an occasion may also give a working day the shape of a day off.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -102,7 +103,7 @@ def _find(
         left, precisions = filled(departures[:, series], 0), weights[:, series]
         noises = np.abs(left * np.sqrt(precisions)).sum(axis=0) / ((precisions > 0).sum(axis=0) + 1)
         precisions = precisions / (noises**2 + 1e-12)
-        kinds = list(enumerate(occasions(calendar, place)))
+        kinds = _in_order(occasions(calendar, place), left, precisions)
         if len(series) > 1:
             # No series may rule the others because it is smooth.
             shares = precisions / np.maximum(np.median(noises) / (noises + 1e-6), 1) ** 2
@@ -118,6 +119,21 @@ def _find(
             rows, own = np.nonzero(effects)
             tables.append(Table(place, kind, keys[rows], series[own], effects[rows, own]))
     return tuple(table for table in tables if len(table.keys))
+
+
+def _in_order(
+    kinds: Iterable[Occasions], left: Floats, precisions: Floats
+) -> list[tuple[int, Occasions]]:
+    """With their positions. The ways of counting a month's days overlap, so the best goes first."""
+
+    def unexplained(kind: Occasions) -> float:
+        if kind.yearly:
+            return np.inf
+        count = kind.keys.max() + 1
+        sums, totals = (sums_by(kind.keys, count, each) for each in (precisions * left, precisions))
+        return -float(np.maximum(sums**2 / (totals + 1e-300) - OCCASIONS.bar**2, 0).sum())
+
+    return sorted(enumerate(kinds), key=lambda each: unexplained(each[1]))
 
 
 def _looked_up(

@@ -23,7 +23,6 @@ from robustcast.forecasting.data.filters import lagged, last_set, profile, trail
 from robustcast.forecasting.data.kinds import Kind
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.panel import Panel
-from robustcast.forecasting.regimes.filter import State
 from robustcast.forecasting.regimes.mixture import Runs
 from robustcast.forecasting.stable.closures import flagged_closed, never_observed
 from robustcast.forecasting.tuning import SCHEDULE
@@ -64,7 +63,7 @@ class Replay:
         models = self.blend.heaviest[rows].copy()
         models[self.calibrated.size[0, rows] == 0] = names.index(FALLBACK)
         models[self.blend.coldness[rows] > 0.5] = names.index(COLD_START)
-        shut = (runs.chances > 0.5) & (runs.states != State.APART) & (runs.others == 0)
+        shut = (runs.chances > 0.5) & (runs.others == 0)
         models[closed | shut] = names.index(CLOSED)
         return Distribution(
             panel.rhythm.grid,
@@ -80,8 +79,7 @@ class Replay:
         )
 
     def runs(self, queries: Queries) -> Runs:
-        panel = self.panel
-        return Runs.at(panel.regimes, np.isfinite(panel.target), queries, panel.rhythm.per_block)
+        return Runs.at(self.panel.regimes, self.panel, queries)
 
     def closed(self, queries: Queries) -> Flags:
         """Targets that a schedule or a flag says are zero, unless the schedule has been broken."""
