@@ -64,6 +64,8 @@ class StableFit:
     most_strong: int = 2
     strong: float = 0.7
     rows_for_strong: int = 500
+    least_years: float = 0.95
+    """The history from which a series shows a yearly season of its own."""
     season_doubt: float = 0.07
     sign_bar: float = 3
     unseen_effect: float = 0.3
@@ -295,6 +297,8 @@ class Combining:
     fresh_prior: float = 0.5
     young_share: float = 0.35
     """The half-life is at most this share of the stream's age, as young models err differently."""
+    overlap: float = 0.85
+    """A forecast's error counts for one over its distance in blocks, to this power."""
     softness: float = 0.15
     """Between absolute loss, at 0, and squared loss, at 1."""
     wild: float = 4

@@ -31,6 +31,11 @@ def knots_for(horizon: int) -> Floats:
     )
 
 
+def far_knots(rhythm: Rhythm) -> slice:
+    """Those at which a yearly season matters: a month ahead, and more."""
+    return slice(int(np.ceil(np.log(max(rhythm.per_year / 12, 1)) / np.log(TUNED.knot_ratio))), -1)
+
+
 def hats(distances: Floats | Integers, count: int) -> Floats:
     """(knot, ...): each distance's share in the first `count` knots. The last takes all beyond."""
     places = np.minimum(np.log(distances) / np.log(TUNED.knot_ratio), count - 1)
@@ -111,7 +116,7 @@ class Combiner:
         spans = np.maximum(np.append(knots, 1) / rhythm.per_block, 1)
         half_lives = np.maximum(TUNED.half_life[rhythm.pace], 2 * spans)
         # The rows of one block, and of forecasts that overlap, are far from independent.
-        worth = 1 / rhythm.per_block / spans**0.5
+        worth = 1 / rhythm.per_block / spans**TUNED.overlap
         softness = 1.0 if panel.kind is Kind.SPARSE else TUNED.softness
         scored = Scored(actual, situations, blocks, half_lives, worth, softness)
         self.regulars.learn(members[:cut], scored)

@@ -66,6 +66,13 @@ class Weights:
     def frozen(self) -> Self:
         return replace(self, sums=self.sums[..., :0])
 
+    def forget(self, situations: slice) -> None:
+        """Begin some situations again, once their errors say nothing of today's candidates."""
+        self.sums, values = self.sums.copy(), self.learnt.values.copy()
+        self.sums[situations] = values[-1, situations] = 0
+        values[-1, situations, :, 0] = self.priors[situations]
+        self.learnt = replace(self.learnt, values=values)
+
     def learn(self, members: Floats, scored: Scored) -> None:
         """`members` is (candidate, row, series)."""
         blocks, width = scored.blocks, members.shape[2]

@@ -13,6 +13,7 @@ from robustcast.forecasting.data.calendar.occasions import (
     moving_feasts,
 )
 from robustcast.forecasting.stable.terms import Role, Term
+from robustcast.forecasting.tuning import STABLE
 
 # Harmonics, in runs that share a prior. Each series can then be as smooth as its evidence says.
 _DAILY = range(1, 4), range(4, 13), range(13, 25)
@@ -30,6 +31,7 @@ class Seasons:
     """The periods from the first target that it learnt up to its cutoff."""
     rich: bool
     """Whether it can afford the products of seasons."""
+    has_year: bool
     feasts: tuple[tuple[str, str], ...]
     """The moving feasts, each with a place that keeps it."""
 
@@ -40,7 +42,8 @@ class Seasons:
             year = calendar.dates[-1].astype("datetime64[Y]").astype(int) + 1970
             for place in sorted(set(places)):
                 found |= dict.fromkeys(moving_feasts(place, int(year)), place)
-        return cls(first, stop, rich, tuple(found.items()))
+        has_year = 1 < calendar.rhythm.per_year < (stop - first) / STABLE.least_years
+        return cls(first, stop, rich, has_year, tuple(found.items()))
 
     def terms(self, calendar: Calendar, places: list[str]) -> Iterator[Term]:
         rhythm, length = calendar.rhythm, max(self.stop - self.first, 1)
@@ -49,7 +52,7 @@ class Seasons:
             yield from self._weekly(calendar)
         if rhythm.has_weekdays and length > 3 * rhythm.per_year / 12:
             yield from _monthly(calendar)
-        if rhythm.per_year > 1 and length > 1.1 * rhythm.per_year:
+        if self.has_year:
             yield from self._yearly(calendar)
         if any(places) and rhythm.per_year > 1:
             yield from _holidays(calendar, places)

@@ -15,7 +15,7 @@ from robustcast._utils.arrays import Integers
 from robustcast.forecasting.candidates.base import Candidate, proposal_of
 from robustcast.forecasting.candidates.stable import DRIFT_VARIANCE
 from robustcast.forecasting.combine.calibration import Calibration
-from robustcast.forecasting.combine.combiner import Combiner
+from robustcast.forecasting.combine.combiner import Combiner, far_knots
 from robustcast.forecasting.combine.counts import CountCalibration
 from robustcast.forecasting.combine.dependence import Dependence
 from robustcast.forecasting.data.kinds import Kind
@@ -203,7 +203,9 @@ class Cohort:
         return Panel.of(raw, fit.stable(self.stable.gamma if self.stable else None), settings)
 
     def _start_round(self, fitted: Panel) -> None:
-        self.stable = fitted.structure.stable
+        before, self.stable = self.stable, fitted.structure.stable
+        if self.stable.basis.seasons.has_year and not before.basis.seasons.has_year:
+            self.combiner.regulars.forget(far_knots(self.epochs.rhythm))
         for candidate in self.candidates:
             candidate.fit(fitted)
 
