@@ -123,6 +123,20 @@ class Panel(RawPanel):
         last = np.where((last == 0) & self.structure.is_fitted, np.minimum(earlier, 0), last)
         return np.asarray(np.maximum(queries.targets[:, None] - last, 1.0))
 
+    def step_variance(self, queries: Queries) -> Floats | float:
+        """(row, series), on the link: what further steps may add, if lasting ones keep coming."""
+        regimes = self.regimes
+        if (regimes.shifts == regimes.shifts[0]).all():
+            return 0.0
+        sizes = self.structure.links.sizes
+        levels = regimes.shifts / sizes if regimes.signed else np.log(regimes.shifts)
+        settled = np.take_along_axis(levels, last_set(regimes.lengths == 0), 0)
+        squares = np.diff(settled, axis=0, prepend=settled[:1]) ** 2
+        # One step is no habit.
+        total = np.cumsum(squares, axis=0) - np.maximum.accumulate(squares)
+        seen = np.cumsum(np.isfinite(self.target), axis=0).clip(1)
+        return np.asarray((total / seen)[queries.latest] * queries.steps[:, None])
+
     def staleness(self, queries: Queries) -> Floats:
         """(row, series): from 0 to 1, how far a target lies beyond the distances ever scored."""
         scored = max(queries.horizon, 4 * self.rhythm.per_block)

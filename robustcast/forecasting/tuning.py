@@ -238,6 +238,8 @@ class Smoothing:
     next its filters are also judged on."""
     loss_half_life: float = 50
     sharpness: float = 1.2
+    season_bar: float = 2
+    """A season needs so many times the variance that noise alone would give it."""
     window: dict[str, int] = _by_pace(0, 0, 140, 520, 180, 80, 50)
     refit_every: dict[str, int] = _by_pace(0, 0, 14, 8, 3, 1, 1)
 
@@ -297,7 +299,7 @@ class Combining:
     fresh_prior: float = 0.5
     young_share: float = 0.35
     """The half-life is at most this share of the stream's age, as young models err differently."""
-    overlap: float = 0.85
+    overlap: float = 0.7
     """A forecast's error counts for one over its distance in blocks, to this power."""
     softness: float = 0.15
     """Between absolute loss, at 0, and squared loss, at 1."""

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from robustcast._utils.arrays import Floats
+from robustcast._utils.arrays import Floats, Integers
 from robustcast._utils.errors import InputError
 from robustcast._utils.packing import Tagged
 from robustcast.forecasting.data.queries import Blocks, Queries
@@ -49,6 +49,10 @@ class Candidate(Tagged):
     def priors(self, blocks_ahead: float) -> tuple[float, ...]:
         """For each name, so far ahead. A series with no recent values is infinitely far."""
         return (self.prior,) * len(self.names)
+
+    def fading(self, steps: Integers) -> Floats:
+        """From 0 to 1: how far it yields to the stable model, so that abstaining makes no jump."""
+        return np.zeros(len(steps))
 
     def reach(self, rhythm: Rhythm) -> float:
         """How many periods before an origin a forecast reads. Large panels are given no more."""

@@ -64,6 +64,9 @@ class Regression(Candidate):
         )
         return tuple(prior * near for prior in (*TUNED.priors, TREES.prior)[: len(self.names)])
 
+    def fading(self, steps: Integers) -> Floats:
+        return np.asarray(np.clip(3 * steps / (self._furthest + 1) - 2, 0, 1))
+
     def reach(self, rhythm: Rhythm) -> float:
         return history.reach(rhythm)
 

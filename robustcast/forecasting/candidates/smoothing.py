@@ -54,6 +54,7 @@ class Smoothing(Candidate):
                 *map(float, tuning),
                 0.5 ** (1 / SMOOTHING.loss_half_life),
                 SMOOTHING.sharpness,
+                SMOOTHING.season_bar,
             )
             forecasts.append(_smooth(values, rows, shared, window, grid.copy(), tuned).T)
         return panel.unscaled(np.array(forecasts))
@@ -89,7 +90,7 @@ def _smooth(
 ) -> Floats:
     """(series, row). `grid` is (alpha, beta, damping and share of the first slope; filter)."""
     origins, refits, firsts, order, steps = rows
-    half_life, ahead, decay, sharpness = tuned
+    half_life, ahead, decay, sharpness, bar = tuned
     season, size = len(shared), grid.shape[1]
     alphas, betas, dampings = grid[0], grid[1], grid[2]
     result = np.full((len(values), len(order)), np.nan)
@@ -114,7 +115,7 @@ def _smooth(
             if origin - start < 2:
                 continue
             if refit != fitted:
-                drift = _decompose(own, start, refit, half_life, shared, indices)
+                drift = _decompose(own, start, refit, half_life, bar, shared, indices)
                 for g in range(size):
                     level[g], loss[g] = own[start] - indices[start % season], 0.0
                     slope[g] = drift * grid[3, g]
@@ -153,7 +154,13 @@ def _smooth(
 
 @kernel
 def _decompose(
-    values: Floats, start: int, stop: int, half_life: float, shared: Floats, indices: Floats
+    values: Floats,
+    start: int,
+    stop: int,
+    half_life: float,
+    bar: float,
+    shared: Floats,
+    indices: Floats,
 ) -> float:
     """Set the seasonal `indices` by period modulo the season, and return the slope of the rest."""
     season, length = len(indices), stop - start
@@ -182,8 +189,8 @@ def _decompose(
             )
         shape, totals, squares = np.zeros(season), np.full(season, 1e-9), np.zeros(season)
         limit, spread = np.inf, 0.0
-        for _ in range(3):
-            # Huber's weights keep a one-off out of next year's season.
+        # Huber's weights keep a one-off out of next year's season, if three can tell it.
+        for _ in range(3 if length >= 3 * season else 1):
             moves, size, spread, slot = np.zeros(season), 0.0, 0.0, start % season
             totals[:], squares[:] = 1e-9, 0.0
             for t in range(length):
@@ -206,8 +213,9 @@ def _decompose(
             share += squares[slot] / totals[slot] ** 2 / season
             strength += (shape[slot] - middle) ** 2 / season
         noise = spread / weights.sum() * share / max(1 - share, 0.05)
+        kept = max(0.0, 1 - (bar * noise / (strength + 1e-300)) ** 2)
         for slot in range(season):
-            indices[slot] += (shape[slot] - middle) * max(0.0, 1 - noise / (strength + 1e-300))
+            indices[slot] += (shape[slot] - middle) * kept
     covariance = variance = 0.0
     for t in range(length):
         covariance += (t - (length - 1) / 2) * (own[t] - indices[(start + t) % season])

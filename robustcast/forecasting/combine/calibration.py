@@ -94,6 +94,7 @@ class Calibration(Tagged):
         )
         noise, reach, terms = _naive_errors(panel, queries)
         doubt = (structure.doubt + structure.novelty + structure.unplanned)[targets]
+        doubt += panel.step_variance(queries)
         # Sizes are mean absolute errors, which are 0.8 of a normal's standard deviation.
         checked = noise**2 + 0.64 * drift
         linked = np.sqrt(checked + 0.64 * doubt)

@@ -156,7 +156,9 @@ class Fit:
         spreads = np.ones(len(every)) if self.kind is Kind.SPARSE else spread(linked)
         pairs = zip(self.attributes, self.raw.static, strict=True)
         labels = tuple(attribute.codes(each) for attribute, each in pairs if attribute.labels)
-        has_year = last_set(seen)[-1] - seen.argmax(axis=0) > STABLE.least_years * self.raw.rhythm.per_year
+        has_year = (
+            last_set(seen)[-1] - seen.argmax(axis=0) > STABLE.least_years * self.raw.rhythm.per_year
+        )
         counts = np.maximum(weights.sum(axis=0) - 1, 0)
         return rows, Evidence(products, counts, spreads, least_noises, has_year, labels)
 

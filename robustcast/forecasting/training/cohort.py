@@ -165,9 +165,12 @@ class Cohort:
     ) -> Replay:
         """Learn the blocks, and forecast every row as at its origin. No blocks, no change."""
         proposals = [proposal_of(each, panel, queries, blocks) for each in self.candidates]
-        members = np.maximum(
-            np.concatenate([each.centre for each in proposals]), panel.floors(queries)
-        )
+        members = np.concatenate([each.centre for each in proposals])
+        fading = [each.fading(queries.steps) for each in self.candidates for _ in each.names]
+        for member, shares in zip(members, fading, strict=True):
+            rows = shares > 0
+            member[rows] += shares[rows, None] * (members[0, rows] - member[rows])
+        members = np.maximum(members, panel.floors(queries))
         scored = queries[blocks.rows]
         # A series that is not there, or is in a run, is not forecast by the candidates alone.
         is_plain = (panel.last_value_at[scored.latest] > 0) & (
