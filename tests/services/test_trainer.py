@@ -23,9 +23,9 @@ SALES = sales()
 
 
 @pytest.fixture
-def new_shops(tmp_path_factory):
+def new_shops(tmp_path_factory, migrated):
     def make(**settings):
-        folder = tmp_path_factory.mktemp("shops")
+        shutil.copy(migrated, folder := tmp_path_factory.mktemp("shops"))
         return Shops(Store(sqlite_url(folder / "robustcast.db")), folder, **settings)
 
     return make

@@ -63,7 +63,9 @@ class Epochs:
         """The start of the next round that is due by the clock, which may be the next epoch's."""
         length = SCHEDULE.round[self.rhythm.pace] if is_small else self.longest
         age = block - self.first
-        length = min(length, 1 << max(age // 8, min(age // 3, 4), 1).bit_length() - 1)
+        # Within a day there are many rows, so a fit is settled once the stream is an epoch old.
+        if not self.rhythm.intraday or age < self.longest:
+            length = min(length, 1 << max(age // 8, min(age // 3, 4), 1).bit_length() - 1)
         return min((block // length + 1) * length, self.after(block))
 
     def warm_up_rounds(self, start: int, is_small: bool) -> list[int]:

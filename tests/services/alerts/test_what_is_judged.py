@@ -136,7 +136,12 @@ def test_a_correction_from_before_the_checkpoints_and_the_epoch_reaches_the_figu
 
 
 @pytest.mark.parametrize(
-    "what", [{"since": "2024-04-01", "until": "2024-04-01"}, {"series": ["000"]}]
+    ("what", "store_url"),
+    [
+        ({"since": "2024-04-01", "until": "2024-04-01"}, "postgresql"),
+        ({"series": ["000"]}, "sqlite"),
+    ],
+    indirect=["store_url"],
 )
 def test_retracted_values_leave_the_figures_and_return_with_an_undo(store, tmp_path, what):
     shops = Shops(store, tmp_path)
