@@ -77,7 +77,8 @@ def check_overlap(
     shared = rows.filter(is_inside).group_by(*date, FILE).len()
     shared = shared.filter(pl.len().over(date) > 1).join(once.group_by(date).len(_ALL), date)
     fewest = shared.group_by(date).agg(pl.min("len"), pl.first(_ALL))
-    if dropped > _MATERIAL * rows.height and fewest["len"].sum() < _AGREED * fewest[_ALL].sum():
+    differ = fewest.select(pl.sum("len") < _AGREED * pl.sum(_ALL)).item()
+    if dropped > _MATERIAL * rows.height and differ:
         names = listed(raws[file].name for file in shared[FILE].unique().sort())
         raise InputError(
             f"{names} have equal rows, but differ too much to be exports of the same events. If "
