@@ -250,11 +250,6 @@ class Distribution:
         knots = np.where((self.knots[0] >= 0) & (mean >= 0), np.maximum(knots, 0), knots)
         return replace(self, mean=mean, knots=knots)
 
-    def only_bounds(self) -> Self:
-        """A lighter copy that keeps just the quantiles of the two bands."""
-        levels = tuple(sorted(BOUNDS.values()))
-        return replace(self, knots=np.array(list(map(self._latent, levels))), levels=levels)
-
     @classmethod
     def side_by_side(cls, parts: Sequence["Distribution"]) -> "Distribution":
         """Distributions of other series over the same steps, as one."""

@@ -32,15 +32,6 @@ def trailing_count(flags: Flags, length: int, at: Integers) -> Integers:
     return np.asarray(counts[at] - counts[np.maximum(at - length, 0)])
 
 
-def trailing_max(values: Floats, length: int) -> Floats:
-    """By doubling, so `length` is rounded down to a power of two."""
-    largest, reach = values.copy(), 1
-    while 2 * reach <= length and reach < len(values):
-        largest[reach:] = np.fmax(largest[reach:], largest[:-reach])
-        reach *= 2
-    return largest
-
-
 def centred_mean(values: Floats, weights: Floats, half_life: float) -> Floats:
     """The weighted mean of the periods on either side of each. It is the one that is not causal."""
     sides = [

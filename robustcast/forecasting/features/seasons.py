@@ -8,7 +8,6 @@ from robustcast.forecasting.data.filters import filled, profile, trailing_mean
 from robustcast.forecasting.data.queries import Queries
 from robustcast.forecasting.data.rhythm import Rhythm
 
-DAYS_READ = 21
 SEASONS_READ = 10
 
 

@@ -29,7 +29,6 @@ class Reading(NamedTuple):
 class Basis:
     seasons: Seasons
     encodings: tuple[Encoding, ...]
-    ranks: tuple[float, ...] = ()
 
     @classmethod
     def freeze(cls, raw: RawPanel, settings: ModelSettings, *, rich: bool) -> "Basis":
@@ -37,7 +36,7 @@ class Basis:
         seasons = Seasons.of(raw.calendar, first, settings.places(raw.series), rich=rich)
         usual = _season_columns(list(seasons.terms(raw.calendar, [])), raw.calendar)
         encodings = tuple(Encoding.freeze(each, raw, usual) for each in raw.covariates)
-        return cls(seasons, encodings, tuple(each.memory for each in encodings))
+        return cls(seasons, encodings)
 
     def read(self, raw: RawPanel, settings: ModelSettings) -> Reading:
         calendar = raw.calendar
