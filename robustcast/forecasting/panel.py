@@ -149,6 +149,11 @@ class Panel(RawPanel):
         recent = trailing_count(np.isfinite(self.values), 4 * enough, queries.latest)
         return np.asarray(np.clip(1 - recent / enough * (1 + 2 * self.rhythm.intraday), 0, 1))
 
+    def ranges(self, queries: Queries) -> Floats:
+        """(row, series): from the lowest target so far to the highest; NaN if it has not varied."""
+        ranges = np.fmax.accumulate(self.target) - np.fmin.accumulate(self.target)
+        return np.asarray(np.where(ranges > 0, ranges, np.nan)[queries.latest])
+
     def floors(self, queries: Queries) -> Floats:
         """(row, series): a series that has not been negative is not forecast to be."""
         negative: Flags = self.target < 0

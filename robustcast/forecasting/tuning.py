@@ -68,6 +68,10 @@ class StableFit:
     """The history from which a series shows a yearly season of its own."""
     season_doubt: float = 0.07
     sign_bar: float = 3
+    choices: float = 1.7
+    shape: float = 0.1
+    """An effect's interval is so much wider, since its link, curve and delay were chosen on the
+    same data; and allows for this share of it, since none of them is exact."""
     unseen_effect: float = 0.3
     least_factor: float = 0.01
     sample_cells: int = 50_000

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from simulations import exam, worlds
 from tests.forecasting.streams import autoregressive, forecast, hindcasts, table, times
 
 
@@ -140,3 +141,61 @@ def test_bands_follow_a_seasonal_variance(random):
 
 def test_a_short_decline_does_not_turn_into_a_rise():
     assert forecast(table([40.0, 30, 20, 10]), 365)["forecast"].max() < 25
+
+
+def chain(random, factors):
+    return table({f"s{n:02}": random.poisson(100 * factors) for n in range(12)})
+
+
+@pytest.mark.parametrize("shock", [[0.2] * 2, [2.5] * 2, [0.2] * 4, [0] * 2])
+def test_a_band_weeks_after_a_short_shock_holds_the_old_level(random, shock):
+    last = forecast(chain(random, np.r_[np.ones(300), shock]), 28).filter(step=28)
+    assert last["lo_95"].mean() < 100 < last["hi_95"].mean()
+
+
+@pytest.mark.parametrize("factor", [0.2, 2.5])
+def test_one_usual_day_ends_a_young_step(random, factor):
+    frame = forecast(chain(random, np.r_[np.ones(300), [factor] * 4, 1]), 28)
+    assert frame["forecast"].mean() == pytest.approx(100, rel=0.05)
+
+
+def test_a_step_to_one_unvarying_value_is_followed(random):
+    y = np.r_[random.normal(70, 6, 400).round(), [100] * 20]
+    assert forecast(table(y), 1)["forecast"].item() == pytest.approx(100, abs=1)
+
+
+def test_a_price_that_has_often_stepped_may_step_again():
+    y = np.repeat([9.99, 10.49, 9.99, 11.49, 11.99], [100, 80, 60, 120, 30])
+    last = forecast(table(y), 365).row(-1, named=True)
+    assert last["median"] == pytest.approx(11.99, abs=0.05) and last["hi_95"] > 12.5
+
+
+@pytest.mark.parametrize("days", [14, 28])
+def test_a_slow_item_that_takes_off_is_forecast_at_its_new_rate(random, days):
+    y = np.r_[random.poisson(0.1, 400), random.poisson(30, days)]
+    assert forecast(table(y), 30)["forecast"].mean() == pytest.approx(30, rel=0.3)
+
+
+def test_an_item_that_sold_in_one_summer_may_sell_in_the_next(random):
+    summer = times(610).dt.month().is_between(6, 8).to_numpy()
+    frame = forecast(table(random.poisson(40 * summer)[:500]), 110)
+    assert column(frame, "hi_95")[summer[500:]].min() > 30
+
+
+@pytest.mark.parametrize("due", [1, 15])
+def test_a_monthly_bill_comes_on_its_day(random, due):
+    is_due = (times(800).dt.day() == due).to_numpy()
+    frame = forecast(table((is_due * random.normal(10_000, 300, 800))[:740]), 60)
+    assert column(frame, "forecast") == pytest.approx(10_000 * is_due[740:], rel=0.05)
+
+
+def test_one_year_of_days_shows_a_strong_season(random):
+    truth = 15 - 10 * np.cos(np.arange(790) * 2 * np.pi / 365.25)
+    frame = forecast(table(truth[:425] + random.normal(0, 3, 425)), 365)
+    assert np.abs(column(frame, "forecast") - truth[425:]).mean() < 2.5
+
+
+@pytest.mark.parametrize("seed", [187, 5986])
+def test_a_model_that_has_hardly_learnt_does_not_run_off(seed):
+    world = worlds.draw(seed)
+    assert exam.sit(world).forecasts[1].max() < 2 * np.nanmax(world.history)

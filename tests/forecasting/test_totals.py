@@ -1,6 +1,6 @@
 """Totals of series and of calendar periods, and a planner's own numbers."""
 
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -262,3 +262,21 @@ def test_days_out_of_stock_do_not_pass_for_low_demand(way):
     model = rc.Forecaster(**NAMES, known=["empty"] * (way == "flagged"), hierarchy="g", horizon=5)
     made = sums(model.fit(data).predict())
     assert (made["s0"], made["total"]) == pytest.approx((5 * 20, 5 * 80), rel=0.1)
+
+
+@pytest.mark.parametrize(("when", "hours"), [("2024-01-16", 24), ("2024-01-16 00:00", 1)])
+def test_an_override_of_a_bare_date_is_for_its_whole_day(when, hours):
+    start = datetime(2024, 1, 1)
+    hourly = pl.datetime_range(start, start + timedelta(hours=335), "1h", eager=True)
+    data = pl.DataFrame({"t": hourly, "y": np.random.default_rng(0).poisson(100, 336)})
+    model = rc.Forecaster(time="t", target="y", horizon=48).fit(data)
+    made = model.predict(override=pl.DataFrame({"t": [when], "scale": [0.0]}))
+    assert (made["forecast"] == 0).sum() == hours
+
+
+@pytest.mark.parametrize("first", [1, 5])
+def test_a_month_that_began_before_the_history_says_so(first):
+    days = pl.date_range(datetime(2024, 1, first), datetime(2024, 1, 25), eager=True)
+    model = rc.Forecaster(time="t", target="y", horizon=6, totals="month")
+    model.fit(pl.DataFrame({"t": days, "y": 5.0})).predict()
+    assert any("history begins within" in note for note in model.notes) == (first > 1)

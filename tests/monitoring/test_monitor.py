@@ -270,3 +270,13 @@ def test_a_category_is_named_with_no_unit_whatever_its_codes():
     (page,) = (incident for incident in report.incidents if incident.kind != "shock")
     assert (page.variables, stream.block(page.since)) == (("x2",), pytest.approx(200, abs=1))
     assert "unit of" not in page.message
+
+
+@pytest.mark.parametrize("block", [3, 8])
+def test_one_absurd_early_forecast_hides_no_later_break(block):
+    stream = Stream(0, rows=1).break_slope(250, by=6)
+    log = stream.log()
+    log.forecast[0, block] = 1e7
+    pages = [each for each in stream.monitor().update(log).incidents if each.pages]
+    assert pages[-1].variables == ("x0",)
+    assert stream.grid.period_of(pages[-1].opened) in range(250, 264)

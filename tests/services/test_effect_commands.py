@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from rigs.shops import sales
+from rigs.shops import day, export, sales
 from robustcast import Forecaster
 from robustcast_services.cli.app import app
 from tests.services.test_commands import ask, call
@@ -59,3 +59,12 @@ def test_a_sign_holds_against_the_data():
 def test_bad_options_are_refused(words, cause):
     done = CliRunner().invoke(app, words)
     assert done.exit_code == 2 and cause in done.stderr
+
+
+def test_an_effect_that_an_open_incident_names_is_not_called_invariant():
+    steeper = -6 * (pl.col("price") - 10) * (pl.col("day") >= day(190)) * (pl.col("shop") == "000")
+    export(sales(210).with_columns(pl.col("sold") + steeper), 204).write_csv("sales.csv")
+    call("init", *DATA)
+    call("run")
+    assert "price" in call("alerts").stdout
+    assert [row["invariant"] for row in ask("effects")["effects"]] == [False, True]

@@ -124,3 +124,13 @@ def test_two_tills_are_not_taken_for_two_exports_of_the_same_orders(tmp_path):
         (tmp_path / name).write_text(text(some, "t,y,item"))
     with pytest.raises(InputError, match="join the files into one"):
         read_table(tmp_path, columns)
+
+
+def test_exports_by_load_time_with_bare_dates_count_each_order_once(tmp_path):
+    stamps = [(n, day(n + late + k / 24)) for n in range(20) for k in range(9) for late in (0, 4)]
+    rows = [(day(n).date(), 5, at, "a") for n, at in stamps]
+    for name, (since, until) in {"a.csv": (0, 16), "b.csv": (8, 30)}.items():
+        some = [row for row in rows if day(since) <= row[2] < day(until)]
+        (tmp_path / name).write_text(text(some, "t,y,at,item"))
+    table = read_table(tmp_path, Columns("t", "y", "item", known_at="at", repeats="sum")).latest()
+    assert table.frame[TARGET].to_list() == [90] * 20

@@ -37,6 +37,7 @@ from robustcast.core.sequential.channel import (
 from robustcast.core.sequential.cusum import ALTERNATIVES, FREEDOM, learn_dispersion
 from robustcast.core.sequential.noise import settle
 from robustcast.core.sequential.reference import (
+    FORECAST,
     TARGET,
     Reference,
     RegressionRows,
@@ -95,7 +96,8 @@ class ChangeTest:
         """Test each row, and then learn it.
 
         `run_length` is the mean number of blocks between false alarms of all tests together.
-        If `alone`, the rows are kept out of all that series share.
+        If `alone`, the rows are kept out of all that series share. An absurd forecast among a
+        series' first rows is blanked in `rows`.
         """
         steps, series, columns = rows.values.shape
         width = SLOPES + columns - 2
@@ -157,6 +159,11 @@ def _test(
             if state.steps >= least and time - fit.time > rule.absence * per_block:
                 loosen(reference, series, rule.relearning * per_block)
                 state.steps, ready = 0, ready - 1
+            # One absurd forecast among the first rows would set the scale for months.
+            usual = abs(target) + abs(reference.profiles[series, 0, TARGET])
+            usual += np.sqrt(fit.mean_square) * spread
+            if fit.count < least and abs(rows.values[step, series, FORECAST] - target) > 3 * usual:
+                rows.values[step, series, FORECAST] = np.nan
             leverage = predict(reference, rows, step, series, rule.ridge, work)
             law, rate = fit.noise.law, learning_rate(fit.count + 1, memory)
             surprise = work.errors[1] / np.sqrt(1 + leverage)

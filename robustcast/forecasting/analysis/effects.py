@@ -59,6 +59,12 @@ class Effects:
         )
         return Effects(total.with_columns(series=pl.lit(name)).select(rows.columns))
 
+    def broken(self, covariates: Collection[str], series: Collection[str]) -> "Effects":
+        """With those effects marked as not invariant. With no series, that is in all of them."""
+        here = pl.col("series").is_in(list(series)) | (not series)
+        changed = here & pl.col("covariate").is_in(list(covariates))
+        return Effects(self.points.with_columns(invariant=pl.col("invariant") & ~changed))
+
     def with_totals(self, observations: Observations) -> "Effects":
         hierarchy = observations.hierarchy
         totals = [self.summed(name, hierarchy.members(name)).points for name in hierarchy.totals]

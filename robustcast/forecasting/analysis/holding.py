@@ -19,6 +19,7 @@ from robustcast.forecasting.stable.inputs import Encoding
 from robustcast.forecasting.stable.invariance import Invariance
 from robustcast.forecasting.stable.terms import Design
 from robustcast.forecasting.training.cohort import Cohort
+from robustcast.forecasting.tuning import STABLE
 
 AMOUNTS = "forecast", "curve_lo", "curve_hi", "before", "change", "lo_95", "hi_95", "at_once"
 """The columns in the target's units, which add up over series."""
@@ -87,15 +88,21 @@ class Holding:
             means = design.means(weights + 1e-12)
             if not point:
                 first = means
-            unusual = _Z_95 * structure.effect_errors(means - structure.usual)
-            apart = _Z_95 * structure.effect_errors(means - first)
-            apart[apart < least] = np.nan
+            unusual, apart = (self._doubt(means - each) for each in (structure.usual, first))
+            apart[_Z_95 * structure.effect_errors(means - first) < least] = np.nan
             for k in (k for k, each in enumerate(self._points) if point < len(each)):
                 usual = (structure.usual * structure.coefs)[:, design.variables == k].sum(axis=1)
                 change = self._part(design, k)[-rows:] - usual - self._planned[k]
                 moves = 0, -unusual[k], unusual[k], -apart[k], apart[k], -lacking[k]
                 found[k].append([self._level(self._moved(change + each)) for each in moves])
         return found
+
+    def _doubt(self, moves: Floats) -> Floats:
+        """(covariate, series): half the 95% interval of the effects of (series, column) moves."""
+        structure = self._replay.panel.structure
+        owned = structure.design.variables == np.arange(len(self._points))[:, None]
+        effects, errors = owned @ (moves * structure.coefs).T, structure.effect_errors(moves)
+        return np.asarray(np.hypot(_Z_95 * STABLE.choices * errors, STABLE.shape * effects))
 
     def _from_candidates(self, variable: int) -> Floats:
         """(point, series): what the candidates add to the stable model's what-if."""

@@ -82,4 +82,7 @@ class Covariates:
 
 def _fingerprint(panel: Panel, variable: int) -> tuple[float, ...]:
     """Orders covariates by what they hold, so that their names and order change nothing."""
-    return (panel.covariates[variable].known, panel.structure.stable.basis.ranks[variable])
+    return (
+        panel.covariates[variable].known,
+        panel.structure.stable.basis.encodings[variable].memory,
+    )

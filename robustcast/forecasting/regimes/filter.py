@@ -282,6 +282,8 @@ def _step(
                 own.length += 1
                 own.other += (other - own.other) / min(own.length, 2.0 * per_block)
                 return
+        if _step_odds(own, period) < _SETTLED and _leads_back(own, other, signed):
+            bar = min(bar, _FAR_INTRADAY if per_block > 1 else _FAR)
         if far > bar:
             own.ended += own.state == _APART
             own.state, own.length, own.began, own.other = _APART, 1.0, period, other
@@ -353,7 +355,7 @@ def _lasting(
         prior += 0.5 * own.memory * (per_block == 1) * np.exp(-size / 0.3)
         prior = (lasted + 10 * prior) / (lasted + ended + 10) / 2 + prior / 2
         prior = (own.lasted + 2 * prior) / (own.lasted + own.ended + 2)
-        if _leads_back(own, signed):
+        if _leads_back(own, own.other, signed):
             blocks *= 2
         if own.length == 1 and not signed:
             prior /= max(own.other, 1.0) ** 2
@@ -365,12 +367,11 @@ def _lasting(
 
 
 @inner_kernel
-def _leads_back(own: Any, signed: bool) -> bool:
-    """Whether the present run lies at the level before the last step."""
+def _leads_back(own: Any, other: float, signed: bool) -> bool:
+    """Whether a further shift by `other` gives the level before the last step."""
     if signed:
-        return bool(abs(own.shift + own.other - own.earlier_shift) < abs(own.other) / 4)
-    gap = np.log(own.shift * own.other / own.earlier_shift)
-    return bool(abs(gap) < abs(np.log(own.other)) / 4)
+        return bool(abs(own.shift + other - own.earlier_shift) < abs(other) / 4)
+    return bool(abs(np.log(own.shift * other / own.earlier_shift)) < abs(np.log(other)) / 4)
 
 
 @inner_kernel
@@ -385,7 +386,8 @@ def _confirmed(own: Any, period: int, signed: bool) -> bool:
     odds, old = _step_odds(own, period), own.shift
     # A step that is not for good ends in this period with the chance tail / age.
     ends = _TAIL / (period - own.step_began + 1) / (1 + odds) * own.length**_TAIL
-    if _leads_back(own, signed) and odds < _SETTLED and (ends > _STRAY or own.lasting > 0.5):
+    is_back = odds < _SETTLED and _leads_back(own, own.other, signed)
+    if is_back and (ends > _STRAY or own.lasting > 0.5):
         own.shift, own.step_odds = own.earlier_shift, np.inf
         own.lasted, own.ended, own.fars = own.lasted - 1, own.ended + 1, own.fars - 1
     elif own.lasting > 0.5:

@@ -80,6 +80,8 @@ class Begun:
     actual: Floats
     guessed: Floats
     """Stands in for values that are missing, or that fall in the gap before the first step."""
+    is_cut: bool = False
+    """The history begins within that calendar period."""
 
     @classmethod
     def of(
@@ -103,12 +105,15 @@ class Begun:
             parts[:, rows] = sums[:, None] * same[:, None]
         if hierarchy.totals:
             parts = np.concatenate([parts, hierarchy.summing(members).up(parts)], axis=2)
-        return cls(calendar, (*members, *hierarchy.totals), *parts)
+        first = int(forecasts.targets[0])
+        is_cut = bool(known.table.periods().min(initial=first) > calendar.first(first))
+        return cls(calendar, (*members, *hierarchy.totals), parts[0], parts[1], is_cut)
 
     def only(self, series: tuple[str, ...]) -> "Begun":
         places = {name: place for place, name in enumerate(self.series)}
         columns = [places[name] for name in series]
-        return Begun(self.calendar, series, self.actual[:, columns], self.guessed[:, columns])
+        actual, guessed = self.actual[:, columns], self.guessed[:, columns]
+        return replace(self, series=series, actual=actual, guessed=guessed)
 
 
 def _sums(values: Floats, count: int, means: Floats, rhythm: Rhythm) -> Floats:
@@ -168,6 +173,8 @@ def remarks(forecasts: Distribution, begun: Begun) -> list[tuple[str, str]]:
         if not calendar.ends(forecasts.targets).any():
             raise InputError(f"No {unit} is complete. {text}")
         found.append((text, ""))
+    if begun.is_cut:
+        found.append((f"The history begins within this {unit}, which counts only from then.", ""))
     if calendar.grid.unit == "day" and calendar.grid.count > 1 + 6 * (unit == "week"):
         found.append((f"Each period counts toward the {unit} that holds its middle.", ""))
     text = f"some values so far this {unit} are missing, so forecasts stand in for them."

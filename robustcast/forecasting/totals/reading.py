@@ -14,18 +14,19 @@ from robustcast.forecasting.data.hierarchy import Hierarchy
 from robustcast.forecasting.settings import ModelSettings
 from robustcast.forecasting.totals.overrides import How, Override
 from robustcast.tables.columns import Columns
-from robustcast.tables.grid import Grid
+from robustcast.tables.grid import DAY, Grid
 from robustcast.tables.io.formats import from_frame
 from robustcast.tables.io.raw import LINE, Raw, Wanted, listed, quoted
 from robustcast.tables.parse.aliases import spelt_as_in
 from robustcast.tables.parse.cells import as_text
 from robustcast.tables.read import read_raws
-from robustcast.tables.table import PERIOD, SERIES, TARGET, Table
+from robustcast.tables.table import PERIOD, SERIES, TARGET, TIME, Table
 from robustcast.tables.tidy import place
 
 SCALE, UNTIL, WHY, WHO = "scale", "until", "why", "who"
 """The columns that a table of overrides may have beside the time, the series and the target."""
 _VALUE = "__value__"
+_BARE_DATE = r"^\s*\d{1,4}[-./]\d{1,2}[-./]\d{1,4}\s*$"
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,10 @@ class Scope:
             for name in (UNTIL, WHY, WHO)
             if (found := raw.find(name))
         }
+        if len(time) == 1 and self.grid.seconds < DAY and (found := raw.find(time[0])):
+            # A time with no clock names its whole day.
+            dates = cells.filter(as_text(cells[found]).str.contains(_BARE_DATE))
+            texts[TIME] = dict(zip(dates[LINE], as_text(dates[found]), strict=True))
         read = tuple(filter(None, numbers))
         layout = replace(
             columns.only(()), time=time, target=_VALUE, series=keys, external=read, wide=(),
@@ -129,11 +134,13 @@ class Scope:
         options = {"partial": True, "from_pattern": False, "whole": False, "as_spelt": True}
         rows, entries = place([raw], layout, self.grid, **options).rows.sort(LINE), []
         for row in rows.iter_rows(named=True):
-            said = {name: (each[row[LINE]] or "").strip() or None for name, each in texts.items()}
+            said = {
+                name: (each.get(row[LINE]) or "").strip() or None for name, each in texts.items()
+            }
             try:
                 way = _way(*(row[name] if name else None for name in numbers))
                 first = last = row[PERIOD]
-                if until := said.get(UNTIL):
+                if until := said.get(UNTIL) or said.get(TIME):
                     last = self.grid.last_period_of(until, columns.dayfirst)
                 override = Override(row[SERIES] if keys else None, first, last, *way)
                 entries.append(Entry(self.checked(override), said.get(WHY), said.get(WHO)))

@@ -171,6 +171,9 @@ class Cohort:
             rows = shares > 0
             member[rows] += shares[rows, None] * (members[0, rows] - member[rows])
         members = np.maximum(members, panel.floors(queries))
+        # A model that has hardly learnt can run off by more than the series has ever varied.
+        regulars = members[: self.combiner.regulars.priors.shape[1]]
+        regulars[np.abs(regulars - regulars[0]) > panel.ranges(queries)] = np.nan
         scored = queries[blocks.rows]
         # A series that is not there, or is in a run, is not forecast by the candidates alone.
         is_plain = (panel.last_value_at[scored.latest] > 0) & (

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from robustcast._utils.arrays import Integers
 from robustcast.core.sequential.change import ALARM, SURGE, ChangeTest, Evidence
 from robustcast.core.sequential.channel import LEVEL, NEW_PATTERN, PATTERN, SLOPES
+from robustcast.core.sequential.reference import FORECAST, TARGET
 from robustcast.core.sequential.running import mean
 from robustcast.monitoring import messages, tuning
 from robustcast.monitoring.checks.base import Check, Findings
@@ -118,12 +119,11 @@ class ModelCheck(Check):
         needs = tuning.DIAGNOSIS
         # Errors are no counts, and have no volume.
         rare = rule._replace(count_mean=0, stake=0, noise_bar=rule.noise_bar - needs.errors_relief)
-        return (
-            self.relation.update(target, per_block, rule, run_length, alone=alone),
-            self.errors.update(
-                errors, per_block, rare, run_length * needs.errors_rarity, alone=alone
-            ),
-        )
+        of_target = self.relation.update(target, per_block, rule, run_length, alone=alone)
+        # A forecast that the first test has blanked is no evidence for the second.
+        errors.values[np.isnan(target.values[..., FORECAST]), TARGET] = np.nan
+        rarer = run_length * needs.errors_rarity
+        return of_target, self.errors.update(errors, per_block, rare, rarer, alone=alone)
 
 
 def _alarms(test: Evidence, reported: NDArray[np.bool_]) -> NDArray[np.int16]:

@@ -68,7 +68,7 @@ def check_overlap(
 
     Exports of the same events agree on the dates inside them both. Those of two tills do not.
     """
-    if has_clock(rows):
+    if has_clock(rows) or (KNOWN_AT in rows.columns and has_clock(rows, KNOWN_AT)):
         return
     once, date = counted_once(rows, content), [SERIES, TIME]
     if not (dropped := rows.height - once.height):
@@ -129,12 +129,17 @@ def drop_part_periods(rows: pl.DataFrame, grid: Grid, notes: list[str]) -> pl.Da
     # An odd blank is an event like any other. Blanks at the end may stand for what is to come.
     has_few_blanks = pl.col(TARGET).null_count() <= (pl.len() // 10).clip(1)
     first = pl.when(has_few_blanks).then(pl.min(TIME)).otherwise(stated.min())
-    reach = rows.group_by(PERIOD).agg(first=first, last=stated.max()).drop_nulls().sort(PERIOD)
+    last, stamped = stated.max(), rows
+    if KNOWN_AT in rows.columns and not has_clock(rows):
+        # With bare dates, only the stamps show how far into a period the rows go.
+        stamped = rows.with_columns(grid.conform(rows[KNOWN_AT]))
+        last = pl.max_horizontal(last, pl.col(KNOWN_AT).filter(pl.col(TARGET).is_not_null()).max())
+    reach = stamped.group_by(PERIOD).agg(first=first, last=last).drop_nulls().sort(PERIOD)
     if reach.height < 4:
         return rows
     periods = reach[PERIOD].to_numpy()
     before = (reach["first"] - grid.starts(periods)).dt.total_seconds().to_numpy()
-    after = (grid.starts(periods + 1) - reach["last"]).dt.total_seconds().to_numpy()
+    after = (grid.starts(periods + 1) - reach["last"]).dt.total_seconds().to_numpy().clip(0)
     for edge, idle in ((0, before), (-1, after)):
         if idle[edge] > max(1.5 * np.quantile(idle[1:-1], 0.9), grid.seconds / 50):
             label = grid.time(int(periods[edge]))

@@ -61,9 +61,9 @@ def come_again(rows: pl.DataFrame) -> bool:
     return again >= max(_FEWEST_REPEATS, _MOST * reached.height)
 
 
-def has_clock(rows: pl.DataFrame) -> bool:
+def has_clock(rows: pl.DataFrame, name: str = TIME) -> bool:
     """Whether times are finer than dates, so that equal rows are hardly two events."""
-    return rows[TIME].dt.time().n_unique() > 1
+    return rows[name].dt.time().drop_nulls().n_unique() > 1
 
 
 def first_known(rows: pl.DataFrame, values: Sequence[str]) -> pl.DataFrame:

@@ -8,11 +8,13 @@ from sqlalchemy import Connection
 
 from robustcast._utils.errors import InputError
 from robustcast.forecasting.data.observations import Observations
+from robustcast.monitoring.settings import Kind
 from robustcast.tables.io.raw import quoted
 from robustcast_services.config import StreamConfig
 from robustcast_services.planning.bases import live_basis
 from robustcast_services.planning.memo import Memo
 from robustcast_services.store import observations
+from robustcast_services.store.monitoring.incidents import StoredIncident, unresolved
 
 if TYPE_CHECKING:
     from robustcast.forecasting.analysis.effects import Effects
@@ -32,6 +34,8 @@ class Subject:
     version: int | None = None
     key: Hashable = field(default_factory=object)
     """Equal only for equal subjects."""
+    breaks: tuple[StoredIncident, ...] = ()
+    """The open incidents about an effect. The monitor sees a break weeks before a fit does."""
 
     @classmethod
     def live(
@@ -44,13 +48,17 @@ class Subject:
             return None
         key = basis.version.digest, observations.mark(connection, stream.name), basis.model.series
         rows = Observations(basis.table)
-        return cls(basis.model, rows, basis.origin, basis.version.version, key)
+        opened = unresolved(connection, stream.name)
+        breaks = tuple(each for each in opened if each.kind == Kind.INVARIANCE_REJECTED)
+        return cls(basis.model, rows, basis.origin, basis.version.version, key, breaks)
 
     def effects(self, series: str | None, *, summed: bool = False) -> "Effects":
         """Of one series or total. With none: of each, or if `summed` of their sum."""
         from robustcast.forecasting.analysis.effects import Effects
 
         found = _EFFECTS.get(self.key, lambda: Effects.of(self.model, self.rows, self.origin))
+        for incident in self.breaks:
+            found = found.broken(incident.variables, incident.series)
         if series is None:
             return found.of_the_whole() if summed else found.with_totals(self.rows)
         members = self._members(series)

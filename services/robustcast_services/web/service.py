@@ -18,6 +18,7 @@ from robustcast_services.config import Config, StreamConfig
 from robustcast_services.planning.memo import Memo
 from robustcast_services.store import forecasts, models, observations
 from robustcast_services.store.database import Store
+from robustcast_services.store.monitoring import incidents
 
 MAX_PAGE = 10_000
 SMALL_BODY = 4096
@@ -75,7 +76,7 @@ class Service:
         return await to_thread.run_sync(work, limiter=self._turns)
 
     async def remembered(self, request: Request, stream: str, work: Callable[[], Item]) -> Item:
-        """As `in_turn`, but an address keeps its reply until the stream's data or forecasts change.
+        """As `in_turn`, but keeps a reply until the stream's data, forecasts or incidents change.
 
         So a dashboard that refreshes itself costs nothing.
         """
@@ -84,7 +85,9 @@ class Service:
             with self.store.read() as connection:
                 live = models.live(connection, stream)
                 state = observations.mark(connection, stream), forecasts.tally(connection, stream)
-            return request.scope["path"], request.url.query, state, live and live.model.version
+                opened = incidents.count(connection, stream, resolved=False)
+            version = live and live.model.version
+            return request.scope["path"], request.url.query, state, opened, version
 
         asked = await to_thread.run_sync(key)
         if (reply := self._replies.ready(asked)) is None:

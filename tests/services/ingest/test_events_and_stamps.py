@@ -185,3 +185,22 @@ def test_a_value_from_before_events_were_kept_is_corrected_downward(
     (tmp_path / "a.csv").write_text(text(rows[:41] + rows[49:]))
     pull(sqlite_store, stream, day(12))
     assert seen(sqlite_store, stream) == whole(1, 9) | {5: 11}
+
+
+def test_late_orders_in_an_export_by_load_time_erase_no_older_ones(
+    sqlite_store, make_stream, tmp_path
+):
+    stream = make_stream("a.csv", frequency="daily", repeats="sum")
+    prompt = [day(n + hour / 24) for n in range(1, 41) for hour in range(1, 24, 2)]
+    for times, when in ((prompt[:240], 22), ([day(8.5), day(9.5), *prompt[112:]], 42)):
+        lines = [f"{time:%F %T},5\n" for time in times]
+        (tmp_path / "a.csv").write_text("".join(["time,y\n", *lines]))
+        pull(sqlite_store, stream, day(when))
+    assert seen(sqlite_store, stream) == dict.fromkeys(range(1, 41), 60) | {8: 65, 9: 65}
+
+
+def test_stamps_show_that_a_bare_date_was_exported_before_its_end(sqlite_store, stamped, tmp_path):
+    stream, loads = stamped("a.csv"), [day(1 + hour / 24) for hour in range(24 * 9 + 10)]
+    (tmp_path / "a.csv").write_text(text([(at.replace(hour=0), 5, at) for at in loads]))
+    pull(sqlite_store, stream, day(20))
+    assert seen(sqlite_store, stream) == dict.fromkeys(range(1, 10), 120)

@@ -171,6 +171,8 @@ class Gathering:
         )
         if KNOWN_AT in self._names and self.columns.later_rows != "replace":
             spans = spans.join(view.group_by(ORIGIN).agg(__since__=pl.min(KNOWN_AT)), ORIGIN)
+        elif not before.is_empty():
+            spans = self._without_stragglers(spans, view, old.filter(in_view))
         changed = view.join(cells, CELL, "semi")
         # Rows of cells that had none need no comparing.
         had = before.select(CELL).unique()
@@ -193,6 +195,26 @@ class Gathering:
                 [rest.filter(~in_view), rest.filter(in_view).join(again, key, "anti"), again]
             )
         return pl.concat([rest, after, first]), pl.concat([cells, renamed, restated]), restated
+
+    def _without_stragglers(
+        self, spans: pl.DataFrame, view: pl.DataFrame, old: pl.DataFrame
+    ) -> pl.DataFrame:
+        """An export by load time begins with a few late events, and speaks for no others there."""
+        starts = spans.group_by(ORIGIN).agg(pl.min("__first__"))
+        old = old.join(starts, ORIGIN).filter(pl.col(TIME) > pl.col("__first__"))
+        now, then = (rows.group_by(ORIGIN, PERIOD).len() for rows in (view, old))
+        counts = now.join(then, [ORIGIN, PERIOD], suffix="_then")
+        is_full = 2 * pl.col("len") >= pl.col("len_then")
+        fulls = counts.group_by(ORIGIN).agg(
+            pl.min(PERIOD), full=pl.col(PERIOD).filter(is_full).min()
+        )
+        fulls = fulls.filter(pl.col(PERIOD) < pl.col("full"))
+        if fulls.is_empty():
+            return spans
+        # The export's own start lies within the first full period.
+        ends = fulls.select(ORIGIN, __end__=self.grid.starts(fulls["full"].to_numpy() + 1))
+        first = pl.max_horizontal("__first__", "__end__")
+        return spans.join(ends, ORIGIN, "left").with_columns(first).drop("__end__")
 
     def _only_new(self, view: pl.DataFrame, changed: pl.DataFrame, old: pl.DataFrame) -> list[str]:
         """The files that were written over with new events alone, some of which may be late."""
@@ -325,7 +347,7 @@ class Gathering:
             )
             cells = pl.concat([cells, own.select(CELL).unique().join(held, CELL, "anti")])
             if self.columns.repeats in ("sum", "count") and self.columns.frequency:
-                whole = drop_part_periods(own.select(PERIOD, TIME, TARGET), self.grid, [])
+                whole = drop_part_periods(own, self.grid, [])
                 is_whole = pl.col(PERIOD).is_in(whole[PERIOD].unique().implode())
                 parts = cells.filter(~is_whole).join(held, CELL, "anti")
                 self.notes += [
