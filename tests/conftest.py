@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,21 @@ import pytest
 from rigs.postgres import Postgres, find_binaries
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the cases marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    kept, left, cases = [], [], Counter()
+    for item in items:
+        slow, test = item.get_closest_marker("slow"), item.nodeid.partition("[")[0]
+        cases[test] += 1
+        is_left = slow and cases[test] > slow.kwargs.get("keep", 0)
+        (left if is_left and not config.getoption("slow") else kept).append(item)
+    config.hook.pytest_deselected(items=left)
+    items[:] = kept
 
 
 def pytest_collection_finish():

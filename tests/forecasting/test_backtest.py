@@ -115,6 +115,7 @@ def test_it_forecasts_what_a_fit_at_that_time_would_have():
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow(keep=2)
 def test_wrecking_the_data_after_a_cutoff_changes_nothing_forecast_before_it(seed):
     random = np.random.default_rng(seed)
     if seed % 2:
@@ -225,6 +226,7 @@ def test_the_verdict_tells_a_gain_from_chance():
     assert claims.count("Anchoring helped") + claims.count("Anchoring hurt") <= 6
 
 
+@pytest.mark.slow
 def test_alerts_are_those_from_the_start_on():
     steeper = pl.col("load") + 6 * pl.col("heat") * (pl.col("at") >= day(100))
     model, frame = by_hour(), hourly(120).with_columns(steeper)

@@ -46,6 +46,7 @@ def test_a_new_series_is_forecast_from_its_attributes_and_passes_to_its_own_hist
         assert any("s00" in note for note in model.notes) == (kind == "cold-start")
 
 
+@pytest.mark.slow
 def test_a_new_series_band_allows_for_what_moved_all_the_donors_together():
     """The weather marks each day, so trees can learn by heart what all sites did on it."""
     random, days = np.random.default_rng(0), 700

@@ -224,6 +224,7 @@ def test_gamma_stays_at_its_default_without_shifts(random):
 
 
 @pytest.mark.parametrize("method", ["auto", "forest", "boost"])
+@pytest.mark.slow(keep=1)
 def test_trees_find_an_interaction(random, monkeypatch, method):
     tune(monkeypatch, TREES, least_cells=1000)
     a, b = random.normal(size=(2, 24 * 75))

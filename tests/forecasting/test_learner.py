@@ -63,6 +63,7 @@ def assert_same(one, other):
         (200, "1q", 4, 4, {}, {}),
     ],
 )
+@pytest.mark.slow(keep=1)
 def test_pieces_and_restarts_equal_loading_at_once(
     count, every, season, horizon, options, settings
 ):
@@ -88,6 +89,7 @@ def test_day_by_day_equals_loading_at_once_and_the_backtest():
     assert_same(live, replayed.select(live.columns))
 
 
+@pytest.mark.slow
 def test_cohorts_score_every_series_once_however_they_are_loaded(monkeypatch):
     tune(monkeypatch, SCHEDULE, cohort_size=4)
     data = untidy(1, 80, "1d", 7, n_series=15)

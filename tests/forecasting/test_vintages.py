@@ -50,6 +50,7 @@ def test_runs_end_only_at_revisions_and_new_series():
 
 
 @pytest.mark.parametrize(("delay", "late"), [(0, 0), (2, 1)])
+@pytest.mark.slow(keep=1)
 def test_sharing_a_vintage_changes_no_forecast(monkeypatch, delay, late):
     rows = published().with_columns(pl.col("out") + timedelta(days=late))
     shared = forecaster(delay).backtest(rows, start=day(70), step=1).forecasts

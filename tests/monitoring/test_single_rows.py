@@ -17,6 +17,7 @@ GRIDS = [Grid("day"), Grid("weekday"), Grid("day", 7), Grid("month")]
 
 @pytest.mark.parametrize("grid", GRIDS, ids=lambda grid: grid.name)
 @pytest.mark.parametrize("by", [6, 100])
+@pytest.mark.slow(keep=3)
 def test_a_gross_break_pages_once_in_a_few_rows_with_its_input(grid, by):
     delays, named = [], []
     for seed in range(20):

@@ -61,6 +61,7 @@ def assert_same(found, expected):
     assert_frame_equal(found, expected, rel_tol=1e-9, abs_tol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_forecaster_given_a_client_and_a_dask_frame(cluster):
     is_late = pl.col("day") >= pl.date(2022, 7, 1)
     early, late = SALES.filter(~is_late), SALES.filter(is_late)
@@ -71,6 +72,7 @@ def test_a_forecaster_given_a_client_and_a_dask_frame(cluster):
 
 
 @pytest.mark.parametrize("line", ["forecast", "backtest --start 2022-06-01"])
+@pytest.mark.slow(keep=1)
 def test_commands_with_a_scheduler(cluster, line):
     command(f"{line} {ARGUMENTS} --out local.parquet")
     command(f"{line} {ARGUMENTS} --out remote.parquet --scheduler {cluster.address}")
@@ -78,6 +80,7 @@ def test_commands_with_a_scheduler(cluster, line):
 
 
 @pytest.mark.parametrize("line", ["run", "backtest --start 2022-07-01 --no-alerts"])
+@pytest.mark.slow(keep=1)
 def test_the_setting_in_the_configuration(cluster, tmp_path, line):
     command(f"init {ARGUMENTS}")
     command(f"{line} --out local.parquet")
@@ -99,6 +102,7 @@ def test_workers_read_the_pieces_of_a_parquet_file(cluster, monkeypatch):
         rc.summarise("sites.parquet", target="y", inputs="site", executor=cluster.client)
 
 
+@pytest.mark.slow
 def test_a_backtest_survives_the_loss_of_a_worker(cluster):
     expected = rc.Forecaster(**COLUMNS).backtest(SALES, start="2022-03-01")
     with cluster.losing_a_worker(), connection.connected(cluster.address) as executor:
@@ -106,6 +110,7 @@ def test_a_backtest_survives_the_loss_of_a_worker(cluster):
     assert_same(found.forecasts, expected.forecasts)
 
 
+@pytest.mark.slow
 def test_partitions_survive_the_loss_of_a_worker(cluster, monkeypatch):
     monkeypatch.setattr(causes_dask, "MOST_CELLS_GATHERED", 0)
     rows = sites(20_000).to_pandas()

@@ -40,6 +40,7 @@ def observations_and_features(shops, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow(keep=1)
 def test_updates_in_any_order_equal_one_load(tmp_path, monkeypatch, seed):
     """Spans of days arrive shuffled, each first with wrong values, with a cycle after each."""
     draw, world = random.Random(seed), export(sales(), 100).sort("day")
@@ -65,6 +66,7 @@ def test_updates_in_any_order_equal_one_load(tmp_path, monkeypatch, seed):
 
 # Set ARRIVAL_SEEDS to try more stories.
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ARRIVAL_SEEDS", "1"))))
+@pytest.mark.slow(keep=1)
 def test_any_arrival_ends_as_one_clean_load(store_url, tmp_path, seed):
     number = seed + 3 * store_url.startswith("postgresql")
     story = Story(number, ["sum", "refuse", "mean", "refuse"][number % 4])

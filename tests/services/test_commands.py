@@ -46,6 +46,7 @@ def project(tmp_path, monkeypatch):
     export(SALES, 30).write_csv("sales.csv")
 
 
+@pytest.mark.slow
 def test_the_bike_file_as_published_gives_a_day_of_plausible_forecasts(shared):
     Path("robustcast.toml").unlink()
     path = shared / "data/bike/hour.csv"

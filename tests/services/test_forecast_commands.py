@@ -103,6 +103,7 @@ def test_backtest_is_readable():
         assert " ".join(tables.split()).count("gamma = 1") == shown
 
 
+@pytest.mark.slow
 def test_with_no_data_it_tests_the_configured_streams():
     late = stream_settings(model={"delays": {"sold": 1}, "window": 40})
     configure(shops=stream_settings(), late=late)
@@ -150,6 +151,7 @@ def test_the_report_needs_nothing_else_and_names_stay_text():
     assert all(source.startswith("data:image/svg+xml") for source in sources)
 
 
+@pytest.mark.slow
 def test_the_bike_preset_beats_seasonal_naive_and_records_the_hurricane(shared):
     call("init", "--preset", "bike", "--data", shared / "data/bike/hour.csv")
     figures = ask("backtest", "--start", "2012-01-01")
@@ -202,6 +204,7 @@ def test_bad_input_exits_2_and_touches_nothing(arguments, message):
         ("exports/**/*.csv", "exports/a/b/forecast.csv", "other/exports/forecast.csv"),
     ],
 )
+@pytest.mark.slow(keep=1)
 def test_no_output_goes_where_the_next_run_would_read_it(source, inside, outside):
     Path("exports").mkdir()
     Path("sales.csv").rename("exports/sales.csv")

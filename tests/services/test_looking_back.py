@@ -53,6 +53,7 @@ def test_revisions_lists_old_and_new_between_two_times():
     assert "Swap" in call("revisions", "--since=2025", "--until=2024", exit_code=2).stderr
 
 
+@pytest.mark.slow(keep=1)
 def test_compare_agrees_with_the_forecasts_that_the_versions_issue():
     assert "no model yet" in call("compare", 1, exit_code=2).stderr
     run(SALES, 40, "--out=then.csv")
@@ -85,6 +86,7 @@ def test_a_candidate_that_abstains_is_shown_with_no_weight():
         assert choices["weights"] == pytest.approx(applied, abs=1e-6)
 
 
+@pytest.mark.slow(keep=1)
 def test_backfill_issues_what_runs_would_have_and_changes_nothing_else(store, monkeypatch):
     assert "run` first" in call("backfill", "--start=2024-02-01", exit_code=2).stderr
     export(SALES, 50).write_csv("sales.csv")
@@ -119,6 +121,7 @@ def test_backfill_issues_what_runs_would_have_and_changes_nothing_else(store, mo
 @pytest.mark.parametrize(
     "replay", [("backfill", "--start=2024-02-12"), ("run", "--as-of=2024-02-15")]
 )
+@pytest.mark.slow(keep=1)
 def test_a_replay_does_not_replace_a_live_model_that_is_older(replay):
     run(SALES, 40)
     export(SALES, 50).write_csv("sales.csv")

@@ -32,6 +32,7 @@ def project(tmp_path, monkeypatch):
     pl.DataFrame({"day": [day(62)], "shop": "Cedar", "price": 8}).write_csv("sale.csv")
 
 
+@pytest.mark.slow
 def test_every_setting_goes_from_init_through_the_service_as_through_a_file():
     call("init", "sales.csv", *OPTIONS, "--event", "fair=2024-02-03")
     assert "bounds = [0.0, inf]" in Path("robustcast.toml").read_text()

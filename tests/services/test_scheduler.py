@@ -187,6 +187,7 @@ def test_a_lasting_failure_is_one_incident_and_the_other_jobs_go_on(site):
 
 @pytest.mark.parametrize("apart", [False, True], ids=["one process", "a process a role"])
 @pytest.mark.parametrize("ingest", ["0 6 * * *", "*/30 * * * *"])
+@pytest.mark.slow(keep=1)
 def test_a_file_that_comes_late_is_learnt_and_forecast_the_same_day(site, ingest, apart):
     def work_until(end):
         while site.time < end:

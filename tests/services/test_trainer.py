@@ -73,6 +73,7 @@ def revised(frame, number, factor, column="sold"):
     return frame.with_columns(pl.col(column) * pl.when(there).then(factor).otherwise(1))
 
 
+@pytest.mark.slow(keep=1)
 def test_day_by_day_restarting_midway_and_at_once_agree(store, store_url, tmp_path, new_shops):
     shops = Shops(store, tmp_path)
     for days in (61, *range(116, 121)):
@@ -92,6 +93,7 @@ def test_day_by_day_restarting_midway_and_at_once_agree(store, store_url, tmp_pa
 
 
 @pytest.mark.parametrize("share_done", [0.3, 0.9])
+@pytest.mark.slow(keep=1)
 def test_a_pass_that_is_cut_short_resumes(new_shops, monkeypatch, share_done):
     def cut(share):
         if share > share_done:
@@ -114,6 +116,7 @@ def test_a_cycle_with_nothing_new_adds_no_model_and_no_forecast(new_shops):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow(keep=1)
 def test_revisions_in_any_order_give_the_same_moments(new_shops, seed):
     draw, world, shops = random.Random(seed), SALES, new_shops()
     late = set(draw.sample(range(1, 100), 3))
@@ -212,6 +215,7 @@ def test_values_held_back_by_a_delay_are_learnt_once_they_are_published(new_shop
 
 
 @pytest.mark.parametrize(("as_of", "origin"), [(100, 100), (102, 102), (130, 100)])
+@pytest.mark.slow(keep=1)
 def test_the_origin_is_the_present_only_if_the_data_reach_near_it(new_shops, as_of, origin):
     assert new_shops().run(export(SALES, 100), as_of=as_of)["time"].min() == day(origin)
 

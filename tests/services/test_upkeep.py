@@ -69,6 +69,7 @@ def test_a_running_store_s_own_file_is_not_taken_for_a_backup(sqlite_store, tmp_
         restore(new, sqlite_store.file)
 
 
+@pytest.mark.slow(keep=1)
 def test_pruning_keeps_what_is_in_force(store, tmp_path):
     shops = Shops(store, tmp_path)
     for days in (30, 31, 32, 33):

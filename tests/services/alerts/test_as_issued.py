@@ -64,6 +64,7 @@ def test_forecasts_that_had_no_plans_are_scored_as_issued_and_the_plans_are_blam
     assert gauge in render(sqlite_store, shops.config).decode()
 
 
+@pytest.mark.slow(keep=1)
 def test_the_distance_ahead_is_not_blamed_on_right_plans(store, tmp_path):
     wander = np.random.default_rng(0).normal(0, 8, WORLD.height).cumsum()
     shops, world = Shops(store, tmp_path), WORLD.with_columns(pl.col("sold") + 300 + wander)
@@ -75,6 +76,7 @@ def test_the_distance_ahead_is_not_blamed_on_right_plans(store, tmp_path):
 
 
 @pytest.mark.parametrize("ahead", [1, 3])
+@pytest.mark.slow(keep=1)
 def test_the_informed_error_is_that_of_the_forecast_with_right_plans(sqlite_store, tmp_path, ahead):
     shops = Shops(sqlite_store, tmp_path)
     right = shops.run(export(WORLD, 100))

@@ -114,6 +114,7 @@ def test_a_later_file_may_end_in_a_short_number(sqlite_store, make_stream, tmp_p
 
 @pytest.mark.parametrize("paths", [["*.csv"], ["north.csv", "south.csv"]])
 @pytest.mark.parametrize("repeats", ["refuse", "sum"])
+@pytest.mark.slow(keep=2)
 def test_a_missing_file_gives_no_zeros_until_it_is_back(
     store, make_stream, tmp_path, paths, repeats
 ):

@@ -160,6 +160,7 @@ def test_two_files_of_one_vintage_are_refused(make_stream, tmp_path):
         collect(make_stream({"kind": "fred_md", "path": "md_*.csv"}))
 
 
+@pytest.mark.slow
 def test_a_run_uses_only_the_vintage_of_its_time(shared, tmp_path):
     def forecast(files, as_of):
         folder = tmp_path / files.replace("*", "all")

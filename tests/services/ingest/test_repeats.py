@@ -78,6 +78,7 @@ def lines_in(error):
         *(("csv", rule, False, 4) for rule in ("mean", "sum", "min", "max", "count")),
     ],
 )
+@pytest.mark.slow(keep=4)
 def test_pulls_agree_with_reading_everything(
     sqlite_store, make_stream, tmp_path, request, suffix, rule, vintages, seed
 ):

@@ -121,6 +121,7 @@ def test_the_earliest_change_says_how_far_to_go_back(store, make_stream, tmp_pat
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow(keep=1)
 def test_any_order_of_updates_equals_one_load(sqlite_store, make_stream, monkeypatch, seed):
     """Against a dictionary, and across many segments and merges."""
     monkeypatch.setattr(observations_segments, "_MAX_ROWS", 32)

@@ -37,6 +37,7 @@ def stream(make_stream):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow(keep=3)
 def test_any_order_of_files_and_pushes_equals_one_load(
     sqlite_store, make_stream, tmp_path, monkeypatch, seed
 ):

@@ -27,6 +27,7 @@ def column(place, title):
 
 
 @on_each_screen
+@pytest.mark.slow(keep=1)
 def test_each_view_fits_and_can_be_read(page, size, scheme):
     page.set_viewport_size(size)
     page.emulate_media(color_scheme=scheme)

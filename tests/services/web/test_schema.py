@@ -4,12 +4,15 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from robustcast_services.web.app import create_app
 from tests.services.web.world import STREAM, WRITE_TOKEN, serving
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance,ignored_auth"
 
 
+@pytest.mark.slow
 def test_generated_requests(tokens, filled, config, tmp_path):
     # Left to itself it would never guess a stream's name, and would only ever see 404.
     (tmp_path / "schemathesis.toml").write_text(

@@ -55,6 +55,7 @@ def make_up(client, series):
     return reply, weights
 
 
+@pytest.mark.slow
 def test_a_what_if_on_one_series_is_its_part_of_the_whole_panel_s(client):
     def what_if(**query):
         plan = [{"day": day(DAYS + 2).isoformat(), "rain": 7}]
@@ -68,6 +69,7 @@ def test_a_what_if_on_one_series_is_its_part_of_the_whole_panel_s(client):
         assert what_if(series=shop) == [pytest.approx(row) for row in rows]
 
 
+@pytest.mark.slow
 def test_a_series_that_borrows_from_others_says_so(client):
     def borrows(shop):
         return any("few or no recent targets" in s for s in make_up(client, shop)[0]["safeguards"])

@@ -125,6 +125,7 @@ def page(browser, client):
 
 
 @on_each_screen
+@pytest.mark.slow(keep=1)
 def test_down_either_way_to_an_override_and_its_month(page, client, size, scheme):
     page.set_viewport_size(size)
     page.emulate_media(color_scheme=scheme)
