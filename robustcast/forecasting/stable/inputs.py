@@ -125,6 +125,8 @@ class Encoding:
         if self.marks_days:
             for wave in calendar.daily_waves(range(1, 7)):
                 yield "by day", line * wave[:, None]
+        # A shutdown flattens the week, and so takes less from a weekend.
+        if self.marks_days or (self.is_flag and rhythm.has_weekdays and not rhythm.intraday):
             yield "at weekends", line * calendar.weekend[:, None]
         if self.labels is not None and len(lines) > 2:
             return
