@@ -88,8 +88,9 @@ class Holding:
             means = design.means(weights + 1e-12)
             if not point:
                 first = means
-            unusual, apart = (self._doubt(means - each) for each in (structure.usual, first))
-            apart[_Z_95 * structure.effect_errors(means - first) < least] = np.nan
+            unusual, _ = self._doubt(means - structure.usual)
+            apart, errors = self._doubt(means - first)
+            apart[_Z_95 * errors < least] = np.nan
             for k in (k for k, each in enumerate(self._points) if point < len(each)):
                 usual = (structure.usual * structure.coefs)[:, design.variables == k].sum(axis=1)
                 change = self._part(design, k)[-rows:] - usual - self._planned[k]
@@ -97,12 +98,15 @@ class Holding:
                 found[k].append([self._level(self._moved(change + each)) for each in moves])
         return found
 
-    def _doubt(self, moves: Floats) -> Floats:
-        """(covariate, series): half the 95% interval of the effects of (series, column) moves."""
+    def _doubt(self, moves: Floats) -> tuple[Floats, Floats]:
+        """Half the 95% interval of the effects of (series, column) moves, and their standard error.
+
+        Both are (covariate, series).
+        """
         structure = self._replay.panel.structure
         owned = structure.design.variables == np.arange(len(self._points))[:, None]
         effects, errors = owned @ (moves * structure.coefs).T, structure.effect_errors(moves)
-        return np.asarray(np.hypot(_Z_95 * STABLE.choices * errors, STABLE.shape * effects))
+        return np.hypot(_Z_95 * STABLE.choices * errors, STABLE.shape * effects), errors
 
     def _from_candidates(self, variable: int) -> Floats:
         """(point, series): what the candidates add to the stable model's what-if."""

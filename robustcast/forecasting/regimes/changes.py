@@ -121,9 +121,8 @@ def _gains(left: Floats, effect: Floats, per_block: int) -> tuple[Floats, Floats
         best = np.maximum(best, belief)
     # Slight moves say little about a large effect.
     moved = decayed_mean(causes**2, half_life) * half_life
-    return gains * filled(moved / (moved + CHANGES.slight * effect**2), 0), np.maximum(
-        beliefs, best
-    )
+    shown = filled(moved / (moved + CHANGES.slight * effect**2), 0)
+    return gains * shown, np.maximum(beliefs, best)
 
 
 def _gradual(causes: Floats, moves: Floats, half_life: float) -> tuple[Floats, Floats]:

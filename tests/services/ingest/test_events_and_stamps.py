@@ -75,15 +75,19 @@ def test_equal_orders_of_one_date_are_told_apart_by_their_stamps(
     assert seen(sqlite_store, stream, day(4)) == {1: 10, 2: 10, 3: 9}
 
 
-def test_a_query_for_what_was_loaded_lately_deletes_nothing(sqlite_store, stamped, tmp_path):
-    query = "SELECT * FROM orders WHERE at >= :since"
-    stream = stamped({"kind": "sql", "url": "sqlite:///a.db", "query": query, "lookback": 2})
+def pull_then_pull_a_late_order(store, stream, tmp_path):
     with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as database:
         database.execute("CREATE TABLE orders (time, y, at)")
         for rows in (orders(1, 20), [(day(3.5), 100, day(22))]):
             lines = [line.split(",") for line in text(rows).splitlines()[1:]]
             database.executemany("INSERT INTO orders VALUES (?, ?, ?)", lines)
-            pull(sqlite_store, stream, day(22))
+            pull(store, stream, day(22))
+
+
+def test_a_query_for_what_was_loaded_lately_deletes_nothing(sqlite_store, stamped, tmp_path):
+    query = "SELECT * FROM orders WHERE at >= :since"
+    stream = stamped({"kind": "sql", "url": "sqlite:///a.db", "query": query, "lookback": 2})
+    pull_then_pull_a_late_order(sqlite_store, stream, tmp_path)
     assert seen(sqlite_store, stream) == whole(1, 20) | {3: 155}
 
 
@@ -91,12 +95,7 @@ def test_nor_does_it_where_the_stream_reads_no_stamps(sqlite_store, make_stream,
     query = "SELECT time, y FROM orders WHERE at >= :since"
     source = {"kind": "sql", "url": "sqlite:///a.db", "query": query, "lookback": 2}
     stream = make_stream(source, frequency="daily", repeats="sum")
-    with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as database:
-        database.execute("CREATE TABLE orders (time, y, at)")
-        for rows in (orders(1, 20), [(day(3.5), 100, day(22))]):
-            lines = [line.split(",") for line in text(rows).splitlines()[1:]]
-            database.executemany("INSERT INTO orders VALUES (?, ?, ?)", lines)
-            pull(sqlite_store, stream, day(22))
+    pull_then_pull_a_late_order(sqlite_store, stream, tmp_path)
     assert seen(sqlite_store, stream) == whole(1, 20)
     pull(sqlite_store, stream, day(30))
     assert seen(sqlite_store, stream) == whole(1, 20) | {3: 155}
